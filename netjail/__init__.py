@@ -1,0 +1,1 @@
+"""A transparent egress firewall for one Linux process tree."""
