@@ -1,0 +1,23 @@
+# A build that runs other people's install scripts, on a runner that holds credentials.
+#
+#   netjail run --policy policies/ci-job.yaml --log egress.jsonl -- make test
+#
+# The runner's metadata service and private network need no deny rule: they are already closed.
+version: 1
+
+allow:
+  - https://git.example.com
+
+  # The package mirror, and the hosts that it sends downloads to.
+  - https://mirror.example.com
+  - "*.files.mirror.example.com"
+
+  # Signed system packages often come over plain HTTP. This rule opens port 80 only.
+  - http://packages.example.com
+
+  # A port after the name opens that port in place of the scheme's own.
+  - https://cache.example.com:8443
+
+deny:
+  # A build fetches packages; it has no reason to publish one.
+  - upload.files.mirror.example.com
