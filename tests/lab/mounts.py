@@ -1,0 +1,63 @@
+"""The lab's view of the file system. No other process sees these mounts."""
+
+import os
+import stat
+import tempfile
+from pathlib import Path
+
+from . import kernel
+from .addresses import RESOLVER
+
+ETC = {
+    "resolv.conf": f"nameserver {RESOLVER.v4}\noptions timeout:1 attempts:1\n",
+    "hosts": "127.0.0.1 localhost\n::1 localhost\n",
+    "nsswitch.conf": "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\n",
+}
+
+
+def build() -> Path:
+    """Enter a new mount namespace and return a scratch folder that lives in memory."""
+    kernel.unshare(kernel.CLONE_NEWNS)
+    kernel.mount("none", "/", flags=kernel.MS_REC | kernel.MS_PRIVATE)
+    _cover(Path("/run"))
+    scratch = Path(tempfile.mkdtemp(prefix="netjail-lab-", dir="/tmp"))
+    _cover(scratch)
+    (scratch / "etc").mkdir()
+    for name, text in ETC.items():
+        source = scratch / "etc" / name
+        source.write_text(text)
+        target = Path("/etc", name).resolve()
+        if not target.exists():  # a symlink into the /run that was just covered
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.touch()
+        kernel.mount(source, target, flags=kernel.MS_BIND)
+    return scratch
+
+
+def open_way_to(path: Path) -> None:
+    """Let any user reach `path`, though a folder on the way has mode 0700."""
+    path = path.resolve()
+    for folder in [*reversed(path.parents), path]:
+        if not folder.stat().st_mode & stat.S_IXOTH:
+            _replace_with_open_folder(folder)
+    os.chdir(os.getcwd())
+
+
+def _cover(folder: Path) -> None:
+    kernel.mount("lab", folder, "tmpfs", options="mode=755")
+
+
+def _replace_with_open_folder(folder: Path) -> None:
+    original = os.open(folder, os.O_RDONLY)
+    _cover(folder)
+    for source in Path(f"/proc/self/fd/{original}").iterdir():
+        target = folder / source.name
+        if source.is_symlink():
+            target.symlink_to(source.readlink())
+        elif source.is_dir():
+            target.mkdir()
+            kernel.mount(source, target, flags=kernel.MS_BIND | kernel.MS_REC)
+        elif source.is_file():
+            target.touch()
+            kernel.mount(source, target, flags=kernel.MS_BIND)
+    os.close(original)

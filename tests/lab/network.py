@@ -1,0 +1,66 @@
+"""Two network namespaces and the one link between them."""
+
+import socket
+import subprocess
+
+from . import kernel
+from .addresses import GATEWAY, HOST
+from .programs import find
+
+HOST_LINK = "to-world"
+WORLD_LINK = "to-host"
+
+
+class NotSealed(RuntimeError):
+    """The lab saw a link that it did not make."""
+
+
+def check_links(*expected: str) -> None:
+    others = {name for _, name in socket.if_nameindex()} - {"lo", *expected}
+    if others:
+        raise NotSealed(f"the lab will not run beside other links: {sorted(others)}")
+
+
+def ip(namespace: int, *commands: str, pass_fds: tuple[int, ...] = ()) -> None:
+    with kernel.in_network(namespace), kernel.passing_on_capabilities():
+        script = "\n".join(commands).encode()
+        subprocess.run([find("ip"), "-batch", "-"], input=script, pass_fds=pass_fds, check=True)
+
+
+def _new_namespace() -> int:
+    kernel.unshare(kernel.CLONE_NEWNET)
+    check_links()
+    # Duplicate address detection would hold up IPv6 for a second.
+    _set("ipv6/conf/default/accept_dad", 0)
+    return kernel.current_network()
+
+
+def _set(sysctl: str, value: int) -> None:
+    with open(f"/proc/sys/net/{sysctl}", "w") as file:
+        file.write(str(value))
+
+
+def build() -> tuple[int, int]:
+    """Return the host and world namespaces, leaving the caller in the host."""
+    world = _new_namespace()
+    _set("ipv4/ip_unprivileged_port_start", 0)
+    host = _new_namespace()
+    ip(
+        host,
+        f"link add {HOST_LINK} type veth peer name {WORLD_LINK} netns /proc/self/fd/{world}",
+        pass_fds=(world,),
+    )
+    for namespace, link, machine in (world, WORLD_LINK, GATEWAY), (host, HOST_LINK, HOST):
+        ip(
+            namespace,
+            "link set lo up",
+            f"link set {link} up",
+            f"address add {machine.v4}/24 dev {link}",
+            f"address add {machine.v6}/64 dev {link} nodad",
+        )
+        with kernel.in_network(namespace):
+            check_links(link)
+    ip(host, *(f"route add default via {address}" for address in GATEWAY))
+    # An address that nobody has stays silent, as a dead one does.
+    ip(world, "route add blackhole 0.0.0.0/0", "route add blackhole ::/0")
+    return host, world
