@@ -1,0 +1,1 @@
+"""What is allowed. Nothing here touches the network."""

@@ -1,0 +1,75 @@
+"""The one address table, shared by the ruleset and the dialler.
+
+`ipaddress.is_global` is no substitute: its answers changed between patch releases, and it calls
+multicast and NAT64 addresses global.
+"""
+
+from enum import StrEnum
+from functools import lru_cache
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_network
+
+Address = IPv4Address | IPv6Address
+Network = IPv4Network | IPv6Network
+
+
+class AddressClass(StrEnum):
+    METADATA = "metadata"
+    THIS_HOST = "this-host"
+    PRIVATE = "private"
+    RESERVED = "reserved"
+    PUBLIC = "public"
+
+
+def _networks(text: str) -> tuple[Network, ...]:
+    return tuple(ip_network(word) for word in text.split())
+
+
+# The first class that holds an address is its class.
+RANGES: dict[AddressClass, tuple[Network, ...]] = {
+    AddressClass.METADATA: _networks(
+        """169.254.0.0/16 168.63.129.16 100.100.100.200 192.0.0.192
+        fe80::/10 fd00:ec2::/32 fd20:ce::254 fd00:c1::a9fe:a9fe fd00:42::42 fd00:a9fe:a9fe::1"""
+    ),
+    AddressClass.THIS_HOST: _networks("127.0.0.0/8 0.0.0.0/8 ::/127"),
+    AddressClass.PRIVATE: _networks(
+        """10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 198.18.0.0/15
+        161.26.0.0/16 166.8.0.0/14 192.0.2.0/24 198.51.100.0/24 203.0.113.0/24
+        fc00::/7 2001:db8::/32 3fff::/20"""
+    ),
+    AddressClass.RESERVED: _networks(
+        """192.0.0.0/24 192.88.99.0/24 224.0.0.0/3
+        ::/3 4000::/2 8000::/1 2001::/23 2002::/16"""
+    ),
+}
+
+METADATA_NAMES = frozenset(
+    {"metadata.google.internal", "metadata.tencentyun.com", "api.metadata.cloud.ibm.com"}
+)
+
+# IPv4-mapped and NAT64 addresses, which take the class of the IPv4 address in their last 32 bits.
+IPV4_CARRIERS = (IPv6Network("::ffff:0:0/96"), IPv6Network("64:ff9b::/96"))
+
+# Given to the jail in place of addresses that are private or unknown.
+STAND_INS = IPv4Network("198.19.0.0/16")
+
+
+def unwrapped(address: Address) -> Address:
+    """The IPv4 address that an IPv6 address carries, or else the address itself."""
+    if address.version == 6 and any(address in carrier for carrier in IPV4_CARRIERS):
+        return IPv4Address(int(address) & 0xFFFFFFFF)
+    return address
+
+
+@lru_cache(maxsize=1024)
+def classify(address: Address) -> AddressClass:
+    address = unwrapped(address)
+    for address_class, networks in RANGES.items():
+        if any(address in network for network in networks):
+            return address_class
+    return AddressClass.PUBLIC
+
+
+def endpoint(host: str | Address, port: int | str | None = None) -> str:
+    """`host:port` as a rule spells it, with brackets round IPv6."""
+    text = f"[{host}]" if ":" in str(host) else str(host)
+    return text if port is None else f"{text}:{port}"

@@ -1,0 +1,119 @@
+"""The one decision function. Its answer feeds the dialler, the log and the message alike."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from netjail.policy.addresses import METADATA_NAMES, Address, AddressClass, classify
+from netjail.policy.index import RuleIndex
+from netjail.policy.rules import SCHEME_PROTOCOLS, WEB_PORTS, Rule
+
+
+class Verdict(StrEnum):
+    ALLOW = "allow"
+    BLOCK = "block"
+
+
+class Reason(StrEnum):
+    """Stable codes: logs and their readers depend on them."""
+
+    ALLOWED = "allowed"
+    NOT_ALLOWED = "not-allowed"
+    DENIED = "denied"
+    METADATA = "metadata"
+    PRIVATE = "private"
+    THIS_HOST = "this-host"
+    RESERVED = "reserved"
+    NO_NAME = "no-name"
+    MALFORMED = "malformed"
+    HOST_CHANGED = "host-changed"
+    UNSUPPORTED = "unsupported"
+    TIMEOUT = "timeout"
+    LIMIT = "limit"
+    LOST = "lost"
+
+
+class Target(NamedTuple):
+    """What the jail asks for. A name is decided alone first, then with each of its addresses."""
+
+    protocol: str | None  # dns, tls, http, tcp, udp or icmp
+    host: str | None = None
+    address: Address | None = None
+    port: int | None = None
+    is_own_address: bool = False  # one of the host's interfaces has `address`
+
+
+class Decision(NamedTuple):
+    verdict: Verdict
+    reason: Reason
+    rule: Rule | None = None
+
+    @property
+    def passes(self) -> bool:
+        return self.verdict is not Verdict.BLOCK
+
+
+class Rulebook(NamedTuple):
+    allow: RuleIndex
+    deny: RuleIndex
+
+
+def block(reason: Reason, rule: Rule | None = None) -> Decision:
+    return Decision(Verdict.BLOCK, reason, rule)
+
+
+def decide(rulebook: Rulebook, target: Target) -> Decision:
+    address_class = _address_class(target)
+    if target.host in METADATA_NAMES or address_class is AddressClass.METADATA:
+        return block(Reason.METADATA)
+    if denial := covering_rule(rulebook.deny, target):
+        return block(Reason.DENIED, denial)
+    if address_class is not AddressClass.PUBLIC:
+        return block(Reason(address_class))
+    if target.protocol in ("udp", "icmp"):
+        return block(Reason.UNSUPPORTED)
+    if target.host is None:
+        return block(Reason.NO_NAME)
+    if rule := _name_rule(rulebook.allow, target.host, target):
+        return Decision(Verdict.ALLOW, Reason.ALLOWED, rule)
+    return block(Reason.NOT_ALLOWED)
+
+
+def covering_rule(rules: RuleIndex, target: Target) -> Rule | None:
+    """The first rule that covers the target, read as `deny` is: no port means every port."""
+    for rule in rules.matching(target.host, target.address):
+        if not rule.ports:
+            return rule
+        if target.port is None or not rule.lists_port(target.port):
+            continue
+        if rule.scheme is None or target.protocol in ("tcp", SCHEME_PROTOCOLS[rule.scheme]):
+            return rule
+    return None
+
+
+def _address_class(target: Target) -> AddressClass:
+    if target.address is None:
+        return AddressClass.PUBLIC
+    address_class = classify(target.address)
+    if target.is_own_address and address_class in (AddressClass.PUBLIC, AddressClass.PRIVATE):
+        return AddressClass.THIS_HOST
+    return address_class
+
+
+def _name_rule(allow: RuleIndex, name: str, target: Target) -> Rule | None:
+    # Only the most specific pattern that speaks of the port has a say.
+    for rules in allow.for_name(name):
+        if on_port := [rule for rule in rules if _opens_port(rule, target.port)]:
+            return next((rule for rule in on_port if _admits_protocol(rule, target)), None)
+    return None
+
+
+def _opens_port(rule: Rule, port: int | None) -> bool:
+    return port is None or (rule.lists_port(port) if rule.ports else port in WEB_PORTS)
+
+
+def _admits_protocol(rule: Rule, target: Target) -> bool:
+    if target.port is None:
+        return True
+    if rule.scheme is not None:
+        return target.protocol == SCHEME_PROTOCOLS[rule.scheme]
+    return target.protocol == WEB_PORTS[target.port]

@@ -1,0 +1,24 @@
+"""Reads a policy file: the only I/O in this package."""
+
+from netjail.errors import PolicyError
+from netjail.text import printable
+
+MAX_POLICY_CHARACTERS = 2 * 1024 * 1024
+
+
+def read_policy_file(path: str) -> str:
+    name = printable(path)
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            text = file.read(MAX_POLICY_CHARACTERS + 1)
+    except OSError as error:
+        message = f"{name}: cannot read the policy ({error.strerror}); check the path"
+        raise PolicyError(message) from None
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise PolicyError(f"{name}:{line}: the text is not UTF-8; save the file as UTF-8") from None
+    if len(text) > MAX_POLICY_CHARACTERS:
+        raise PolicyError(f"{name}: the policy is larger than the limit of 2 MiB; shorten it")
+    if "\0" in text:
+        raise PolicyError(f"{name}:1: the text holds NUL bytes, as UTF-16 does; save it as UTF-8")
+    return text

@@ -1,0 +1,145 @@
+"""One entry of `allow` or `deny`: what it covers, and how it is spelt."""
+
+from ipaddress import ip_network
+from typing import NamedTuple
+
+from netjail.policy.addresses import (
+    METADATA_NAMES,
+    AddressClass,
+    Network,
+    classify,
+    endpoint,
+    unwrapped,
+)
+from netjail.policy.names import parse_host, parse_port, split_authority
+
+ANY_NAME = "*"
+LOCALHOST = "localhost"
+LOOPBACKS = (ip_network("127.0.0.1"), ip_network("::1"))
+SCHEME_PORTS = {"http": 80, "https": 443}
+SCHEME_PROTOCOLS = {"http": "http", "https": "tls"}
+WEB_PORTS = {80: "http", 443: "tls"}
+
+
+class Rule(NamedTuple):
+    host: str  # a name, "*.name", "*", "localhost", an address or a range, normalised
+    networks: tuple[Network, ...] = ()  # empty for a rule about names
+    ports: tuple[range, ...] = ()  # empty: 80 and 443 when allowing, all when denying
+    scheme: str | None = None
+    origin: str = ""  # where it was written, such as "p.yaml:7"
+
+    def __str__(self) -> str:
+        ports = ",".join(map(port_range_text, self.ports)) or None
+        if self.scheme is None:
+            return endpoint(self.host, ports)
+        is_default = ports == str(SCHEME_PORTS[self.scheme])
+        return f"{self.scheme}://{endpoint(self.host, None if is_default else ports)}"
+
+    @property
+    def is_wildcard(self) -> bool:
+        return self.host.startswith("*")
+
+    def lists_port(self, port: int) -> bool:
+        return any(port in ports for ports in self.ports)
+
+
+def port_range_text(ports: range) -> str:
+    return str(ports[0]) if len(ports) == 1 else f"{ports[0]}-{ports[-1]}"
+
+
+def parse_rule(text: str) -> Rule:
+    """Read the short form of a rule. Raises ValueError with the cause and the fix."""
+    scheme, rest = _split_scheme(text.strip())
+    rest = rest.removesuffix("/")
+    if not rest:
+        raise ValueError("it names no host; write one, as in api.example.com")
+    if "@" in rest:
+        raise ValueError("a rule holds no user name or password; remove the part up to the @")
+    if any(character.isspace() for character in rest):
+        raise ValueError("it has a space inside; give each rule an entry of its own")
+    is_bare_ipv6 = rest.count(":") > 1 and not rest.startswith("[")
+    host, port_text = (f"[{rest}]", None) if is_bare_ipv6 else split_authority(rest)
+    rule = _parse_pattern(host)
+    if port_text is not None:
+        ports = tuple(map(parse_port_range, port_text.split(",")))
+    else:
+        ports = (range(SCHEME_PORTS[scheme], SCHEME_PORTS[scheme] + 1),) if scheme else ()
+    return Rule(rule.host, rule.networks, ports, scheme)
+
+
+def parse_port_range(text: str) -> range:
+    first, dash, last = text.partition("-")
+    ports = range(parse_port(first.strip()), parse_port((last if dash else first).strip()) + 1)
+    if not ports:
+        raise ValueError("a port range goes from low to high, as in 8000-8010")
+    return ports
+
+
+def check_allowable(rule: Rule) -> Rule:
+    """Refuse an allow rule that is too wide to be meant, or that could never take effect."""
+    if rule.host in METADATA_NAMES or _lies_within(rule, AddressClass.METADATA):
+        raise ValueError("cloud metadata and link-local addresses are never reachable; remove it")
+    if rule.host.startswith("*.") and rule.host.count(".") == 1:
+        raise ValueError(
+            f'it covers a whole top-level domain; name a domain, as in "*.example{rule.host[1:]}"'
+        )
+    if rule.networks or (rule.scheme is None and rule.ports):
+        raise ValueError("this version allows only names, over HTTP or TLS; use an https:// rule")
+    if any(ports == range(53, 54) for ports in rule.ports):
+        raise ValueError("port 53 always leads to netjail's own resolver; remove the rule")
+    return rule
+
+
+def _lies_within(rule: Rule, address_class: AddressClass) -> bool:
+    return any(
+        classify(network[0]) is classify(network[-1]) is address_class for network in rule.networks
+    )
+
+
+def _split_scheme(text: str) -> tuple[str | None, str]:
+    scheme, separator, rest = text.partition("://")
+    if not separator:
+        return None, text
+    if scheme.lower() not in SCHEME_PORTS:
+        raise ValueError(
+            "only http:// and https:// are schemes; write other protocols as host:port"
+        )
+    return scheme.lower(), rest
+
+
+def _parse_pattern(text: str) -> Rule:
+    if text == ANY_NAME:
+        return Rule(ANY_NAME)
+    base = text.removeprefix("*.")
+    if "*" in base:
+        raise ValueError('a * stands only for whole labels at the start, as in "*.example.com"')
+    if base.startswith("."):
+        raise ValueError('it starts with a dot; for subdomains write "*.example.com"')
+    if "/" in base:
+        return _parse_range(text)
+    host = parse_host(base)
+    if not isinstance(host, str):
+        return _parse_range(text)
+    if host == LOCALHOST and base == text:
+        return Rule(LOCALHOST, LOOPBACKS)
+    return Rule(host if base == text else f"*.{host}")
+
+
+def _parse_range(text: str) -> Rule:
+    if text.startswith("*"):
+        raise ValueError("a * goes with names only; write a range, as in 10.1.0.0/16")
+    address_text, slash, prefix = text.strip("[]").partition("/")
+    address = parse_host(endpoint(address_text))
+    if isinstance(address, str):
+        raise ValueError("a rule names a host, not a path; remove the path")
+    if address.version == 4 and address_text.removesuffix(".") != str(address):
+        raise ValueError(f"programs read this spelling in different ways; write {address}")
+    if unwrapped(address) != address:
+        raise ValueError(f"it stands for an IPv4 address; write {unwrapped(address)}")
+    try:
+        network = ip_network(f"{address}{slash}{prefix}", strict=False)
+    except ValueError:
+        raise ValueError("a range is an address and a prefix length, as in 10.1.0.0/16") from None
+    if network[0] != address:
+        raise ValueError(f"it has bits set beyond the prefix; write {network} or {address}")
+    return Rule(str(address if network.num_addresses == 1 else network), (network,))
