@@ -1,0 +1,124 @@
+"""Reads the server name from a TLS ClientHello (RFC 8446, RFC 6066)."""
+
+from typing import NamedTuple
+
+from netjail.wire import WireError
+
+HANDSHAKE_RECORD = b"\x16\x03"
+ACCESS_DENIED_ALERT = b"\x15\x03\x03\x00\x02\x02\x31"
+MAX_HELLO_BYTES = 64 * 1024  # as sent, with record headers
+_MAX_RECORD = 2**14  # RFC 8446 5.1
+_CLIENT_HELLO = 1
+_SERVER_NAME = 0
+_ALPN = 16
+
+
+class ClientHello(NamedTuple):
+    server_name: bytes | None
+    protocols: tuple[bytes, ...] = ()  # offered by ALPN
+
+
+class ClientHelloReader:
+    """Reassembles a ClientHello from any number of segments and records, in linear time."""
+
+    def __init__(self) -> None:
+        self._pending = bytearray()
+        self._message = bytearray()
+        self._taken = 0
+
+    def feed(self, data: bytes | bytearray) -> ClientHello | None:
+        self._pending += data
+        while (fragment := self._next_record()) is not None:
+            self._message += fragment
+            if self._message[0] != _CLIENT_HELLO:
+                raise WireError("the first handshake message is not a ClientHello")
+            if len(self._message) < 4:
+                continue
+            end = 4 + int.from_bytes(self._message[1:4])
+            if end > MAX_HELLO_BYTES:
+                raise WireError("the ClientHello is too long")
+            if len(self._message) > end:
+                raise WireError("another message shares the ClientHello's record")  # RFC 8446 5.1
+            if len(self._message) == end:
+                return _parse_body(_Cursor(bytes(self._message[4:])))
+        return None
+
+    def _next_record(self) -> bytearray | None:
+        pending = self._pending
+        if not HANDSHAKE_RECORD.startswith(pending[:2]):
+            raise WireError("not a TLS handshake record")
+        if len(pending) < 5:
+            return None
+        end = 5 + int.from_bytes(pending[3:5])
+        if not 5 < end <= 5 + _MAX_RECORD:
+            raise WireError("a TLS record is empty or too long")
+        if self._taken + end > MAX_HELLO_BYTES:
+            raise WireError("the ClientHello is too long")
+        if len(pending) < end:
+            return None
+        fragment = pending[5:end]
+        del pending[:end]
+        self._taken += end
+        return fragment
+
+
+class _Cursor:
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        self._at = 0
+
+    def __bool__(self) -> bool:
+        return self._at < len(self._data)
+
+    def take(self, size: int) -> bytes:
+        start, self._at = self._at, self._at + size
+        if self._at > len(self._data):
+            raise WireError("a field runs past the end of the ClientHello")
+        return self._data[start : self._at]
+
+    def vector(self, length_size: int) -> bytes:
+        return self.take(int.from_bytes(self.take(length_size)))
+
+    def last_vector(self, length_size: int) -> bytes:
+        content = self.vector(length_size)
+        if self:
+            raise WireError("the ClientHello has bytes left over, or more than one name")
+        return content
+
+
+def _parse_body(body: _Cursor) -> ClientHello:
+    body.take(2 + 32)  # version and random
+    body.vector(1)  # session id
+    body.vector(2)  # cipher suites
+    body.vector(1)  # compression methods
+    if not body:
+        return ClientHello(None)
+    extensions: dict[int, bytes] = {}
+    block = _Cursor(body.last_vector(2))
+    while block:
+        kind = int.from_bytes(block.take(2))
+        if kind in extensions:
+            raise WireError("an extension is repeated")  # RFC 8446 4.2
+        extensions[kind] = block.vector(2)
+    return ClientHello(
+        _server_name(extensions[_SERVER_NAME]) if _SERVER_NAME in extensions else None,
+        _protocols(extensions[_ALPN]) if _ALPN in extensions else (),
+    )
+
+
+def _server_name(extension: bytes) -> bytes:
+    names = _Cursor(_Cursor(extension).last_vector(2))
+    if names.take(1) != b"\0":
+        raise WireError("the SNI holds something other than a host name")
+    name = names.last_vector(2)  # one name only: RFC 6066 3
+    if not name or not name.isascii():
+        raise WireError("the SNI is empty or not ASCII")
+    return name
+
+
+def _protocols(extension: bytes) -> tuple[bytes, ...]:
+    offered = _Cursor(_Cursor(extension).last_vector(2))
+    protocols = []
+    while offered:
+        protocols.append(offered.vector(1))
+    return tuple(protocols)

@@ -1,0 +1,71 @@
+"""NFLOG, through which nftables reports the packets that it rejects (nfnetlink_log.h)."""
+
+import struct
+from collections.abc import Iterator
+from ipaddress import IPv4Address, IPv6Address
+from typing import NamedTuple
+
+from netjail.wire import WireError
+
+_PACKET_MESSAGE = 4 << 8
+_PAYLOAD_ATTRIBUTE = 9
+_NETLINK_HEADER = 16
+_NETFILTER_HEADER = 4
+_PROTOCOLS = {1: "icmp", 6: "tcp", 17: "udp", 58: "icmp"}
+_IPV6_OPTIONS = (0, 43, 60)
+_IPV6_FRAGMENT = 44
+
+
+class Packet(NamedTuple):
+    protocol: str | None
+    address: IPv4Address | IPv6Address
+    port: int | None
+
+
+def parse_datagram(datagram: bytes) -> list[Packet]:
+    """The destination of each packet in one netlink datagram, which always arrives whole."""
+    return [
+        parse_packet(value)
+        for kind, message in _records(datagram, "=IH", _NETLINK_HEADER)
+        if kind == _PACKET_MESSAGE
+        for attribute, value in _records(message[_NETFILTER_HEADER:], "=HH", 4)
+        if attribute == _PAYLOAD_ATTRIBUTE
+    ]
+
+
+def parse_packet(packet: bytes) -> Packet:
+    address: IPv4Address | IPv6Address
+    if len(packet) >= 20 and packet[0] >> 4 == 4:
+        address, number = IPv4Address(packet[16:20]), packet[9]
+        is_later_fragment = int.from_bytes(packet[6:8]) & 0x1FFF
+        payload = b"" if is_later_fragment else packet[(packet[0] & 0xF) * 4 :]
+    elif len(packet) >= 40 and packet[0] >> 4 == 6:
+        address = IPv6Address(packet[24:40])
+        number, payload = _skip_extensions(packet[6], packet[40:])
+    else:
+        raise WireError("not an IP packet")
+    protocol = _PROTOCOLS.get(number)
+    has_port = protocol in ("tcp", "udp") and len(payload) >= 4
+    return Packet(protocol, address, int.from_bytes(payload[2:4]) if has_port else None)
+
+
+def _skip_extensions(number: int, payload: bytes) -> tuple[int, bytes]:
+    while len(payload) >= 8:
+        if number in _IPV6_OPTIONS:
+            number, payload = payload[0], payload[(payload[1] + 1) * 8 :]
+        elif number == _IPV6_FRAGMENT:
+            is_later_fragment = int.from_bytes(payload[2:4]) >> 3
+            number, payload = payload[0], b"" if is_later_fragment else payload[8:]
+        else:
+            break
+    return number, payload
+
+
+def _records(data: bytes, length_and_kind: str, header: int) -> Iterator[tuple[int, bytes]]:
+    at = 0
+    while at + header <= len(data):
+        length, kind = struct.unpack_from(length_and_kind, data, at)
+        if not header <= length <= len(data) - at:
+            raise WireError("a netlink record has an impossible length")
+        yield kind, data[at + header : at + length]
+        at += (length + 3) & ~3
