@@ -1,0 +1,57 @@
+"""What the caller handed to netjail, so that the command can be handed the same."""
+
+import os
+import signal
+from contextlib import suppress
+
+
+def environment() -> dict[str, str]:
+    """As it was at exec: Python adds LC_CTYPE to its own when the locale is C."""
+    with open("/proc/self/environ", "rb") as file:
+        entries = (os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0"))
+        return {name: value for name, _, value in entries if name}
+
+
+def occupy_closed_streams() -> None:
+    """Keep netjail's own descriptors off 0, 1 and 2. The command finds these closed again."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
+
+
+class Inheritance:
+    """Taken before netjail opens or changes anything."""
+
+    def __init__(self) -> None:
+        self.descriptors = [number for number in _open_descriptors() if _is_inheritable(number)]
+        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
+        # Python ignores these two before any of our code runs, which hides the caller's choice.
+        self.ignored_signals = {
+            number
+            for number in signal.valid_signals()
+            if signal.getsignal(number) is signal.SIG_IGN
+        } - {signal.SIGPIPE, signal.SIGXFSZ}
+
+    def restore_signals(self) -> None:
+        for number in (signal.SIGINT, signal.SIGPIPE, signal.SIGXFSZ, signal.SIGCHLD):
+            is_ignored = number in self.ignored_signals
+            signal.signal(number, signal.SIG_IGN if is_ignored else signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
+
+    def release_descriptors(self, keep: tuple[int, ...] = ()) -> None:
+        """Let go of the command's descriptors, so that its peers see it close them."""
+        null = os.open(os.devnull, os.O_RDWR)
+        for number in self.descriptors:
+            if number not in keep:
+                os.dup2(null, number, inheritable=False)
+        os.close(null)
+
+
+def _open_descriptors() -> list[int]:
+    return [int(name) for name in os.listdir("/proc/self/fd")]
+
+
+def _is_inheritable(number: int) -> bool:
+    with suppress(OSError):  # the listing's own descriptor is closed by now
+        return os.get_inheritable(number)
+    return False

@@ -1,0 +1,89 @@
+"""The supervisor's handle on a jail."""
+
+import os
+import signal
+import socket
+from contextlib import suppress
+from typing import Any
+
+from netjail.jail import caller, identity, keeper
+from netjail.jail.channel import Channel, Message, StepFailed, fork, step
+from netjail.jail.spec import JailSpec
+
+
+class Jail:
+    """Forks at once, so that the jail is set up while the supervisor loads the policy."""
+
+    def __init__(self) -> None:
+        caller.occupy_closed_streams()
+        self.inheritance = caller.Inheritance()
+        self.command_pid = 0
+        self._failure: StepFailed | None = None
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        with step("start a process"):
+            self._keeper, keeper_end = Channel.pair()
+            self.init, init_end = Channel.pair()
+            self._keeper_pid = fork(keeper_end, lambda: self._become_keeper(keeper_end, init_end))
+        keeper_end.close()
+        init_end.close()
+        try:
+            _reply(self._keeper)
+            identity.map_ids(self._keeper_pid)
+            self._keeper.send("mapped")
+        except StepFailed as failure:
+            self._failure = failure  # `--help` and policy errors come first
+
+    def build(self, spec: JailSpec, ruleset: str) -> None:
+        """Finish the set-up. The command's process then exists, locked down, awaiting `start`."""
+        if self._failure:
+            raise self._failure
+        self.init.send("spec", spec)
+        self.load_ruleset(ruleset)
+        self.command_pid = _reply(self.init).sender
+
+    def start(self) -> None:
+        self.init.send("start")
+
+    def load_ruleset(self, ruleset: str) -> None:
+        self._ask("load_ruleset", ruleset)
+
+    def rejected_packets(self) -> int:
+        return int(self._ask("rejected_packets").body)
+
+    def listen(self, address: str, port: int, kind: int = socket.SOCK_STREAM) -> socket.socket:
+        """A socket bound inside the jail. It keeps that namespace wherever it is used."""
+        return self._socket("listen", address, port, kind)
+
+    def open_nflog(self) -> socket.socket:
+        return self._socket("open_nflog")
+
+    def end_processes(self) -> None:
+        """Return once nothing runs in the jail. Its network stays."""
+        self._ask("end_processes")
+
+    def close(self) -> None:
+        self.init.close()
+        self._keeper.close()
+        with suppress(ChildProcessError):
+            os.waitpid(self._keeper_pid, 0)
+
+    def _become_keeper(self, keeper_end: Channel, init_end: Channel) -> None:
+        self._keeper.close()
+        self.init.close()
+        keeper.main(keeper_end, init_end, self.inheritance)
+
+    def _ask(self, request: str, *arguments: Any) -> Message:
+        self._keeper.send(request, arguments)
+        return _reply(self._keeper)
+
+    def _socket(self, request: str, *arguments: Any) -> socket.socket:
+        made = socket.socket(fileno=self._ask(request, *arguments).descriptors[0])
+        made.setblocking(False)
+        return made
+
+
+def _reply(channel: Channel) -> Message:
+    try:
+        return channel.receive()
+    except EOFError:
+        raise StepFailed("keep the jail", "one of its processes was killed") from None

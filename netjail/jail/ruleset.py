@@ -1,0 +1,94 @@
+"""The nftables ruleset, as text. Only addresses and numbers go into it, never a policy's words."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache
+from ipaddress import IPv4Address, IPv6Address
+from itertools import groupby, pairwise
+
+from netjail.jail.spec import DNS_PORT, JAIL_IPV4, JAIL_IPV6, NFLOG_GROUP, RELAY_PORT
+from netjail.policy.addresses import IPV4_CARRIERS, RANGES, Address, AddressClass, classify
+
+Interval = tuple[Address, Address]
+
+_CHAINS = f"""
+    counter rejected {{}}
+
+    chain divert {{
+        type nat hook output priority -100; policy accept;
+        meta l4proto {{ tcp, udp }} th dport {DNS_PORT} redirect to :{DNS_PORT}
+        ip daddr @jail4 return
+        ip6 daddr @jail6 return
+        ip daddr @metadata4 return
+        ip6 daddr @metadata6 return
+        ip daddr @this_host4 return
+        ip6 daddr @this_host6 return
+        ip daddr @private4 return
+        ip6 daddr @private6 return
+        ip daddr @reserved4 return
+        ip6 daddr @reserved6 return
+        meta l4proto tcp redirect to :{RELAY_PORT}
+    }}
+
+    # What was diverted is now addressed to the jail itself. Everything else is refused.
+    chain filter {{
+        type filter hook output priority 0; policy drop;
+        ip daddr @jail4 accept
+        ip6 daddr @jail6 accept
+        # The kernel's own chatter, and the last packets of connections that are over.
+        meta l4proto igmp drop
+        icmpv6 type {{ 130-136, 143 }} drop
+        tcp flags & (syn | ack) != syn drop
+        counter name rejected log group {NFLOG_GROUP} queue-threshold 1
+        meta l4proto tcp reject with tcp reset
+        reject with icmpx admin-prohibited
+    }}
+"""
+
+
+def render() -> str:
+    sets = [
+        _set("jail4", "ipv4_addr", ["127.0.0.0/8", JAIL_IPV4]),
+        _set("jail6", "ipv6_addr", ["::1", JAIL_IPV6]),
+    ]
+    for (address_class, version), intervals in class_intervals().items():
+        name = f"{address_class.name.lower()}{version}"
+        sets.append(_set(name, f"ipv{version}_addr", list(map(_interval_text, intervals))))
+    return f"table inet netjail {{\n{''.join(sets)}{_CHAINS}}}\n"
+
+
+@cache
+def class_intervals() -> dict[tuple[AddressClass, int], list[Interval]]:
+    """Each class but the public one, for each IP version, as intervals that do not overlap."""
+    intervals: dict[tuple[AddressClass, int], list[Interval]] = defaultdict(list)
+    for version, address_type in ((4, IPv4Address), (6, IPv6Address)):
+        pieces = [
+            (address_type(first), address_type(end - 1))
+            for first, end in pairwise(sorted(set(_boundaries(version))))
+        ]
+        for address_class, run in groupby(pieces, key=lambda piece: classify(piece[0])):
+            joined = list(run)
+            if address_class is not AddressClass.PUBLIC:
+                intervals[address_class, version].append((joined[0][0], joined[-1][1]))
+    return dict(intervals)
+
+
+def _boundaries(version: int) -> Iterator[int]:
+    """Every point at which an address's class can change."""
+    for networks in RANGES.values():
+        for network in networks:
+            if network.version == version:
+                yield from (int(network[0]), int(network[-1]) + 1)
+    if version == 6:
+        for carrier in IPV4_CARRIERS:
+            yield from (int(carrier[0]) + boundary for boundary in _boundaries(4))
+
+
+def _interval_text(interval: Interval) -> str:
+    first, last = interval
+    return str(first) if first == last else f"{first}-{last}"
+
+
+def _set(name: str, kind: str, elements: list[str]) -> str:
+    listed = f" elements = {{ {', '.join(elements)} }};" if elements else ""
+    return f"    set {name} {{ type {kind}; flags interval;{listed} }}\n"
