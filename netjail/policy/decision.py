@@ -27,6 +27,7 @@ class Reason(StrEnum):
     MALFORMED = "malformed"
     HOST_CHANGED = "host-changed"
     UNSUPPORTED = "unsupported"
+    QUIC = "quic"
     TIMEOUT = "timeout"
     LIMIT = "limit"
     LOST = "lost"
@@ -69,7 +70,7 @@ def decide(rulebook: Rulebook, target: Target) -> Decision:
         return block(Reason.DENIED, denial)
     if address_class is not AddressClass.PUBLIC:
         return block(Reason(address_class))
-    if target.protocol in ("udp", "icmp"):
+    if target.protocol in ("udp", "icmp", None):
         return block(Reason.UNSUPPORTED)
     if target.host is None:
         return block(Reason.NO_NAME)

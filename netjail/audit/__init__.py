@@ -1,0 +1,1 @@
+"""What happened: events, the log, and what the user is told."""

@@ -1,0 +1,46 @@
+"""An event: one line of the log."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+FORMAT_VERSION = 1
+_DESTINATION = ("protocol", "host", "address", "port")
+_ALWAYS_WRITTEN = {
+    "decision": ("verdict", *_DESTINATION, "reason", "rule"),
+    "close": _DESTINATION,
+}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Event:
+    """The fields that most events share are attributes; the others are in `details`."""
+
+    time: str = ""
+    jail: str = ""
+    event: str
+    verdict: str | None = None
+    protocol: str | None = None
+    host: str | None = None
+    address: str | None = None
+    port: int | None = None
+    reason: str | None = None
+    rule: str | None = None
+    count: int = 1
+    details: Mapping[str, Any] = field(default_factory=dict, compare=False)
+
+
+def to_line(event: Event) -> bytes:
+    """ASCII only, so that no text from the jail can act on a terminal that shows the log."""
+    line = {"v": FORMAT_VERSION, "time": event.time, "jail": event.jail, "event": event.event}
+    line.update((name, getattr(event, name)) for name in _ALWAYS_WRITTEN.get(event.event, ()))
+    if event.count != 1:
+        line["count"] = event.count
+    line.update(event.details)
+    return json.dumps(line, separators=(",", ":")).encode() + b"\n"
+
+
+def is_violation(event: Event) -> bool:
+    """Whether this is a refusal that the user should hear of."""
+    return event.verdict == "block" and event.reason != "quic"

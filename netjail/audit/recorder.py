@@ -1,0 +1,78 @@
+"""Stamps events, folds repeats of a refusal, keeps the totals and tells every listener."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+from netjail.audit.events import Event, is_violation
+from netjail.policy.decision import Decision, Target, Verdict
+
+FOLD_SECONDS = 1.0
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self.jail_id = os.urandom(4).hex()
+        self.listeners: list[Callable[[Event], None]] = []
+        self.allowed = 0
+        self.blocked = 0
+        self._repeats: dict[Event, int] = {}
+
+    def note(self, kind: str, **details: Any) -> None:
+        self._emit(Event(event=kind, details=details))
+
+    def decision(self, target: Target, decision: Decision, count: int = 1, **details: Any) -> Event:
+        event = _event(
+            "decision",
+            target,
+            verdict=decision.verdict.value,
+            reason=decision.reason.value,
+            rule=str(decision.rule) if decision.rule else None,
+            count=count,
+            details={name: value for name, value in details.items() if value},
+        )
+        self.blocked += count * is_violation(event)
+        self.allowed += decision.passes and target.protocol != "dns"
+        if decision.verdict is Verdict.ALLOW or not self._is_folded(event):
+            self._emit(event)
+        return event
+
+    def close(self, target: Target, **details: Any) -> None:
+        self._emit(_event("close", target, details=details))
+
+    def flush(self) -> None:
+        repeats, self._repeats = self._repeats, {}
+        for event, count in repeats.items():
+            if count:
+                self._emit(replace(event, count=count))
+
+    def _is_folded(self, event: Event) -> bool:
+        if event in self._repeats:
+            self._repeats[event] += event.count
+            return True
+        if not self._repeats:
+            asyncio.get_running_loop().call_later(FOLD_SECONDS, self.flush)
+        self._repeats[event] = 0
+        return False
+
+    def _emit(self, event: Event) -> None:
+        if self.listeners:
+            now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+            stamped = replace(event, time=now, jail=self.jail_id)
+            for listener in tuple(self.listeners):
+                listener(stamped)
+
+
+def _event(kind: str, target: Target, **fields: Any) -> Event:
+    address = None if target.address is None else str(target.address)
+    return Event(
+        event=kind,
+        protocol=target.protocol,
+        host=target.host,
+        address=address,
+        port=target.port,
+        **fields,
+    )
