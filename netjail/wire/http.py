@@ -19,6 +19,7 @@ _HEAD_END = re.compile(rb"\n\r?\n")
 _METHOD_SO_FAR = re.compile(rb"[A-Za-z][A-Za-z_-]*(?: |\Z)")
 _ODD_LINE = re.compile(rb"(?<!\r)\n|\r(?!\n)|\n[ \t]")
 _STATUS_LINE = re.compile(rb"HTTP/1\.[01] ([1-9][0-9][0-9])(?:[ \r\n])")
+_NAMES_HOSTS = re.compile(rb"h2|http|tls|spdy", re.IGNORECASE)
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -87,6 +88,8 @@ def parse_request(head: bytes) -> Request:
     if not isinstance(request, h11.Request) or request.http_version not in (b"1.0", b"1.1"):
         raise WireError("not an HTTP/1 request")
     headers = list(request.headers)
+    if not all(map(bytes.isascii, values(headers, b"host"))):
+        raise WireError("Host is not ASCII")
     if values(headers, b"transfer-encoding"):
         if values(headers, b"content-length") or request.http_version == b"1.0":
             raise WireError("the body's length is ambiguous")  # RFC 9112 6.1
@@ -112,6 +115,15 @@ def parse_response(head: bytes, method: bytes) -> Response:
     elif lengths and not codings:
         body = _length(list(lengths))
     return Response(head, status, headers, body)
+
+
+def without_tunnels(request: Request) -> Request:
+    """Decline, on the server's behalf, an upgrade after which other hosts could be named unseen."""
+    if not any(map(_NAMES_HOSTS.search, values(request.headers, b"upgrade"))):
+        return request
+    lines = request.raw.splitlines(keepends=True)
+    kept = (line for line in lines[1:] if not line.lower().startswith(b"upgrade:"))
+    return parse_request(b"".join([lines[0], *kept]))
 
 
 def own_response(status: int, text: str) -> bytes:

@@ -1,0 +1,70 @@
+"""Takes the TCP connections that the ruleset diverts."""
+
+import asyncio
+import socket
+from ipaddress import IPv4Address, IPv6Address, ip_address
+
+from netjail.policy.addresses import Address
+from netjail.policy.decision import Reason, Target
+from netjail.relay.acceptor import Acceptor
+from netjail.relay.connection import Connection
+from netjail.relay.gate import Gate
+from netjail.relay.stream import Poller, Stream
+
+_SO_ORIGINAL_DST = 80
+_DRAIN_PATIENCE_SECONDS = 1.0
+_DRAIN_SECONDS = 30.0
+
+
+class Relay:
+    def __init__(self, gate: Gate, poller: Poller, max_connections: int) -> None:
+        self._gate = gate
+        self._acceptor = Acceptor(poller, max_connections, self._record_excess)
+        self._connections: set[Connection] = set()
+
+    def serve(self, listener: socket.socket) -> None:
+        self._acceptor.serve(listener, self._handle)
+
+    async def drain(self) -> None:
+        """Deliver what the jail sent just before it ended, as the kernel would have."""
+        self._acceptor.stop_all()
+        await asyncio.sleep(0)
+        clock = asyncio.get_running_loop().time
+        began = progressed = clock()
+        sent, pause = 0, 0.001
+        while uploads := [c for c in self._connections if not (c.server and c.server.is_finished)]:
+            if sent != (sent := sum(c.server.bytes_sent for c in uploads if c.server)):
+                progressed = clock()
+            if clock() > min(progressed + _DRAIN_PATIENCE_SECONDS, began + _DRAIN_SECONDS):
+                break
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, 0.05)
+        await self._acceptor.cancel_all()
+
+    async def _handle(self, client: Stream) -> None:
+        connection = Connection(self._gate, client, *_original_destination(client.socket))
+        self._connections.add(connection)
+        try:
+            await connection.serve()
+        finally:
+            self._connections.remove(connection)
+
+    def _record_excess(self, connection: socket.socket, why: str) -> None:
+        address, port = _original_destination(connection)
+        name = next(iter(self._gate.book.names(address)), None)
+        self._gate.refusal(Target("tcp", name, address, port), Reason.LIMIT, why)
+
+
+def _original_destination(connection: socket.socket) -> tuple[Address, int]:
+    address: Address
+    try:
+        if connection.family == socket.AF_INET:
+            raw = connection.getsockopt(socket.IPPROTO_IP, _SO_ORIGINAL_DST, 16)
+            address = IPv4Address(raw[4:8])
+        else:
+            raw = connection.getsockopt(socket.IPPROTO_IPV6, _SO_ORIGINAL_DST, 28)
+            address = IPv6Address(raw[8:24])
+    except OSError:  # not diverted, or already forgotten: it came to the listener's own address
+        host, port = connection.getsockname()[:2]
+        return ip_address(host), port
+    return address, int.from_bytes(raw[2:4])

@@ -1,0 +1,181 @@
+"""A non-blocking TCP socket with a read buffer, for coroutines and for the pump alike."""
+
+import asyncio
+import fcntl
+import os
+import select
+import socket
+import struct
+import termios
+from collections.abc import Callable
+from contextlib import suppress
+from select import EPOLLHUP, EPOLLIN, EPOLLOUT
+
+READ_BYTES = 64 * 1024
+PIPE_BYTES = 256 * 1024
+_KEEPALIVE_SECONDS = 60
+_DELIVERY_PATIENCE_SECONDS = 10.0
+
+Callback = Callable[[], None]
+
+
+class Poller:
+    """Watches every stream through one epoll descriptor.
+
+    The event loop's own `add_reader` will not do: libuv stops watching a socket at its first
+    error, and data that arrived before a reset must still be read.
+    """
+
+    def __init__(self) -> None:
+        self.epoll = select.epoll()
+        self.streams: dict[int, Stream] = {}
+        # One pipe serves every splice, since it is always left empty.
+        self.pipe = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        with suppress(PermissionError):  # over the user's quota, a smaller pipe is only slower
+            fcntl.fcntl(self.pipe[1], fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+        asyncio.get_running_loop().add_reader(self.epoll.fileno(), self._dispatch)
+
+    def _dispatch(self) -> None:
+        streams = self.streams
+        for descriptor, events in self.epoll.poll(0, 256):
+            stream = streams[descriptor]
+            if events != EPOLLOUT and stream.on_readable:
+                stream.on_readable()
+            if events != EPOLLIN and stream.on_writable:
+                stream.on_writable()
+
+
+class Stream:
+    def __init__(self, connection: socket.socket, poller: Poller) -> None:
+        connection.setblocking(False)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        # The program's own keep-alives end at the relay, so the relay must notice a dead peer.
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _KEEPALIVE_SECONDS)
+        self.socket = connection
+        self.descriptor = connection.fileno()
+        self.poller = poller
+        self.buffer = bytearray()
+        self.bytes_sent = 0
+        self.is_broken = False
+        self.is_finished = False  # we will send no more
+        self.on_readable: Callback | None = None
+        self.on_writable: Callback | None = None
+        self._read_events = EPOLLIN
+        self._events = 0
+
+    async def connect(self, address: str, port: int) -> None:
+        with suppress(BlockingIOError):
+            self.socket.connect((address, port))
+        await self._until(self._watch_writable)
+        if code := self.socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            raise OSError(code, os.strerror(code))
+
+    async def fill(self) -> bool:
+        """Add to the buffer. Returns False at the end of the stream."""
+        while True:
+            try:
+                data = self.socket.recv(READ_BYTES)
+            except BlockingIOError:
+                await self._until(self.watch_readable)
+            except OSError:
+                self.is_broken = True
+                raise
+            else:
+                self.buffer += data
+                return bool(data)
+
+    def take(self, size: int) -> bytes:
+        data = bytes(self.buffer[:size])
+        del self.buffer[:size]
+        return data
+
+    async def send(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            try:
+                sent = self.socket.send(rest)
+            except BlockingIOError:
+                await self._until(self._watch_writable)
+            except OSError:
+                self.is_broken = True
+                raise
+            else:
+                self.bytes_sent += sent
+                rest = rest[sent:]
+
+    def finish(self) -> None:
+        """Half-close: tell the peer that no more is coming."""
+        self.is_finished = True
+        with suppress(OSError):  # already reset, which reading will find
+            self.socket.shutdown(socket.SHUT_WR)
+
+    async def until_over(self) -> None:
+        """Wait, reading nothing, until both directions are closed or the peer is gone."""
+        self._read_events = EPOLLHUP
+        try:
+            await self._until(self.watch_readable)
+        finally:
+            self._read_events = EPOLLIN
+        if self.socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            self.is_broken = True
+
+    async def reset(self) -> None:
+        """Close with a reset, but only after what was sent has arrived: a reset discards it."""
+        clock = asyncio.get_running_loop().time
+        last_unsent, deadline, pause = 0, 0.0, 0.001
+        while (unsent := self._unsent()) and not self._is_gone():
+            if unsent != last_unsent:
+                last_unsent, deadline = unsent, clock() + _DELIVERY_PATIENCE_SECONDS
+            elif clock() > deadline:
+                break
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, 0.1)
+        reset(self.socket)
+
+    def close(self) -> None:
+        self.on_readable = self.on_writable = None
+        self._update_events()
+        self.socket.close()
+
+    def watch_readable(self, callback: Callback | None) -> None:
+        self.on_readable = callback
+        self._update_events()
+
+    def _watch_writable(self, callback: Callback | None) -> None:
+        self.on_writable = callback
+        self._update_events()
+
+    async def _until(self, watch: Callable[[Callback | None], None]) -> None:
+        ready = asyncio.get_running_loop().create_future()
+        watch(lambda: None if ready.done() else ready.set_result(None))
+        try:
+            await ready
+        finally:
+            watch(None)
+
+    def _update_events(self) -> None:
+        events = (self._read_events if self.on_readable else 0) | (
+            EPOLLOUT if self.on_writable else 0
+        )
+        if events and self._events:
+            self.poller.epoll.modify(self.descriptor, events)
+        elif events:
+            self.poller.epoll.register(self.descriptor, events)
+            self.poller.streams[self.descriptor] = self
+        elif self._events:
+            self.poller.epoll.unregister(self.descriptor)
+            del self.poller.streams[self.descriptor]
+        self._events = events
+
+    def _unsent(self) -> int:
+        return int(struct.unpack("i", fcntl.ioctl(self.descriptor, termios.TIOCOUTQ, bytes(4)))[0])
+
+    def _is_gone(self) -> bool:
+        tcp_close = 7
+        return self.socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0] == tcp_close
+
+
+def reset(connection: socket.socket) -> None:
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    connection.close()
