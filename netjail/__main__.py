@@ -1,0 +1,3 @@
+from netjail.cli import main
+
+main()

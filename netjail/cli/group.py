@@ -1,0 +1,42 @@
+"""The `netjail` command itself. A subcommand is imported only when it is wanted."""
+
+from importlib import import_module
+
+import click
+
+from netjail import __version__
+from netjail.errors import NetjailError
+from netjail.jail.launch import Jail
+
+_COMMANDS = ("run",)
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"netjail.cli.{cmd_name}"), cmd_name)
+        return command
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="netjail %(version)s")
+def netjail() -> None:
+    """Run a command so that it reaches only the hosts that a policy allows."""
+
+
+def dispatch(jail: Jail | None) -> int:
+    try:
+        return int(netjail.main(prog_name="netjail", obj=jail, standalone_mode=False) or 0)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        raise NetjailError("name a command") from None
+    except click.UsageError as error:
+        path = error.ctx.command_path if error.ctx else "netjail"
+        raise NetjailError(f"{error.format_message()}\nSee: {path} --help") from None
+    finally:
+        if jail is not None:
+            jail.close()

@@ -1,0 +1,178 @@
+"""One run from start to end. This is the part outside the jail, and the page to read first."""
+
+import asyncio
+import errno
+import gc
+import os
+import resource
+import signal
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import uvloop
+
+from netjail import __version__
+from netjail.audit.announcer import Announcer
+from netjail.audit.console import Console
+from netjail.audit.log import Log
+from netjail.audit.recorder import Recorder
+from netjail.errors import SetupError
+from netjail.jail import caller, resolver_files, ruleset
+from netjail.jail.channel import StepFailed, step
+from netjail.jail.diagnosis import diagnose
+from netjail.jail.job_control import JobControl, Terminal
+from netjail.jail.launch import Jail
+from netjail.jail.spec import JailSpec
+from netjail.policy.model import Policy, policy_hash
+from netjail.relay.network import Network
+from netjail.text import quoted
+
+
+@dataclass(frozen=True)
+class Options:
+    command: list[str]
+    log: str | None = None
+    name: str | None = None
+    quiet: bool = False
+
+
+class Outcome(NamedTuple):
+    status: int  # negative for a signal, as in subprocess
+    blocked: int
+
+
+def supervise(jail: Jail, policy: Policy, options: Options) -> Outcome:
+    """Run the command in the jail. Raises SetupError if that cannot be done as promised."""
+    console = Console()
+    # Every connection takes two descriptors. The jail was forked earlier and keeps its own limit.
+    hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+    try:
+        with step("start the supervisor"):
+            loop = uvloop.new_event_loop()
+            return loop.run_until_complete(_Run(jail, policy, options, console).main())
+    except StepFailed as failure:
+        raise diagnose(failure) from None
+    finally:
+        jail.close()
+        console.close()
+
+
+class _Run:
+    def __init__(self, jail: Jail, policy: Policy, options: Options, console: Console) -> None:
+        self._jail = jail
+        self._policy = policy
+        self._options = options
+        self._console = console
+        self._recorder = Recorder()
+        self._terminal = Terminal()
+        self._over = asyncio.Event()
+        self._failure: SetupError | None = None
+        self._status = -signal.SIGKILL.value
+        self._left = 0
+
+    async def main(self) -> Outcome:
+        jail, recorder = self._jail, self._recorder
+        asyncio.get_running_loop().set_exception_handler(self._on_bug)
+        log = self._open_outputs()
+        jail.build(self._spec(), ruleset.render())
+        network = Network(jail, self._policy, recorder)
+        self._record_start()
+        if self._failure is None:
+            await self._run_command()
+        await network.finish()
+        self._record_exit()
+        if log:
+            await log.flush()
+        if self._failure:
+            raise self._failure
+        return Outcome(self._status, recorder.blocked)
+
+    def _open_outputs(self) -> Log | None:
+        if not self._options.quiet:
+            self._recorder.listeners.append(Announcer(self._console.say, self._terminal.is_raw))
+        if self._options.log is None:
+            return None
+        log = Log(self._options.log, self._console.say, self._fail)
+        self._recorder.listeners.append(log.write)
+        return log
+
+    def _spec(self) -> JailSpec:
+        return JailSpec(
+            command=self._options.command,
+            environment=caller.environment(),
+            files=resolver_files.jail_files(),
+            has_terminal=self._terminal.foreground() is not None,
+        )
+
+    async def _run_command(self) -> None:
+        jail, loop = self._jail, asyncio.get_running_loop()
+        job = JobControl(jail.command_pid, self._terminal)
+        job.start(jail.inheritance.ignored_signals)
+        jail.inheritance.release_descriptors(keep=(2,))
+        loop.add_reader(jail.init.socket.fileno(), self._on_news, job)
+        gc.freeze()
+        gc.enable()
+        jail.start()
+        try:
+            await self._over.wait()
+            loop.remove_reader(jail.init.socket.fileno())
+            jail.end_processes()
+        finally:
+            job.finish()
+
+    def _on_news(self, job: JobControl) -> None:
+        if self._over.is_set():
+            return
+        try:
+            news = self._jail.init.receive()
+        except (EOFError, StepFailed):
+            self._fail(SetupError("the jail's init process was killed from outside; run it again"))
+            return
+        match news.kind:
+            case "typed":
+                job.on_typed(news.body)
+            case "stopped":
+                job.on_stopped(news.body)
+            case "cannot-run":
+                self._console.say(_cannot_run(self._options.command[0], news.body))
+            case "exited":
+                self._status, self._left = news.body
+                self._over.set()
+
+    def _fail(self, failure: SetupError) -> None:
+        """End the command: it must not run unrecorded or unwatched."""
+        self._failure = self._failure or failure
+        self._over.set()
+
+    def _on_bug(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        problem = context.get("exception") or context["message"]
+        self._console.say(f"internal error, which ended one connection; please report: {problem!r}")
+
+    def _record_start(self) -> None:
+        self._recorder.note(
+            "start",
+            netjail=__version__,
+            name=self._options.name,
+            program=self._options.command[0],  # arguments may hold secrets
+            mode=self._policy.mode,
+            policy_hash=policy_hash(self._policy),
+        )
+
+    def _record_exit(self) -> None:
+        recorder = self._recorder
+        recorder.flush()
+        recorder.note(
+            "exit",
+            status=self._status if self._status >= 0 else None,
+            signal=-self._status if self._status < 0 else None,
+            allowed=recorder.allowed,
+            blocked=recorder.blocked,
+            left=self._left,
+        )
+
+
+def _cannot_run(program: str, code: int) -> str:
+    if code == errno.ENOENT:
+        return f"cannot run {quoted(program)}: not found; check its name, its #! line and PATH"
+    return f"cannot run {quoted(program)}: {os.strerror(code)}; check that it is an executable file"
