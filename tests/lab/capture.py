@@ -23,6 +23,7 @@ class Packet(NamedTuple):
     source_port: int | None = None
     port: int | None = None
     opens_connection: bool = False
+    is_empty_segment: bool = False
     data: bytes = b""  # from the IP header on
 
 
@@ -44,8 +45,10 @@ def parse(ethertype: int, data: bytes) -> Packet | None:
         return Packet(f"ethertype {ethertype:#06x}", data=data)
     protocol = PROTOCOLS.get(number, f"ip {number}")
     ports = struct.unpack_from("!HH", body) if protocol in ("tcp", "udp") and body[3:] else ()
-    opens = protocol == "tcp" and len(body) > 13 and body[13] & (SYN | ACK) == SYN
-    return Packet(protocol, *ends, *ports, opens_connection=opens, data=data)
+    if protocol != "tcp" or len(body) < 20:
+        return Packet(protocol, *ends, *ports, data=data)
+    opens, is_empty = body[13] & (SYN | ACK) == SYN, len(body) == (body[12] >> 4) * 4
+    return Packet(protocol, *ends, *ports, opens, is_empty, data)
 
 
 class Capture:
@@ -59,6 +62,7 @@ class Capture:
         self._lock = threading.Lock()
         self._packets: list[Packet] = []
         self._flows: set[tuple] = set()
+        self._earlier_flows: set[tuple] = set()
         self._lost = 0
         threading.Thread(target=self._keep_up, daemon=True).start()
 
@@ -73,6 +77,7 @@ class Capture:
     def clear(self) -> None:
         self.read()
         with self._lock:
+            self._earlier_flows |= self._flows
             self._packets, self._flows, self._lost = [], set(), 0
 
     def _keep_up(self) -> None:
@@ -91,10 +96,8 @@ class Capture:
 
     def _is_straggler(self, packet: Packet) -> bool:
         """An empty segment that winds up a connection from before the last `clear`."""
-        if packet.protocol != "tcp":
-            return False
         flow = packet.source, packet.source_port, packet.address, packet.port
         if packet.opens_connection:
             self._flows.add(flow)
-        bare_segment = (20 if packet.data[0] >> 4 == 4 else 40) + 32  # with timestamps
-        return flow not in self._flows and len(packet.data) <= bare_segment
+            self._earlier_flows.discard(flow)
+        return packet.is_empty_segment and flow in self._earlier_flows
