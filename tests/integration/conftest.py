@@ -46,3 +46,36 @@ def family(request):
 def root(lab):
     if not lab.has_root:
         pytest.skip("needs real root")
+
+
+@pytest.fixture
+def twin(direct, world):
+    """Run a command without netjail to show that it gets through, then clear the record."""
+
+    def run(command, reaches=(), **options):
+        done = direct.run(command, **options)
+        assert world.seen.reached(*reaches) if reaches else world.seen.packets
+        world.seen.clear()
+        return done
+
+    return run
+
+
+@pytest.fixture
+def assert_blocked(twin, jail, world):
+    """The command works without netjail. Under it, it fails, the log says why, and nothing arrives.
+
+    `because` holds fields of the refusal. If part of the command is allowed, `spares` names the
+    addresses that must hear nothing.
+    """
+
+    def check(command, *, because, spares=(), **options):
+        free = twin(command, reaches=spares)
+        assert free.returncode == 0, free.stderr
+        done = jail.run(command, **options)
+        assert done.returncode != 0
+        assert done.refusals(**because), (done.blocked, done.stderr)
+        assert not (world.seen.reached(*spares) if spares else world.seen.packets)
+        return done
+
+    return check

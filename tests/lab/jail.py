@@ -95,7 +95,7 @@ class Jail:
         if isinstance(policy, str):
             policy = self._runner.write(f"policy-{number}.yaml", policy)
         words = [NETJAIL, "run", "--log", log, *options]
-        if policy:
+        if policy is not None:
             words += ["--policy", policy]
         for rule in allow:
             words += ["--allow", rule]
