@@ -7,10 +7,11 @@ from contextlib import suppress
 
 import pytest
 
+from netjail.relay.plain_http import HANDSHAKE_SECONDS
+
 pytest_plugins = ["tests.integration.both_ends"]
 
 MIB = 1 << 20
-LONGER_THAN_A_HANDSHAKE_MAY_TAKE = 12
 CHUNKED = "Transfer-Encoding: chunked"
 
 
@@ -173,7 +174,7 @@ def test_silent_streams_and_idle_connections_stay_open(begin):
     idle_client, idle_server = begin(GET)
     idle_server.tell(idle_client, OK)
 
-    listener.expect_silence(LONGER_THAN_A_HANDSHAKE_MAY_TAKE)
+    listener.expect_silence(HANDSHAKE_SECONDS + 2)
 
     stream.tell(listener, chunk(b"data: still here\n\n"))
     slow_server.tell(waiting_client, OK)
