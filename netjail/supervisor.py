@@ -6,7 +6,6 @@ import gc
 import os
 import resource
 import signal
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import uvloop
@@ -17,23 +16,19 @@ from netjail.audit.console import Console
 from netjail.audit.log import Log
 from netjail.audit.recorder import Recorder
 from netjail.errors import SetupError
-from netjail.jail import caller, resolver_files, ruleset
-from netjail.jail.channel import StepFailed, step
+from netjail.jail import ruleset
+from netjail.jail.describe import describe_jail
 from netjail.jail.diagnosis import diagnose
+from netjail.jail.guarded_files import GuardedFiles
+from netjail.jail.host_sockets import socket_warnings
 from netjail.jail.job_control import JobControl, Terminal
 from netjail.jail.launch import Jail
-from netjail.jail.spec import JailSpec
-from netjail.policy.model import Policy, policy_hash
+from netjail.jail.no_new_code import forbid_loading_code
+from netjail.jail.steps import Step, StepFailed, step
+from netjail.options import Options
+from netjail.policy.model import Policy, policy_hash, source_files
 from netjail.relay.network import Network
 from netjail.text import quoted
-
-
-@dataclass(frozen=True)
-class Options:
-    command: list[str]
-    log: str | None = None
-    name: str | None = None
-    quiet: bool = False
 
 
 class Outcome(NamedTuple):
@@ -48,7 +43,7 @@ def supervise(jail: Jail, policy: Policy, options: Options) -> Outcome:
     hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     try:
-        with step("start the supervisor"):
+        with step(Step.SUPERVISOR):
             loop = uvloop.new_event_loop()
             return loop.run_until_complete(_Run(jail, policy, options, console).main())
     except StepFailed as failure:
@@ -75,7 +70,11 @@ class _Run:
         jail, recorder = self._jail, self._recorder
         asyncio.get_running_loop().set_exception_handler(self._on_bug)
         log = self._open_outputs()
-        jail.build(self._spec(), ruleset.render())
+        guarded = GuardedFiles(source_files(self._policy), self._options.log)
+        spec = describe_jail(self._policy, self._options, guarded.paths, self._terminal.exists())
+        for warning in socket_warnings(spec.open_sockets):
+            self._console.say(warning)
+        jail.build(spec, ruleset.render())
         network = Network(jail, self._policy, recorder)
         self._record_start()
         if self._failure is None:
@@ -86,6 +85,7 @@ class _Run:
             await log.flush()
         if self._failure:
             raise self._failure
+        guarded.check()
         return Outcome(self._status, recorder.blocked)
 
     def _open_outputs(self) -> Log | None:
@@ -97,20 +97,13 @@ class _Run:
         self._recorder.listeners.append(log.write)
         return log
 
-    def _spec(self) -> JailSpec:
-        return JailSpec(
-            command=self._options.command,
-            environment=caller.environment(),
-            files=resolver_files.jail_files(),
-            has_terminal=self._terminal.foreground() is not None,
-        )
-
     async def _run_command(self) -> None:
         jail, loop = self._jail, asyncio.get_running_loop()
         job = JobControl(jail.command_pid, self._terminal)
         job.start(jail.inheritance.ignored_signals)
         jail.inheritance.release_descriptors(keep=(2,))
         loop.add_reader(jail.init.socket.fileno(), self._on_news, job)
+        forbid_loading_code()
         gc.freeze()
         gc.enable()
         jail.start()
@@ -157,6 +150,7 @@ class _Run:
             program=self._options.command[0],  # arguments may hold secrets
             mode=self._policy.mode,
             policy_hash=policy_hash(self._policy),
+            unix_sockets="landlock" if self._jail.has_landlock else "mounts",
         )
 
     def _record_exit(self) -> None:

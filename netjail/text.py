@@ -5,7 +5,7 @@ def printable(text: str) -> str:
     """Spell out control characters, line breaks and invisible characters as escapes."""
     if text.isprintable():
         return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def quoted(text: str, limit: int = 100) -> str:

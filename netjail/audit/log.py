@@ -37,8 +37,7 @@ class Log:
         except OSError as error:
             fix = "start its reader first" if error.errno == errno.ENXIO else "check the path"
             raise self._error(f"{error.strerror}; {fix}") from None
-        self.is_file = stat.S_ISREG(os.fstat(self._descriptor).st_mode)
-        if self.is_file and _ends_torn(path):
+        if stat.S_ISREG(os.fstat(self._descriptor).st_mode) and _ends_torn(path):
             self._backlog.append(b"\n")
 
     def write(self, event: Event) -> None:

@@ -9,8 +9,9 @@ from typing import NoReturn
 import click
 
 from netjail.jail.launch import Jail
+from netjail.options import Options
 from netjail.policy.model import Policy, with_flags
-from netjail.supervisor import Options, supervise
+from netjail.supervisor import supervise
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -18,6 +19,7 @@ from netjail.supervisor import Options, supervise
 @click.option("--allow", multiple=True, metavar="RULE", help="One more rule. May be repeated.")
 @click.option("--log", metavar="FILE", help="Append every decision to FILE as JSON Lines.")
 @click.option("--quiet", is_flag=True, help="Do not announce refusals or sum up.")
+@click.option("--user", metavar="NAME", help="Run the command as this user. For root only.")
 @click.option("--name", metavar="NAME", help="A label for the jail.")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 @click.pass_obj
@@ -27,12 +29,17 @@ def run(
     allow: tuple[str, ...],
     log: str | None,
     quiet: bool,
+    user: str | None,
     name: str | None,
     command: tuple[str, ...],
 ) -> None:
     """Run COMMAND in a jail."""
     policy = with_flags(Policy() if policy_file is None else Policy.load(policy_file), allow=allow)
-    exit_as(supervise(jail, policy, Options(list(command), log, name, quiet)).status)
+    exit_as(
+        supervise(
+            jail, policy, Options(list(command), log=log, user=user, name=name, quiet=quiet)
+        ).status
+    )
 
 
 def exit_as(status: int) -> NoReturn:

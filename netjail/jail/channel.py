@@ -1,14 +1,16 @@
 """Messages between the supervisor and the jail's processes: JSON, with descriptors beside it."""
 
+import errno
 import json
 import os
 import socket
 import struct
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
-from netjail.errors import EXIT_NETJAIL_FAILED, SetupError
+from netjail.errors import EXIT_NETJAIL_FAILED
+from netjail.jail.steps import StepFailed
 
 _LENGTH = struct.Struct("=I")
 _ANCILLARY_BYTES = 256
@@ -19,23 +21,6 @@ class Message(NamedTuple):
     body: Any
     descriptors: list[int]
     sender: int  # a process id as the receiver sees it
-
-
-class StepFailed(SetupError):
-    """One step of the set-up failed; `diagnosis` turns this into a cause and a fix."""
-
-    def __init__(self, step: str, cause: str, code: int | None = None) -> None:
-        super().__init__(f"cannot {step}: {cause}")
-        self.step, self.cause, self.code = step, cause, code
-
-
-@contextmanager
-def step(name: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        subject = f"{error.filename}: " if error.filename else ""
-        raise StepFailed(name, f"{subject}{error.strerror or error}", error.errno) from None
 
 
 class Channel:
@@ -68,7 +53,7 @@ class Channel:
         if kind == "failed":
             raise StepFailed(*body)
         if flags & socket.MSG_CTRUNC:
-            raise StepFailed("receive a socket", "Too many open files", 24)
+            raise StepFailed("receive a socket", os.strerror(errno.EMFILE), errno.EMFILE)
         numbers = {name: memoryview(data).cast("i").tolist() for _, name, data in ancillary}
         sender = numbers.get(socket.SCM_CREDENTIALS, [0])[0]
         return Message(kind, body, numbers.get(socket.SCM_RIGHTS, []), sender)

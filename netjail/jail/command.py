@@ -4,7 +4,7 @@ import errno
 import os
 import warnings  # noqa: F401  (os.get_exec_path imports it, and by then the mounts have changed)
 
-from netjail.jail import identity
+from netjail.jail import identity, landlock, seccomp
 from netjail.jail.caller import Inheritance
 from netjail.jail.channel import Channel
 from netjail.jail.spec import JailSpec
@@ -15,8 +15,11 @@ EXIT_NOT_FOUND = 127
 
 def main(supervisor: Channel, spec: JailSpec, inheritance: Inheritance) -> None:
     os.setpgid(0, 0)  # or `kill 0` would reach the caller's whole process group
-    identity.drop_privileges()
-    supervisor.send("ready")
+    identity.drop_privileges(spec)
+    # Landlock forbids mounting, so it cannot be had together with nested sandboxes.
+    has_landlock = not spec.nested_sandboxes and landlock.close_host_sockets(spec.open_sockets)
+    seccomp.install(allow_mounts=spec.nested_sandboxes)
+    supervisor.send("ready", has_landlock)
     supervisor.receive()
     inheritance.restore_signals()
     try:

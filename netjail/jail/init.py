@@ -6,16 +6,17 @@ from contextlib import suppress
 
 from netjail.jail import command, linux, mounts
 from netjail.jail.caller import Inheritance
-from netjail.jail.channel import Channel, fork, step
+from netjail.jail.channel import Channel, fork
 from netjail.jail.keyboard import KeyboardWitness
 from netjail.jail.spec import JailSpec
+from netjail.jail.steps import Step, step
 
 
 def main(supervisor: Channel, inheritance: Inheritance) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # with no handlers, PID 1 is deaf to the jail
     spec = JailSpec(*supervisor.receive().body)
     mounts.set_up(spec)
-    with step("start the command"):
+    with step(Step.PROCESS):
         linux.prctl(linux.PR_SET_DUMPABLE, 0)
         command_pid = fork(supervisor, lambda: command.main(supervisor, spec, inheritance))
         inheritance.release_descriptors()

@@ -21,6 +21,9 @@ class Terminal:
         with suppress(OSError):
             self._descriptor = os.open("/dev/tty", os.O_RDWR | os.O_NONBLOCK)
 
+    def exists(self) -> bool:
+        return self._descriptor >= 0
+
     def foreground(self) -> int | None:
         return _foreground_of(self._descriptor)
 
@@ -52,6 +55,7 @@ class JobControl:
         for number in (SIGTTIN, SIGTTOU):
             if number not in ignored_by_caller:
                 loop.add_signal_handler(number, self._on_neighbour_needs_terminal, number)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])  # the command keeps the caller's mask
         self._lend_terminal()
 
     def on_typed(self, number: int) -> None:

@@ -8,21 +8,22 @@ from contextlib import suppress
 from netjail.errors import EXIT_NETJAIL_FAILED
 from netjail.jail import linux, sockets
 from netjail.jail.caller import Inheritance
-from netjail.jail.channel import Channel, StepFailed, fork, step
+from netjail.jail.channel import Channel, fork
+from netjail.jail.steps import Step, StepFailed, step
 
 
 def main(supervisor: Channel, init_channel: Channel, inheritance: Inheritance) -> None:
     os.setpgid(0, 0)  # signals for the caller's group are the supervisor's to pass on
-    with step("create a user namespace"):
+    with step(Step.USER_NAMESPACE):
         linux.unshare(linux.CLONE_NEWUSER)
     supervisor.send("unshared")
     supervisor.receive()
-    with step("create a network namespace"):
+    with step(Step.NETWORK_NAMESPACE):
         linux.unshare(linux.CLONE_NEWNET | linux.CLONE_NEWIPC)
-    with step("start a process"):
+    with step(Step.PROCESS):
         # A process of its own, so that pyroute2's memory is not held for the jail's life.
         links_pid = fork(supervisor, _set_up_links)
-    with step("create a PID namespace"):
+    with step(Step.PID_NAMESPACE):
         linux.unshare(linux.CLONE_NEWPID)
         init_pid = fork(init_channel, lambda: _become_init(supervisor, init_channel, inheritance))
     init_channel.close()
@@ -62,7 +63,7 @@ class _Keeper:
         if status := os.waitstatus_to_exitcode(os.waitpid(links_pid, 0)[1]):
             if status == EXIT_NETJAIL_FAILED:
                 return  # it has said why
-            raise StepFailed("set up links and routes", "its process was killed")
+            raise StepFailed(Step.LINKS, "its process was killed")
         handlers = {
             "load_ruleset": firewall.load,
             "rejected_packets": firewall.rejected_packets,

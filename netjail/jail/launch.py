@@ -7,8 +7,9 @@ from contextlib import suppress
 from typing import Any
 
 from netjail.jail import caller, identity, keeper
-from netjail.jail.channel import Channel, Message, StepFailed, fork, step
+from netjail.jail.channel import Channel, Message, fork
 from netjail.jail.spec import JailSpec
+from netjail.jail.steps import Step, StepFailed, step
 
 
 class Jail:
@@ -18,9 +19,10 @@ class Jail:
         caller.occupy_closed_streams()
         self.inheritance = caller.Inheritance()
         self.command_pid = 0
+        self.has_landlock = False
         self._failure: StepFailed | None = None
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        with step("start a process"):
+        with step(Step.PROCESS):
             self._keeper, keeper_end = Channel.pair()
             self.init, init_end = Channel.pair()
             self._keeper_pid = fork(keeper_end, lambda: self._become_keeper(keeper_end, init_end))
@@ -39,7 +41,8 @@ class Jail:
             raise self._failure
         self.init.send("spec", spec)
         self.load_ruleset(ruleset)
-        self.command_pid = _reply(self.init).sender
+        ready = _reply(self.init)
+        self.command_pid, self.has_landlock = ready.sender, ready.body
 
     def start(self) -> None:
         self.init.send("start")

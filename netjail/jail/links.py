@@ -6,8 +6,8 @@ import socket
 from pyroute2 import IPRoute, NetlinkError
 
 from netjail.jail import linux, sockets
-from netjail.jail.channel import step
 from netjail.jail.spec import JAIL_IPV4, JAIL_IPV6
+from netjail.jail.steps import Step, step
 
 _IFA_F_NODAD = 2
 _RT_SCOPE_LINK = 253
@@ -23,13 +23,13 @@ _SETTINGS = {
 
 
 def set_up() -> None:
-    with step("set up links and routes"):
+    with step(Step.LINKS):
         try:
             with IPRoute() as route:
                 _add_links(route)
         except NetlinkError as error:
             raise OSError(error.code, os.strerror(error.code)) from None
-    with step("tune the jail's network"):
+    with step(Step.SETTINGS):
         for name, value in _SETTINGS.items():
             linux.write_setting(f"/proc/sys/net/{name}", value)
 

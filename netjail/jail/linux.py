@@ -21,6 +21,7 @@ MS_SLAVE = 1 << 19
 
 PR_SET_PDEATHSIG = 1
 PR_SET_DUMPABLE = 4
+PR_SET_SECCOMP = 22
 PR_CAPBSET_DROP = 24
 PR_SET_NO_NEW_PRIVS = 38
 
@@ -49,8 +50,13 @@ def unmount(target: str) -> None:
     _checked(_libc.umount2(os.fsencode(target), _MNT_DETACH), target)
 
 
-def prctl(option: int, value: int) -> None:
-    _checked(_libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
+def prctl(option: int, value: int, pointer: int = 0) -> None:
+    _checked(_libc.prctl(option, *map(ctypes.c_ulong, (value, pointer, 0, 0))))
+
+
+def syscall(number: int, *arguments: int | bytes | None) -> int:
+    words = (ctypes.c_long(each) if isinstance(each, int) else each for each in arguments)
+    return _checked(_libc.syscall(ctypes.c_long(number), *words))
 
 
 def set_capabilities(kept: Iterable[int]) -> None:

@@ -8,11 +8,8 @@ from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
 from typing import Any
 
-from netjail.jail import linux
-from netjail.jail.channel import StepFailed, step
-
-FIND_BINDINGS = "find the nftables bindings"
-LOAD_RULESET = "load the nftables ruleset"
+from netjail.jail import linux, sockets
+from netjail.jail.steps import Step, StepFailed, step
 
 # They are pure Python over libnftables, so any Python can use the system's copy. A package of the
 # same name in a virtual environment is not the official one, and is never used.
@@ -21,13 +18,15 @@ _SYSTEM_FOLDERS = ("/usr/lib/python3/dist-packages", "/usr/lib*/python3*/site-pa
 
 class Firewall:
     def __init__(self) -> None:
-        with step(FIND_BINDINGS):
+        with step(Step.RULESET):  # where this fails, libnftables would end the whole process
+            sockets.open_netfilter().close()
+        with step(Step.BINDINGS):
             self._nft = _bindings().Nftables()
 
     def load(self, ruleset: str) -> None:
         """Replace the ruleset in one transaction."""
         self._run(ruleset)
-        with step("tune the jail's network"):  # the setting exists only once conntrack is loaded
+        with step(Step.SETTINGS):  # the setting exists only once conntrack is loaded
             linux.write_setting("/proc/sys/net/netfilter/nf_conntrack_tcp_timeout_time_wait", "1")
 
     def rejected_packets(self) -> int:
@@ -37,7 +36,7 @@ class Firewall:
     def _run(self, commands: str) -> str:
         status, output, errors = self._nft.cmd(commands)
         if status:
-            raise StepFailed(LOAD_RULESET, errors.strip().partition("\n")[0])
+            raise StepFailed(Step.RULESET, errors.strip().partition("\n")[0])
         return str(output)
 
 
@@ -45,7 +44,7 @@ def _bindings() -> Any:
     folders = [folder for pattern in _SYSTEM_FOLDERS for folder in sorted(glob.glob(pattern))]
     spec = PathFinder.find_spec("nftables", folders)
     if spec is None or spec.loader is None or not os.path.isfile(spec.origin or ""):
-        raise StepFailed(FIND_BINDINGS, "they are not installed")
+        raise StepFailed(Step.BINDINGS, "they are not installed")
     module = sys.modules["nftables"] = module_from_spec(spec)
     spec.loader.exec_module(module)
     return module

@@ -4,8 +4,8 @@ import os
 import socket
 import struct
 
-from netjail.jail.channel import step
 from netjail.jail.spec import NFLOG_GROUP
+from netjail.jail.steps import Step, step
 
 _BACKLOG = 4096
 _NETLINK_NETFILTER = 12
@@ -28,6 +28,10 @@ def listen(address: str, port: int, kind: int) -> socket.socket:
         return listener
 
 
+def open_netfilter() -> socket.socket:
+    return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER)
+
+
 def open_nflog() -> socket.socket:
     attributes = (
         struct.pack("=HHB3x", 5, 1, 1)  # NFULA_CFG_CMD: bind
@@ -36,8 +40,8 @@ def open_nflog() -> socket.socket:
     )
     body = struct.pack("!BBH", socket.AF_UNSPEC, 0, NFLOG_GROUP) + attributes
     header = struct.pack("=IHHII", 16 + len(body), _NFLOG_CONFIG, _REQUEST_WITH_ACK, 0, 0)
-    with step("listen to NFLOG"):
-        nflog = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER)
+    with step(Step.NFLOG):
+        nflog = open_netfilter()
         nflog.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 20)
         nflog.send(header + body)
         if code := -struct.unpack_from("=i", nflog.recv(4096), 16)[0]:

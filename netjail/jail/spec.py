@@ -13,5 +13,12 @@ NFLOG_GROUP = 1
 class JailSpec(NamedTuple):
     command: list[str]
     environment: dict[str, str]
+    uid: int
+    gid: int
+    groups: list[int] | None  # None: the caller's own ids, unchanged
     files: dict[str, str]  # path: the text that the jail sees there
+    read_only: list[str]
+    host_sockets: list[str]
+    open_sockets: list[str]
+    nested_sandboxes: bool
     has_terminal: bool

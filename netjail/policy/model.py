@@ -58,7 +58,15 @@ def _rule(entry: Any) -> Rule:
     raise ValueError("a rule is one word, such as api.example.com")
 
 
+def _socket_path(text: str) -> str:
+    if not text.strip().startswith(("/", "~", "$")) or not text.strip().isprintable():
+        raise ValueError("a socket's path starts with /, ~ or a $VARIABLE, and is one plain line")
+    return text.strip()
+
+
 AnyRule = Annotated[Rule, PlainValidator(_rule), PlainSerializer(str)]
+Flag = Annotated[bool, BeforeValidator(_word)]
+SocketPath = Annotated[str, AfterValidator(_socket_path)]
 AllowRule = Annotated[AnyRule, AfterValidator(check_allowable)]
 
 
@@ -73,6 +81,8 @@ class Policy(_Section):
     mode: Annotated[Literal["enforce"], BeforeValidator(_word)] = "enforce"
     allow: tuple[AllowRule, ...] = ()
     deny: tuple[AnyRule, ...] = ()
+    unix_sockets: tuple[SocketPath, ...] = ()
+    nested_sandboxes: Flag = False
     limits: Limits = Limits.model_construct()
 
     _files: tuple[str, ...] = PrivateAttr(())
