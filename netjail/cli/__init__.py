@@ -1,12 +1,13 @@
 """The command line: one file a command."""
 
 import gc
+import os
 import signal
 import sys
 
 from netjail.errors import EXIT_NETJAIL_FAILED, NetjailError
 
-_NEED_A_JAIL = ("run",)
+_NEED_A_JAIL = ("run", "doctor")
 
 
 def main() -> None:
@@ -27,4 +28,4 @@ def main() -> None:
         from netjail.audit.console import say
 
         say(str(error))
-        sys.exit(EXIT_NETJAIL_FAILED)
+        os._exit(EXIT_NETJAIL_FAILED)  # a lookup that is still waiting must not delay the exit

@@ -8,7 +8,7 @@ from netjail import __version__
 from netjail.errors import NetjailError
 from netjail.jail.launch import Jail
 
-_COMMANDS = ("run",)
+_COMMANDS = ("run", "doctor")
 
 
 class _LazyGroup(click.Group):

@@ -1,0 +1,74 @@
+"""netjail doctor"""
+
+import os
+import socket
+import sys
+import tempfile
+import textwrap
+from pathlib import Path
+
+import click
+
+from netjail.errors import EXIT_NETJAIL_FAILED
+from netjail.jail.diagnosis import Diagnosis
+from netjail.jail.launch import Jail
+from netjail.jail.spec import RELAY_PORT
+from netjail.jail.steps import Step
+from netjail.options import Options
+from netjail.policy.model import Policy
+from netjail.supervisor import supervise
+
+# In the order of the probe's bits, each with the set-up steps that build it.
+_LAYERS: dict[str, tuple[str, ...]] = {
+    "namespaces": (),
+    "nftables": (Step.BINDINGS, Step.RULESET, Step.NFLOG),
+    "DNS and relay": (Step.SUPERVISOR,),
+    "seccomp": (Step.LIBSECCOMP, Step.SECCOMP),
+    "Unix sockets": (Step.COVERS, Step.LANDLOCK),
+}
+_COLOURS = {"working": "green", "weaker": "yellow", "missing": "red", "unknown": None}
+_WITHOUT_LANDLOCK = """\
+closed by mounts only: one that the host makes later, outside /run, stays reachable.
+Linux 7.1 or newer, with landlock among its security modules, closes those too."""
+
+Findings = dict[str, tuple[str, str]]
+
+
+@click.command()
+@click.pass_obj
+def doctor(jail: Jail) -> int:
+    """Start a real jail and report on each layer.
+
+    Exits with 0 only if a jail can run here. Nothing is sent to any network.
+    """
+    with open(os.dup(1), "w") as output:  # the jail takes the original
+        findings = _examine(jail)
+        for layer, (state, note) in findings.items():
+            first, _, rest = note.partition("\n")
+            label = click.style(f"{state:8}", fg=_COLOURS[state])
+            text = f"{layer:14} {label} {first}".rstrip() + "\n" + textwrap.indent(rest, " " * 4)
+            click.echo(text.rstrip(), output, color=False if os.environ.get("NO_COLOR") else None)
+    return EXIT_NETJAIL_FAILED if any(state == "missing" for state, _ in findings.values()) else 0
+
+
+def _examine(jail: Jail) -> Findings:
+    probe = str(Path(__file__).with_name("doctor_probe.py"))
+    with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(f"{folder}/socket")
+        listener.listen()
+        command = [sys.executable, "-I", "-S", probe, f"{folder}/socket", str(RELAY_PORT)]
+        try:
+            outcome = supervise(jail, Policy(), Options(command, quiet=True))
+        except Diagnosis as failure:
+            layer = next((x for x, steps in _LAYERS.items() if failure.step in steps), "namespaces")
+            unknown = dict.fromkeys(_LAYERS, ("unknown", "not tested"))
+            return unknown | {layer: ("missing", str(failure))}
+    findings = {
+        layer: ("missing", "it was set up but had no effect; do not rely on netjail here")
+        if outcome.status not in range(32) or outcome.status >> bit & 1
+        else ("working", "")
+        for bit, layer in enumerate(_LAYERS)
+    }
+    if not jail.has_landlock and findings["Unix sockets"][0] == "working":
+        findings["Unix sockets"] = "weaker", _WITHOUT_LANDLOCK
+    return findings
