@@ -4,13 +4,14 @@ import asyncio
 import os
 import signal
 import termios
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from signal import SIGCONT, SIGINT, SIGQUIT, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH
 
 # A terminal sends these to a whole group; the others are meant for one process.
 _FOR_THE_GROUP = (SIGINT, SIGQUIT, SIGTSTP, SIGWINCH)
 _FOR_THE_COMMAND = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
+_CALLERS_JOB = 0  # to kill(2), this process's whole group
 
 
 class Terminal:
@@ -34,9 +35,10 @@ class Terminal:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def is_raw(self) -> bool:
+        """Asked of standard error: messages that go anywhere else spoil nobody's screen."""
         try:
-            return not termios.tcgetattr(self._descriptor)[3] & termios.ICANON
-        except (termios.error, ValueError):
+            return not termios.tcgetattr(2)[3] & termios.ICANON
+        except termios.error:
             return False
 
 
@@ -46,6 +48,7 @@ class JobControl:
         self._terminal = terminal
         self._wants_terminal = None not in (_foreground_of(0), _foreground_of(1))
         self._has_lent = False
+        self._has_hung_up = False
 
     def start(self, ignored_by_caller: Collection[int]) -> None:
         loop = asyncio.get_running_loop()
@@ -60,20 +63,17 @@ class JobControl:
 
     def on_typed(self, number: int) -> None:
         """The terminal signalled the jail. The rest of the caller's job would have had it too."""
-        previous = signal.signal(number, signal.SIG_IGN)
-        os.killpg(0, number)
-        signal.signal(number, previous)
+        with _disposition(number, signal.SIG_IGN):
+            os.killpg(0, number)
 
     def on_stopped(self, number: int) -> None:
-        if number in (SIGTTIN, SIGTTOU):
-            self._wants_terminal = True
-            if self._is_foreground():
-                self._resume()
-            else:
-                _stop_self(number)
+        if number in (SIGTTIN, SIGTTOU) and self._terminal.exists():
+            self._on_command_needs_terminal(number)
         elif number != SIGSTOP or self._has_lent:  # a debugger's stop must not freeze the network
+            # A shell takes the terminal back only when the whole job has stopped.
+            target = _CALLERS_JOB if self._has_lent else os.getpid()
             self._has_lent = False
-            _stop_self(SIGTSTP)
+            _stop(target, SIGTSTP)
             self._resume()
 
     def finish(self) -> None:
@@ -92,9 +92,20 @@ class JobControl:
         self._lend_terminal()
         _signal_group(self._command, SIGCONT)
 
+    def _on_command_needs_terminal(self, number: int) -> None:
+        self._wants_terminal, self._has_lent = True, False
+        if self._is_foreground():
+            self._resume()
+        elif not _is_orphaned():
+            _stop(_CALLERS_JOB, number)
+        elif not self._has_hung_up:  # no shell will ever wake it: do as the kernel does then
+            self._has_hung_up = True
+            _signal_group(self._command, signal.SIGHUP)
+            _signal_group(self._command, SIGCONT)
+
     def _on_neighbour_needs_terminal(self, number: int) -> None:
         """Another program of the caller's pipeline, such as a pager, was stopped for using it."""
-        if self._has_lent:
+        if self._has_lent or self._is_foreground():
             self._has_lent = self._wants_terminal = False
             self._terminal.give_to(os.getpgrp())
             os.killpg(0, SIGCONT)
@@ -128,7 +139,28 @@ def _signal_group(group: int, number: int) -> bool:
     return True
 
 
-def _stop_self(number: int) -> None:
-    previous = signal.signal(number, signal.SIG_DFL)
-    os.kill(os.getpid(), number)
-    signal.signal(number, previous)
+def _is_orphaned() -> bool:
+    """Whether the shell that started the caller's job is no longer its parent."""
+    ancestor = os.getppid()
+    try:
+        while ancestor and os.getpgid(ancestor) == os.getpgrp():
+            with open(f"/proc/{ancestor}/stat", "rb") as file:
+                ancestor = int(file.read().rpartition(b")")[2].split()[1])
+        return os.getsid(ancestor) != os.getsid(0)
+    except OSError:
+        return False
+
+
+def _stop(target: int, number: int) -> None:
+    """Returns when this process is continued."""
+    with _disposition(number, signal.SIG_DFL):
+        os.kill(target, number)
+
+
+@contextmanager
+def _disposition(number: int, action: signal.Handlers) -> Iterator[None]:
+    previous = signal.signal(number, action)
+    try:
+        yield
+    finally:
+        signal.signal(number, previous)

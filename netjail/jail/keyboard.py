@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from netjail.jail.channel import Channel, fork
 
-_TYPED = {signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP}
+_TYPED = {signal.SIGINT, signal.SIGQUIT}  # Ctrl-Z is passed on when the command stops
 _DISMISSAL = signal.SIGRTMIN  # delivered after any of the above that are pending
 _SI_KERNEL = 0x80  # as from the terminal; no process can forge it
 
