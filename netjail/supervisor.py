@@ -77,9 +77,12 @@ class _Run:
         jail.build(spec, ruleset.render())
         network = Network(jail, self._policy, recorder)
         self._record_start()
-        if self._failure is None:
-            await self._run_command()
-        await network.finish()
+        try:
+            if self._failure is None:
+                await self._run_command()
+            await network.finish()
+        except StepFailed as failure:  # the keeper was killed: the log must still be closed
+            self._fail(diagnose(failure))
         self._record_exit()
         if log:
             await log.flush()

@@ -2,7 +2,9 @@
 
 import os
 import signal
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+
+_SPARE_DESCRIPTORS = 16
 
 
 def environment() -> dict[str, str]:
@@ -17,6 +19,13 @@ def occupy_closed_streams() -> None:
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(descriptor)
+
+
+def require_spare_descriptors() -> None:
+    """With only a few, imports fail and libuv aborts before netjail can say what is wrong."""
+    with ExitStack() as stack:
+        for _ in range(_SPARE_DESCRIPTORS):
+            stack.callback(os.close, os.dup(0))
 
 
 class Inheritance:

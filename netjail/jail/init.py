@@ -20,8 +20,10 @@ def main(supervisor: Channel, inheritance: Inheritance) -> None:
         linux.prctl(linux.PR_SET_DUMPABLE, 0)
         command_pid = fork(supervisor, lambda: command.main(supervisor, spec, inheritance))
         inheritance.release_descriptors()
-        linux.set_capabilities(())
+        with step(Step.PRIVILEGES):
+            linux.set_capabilities(())
         witness = KeyboardWitness(supervisor, command_pid) if spec.has_terminal else None
+    supervisor.send("watching")
     status = _wait_for(command_pid, supervisor)
     if witness:
         witness.dismiss()

@@ -8,6 +8,7 @@ from typing import Any
 
 from netjail.jail import caller, identity, keeper
 from netjail.jail.channel import Channel, Message, fork
+from netjail.jail.diagnosis import diagnose
 from netjail.jail.spec import JailSpec
 from netjail.jail.steps import Step, StepFailed, step
 
@@ -22,12 +23,10 @@ class Jail:
         self.has_landlock = False
         self._failure: StepFailed | None = None
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        with step(Step.PROCESS):
-            self._keeper, keeper_end = Channel.pair()
-            self.init, init_end = Channel.pair()
-            self._keeper_pid = fork(keeper_end, lambda: self._become_keeper(keeper_end, init_end))
-        keeper_end.close()
-        init_end.close()
+        try:
+            self._fork_keeper()
+        except StepFailed as failure:
+            raise diagnose(failure) from None
         try:
             _reply(self._keeper)
             identity.map_ids(self._keeper_pid)
@@ -41,8 +40,11 @@ class Jail:
             raise self._failure
         self.init.send("spec", spec)
         self.load_ruleset(ruleset)
-        ready = _reply(self.init)
-        self.command_pid, self.has_landlock = ready.sender, ready.body
+        # Init and the command's process each finish their own part, in either order.
+        replies = {reply.kind: reply for reply in (_reply(self.init), _reply(self.init))}
+        if replies.keys() != {"ready", "watching"}:
+            raise _killed()
+        self.command_pid, self.has_landlock = replies["ready"].sender, replies["ready"].body
 
     def start(self) -> None:
         self.init.send("start")
@@ -70,6 +72,15 @@ class Jail:
         with suppress(ChildProcessError):
             os.waitpid(self._keeper_pid, 0)
 
+    def _fork_keeper(self) -> None:
+        with step(Step.PROCESS):
+            caller.require_spare_descriptors()
+            self._keeper, keeper_end = Channel.pair()
+            self.init, init_end = Channel.pair()
+            self._keeper_pid = fork(keeper_end, lambda: self._become_keeper(keeper_end, init_end))
+        keeper_end.close()
+        init_end.close()
+
     def _become_keeper(self, keeper_end: Channel, init_end: Channel) -> None:
         self._keeper.close()
         self.init.close()
@@ -89,4 +100,8 @@ def _reply(channel: Channel) -> Message:
     try:
         return channel.receive()
     except EOFError:
-        raise StepFailed("keep the jail", "one of its processes was killed") from None
+        raise _killed() from None
+
+
+def _killed() -> StepFailed:
+    return StepFailed("keep the jail", "one of its processes was killed")

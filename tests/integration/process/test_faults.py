@@ -1,0 +1,87 @@
+"""A killed process, a full disk or too few descriptors never leave the command unwatched."""
+
+import os
+import shlex
+import signal
+
+import pytest
+
+from tests.integration.commands import curl
+from tests.integration.process import session
+from tests.integration.process.wrappers import after, refusing
+from tests.lab import GREETING, NETJAIL, WEB
+
+SMALL_DISK = "mkdir disk; mount -t tmpfs -o size=4k small disk"
+RUN_WITH_LOG = [NETJAIL, "run", "--quiet", "--log", "disk/log.jsonl", "--"]
+
+
+def assert_failed_plainly(done, cause):
+    assert done.returncode == 125, done.stderr
+    assert cause in done.stderr
+    assert all(line.startswith("netjail: ") for line in done.stderr.splitlines()), done.stderr
+
+
+def kill_mid_run(jail, victim):
+    running = jail.popen("setsid sleep 600 & echo ready; sleep 600")
+    assert running.process.stdout.readline() == "ready\n"
+    os.kill(session.roles(running.process.pid)[victim], signal.SIGKILL)
+    done = running.finish()  # both sleeps hold its pipes open for as long as they live
+    session.wait_until_empty(running.process.pid)
+    return done
+
+
+def test_the_jail_ends_with_the_supervisor(jail):
+    assert kill_mid_run(jail, "supervisor").returncode == -signal.SIGKILL
+
+
+@pytest.mark.parametrize("victim", ["keeper", "init"])
+def test_the_run_fails_if_another_of_its_processes_is_killed(jail, victim):
+    done = kill_mid_run(jail, victim)
+    assert_failed_plainly(done, "was killed")
+    assert done.select(event="exit", signal=signal.SIGKILL)
+
+
+def test_a_full_disk_under_the_log_stops_the_run(direct, work):
+    full_disk = after(f"{SMALL_DISK}; cat /dev/zero > disk/filler 2> /dev/null || true")
+    assert_failed_plainly(direct.run([*full_disk, *RUN_WITH_LOG, "touch", "ran"]), "No space left")
+    assert not (work / "ran").exists()
+
+
+def test_a_disk_that_fills_up_ends_the_command(direct, work):
+    script = "touch ran; getent hosts $(seq -f name%g.example 500); sleep 600"
+    done = direct.run([*after(SMALL_DISK), *RUN_WITH_LOG, "sh", "-c", script])
+    assert_failed_plainly(done, "No space left")
+    assert (work / "ran").exists()
+
+
+def test_a_failed_fork_stops_the_run(direct):
+    done = direct.run([*refusing("clone,clone3", "EAGAIN"), NETJAIL, "run", "--", "echo", "ran"])
+    assert_failed_plainly(done, "ulimit -u")
+    assert done.stdout == ""
+
+
+@pytest.mark.parametrize("limit", [5, 11, 19, 22, 25])
+def test_too_few_descriptors_stop_the_run(direct, limit):
+    done = direct.run(f"ulimit -n {limit}; exec {NETJAIL} run -- echo ran")
+    assert_failed_plainly(done, "ulimit -n")
+    assert done.stdout == ""
+
+
+def test_descriptors_running_out_refuse_connections_until_there_are_more(jail, direct, world):
+    fetch = shlex.join(curl("--resolve", f"*:80:{WEB.v4}", "http://api.example.com/"))
+    script = f"echo ready; read line; {fetch} || echo refused; read line; {fetch}"
+    running = jail.popen(script, allow=["api.example.com"])
+    assert running.process.stdout.readline() == "ready\n"
+
+    def limit_supervisor(soft):
+        direct.run(["prlimit", f"--pid={running.process.pid}", f"--nofile={soft}:"])
+
+    in_use = set(map(int, os.listdir(f"/proc/{running.process.pid}/fd")))
+    limit_supervisor(min(set(range(len(in_use) + 1)) - in_use))
+    print(file=running.process.stdin, flush=True)
+    assert running.process.stdout.readline() == "refused\n"
+    assert world.seen.packets == []
+    limit_supervisor(1000)
+    done = running.finish("\n")
+    assert done.stdout == GREETING
+    assert done.refusals(reason="limit")
