@@ -13,7 +13,7 @@ from netjail.errors import EXIT_NETJAIL_FAILED
 from netjail.jail.diagnosis import Diagnosis
 from netjail.jail.launch import Jail
 from netjail.jail.spec import RELAY_PORT
-from netjail.jail.steps import Step
+from netjail.jail.steps import Step, step
 from netjail.options import Options
 from netjail.policy.model import Policy
 from netjail.supervisor import supervise
@@ -27,6 +27,8 @@ _LAYERS: dict[str, tuple[str, ...]] = {
     "Unix sockets": (Step.COVERS, Step.LANDLOCK),
 }
 _COLOURS = {"working": "green", "weaker": "yellow", "missing": "red", "unknown": None}
+_UNTESTED = dict.fromkeys(_LAYERS, ("unknown", "not tested"))
+_NO_EFFECT = "it was set up but had no effect; do not rely on netjail here"
 _WITHOUT_LANDLOCK = """\
 closed by mounts only: one that the host makes later, outside /run, stays reachable.
 Linux 7.1 or newer, with landlock among its security modules, closes those too."""
@@ -42,10 +44,11 @@ def doctor(jail: Jail) -> int:
     Exits with 0 only if a jail can run here. Nothing is sent to any network.
     """
     with open(os.dup(1), "w") as output:  # the jail takes the original
-        findings = _examine(jail)
+        with step("make a test socket in $TMPDIR"):
+            findings = _examine(jail)
         for layer, (state, note) in findings.items():
             first, _, rest = note.partition("\n")
-            label = click.style(f"{state:8}", fg=_COLOURS[state])
+            label = click.style(state, fg=_COLOURS[state]) + " " * (8 - len(state))
             text = f"{layer:14} {label} {first}".rstrip() + "\n" + textwrap.indent(rest, " " * 4)
             click.echo(text.rstrip(), output, color=False if os.environ.get("NO_COLOR") else None)
     return EXIT_NETJAIL_FAILED if any(state == "missing" for state, _ in findings.values()) else 0
@@ -61,12 +64,12 @@ def _examine(jail: Jail) -> Findings:
             outcome = supervise(jail, Policy(), Options(command, quiet=True))
         except Diagnosis as failure:
             layer = next((x for x, steps in _LAYERS.items() if failure.step in steps), "namespaces")
-            unknown = dict.fromkeys(_LAYERS, ("unknown", "not tested"))
-            return unknown | {layer: ("missing", str(failure))}
+            return _UNTESTED | {layer: ("missing", str(failure))}
+    if outcome.status not in range(0, 1 << len(_LAYERS), 2):  # bit 0 is also a crash's status
+        note = f"the test program found no jail round it, or failed (status {outcome.status})"
+        return _UNTESTED | {"namespaces": ("missing", note)}
     findings = {
-        layer: ("missing", "it was set up but had no effect; do not rely on netjail here")
-        if outcome.status not in range(32) or outcome.status >> bit & 1
-        else ("working", "")
+        layer: ("missing", _NO_EFFECT) if outcome.status >> bit & 1 else ("working", "")
         for bit, layer in enumerate(_LAYERS)
     }
     if not jail.has_landlock and findings["Unix sockets"][0] == "working":

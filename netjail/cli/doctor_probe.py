@@ -1,6 +1,5 @@
 """Runs in the doctor's jail, which allows nothing. Each failed check sets one bit of the status."""
 
-import ctypes
 import errno
 import os
 import socket
@@ -8,7 +7,6 @@ import sys
 
 NOWHERE = "192.0.2.1"  # reserved for documentation
 RELAY = ("127.0.0.1", int(sys.argv[2]))
-IO_URING_SETUP = 425
 QUERY = b"\0\1\1\0\0\1\0\0\0\0\0\0\6doctor\7invalid\0\0\1\0\1"
 
 
@@ -29,8 +27,11 @@ def do_stub_and_relay_refuse() -> bool:
 
 
 def is_filtered() -> bool:
-    libc = ctypes.CDLL(None, use_errno=True)
-    return bool(libc.syscall(IO_URING_SETUP, 0, 0) < 0 and ctypes.get_errno() == errno.ENOSYS)
+    try:
+        socket.socket(socket.AF_PACKET, socket.SOCK_RAW).close()
+    except OSError as error:
+        return error.errno == errno.EAFNOSUPPORT  # the kernel's own answer is EPERM
+    return False
 
 
 def is_doctors_socket_closed() -> bool:
@@ -40,7 +41,7 @@ def is_doctors_socket_closed() -> bool:
 def main() -> int:
     socket.setdefaulttimeout(10)
     if not has_own_namespaces():
-        return 0b11111  # and send nothing
+        return 1  # and send nothing
     checks = (
         is_private_address_rejected,
         do_stub_and_relay_refuse,

@@ -1,9 +1,10 @@
 """From a failed set-up step to its likely cause and the narrowest fix."""
 
 import os
+import re
 import sys
 from contextlib import suppress
-from errno import EACCES, EAGAIN, EMFILE, ENFILE, ENOMEM, ENOSPC, EPERM
+from errno import EACCES, EAGAIN, EINVAL, EMFILE, ENFILE, ENOMEM, ENOSPC, EPERM
 from typing import NamedTuple
 
 from netjail.errors import SetupError
@@ -27,12 +28,20 @@ To exempt netjail alone, save this as /etc/apparmor.d/netjail:
     userns,
   }}
 and run: sudo apparmor_parser -r /etc/apparmor.d/netjail"""
-_SECCOMP = """\
+_DOCKER_OPTIONS = "--security-opt apparmor=unconfined --security-opt systempaths=unconfined"
+_SECCOMP = f"""\
 A seccomp filter refuses it, as Docker's default profile does.
-Give the container a profile that also allows unshare, mount and umount2, or start it with:
-  --security-opt seccomp=unconfined --security-opt apparmor=unconfined \
---security-opt systempaths=unconfined
+Give the container a profile that also allows unshare, mount and umount2, and start it with:
+  --security-opt seccomp=PROFILE {_DOCKER_OPTIONS}
+seccomp=unconfined works too.
 Inside another netjail, set nested_sandboxes: true in the outer policy."""
+_DOCKER_APPARMOR = f"""\
+Docker's AppArmor profile forbids mounting. Start the container with:
+  {_DOCKER_OPTIONS}"""
+_ROOT_WITHOUT_CAPABILITIES = (
+    "Started as root, netjail needs CAP_SETUID, CAP_SETGID and CAP_SETFCAP. "
+    "Grant those, or start it as another user."
+)
 _MODULES = "This kernel may lack {what}. Load it with: sudo modprobe -a {modules}"
 _NFT_MODULES = "nf_tables nft_chain_nat nft_redir nft_reject_inet nft_log nfnetlink_log"
 _FIXES: dict[str, str] = {
@@ -61,6 +70,7 @@ class Machine(NamedTuple):
     is_root: bool = False
     is_gvisor: bool = False
     is_filtered: bool = False  # by seccomp
+    apparmor_profile: str = ""
     apparmor_restricts_userns: str = ""
     unprivileged_userns_clone: str = ""
     max_user_namespaces: str = ""
@@ -86,9 +96,9 @@ def fix_for(failure: StepFailed, machine: Machine) -> str:
         return "Memory or processes have run out. Free some, or raise the limit: ulimit -u"
     if failure.step in _NAMESPACE_STEPS and failure.code == ENOSPC:
         return _namespace_limit(failure, machine)
-    if failure.step in _NAMESPACE_STEPS and is_refusal:
-        return _namespace_refusal(failure, machine)
-    if failure.step == Step.LINKS and is_refusal:
+    if failure.step in _NAMESPACE_STEPS and failure.code == EINVAL:
+        return "This kernel lacks that kind of namespace. Use your distribution's stock kernel."
+    if failure.step in (*_NAMESPACE_STEPS, Step.LINKS) and is_refusal:
         return _namespace_refusal(failure, machine)
     return _FIXES.get(failure.step, "Run it again; if it fails again, see: netjail doctor")
 
@@ -104,12 +114,19 @@ def _namespace_refusal(failure: StepFailed, machine: Machine) -> str:
         return (
             "User namespaces are for root only. Run: sudo sysctl kernel.unprivileged_userns_clone=1"
         )
+    if failure.step == Step.ID_MAP and machine.is_root:
+        return _ROOT_WITHOUT_CAPABILITIES
+    if failure.step == Step.MOUNT_NAMESPACE and "docker-default" in machine.apparmor_profile:
+        return _DOCKER_APPARMOR
     is_apparmor = machine.apparmor_restricts_userns == "1" and not machine.is_root
-    # AppArmor lets the user namespace be made and denies what follows; a filter refuses at once.
-    if machine.is_filtered and (failure.step == Step.USER_NAMESPACE or not is_apparmor):
+    # AppArmor lets the user namespace be made and denies the very next step. A filter refuses
+    # the user namespace itself or, in an outer netjail, only the mounts.
+    is_typical_of_filter = failure.step in (Step.USER_NAMESPACE, Step.MOUNT_NAMESPACE)
+    if machine.is_filtered and (is_typical_of_filter or not is_apparmor):
         return _SECCOMP
     if is_apparmor:
-        return _APPARMOR.format(entry_point=machine.entry_point)
+        literal = re.sub(r'[][{}*?^"\\]', r"\\\g<0>", machine.entry_point)  # not a pattern
+        return _APPARMOR.format(entry_point=literal)
     return "A chroot or a security module forbids it. Run outside the chroot, or see: sudo dmesg"
 
 
@@ -120,6 +137,7 @@ def _this_machine() -> Machine:
         is_root=os.geteuid() == 0,
         is_gvisor=os.uname().version == _GVISOR_KERNEL,
         is_filtered="Seccomp:\t2" in _read("/proc/self/status"),
+        apparmor_profile=_read("/proc/self/attr/current"),
         apparmor_restricts_userns=_read("/proc/sys/kernel/apparmor_restrict_unprivileged_userns"),
         unprivileged_userns_clone=_read("/proc/sys/kernel/unprivileged_userns_clone"),
         max_user_namespaces=_read("/proc/sys/user/max_user_namespaces"),
