@@ -23,7 +23,7 @@ def existing() -> list[str]:
         rows = [os.fsdecode(line.removesuffix(b"\n")).split(None, 7) for line in file][1:]
     bound = {row[7] for row in rows if len(row) == 8 and not row[7].startswith("@")}
     named = (re.search(r"/(?!/)[^,;]*", os.environ.get(name, "")) for name in _VARIABLES)
-    return sorted({*map(os.path.abspath, bound), *(match[0] for match in named if match)})
+    return sorted(set(map(os.path.realpath, [*bound, *(match[0] for match in named if match)])))
 
 
 def find_listed(entry: str) -> str:

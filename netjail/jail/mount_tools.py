@@ -3,8 +3,8 @@
 import os
 import re
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from netjail.jail import linux
@@ -17,6 +17,7 @@ _LOCKED_FLAGS = MS_NOSUID | MS_NODEV | MS_NOEXEC  # statvfs numbers them as moun
 
 
 class Mount(NamedTuple):
+    device: str
     root: str  # the part of its filesystem that it shows
     point: str
     kind: str
@@ -34,11 +35,13 @@ class Kept:
         status = os.fstat(self._descriptor)
         if os.path.exists(target) and os.path.samestat(status, os.stat(target)):
             return
+        source = f"/proc/self/fd/{self._descriptor}"
         if stat.S_ISDIR(status.st_mode):
             make_folders(target)
+            linux.mount(source, target, flags=MS_BIND | MS_REC)
         else:
             make_file(target)
-        linux.mount(f"/proc/self/fd/{self._descriptor}", target, flags=MS_BIND | MS_REC)
+            linux.mount(source, target, flags=MS_BIND)  # MS_REC would bring its cover along
 
     def close(self) -> None:
         os.close(self._descriptor)
@@ -103,7 +106,31 @@ def is_within(path: str, folder: str) -> bool:
 def mount_table() -> list[Mount]:
     with open("/proc/self/mountinfo", "rb") as file:
         rows = [line.split() for line in file]
-    return [Mount(*map(_unescaped, (row[3], row[4], row[row.index(b"-") + 1]))) for row in rows]
+    return [Mount(*map(_unescaped, (*row[2:5], row[row.index(b"-") + 1]))) for row in rows]
+
+
+def with_aliases(paths: Iterable[str]) -> list[str]:
+    """The paths, and the others at which bind mounts show the same files."""
+    table = mount_table()
+    found = set(map(os.path.realpath, paths))
+    for path in list(found):
+        for alias in _possible_aliases(path, table):
+            with suppress(OSError):  # gone, or under another mount
+                if os.path.samefile(path, alias):
+                    found.add(alias)
+    return sorted(found)
+
+
+def _possible_aliases(path: str, table: list[Mount]) -> Iterator[str]:
+    for home in (mount for mount in table if is_within(path, mount.point)):
+        in_filesystem = _moved(path, home.point, home.root)
+        for other in table:
+            if other.device == home.device and is_within(in_filesystem, other.root):
+                yield _moved(in_filesystem, other.root, other.point)
+
+
+def _moved(path: str, old_folder: str, new_folder: str) -> str:
+    return os.path.normpath(os.path.join(new_folder, os.path.relpath(path, old_folder)))
 
 
 def _unescaped(field: bytes) -> str:

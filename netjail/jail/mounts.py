@@ -12,6 +12,7 @@ from netjail.jail.mount_tools import (
     make_read_only,
     mount_table,
     text_covers,
+    with_aliases,
 )
 from netjail.jail.spec import JailSpec
 from netjail.jail.steps import Step, step
@@ -27,10 +28,11 @@ def set_up(spec: JailSpec) -> None:
     with step(Step.COVERS):
         # resolv.conf is often a link into /run, so its target is found before /run is covered.
         files = {os.path.realpath(path): text for path, text in spec.files.items()}
+        read_only = with_aliases(spec.read_only)
         with text_covers() as covers:
             socket_covers.set_up(spec, working_folder, covers)
             _put_files(files, covers)
-        for path in filter(os.path.exists, spec.read_only):
+        for path in filter(os.path.exists, read_only):
             make_read_only(path)
         _cover_other_procs()
     with step(Step.PROC):

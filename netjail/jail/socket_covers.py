@@ -13,6 +13,7 @@ from netjail.jail.mount_tools import (
     is_within,
     make_folders,
     mount_table,
+    with_aliases,
 )
 from netjail.jail.spec import JailSpec
 
@@ -24,19 +25,21 @@ def set_up(spec: JailSpec, working_folder: str, covers: TextCovers) -> None:
     variables = spec.environment
     in_use = [working_folder, variables.get("HOME", "/"), variables.get("TMPDIR", "/")]
     needed = [*in_use, *_KEPT_IN_RUN, *variables.get("PATH", "").split(":")]
+    # Covering one of these would hide the command's own output from the host.
+    uncoverable = with_aliases([*in_use, *_SHARED_FOLDERS])
+    # What is mounted in may hold sockets of another network namespace, which the kernel omits.
+    mounted_in = [mount.point for mount in mount_table() if mount.root != "/"]
+    sockets = with_aliases([*spec.host_sockets, *filter(_is_socket, mounted_in)])
+    folders = with_aliases(map(os.path.dirname, spec.host_sockets))
+    # In a workspace, a cover on a stale socket would stop the command's server from replacing it.
+    folders += [point for point in mounted_in if not _holds_any(point, uncoverable)]
     opened = {path: Kept(path) for path in spec.open_sockets}
+
     for run in {os.path.realpath(path) for path in ("/run", "/var/run") if os.path.isdir(path)}:
         _cover_run(run, needed, spec)
-    # Covering one of these would hide the command's own output from the host.
-    uncoverable = [os.path.realpath(path) for path in (*in_use, *_SHARED_FOLDERS)]
-    for folder in sorted(
-        {os.path.realpath(path) for path in map(os.path.dirname, spec.host_sockets)}
-    ):
-        may_cover = not any(is_within(path, folder) for path in uncoverable)
-        _cover_sockets_in(folder, may_cover, covers)
-    # Left: those in folders that cannot be listed, and those mounted in from another namespace.
-    mounted_in = [mount.point for mount in mount_table() if mount.root != "/"]
-    _cover_each(filter(_is_socket, [*spec.host_sockets, *mounted_in]), covers)
+    for folder in sorted(set(folders)):
+        _cover_sockets_in(folder, not _holds_any(folder, uncoverable), covers)
+    _cover_each(filter(_is_socket, sockets), covers)  # mounted in, or in an unlistable folder
     for path, kept in opened.items():
         kept.show()
         kept.show(os.path.realpath(path))  # the way to it may have led through a hidden link
@@ -78,9 +81,9 @@ def _cover_sockets_in(folder: str, may_cover_folder: bool, covers: TextCovers) -
     """All of them: the kernel lists a socket by its first name, and ssh renames its own."""
     try:
         entries = list(os.scandir(folder))
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
+    except OSError:  # not a folder, closed to this user, or a dead network mount
         return
-    sockets = [e.path for e in entries if not e.is_file() and not e.is_dir() and _is_socket(e.path)]
+    sockets = [entry.path for entry in entries if _may_be_socket(entry) and _is_socket(entry.path)]
     # Covering the folder also hides a socket that the host makes anew.
     if may_cover_folder and sockets and len(sockets) == len(entries):
         with suppress(FileNotFoundError):
@@ -93,6 +96,15 @@ def _cover_each(sockets: Iterable[str], covers: TextCovers) -> None:
     for path in sockets:
         with suppress(FileNotFoundError):  # its server has just ended
             covers.cover(path)
+
+
+def _holds_any(folder: str, paths: list[str]) -> bool:
+    return any(is_within(path, folder) for path in paths)
+
+
+def _may_be_socket(entry: os.DirEntry[str]) -> bool:
+    """Known from the listing alone. Following a link could fail, or hang."""
+    return not (entry.is_symlink() or entry.is_file() or entry.is_dir())
 
 
 def _is_socket(path: str) -> bool:
