@@ -1,0 +1,55 @@
+import os
+import shutil
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import pytest
+
+from tests.integration.containment.tools import MockDaemon
+from tests.lab import kernel
+
+
+@pytest.fixture
+def run_folder(lab):
+    """The lab's own /run, put back as it was."""
+    folder = Path("/run")
+    before = set(folder.iterdir())
+    yield folder
+    for path in set(folder.iterdir()) - before:
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+
+
+@pytest.fixture
+def cleanup(run_folder, direct):
+    """Unwinds before /run and the work folder are emptied."""
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def daemon(cleanup):
+    return lambda path: cleanup.enter_context(closing(MockDaemon(path)))
+
+
+@pytest.fixture
+def bind_mount(cleanup):
+    def mount(source, target):
+        if os.path.isdir(source):
+            target.mkdir(parents=True)
+        else:
+            target.touch()
+        kernel.mount(source, target, flags=kernel.MS_BIND | kernel.MS_REC)
+        cleanup.callback(kernel.unmount, target)
+        return target
+
+    return mount
+
+
+@pytest.fixture(params=[False, True], ids=["unprivileged", "root"])
+def as_root(request):
+    if request.param:
+        request.getfixturevalue("root")
+    return request.param

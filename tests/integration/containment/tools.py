@@ -1,0 +1,79 @@
+"""What the containment tests share."""
+
+import json
+import os
+import select
+import shlex
+import socket
+from pathlib import Path
+
+from tests.integration.containment import attempts
+from tests.lab import PYTHON, require
+
+NESTED = "nested_sandboxes: true"
+PAUSE = "echo paused; read -r answer"
+
+
+def trying(*expressions):
+    """A shell command whose output `outcomes` reads."""
+    return shlex.join([PYTHON, attempts.__file__, *expressions])
+
+
+def connecting(*paths):
+    return trying(*(f"connect({str(path)!r})" for path in paths))
+
+
+def in_own_namespaces(script):
+    """With every capability, over a new user and mount namespace."""
+    namespaces = ["--map-root-user", "--mount", "--propagation", "unchanged"]
+    return [require("unshare"), *namespaces, "sh", "-c", script]
+
+
+def outcomes(done):
+    """For each expression, "ok" or the name of its error."""
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def successes(done):
+    return [expression for expression, outcome in outcomes(done).items() if outcome == "ok"]
+
+
+def failures(done):
+    return {expression: how for expression, how in outcomes(done).items() if how != "ok"}
+
+
+def paused(jail, script, **options):
+    """Start a script and return once it is at PAUSE. `finish(input)` lets it go on."""
+    running = jail.popen(script, **options)
+    assert running.process.stdout.readline() == "paused\n", running.finish().stderr
+    return running
+
+
+def process_status(text):
+    """The fields of /proc/PID/status."""
+    fields = (line.partition(":") for line in text.splitlines())
+    return {name: value.strip() for name, _, value in fields}
+
+
+class MockDaemon:
+    """Listens on a Unix socket that anyone may use."""
+
+    def __init__(self, path):
+        self.path = Path(path)
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(str(path))
+        self._listener.listen()
+        os.chmod(path, 0o777)
+
+    def was_called(self):
+        """Since this was last asked."""
+        called = False
+        while select.select([self._listener], [], [], 0)[0]:
+            self._listener.accept()[0].close()
+            called = True
+        return called
+
+    def close(self):
+        self._listener.close()
