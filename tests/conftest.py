@@ -1,6 +1,35 @@
 import pytest
 
-from tests.lab import Lab
+from tests.lab import TIME_SCALE, Lab
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--first-case",
+        action="store_true",
+        help="of a parametrised test, run only the first case and those named in full",
+    )
+
+
+@pytest.hookimpl(trylast=True)  # after -k and -m have chosen
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--first-case"):
+        _drop_repeats(config, items)
+    if TIME_SCALE != 1:
+        for item in items:
+            marker = item.get_closest_marker("timeout")
+            seconds = marker.args[0] if marker else float(config.getini("timeout"))
+            item.add_marker(pytest.mark.timeout(seconds * TIME_SCALE), append=False)
+
+
+def _drop_repeats(config, items):
+    seen, kept, dropped = set(), [], []
+    for item in items:
+        is_repeat = item.function in seen and item.nodeid not in config.args
+        (dropped if is_repeat else kept).append(item)
+        seen.add(item.function)
+    items[:] = kept
+    config.hook.pytest_deselected(items=dropped)
 
 
 @pytest.fixture(scope="session")

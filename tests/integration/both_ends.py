@@ -14,9 +14,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab import PYTHON, SPARE
+from tests.lab import PYTHON, SPARE, TIME_SCALE
 
-PATIENCE = 20
+PATIENCE = 20 * TIME_SCALE
 PORTS = {"http": 80, "https": 443}
 
 

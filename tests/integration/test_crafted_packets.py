@@ -11,7 +11,7 @@ from scapy.layers.dns import DNS, DNSQR
 from scapy.layers.inet import ICMP, IP, TCP, UDP, fragment
 from scapy.layers.inet6 import ICMPv6EchoRequest, IPv6, IPv6ExtHdrFragment, fragment6
 
-from tests.lab import HOST, METADATA, PRIVATE, RESOLVER, WEB, kernel, require, wait_until
+from tests.lab import HOST, METADATA, PRIVATE, RESOLVER, WEB, kernel, network, require, wait_until
 
 SOCKET_FAMILIES = {4: socket.AF_INET, 6: socket.AF_INET6}
 ETHERTYPES = {4: 0x0800, 6: 0x86DD}
@@ -46,7 +46,7 @@ def send_through_routing(family, packet):
 
 def send_on_every_link(family, packet):
     """Frames like these skip the routing table and the ruleset's output hook."""
-    links = [name for _, name in socket.if_nameindex()]
+    links = network.links()
     with socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM) as raw:
         receivers = {b"\xff" * 6}
         for link in links:

@@ -42,9 +42,9 @@ def values(response):
 
 
 def test_each_side_has_only_the_one_link(world):
-    assert [name for _, name in socket.if_nameindex()] == ["lo", network.HOST_LINK]
+    assert network.links() == ["lo", network.HOST_LINK]
     with world.inside():
-        assert [name for _, name in socket.if_nameindex()] == ["lo", network.WORLD_LINK]
+        assert network.links() == ["lo", network.WORLD_LINK]
 
 
 def test_another_link_stops_the_lab(lab):
@@ -54,6 +54,21 @@ def test_another_link_stops_the_lab(lab):
             lab.reset()
     finally:
         network.ip(lab.host_namespace, "link del stray")
+
+
+def test_a_fallback_tunnel_stops_the_lab_only_when_it_is_up(lab):
+    if "sit0" in dict(socket.if_nameindex()).values():
+        make, undo = [], "link set sit0 down"
+    else:
+        make, undo = ["link add sit0 type veth peer name tunl0"], "link del sit0"
+    network.ip(lab.host_namespace, *make)
+    try:
+        lab.reset()
+        network.ip(lab.host_namespace, "link set sit0 up")
+        with pytest.raises(network.NotSealed, match="sit0"):
+            lab.reset()
+    finally:
+        network.ip(lab.host_namespace, undo)
 
 
 def test_run_holds_no_sockets():

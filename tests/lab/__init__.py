@@ -17,7 +17,7 @@ from .lab import REPOSITORY, Lab
 from .programs import NETJAIL, PYTHON, require
 from .resolver import SERVFAIL, SILENCE
 from .servers import StreamServer, echo
-from .waiting import wait_until
+from .waiting import TIME_SCALE, wait_until
 from .web import CREDENTIALS, GREETING
 
 __all__ = [
@@ -36,6 +36,7 @@ __all__ = [
     "SERVFAIL",
     "SILENCE",
     "SPARE",
+    "TIME_SCALE",
     "WEB",
     "Jail",
     "Lab",

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from . import kernel
 from .addresses import RESOLVER
+from .waiting import TIME_SCALE
 
 ETC = {
-    "resolv.conf": f"nameserver {RESOLVER.v4}\noptions timeout:1 attempts:1\n",
+    "resolv.conf": f"nameserver {RESOLVER.v4}\noptions timeout:{TIME_SCALE} attempts:1\n",
     "hosts": "127.0.0.1 localhost\n::1 localhost\n",
     "nsswitch.conf": "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\n",
 }

@@ -1,6 +1,8 @@
 """Two network namespaces and the one link between them."""
 
+import fcntl
 import socket
+import struct
 import subprocess
 
 from . import kernel
@@ -10,13 +12,40 @@ from .programs import find
 HOST_LINK = "to-world"
 WORLD_LINK = "to-host"
 
+# Once a tunnel driver is loaded, the kernel puts its fallback device in every new namespace.
+FALLBACK_TUNNELS = {
+    "erspan0",
+    "gre0",
+    "gretap0",
+    "ip6_vti0",
+    "ip6gre0",
+    "ip6tnl0",
+    "ip_vti0",
+    "sit0",
+    "tunl0",
+}
+SIOCGIFFLAGS, IFF_UP = 0x8913, 1
+
 
 class NotSealed(RuntimeError):
     """The lab saw a link that it did not make."""
 
 
+def links() -> list[str]:
+    """This thread's links, without fallback tunnels that are down and so carry nothing."""
+    names = [name for _, name in socket.if_nameindex()]
+    return [name for name in names if name not in FALLBACK_TUNNELS or _is_up(name)]
+
+
+def _is_up(link: str) -> bool:
+    request = struct.Struct("16sH22x")
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
+        answer = fcntl.ioctl(handle, SIOCGIFFLAGS, request.pack(link.encode(), 0))
+    return bool(request.unpack(answer)[1] & IFF_UP)
+
+
 def check_links(*expected: str) -> None:
-    others = {name for _, name in socket.if_nameindex()} - {"lo", *expected}
+    others = set(links()) - {"lo", *expected}
     if others:
         raise NotSealed(f"the lab will not run beside other links: {sorted(others)}")
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .programs import PATH
+from .waiting import TIME_SCALE
 
 TRUST_VARIABLES = (
     "SSL_CERT_FILE",
@@ -37,7 +38,7 @@ def unprivileged_ids() -> tuple[int, int]:
 def finish(
     process: subprocess.Popen, input: str | bytes | None = None, timeout: float = TIMEOUT
 ) -> subprocess.CompletedProcess:
-    stdout, stderr = process.communicate(input, timeout)
+    stdout, stderr = process.communicate(input, timeout * TIME_SCALE)
     return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
 
