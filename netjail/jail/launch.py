@@ -21,6 +21,7 @@ class Jail:
         self.inheritance = caller.Inheritance()
         self.command_pid = 0
         self.has_landlock = False
+        self._rejected_before_nflog = 0
         self._failure: StepFailed | None = None
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         try:
@@ -53,14 +54,17 @@ class Jail:
         self._ask("load_ruleset", ruleset)
 
     def rejected_packets(self) -> int:
-        return int(self._ask("rejected_packets").body)
+        """Since `open_nflog`. Earlier ones are the kernel's own: no command was running yet."""
+        return int(self._ask("rejected_packets").body) - self._rejected_before_nflog
 
     def listen(self, address: str, port: int, kind: int = socket.SOCK_STREAM) -> socket.socket:
         """A socket bound inside the jail. It keeps that namespace wherever it is used."""
         return self._socket("listen", address, port, kind)
 
     def open_nflog(self) -> socket.socket:
-        return self._socket("open_nflog")
+        nflog = self._socket("open_nflog")
+        self._rejected_before_nflog += self.rejected_packets()
+        return nflog
 
     def end_processes(self) -> None:
         """Return once nothing runs in the jail. Its network stays."""
