@@ -5,6 +5,7 @@ refused, not repaired, because the bytes that were checked are forwarded as they
 """
 
 import re
+from collections.abc import Iterable
 from enum import Enum
 from http import HTTPStatus
 from typing import NamedTuple
@@ -95,7 +96,7 @@ def parse_request(head: bytes) -> Request:
             raise WireError("the body's length is ambiguous")  # RFC 9112 6.1
         return Request(head, request.method, request.target, headers, Framing.CHUNKED)
     # h11 merges repeated lengths, but the server would see them unmerged.
-    lengths = values(_fields(head), b"content-length")
+    lengths = values(fields(head), b"content-length")
     return Request(head, request.method, request.target, headers, _length(lengths))
 
 
@@ -104,7 +105,7 @@ def parse_response(head: bytes, method: bytes) -> Response:
     status_line = _STATUS_LINE.match(head)
     if status_line is None:
         raise WireError("not an HTTP/1 response")
-    status, headers = int(status_line[1]), _fields(head)
+    status, headers = int(status_line[1]), fields(head)
     codings = b",".join(values(headers, b"transfer-encoding")).lower()
     lengths = set(values(headers, b"content-length"))
     body: int | Framing = Framing.UNTIL_CLOSE
@@ -121,9 +122,17 @@ def without_tunnels(request: Request) -> Request:
     """Decline, on the server's behalf, an upgrade after which other hosts could be named unseen."""
     if not any(map(_NAMES_HOSTS.search, values(request.headers, b"upgrade"))):
         return request
-    lines = request.raw.splitlines(keepends=True)
-    kept = (line for line in lines[1:] if not line.lower().startswith(b"upgrade:"))
-    return parse_request(b"".join([lines[0], *kept]))
+    return parse_request(edited(request.raw, without=[b"upgrade"]))
+
+
+def edited(
+    head: bytes, first_line: bytes = b"", without: Iterable[bytes] = (), plus: Headers | None = None
+) -> bytes:
+    """The head with some fields removed and others set. The rest stay as they were written."""
+    first, *lines = filter(None, head.splitlines())
+    gone = {*without, *(name.lower() for name, _ in plus or ())}
+    kept = (line for line in lines if line.partition(b":")[0].lower() not in gone)
+    return b"\r\n".join([first_line or first, *kept, *map(b": ".join, plus or ()), b"", b""])
 
 
 def own_response(status: int, text: str) -> bytes:
@@ -137,7 +146,7 @@ def own_response(status: int, text: str) -> bytes:
     return head.encode() + body
 
 
-def _fields(head: bytes) -> Headers:
+def fields(head: bytes) -> Headers:
     lines = (line.partition(b":") for line in head.splitlines()[1:] if line)
     return [(name.lower(), value.strip()) for name, _, value in lines]
 
