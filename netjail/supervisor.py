@@ -16,7 +16,6 @@ from netjail.audit.console import Console
 from netjail.audit.log import Log
 from netjail.audit.recorder import Recorder
 from netjail.errors import SetupError
-from netjail.jail import ruleset
 from netjail.jail.describe import describe_jail
 from netjail.jail.diagnosis import diagnose
 from netjail.jail.guarded_files import GuardedFiles
@@ -27,6 +26,7 @@ from netjail.jail.no_new_code import forbid_loading_code
 from netjail.jail.steps import Step, StepFailed, step
 from netjail.options import Options
 from netjail.policy.model import Policy, policy_hash, source_files
+from netjail.policy.proxy import Proxies
 from netjail.relay.network import Network
 from netjail.text import quoted
 
@@ -71,18 +71,22 @@ class _Run:
         asyncio.get_running_loop().set_exception_handler(self._on_bug)
         log = self._open_outputs()
         guarded = GuardedFiles(source_files(self._policy), self._options.log)
-        spec = describe_jail(self._policy, self._options, guarded.paths, self._terminal.exists())
+        proxies = Proxies.choose(self._policy.proxy, os.environ)
+        has_terminal = self._terminal.exists()
+        spec = describe_jail(self._policy, self._options, proxies, guarded.paths, has_terminal)
         for warning in socket_warnings(spec.open_sockets):
             self._console.say(warning)
-        jail.build(spec, ruleset.render())
-        network = Network(jail, self._policy, recorder)
+        network = Network(jail, self._policy, proxies, recorder)
+        await network.build(spec)
         self._record_start()
         try:
+            for publication in self._policy.publish:
+                network.publisher.publish(publication)
             if self._failure is None:
                 await self._run_command()
             await network.finish()
-        except StepFailed as failure:  # the keeper was killed: the log must still be closed
-            self._fail(diagnose(failure))
+        except SetupError as failure:  # the log must still be closed
+            self._fail(diagnose(failure) if isinstance(failure, StepFailed) else failure)
         self._record_exit()
         if log:
             await log.flush()

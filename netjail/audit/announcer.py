@@ -19,6 +19,9 @@ class Announcer:
     def __call__(self, event: Event) -> None:
         if event.event == "exit":
             self._sum_up(event)
+        elif event.event == "publish":
+            ports = event.details
+            self._say(f"the jail's port {ports['jail_port']} is at localhost:{ports['host_port']}")
         elif is_violation(event) and len(self._announced) <= MAX_ANNOUNCED:
             self._announce(event)
 

@@ -1,5 +1,7 @@
 """A refusal in words, the same for the user and for the blocked program."""
 
+from ipaddress import ip_address
+
 from netjail.audit.events import Event
 from netjail.policy.addresses import AddressClass, endpoint
 from netjail.policy.decision import Reason
@@ -20,6 +22,9 @@ _CAUSES: dict[str | None, str] = {
     Reason.QUIC: "QUIC is closed, so clients use TCP",
     Reason.TIMEOUT: "the handshake took too long",
     Reason.LIMIT: "a limit was reached",
+    Reason.PROXY_DOWN: "the upstream proxy cannot be reached",
+    Reason.PROXY_REFUSED: "the upstream proxy refused it",
+    Reason.PROXY_PORT: "it leads to the upstream proxy itself, which no rule can open",
     Reason.LOST: "packets were rejected too fast to record each one",
 }
 
@@ -33,12 +38,27 @@ def destination(event: Event) -> str:
 
 def needed_rule(event: Event) -> str | None:
     """The narrowest rule that would allow what was refused, if a rule can."""
-    if event.reason != Reason.NOT_ALLOWED or event.host is None:
+    if event.protocol not in ("dns", "tls", "http", "tcp"):
         return None
-    if event.port is None or WEB_PORTS.get(event.port) == event.protocol:
-        return event.host
+    match event.reason:
+        case Reason.NOT_ALLOWED if event.host:
+            return _name_rule(event.host, event)
+        case Reason.PRIVATE if event.host:
+            return f"{{host: {_name_rule(event.host, event)}, private: true}}"
+        case Reason.PRIVATE | Reason.THIS_HOST | Reason.NO_NAME if event.address:
+            if ip_address(event.address).is_loopback or ip_address(event.address).is_unspecified:
+                return f"localhost:{event.port}" if event.port and not event.host else None
+            return endpoint(event.address, event.port)
+    return None
+
+
+def _name_rule(name: str, event: Event) -> str:
+    if event.port is None or (
+        event.port in WEB_PORTS and event.protocol in ("tcp", WEB_PORTS[event.port])
+    ):
+        return name
     scheme = {"tls": "https://", "http": "http://"}.get(event.protocol or "", "")
-    return f"{scheme}{event.host}:{event.port}"
+    return f"{scheme}{name}:{event.port}"
 
 
 def cause(event: Event) -> str:

@@ -19,6 +19,12 @@ from netjail.supervisor import supervise
 @click.option("--allow", multiple=True, metavar="RULE", help="One more rule. May be repeated.")
 @click.option("--log", metavar="FILE", help="Append every decision to FILE as JSON Lines.")
 @click.option("--quiet", is_flag=True, help="Do not announce refusals or sum up.")
+@click.option(
+    "--publish",
+    multiple=True,
+    metavar="[HOSTPORT:]PORT",
+    help="Put a port of the jail on the host's loopback.",
+)
 @click.option("--user", metavar="NAME", help="Run the command as this user. For root only.")
 @click.option("--name", metavar="NAME", help="A label for the jail.")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
@@ -29,12 +35,15 @@ def run(
     allow: tuple[str, ...],
     log: str | None,
     quiet: bool,
+    publish: tuple[str, ...],
     user: str | None,
     name: str | None,
     command: tuple[str, ...],
 ) -> None:
     """Run COMMAND in a jail."""
-    policy = with_flags(Policy() if policy_file is None else Policy.load(policy_file), allow=allow)
+    policy = with_flags(
+        Policy() if policy_file is None else Policy.load(policy_file), allow=allow, publish=publish
+    )
     exit_as(
         supervise(
             jail, policy, Options(list(command), log=log, user=user, name=name, quiet=quiet)

@@ -4,29 +4,33 @@ import os
 import pwd
 
 from netjail.errors import SetupError
-from netjail.jail import caller, host_sockets, resolver_files
+from netjail.jail import account_files, caller, host_sockets, resolver_files
 from netjail.jail.spec import JailSpec
 from netjail.options import Options
-from netjail.policy.model import Policy
+from netjail.policy.model import Policy, source_files
+from netjail.policy.proxy import Proxies, Proxy
 from netjail.text import quoted
 
 
 def describe_jail(
-    policy: Policy, options: Options, read_only: list[str], has_terminal: bool
+    policy: Policy, options: Options, proxies: Proxies, read_only: list[str], has_terminal: bool
 ) -> JailSpec:
-    environment = caller.environment()
+    environment = proxies.scrubbed(caller.environment())
     uid, gid, groups = os.geteuid(), os.getegid(), None
     if options.user is not None:
         user = _account(options.user)
         uid, gid, groups = user.pw_uid, user.pw_gid, os.getgrouplist(user.pw_name, user.pw_gid)
         environment |= {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name}
+    files = resolver_files.jail_files() | account_files.jail_files(uid)
+    if isinstance(policy.proxy, Proxy) and policy.proxy.credentials:
+        files |= dict.fromkeys(source_files(policy), "# Hidden by netjail: it holds a password.\n")
     return JailSpec(
         command=options.command,
         environment=environment,
         uid=uid,
         gid=gid,
         groups=groups,
-        files=resolver_files.jail_files(),
+        files=files,
         read_only=read_only,
         host_sockets=host_sockets.existing(),
         open_sockets=list(map(host_sockets.find_listed, policy.unix_sockets)),

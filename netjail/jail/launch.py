@@ -61,6 +61,9 @@ class Jail:
         """A socket bound inside the jail. It keeps that namespace wherever it is used."""
         return self._socket("listen", address, port, kind)
 
+    def new_socket(self, family: int) -> socket.socket:
+        return self._socket("new_socket", family)
+
     def open_nflog(self) -> socket.socket:
         nflog = self._socket("open_nflog")
         self._rejected_before_nflog += self.rejected_packets()

@@ -1,15 +1,25 @@
 """The nftables ruleset, as text. Only addresses and numbers go into it, never a policy's words."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from ipaddress import IPv4Address, IPv6Address
 from itertools import groupby, pairwise
 
 from netjail.jail.spec import DNS_PORT, JAIL_IPV4, JAIL_IPV6, NFLOG_GROUP, RELAY_PORT
-from netjail.policy.addresses import IPV4_CARRIERS, RANGES, Address, AddressClass, classify
+from netjail.policy.addresses import (
+    IPV4_CARRIERS,
+    RANGES,
+    STAND_INS,
+    Address,
+    AddressClass,
+    Network,
+    classify,
+)
 
 Interval = tuple[Address, Address]
+
+_MAX_OPENED = 1024  # without root, a transaction must fit the default socket buffer
 
 _CHAINS = f"""
     counter rejected {{}}
@@ -23,6 +33,9 @@ _CHAINS = f"""
         ip6 daddr @metadata6 return
         ip daddr @this_host4 return
         ip6 daddr @this_host6 return
+        ip daddr {STAND_INS} meta l4proto tcp redirect to :{RELAY_PORT}
+        ip daddr @opened4 meta l4proto tcp redirect to :{RELAY_PORT}
+        ip6 daddr @opened6 meta l4proto tcp redirect to :{RELAY_PORT}
         ip daddr @private4 return
         ip6 daddr @private6 return
         ip daddr @reserved4 return
@@ -46,15 +59,41 @@ _CHAINS = f"""
 """
 
 
-def render() -> str:
+def render(opened: Iterable[Network] = ()) -> str:
     sets = [
+        _set("opened4", "ipv4_addr", []),
+        _set("opened6", "ipv6_addr", []),
         _set("jail4", "ipv4_addr", ["127.0.0.0/8", JAIL_IPV4]),
         _set("jail6", "ipv6_addr", ["::1", JAIL_IPV6]),
     ]
     for (address_class, version), intervals in class_intervals().items():
         name = f"{address_class.name.lower()}{version}"
         sets.append(_set(name, f"ipv{version}_addr", list(map(_interval_text, intervals))))
-    return f"table inet netjail {{\n{''.join(sets)}{_CHAINS}}}\n"
+    return f"table inet netjail {{\n{''.join(sets)}{_CHAINS}}}\n{render_opened(opened)}"
+
+
+def render_opened(networks: Iterable[Network]) -> str:
+    """Let these ranges through to the relay, which decides on the exact address and port."""
+    commands = []
+    spans = sorted((each.version, each[0], each[-1]) for each in networks)
+    for version in (4, 6):
+        intervals = _merged([(first, last) for kind, first, last in spans if kind == version])
+        if len(intervals) > _MAX_OPENED:
+            intervals = [(intervals[0][0], intervals[-1][1])]
+        commands.append(f"flush set inet netjail opened{version}\n")
+        if elements := ", ".join(map(_interval_text, intervals)):
+            commands.append(f"add element inet netjail opened{version} {{ {elements} }}\n")
+    return "".join(commands)
+
+
+def _merged(ordered: list[Interval]) -> list[Interval]:
+    merged = ordered[:1]
+    for first, last in ordered[1:]:
+        if int(first) > int(merged[-1][1]) + 1:
+            merged.append((first, last))
+        elif int(last) > int(merged[-1][1]):
+            merged[-1] = merged[-1][0], last
+    return merged
 
 
 @cache

@@ -28,6 +28,11 @@ def listen(address: str, port: int, kind: int) -> socket.socket:
         return listener
 
 
+def new_socket(family: int) -> socket.socket:
+    with step("make a socket in the jail"):
+        return socket.socket(family)
+
+
 def open_netfilter() -> socket.socket:
     return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER)
 

@@ -31,6 +31,9 @@ class Reason(StrEnum):
     TIMEOUT = "timeout"
     LIMIT = "limit"
     LOST = "lost"
+    PROXY_DOWN = "proxy-down"
+    PROXY_REFUSED = "proxy-refused"
+    PROXY_PORT = "proxy-port"
 
 
 class Target(NamedTuple):
@@ -47,6 +50,10 @@ class Decision(NamedTuple):
     verdict: Verdict
     reason: Reason
     rule: Rule | None = None
+
+    @property
+    def is_by_rule(self) -> bool:
+        return self.verdict is Verdict.ALLOW
 
     @property
     def passes(self) -> bool:
@@ -68,15 +75,18 @@ def decide(rulebook: Rulebook, target: Target) -> Decision:
         return block(Reason.METADATA)
     if denial := covering_rule(rulebook.deny, target):
         return block(Reason.DENIED, denial)
-    if address_class is not AddressClass.PUBLIC:
-        return block(Reason(address_class))
-    if target.protocol in ("udp", "icmp", None):
-        return block(Reason.UNSUPPORTED)
-    if target.host is None:
-        return block(Reason.NO_NAME)
-    if rule := _name_rule(rulebook.allow, target.host, target):
+    is_public = address_class is AddressClass.PUBLIC
+    if address_class is AddressClass.RESERVED or target.protocol in ("udp", "icmp", None):
+        return block(Reason.UNSUPPORTED if is_public else Reason(address_class))
+    address_rule = _address_rule(rulebook.allow, target, address_class)
+    rule = address_rule if target.host is None else _name_rule(rulebook.allow, target.host, target)
+    if not is_public:
+        may_be_private = rule and rule.private and address_class is AddressClass.PRIVATE
+        if not (address_rule or may_be_private):
+            return block(Reason(address_class))
+    if rule:
         return Decision(Verdict.ALLOW, Reason.ALLOWED, rule)
-    return block(Reason.NOT_ALLOWED)
+    return block(Reason.NO_NAME if target.host is None else Reason.NOT_ALLOWED)
 
 
 def covering_rule(rules: RuleIndex, target: Target) -> Rule | None:
@@ -100,12 +110,28 @@ def _address_class(target: Target) -> AddressClass:
     return address_class
 
 
+def _address_rule(allow: RuleIndex, target: Target, address_class: AddressClass) -> Rule | None:
+    if target.address is None:
+        return None
+    rules = allow.for_address(target.address)
+    if address_class is AddressClass.THIS_HOST:
+        # Only the exact address opens this machine, and no name leads to its loopback.
+        if target.host is not None and classify(target.address) is AddressClass.THIS_HOST:
+            return None
+        rules = (rule for rule in rules if rule.networks[0].num_addresses == 1)
+    on_port = (rule for rule in rules if _opens_port(rule, target.port))
+    return next((rule for rule in on_port if _admits_protocol(rule, target)), None)
+
+
 def _name_rule(allow: RuleIndex, name: str, target: Target) -> Rule | None:
-    # Only the most specific pattern that speaks of the port has a say.
-    for rules in allow.for_name(name):
-        if on_port := [rule for rule in rules if _opens_port(rule, target.port)]:
-            return next((rule for rule in on_port if _admits_protocol(rule, target)), None)
-    return None
+    if target.port is None:  # a lookup, which any rule about the name may need
+        candidates = list(allow.matching(name, None))
+    else:  # only the most specific pattern that speaks of the port has a say
+        levels = (
+            [r for r in rules if _opens_port(r, target.port)] for rules in allow.for_name(name)
+        )
+        candidates = [r for r in next(filter(None, levels), []) if _admits_protocol(r, target)]
+    return max(candidates, key=lambda rule: rule.private, default=None)
 
 
 def _opens_port(rule: Rule, port: int | None) -> bool:
@@ -117,4 +143,7 @@ def _admits_protocol(rule: Rule, target: Target) -> bool:
         return True
     if rule.scheme is not None:
         return target.protocol == SCHEME_PROTOCOLS[rule.scheme]
-    return target.protocol == WEB_PORTS[target.port]
+    if rule.networks or target.port not in WEB_PORTS:
+        return True
+    # Web ports are shared by many names, so the client must say which it means.
+    return target.protocol != "tcp" if rule.ports else target.protocol == WEB_PORTS[target.port]

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -22,7 +23,9 @@ from netjail.policy.document import Document, parse_document
 from netjail.policy.files import read_policy_file
 from netjail.policy.index import RuleIndex
 from netjail.policy.mistakes import policy_error
-from netjail.policy.rules import Rule, check_allowable, parse_rule
+from netjail.policy.proxy import Proxy, parse_proxy
+from netjail.policy.publication import Publication, check_publications, parse_publication
+from netjail.policy.rules import Rule, check_allowable, parse_port_range, parse_rule
 
 RULE_LISTS = ("allow", "deny")
 
@@ -48,6 +51,28 @@ def _version(value: Any) -> int:
     return 1
 
 
+def _ports(value: Any) -> tuple[range, ...]:
+    entries = value if isinstance(value, list | tuple) else [value]
+    if not entries:
+        raise ValueError("the list is empty; name a port, or remove the key")
+    return tuple(parse_port_range(str(entry)) for entry in entries)
+
+
+Flag = Annotated[bool, BeforeValidator(_word)]
+
+
+class LongRule(_Section):
+    host: str
+    ports: Annotated[tuple[range, ...], PlainValidator(_ports)] = ()
+    private: Flag = False
+
+    def as_rule(self) -> Rule:
+        rule = parse_rule(self.host)
+        if self.ports and rule.ports and re.search(r":[\d,-]+/?$", self.host.strip()):
+            raise ValueError("ports are given both in host and in ports; keep one")
+        return rule._replace(ports=self.ports or rule.ports, private=self.private)
+
+
 def _rule(entry: Any) -> Rule:
     if isinstance(entry, Rule):
         return entry
@@ -55,7 +80,21 @@ def _rule(entry: Any) -> Rule:
         return parse_rule(entry)
     if isinstance(entry, list):
         raise ValueError('YAML read this entry as a list; quote it, as in "[fd12::7]"')
-    raise ValueError("a rule is one word, such as api.example.com")
+    if not isinstance(entry, dict):
+        raise ValueError("a rule is one word, such as api.example.com")
+    if len(entry) == 1 and re.search(r"[.:]|^localhost$", str(*entry)):
+        raise ValueError("YAML read this entry as a key; put no space or line end after its colon")
+    return LongRule.model_validate(entry).as_rule()
+
+
+def _written(rule: Rule) -> str | dict[str, Any]:
+    return {"host": str(rule), "private": True} if rule.private else str(rule)
+
+
+def _check_deniable(rule: Rule) -> Rule:
+    if rule.private:
+        raise ValueError('"private" means nothing here; remove it')
+    return rule
 
 
 def _socket_path(text: str) -> str:
@@ -64,14 +103,17 @@ def _socket_path(text: str) -> str:
     return text.strip()
 
 
-AnyRule = Annotated[Rule, PlainValidator(_rule), PlainSerializer(str)]
-Flag = Annotated[bool, BeforeValidator(_word)]
+_AnyRule = Annotated[Rule, PlainValidator(_rule), PlainSerializer(_written)]
+AllowRule = Annotated[_AnyRule, AfterValidator(check_allowable)]
+DenyRule = Annotated[_AnyRule, AfterValidator(_check_deniable)]
 SocketPath = Annotated[str, AfterValidator(_socket_path)]
-AllowRule = Annotated[AnyRule, AfterValidator(check_allowable)]
+PublishedPort = Annotated[Publication, PlainValidator(parse_publication), PlainSerializer(str)]
+ProxyUrl = Annotated[Proxy | Literal["none"], PlainValidator(parse_proxy), PlainSerializer(str)]
 
 
 class Limits(_Section):
     connections: int = Field(8192, ge=1, le=100_000, description="Connections open at once.")
+    names: int = Field(10_000, ge=1, le=1_000_000, description="Names that wildcards may admit.")
 
 
 class Policy(_Section):
@@ -80,9 +122,11 @@ class Policy(_Section):
     version: Annotated[Literal[1], BeforeValidator(_version)] = 1
     mode: Annotated[Literal["enforce"], BeforeValidator(_word)] = "enforce"
     allow: tuple[AllowRule, ...] = ()
-    deny: tuple[AnyRule, ...] = ()
+    deny: tuple[DenyRule, ...] = ()
+    publish: tuple[PublishedPort, ...] = ()
     unix_sockets: tuple[SocketPath, ...] = ()
     nested_sandboxes: Flag = False
+    proxy: ProxyUrl | None = None
     limits: Limits = Limits.model_construct()
 
     _files: tuple[str, ...] = PrivateAttr(())
@@ -108,10 +152,19 @@ class Policy(_Section):
             )
             for key in RULE_LISTS
         }
-        return policy.model_copy(update=located)
+        return policy._changed(located)
+
+    def _changed(self, update: dict[str, Any]) -> Self:
+        policy = self.model_copy(update=update)
+        check_publications(policy.publish, policy.allow)
+        return policy
 
 
-_KNOWN_KEYS = {"": list(Policy.model_fields), "limits": list(Limits.model_fields)}
+_KNOWN_KEYS = {
+    "": list(Policy.model_fields),
+    "limits": list(Limits.model_fields),
+    **{key: list(LongRule.model_fields) for key in RULE_LISTS},
+}
 
 
 def with_flags(policy: Policy, **flags: Any) -> Policy:
@@ -127,7 +180,7 @@ def with_flags(policy: Policy, **flags: Any) -> Policy:
         if key in RULE_LISTS:
             value = tuple(rule._replace(origin=f"--{key}") for rule in value)
         update[key] = getattr(policy, key) + value if isinstance(value, tuple) else value
-    return policy.model_copy(update=update)
+    return policy._changed(update)
 
 
 def source_files(policy: Policy) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from netjail.policy.addresses import (
     METADATA_NAMES,
+    STAND_INS,
     AddressClass,
     Network,
     classify,
@@ -19,6 +20,7 @@ LOOPBACKS = (ip_network("127.0.0.1"), ip_network("::1"))
 SCHEME_PORTS = {"http": 80, "https": 443}
 SCHEME_PROTOCOLS = {"http": "http", "https": "tls"}
 WEB_PORTS = {80: "http", 443: "tls"}
+MAX_LOOPBACK_PORTS = 256
 
 
 class Rule(NamedTuple):
@@ -26,6 +28,7 @@ class Rule(NamedTuple):
     networks: tuple[Network, ...] = ()  # empty for a rule about names
     ports: tuple[range, ...] = ()  # empty: 80 and 443 when allowing, all when denying
     scheme: str | None = None
+    private: bool = False  # its names may resolve to private addresses
     origin: str = ""  # where it was written, such as "p.yaml:7"
 
     def __str__(self) -> str:
@@ -38,6 +41,10 @@ class Rule(NamedTuple):
     @property
     def is_wildcard(self) -> bool:
         return self.host.startswith("*")
+
+    @property
+    def is_loopback(self) -> bool:
+        return any(each.num_addresses == 1 and each[0].is_loopback for each in self.networks)
 
     def lists_port(self, port: int) -> bool:
         return any(port in ports for ports in self.ports)
@@ -83,11 +90,28 @@ def check_allowable(rule: Rule) -> Rule:
         raise ValueError(
             f'it covers a whole top-level domain; name a domain, as in "*.example{rule.host[1:]}"'
         )
-    if rule.networks or (rule.scheme is None and rule.ports):
-        raise ValueError("this version allows only names, over HTTP or TLS; use an https:// rule")
+    if _lies_within(rule, AddressClass.RESERVED) or _is_for_stand_ins(rule):
+        raise ValueError("reserved and multicast addresses are never reachable; remove it")
+    if rule.private and (rule.networks or rule.host == ANY_NAME):
+        raise ValueError('"private" goes with a name or a domain; remove it, or name one')
+    if rule.host.endswith(f".{LOCALHOST}"):
+        raise ValueError("such names lead to the jail's own loopback; write localhost:PORT")
+    if _lies_within(rule, AddressClass.THIS_HOST):
+        _check_loopback(rule)
     if any(ports == range(53, 54) for ports in rule.ports):
         raise ValueError("port 53 always leads to netjail's own resolver; remove the rule")
     return rule
+
+
+def _check_loopback(rule: Rule) -> None:
+    if not (rule.is_loopback and rule.ports):
+        raise ValueError("this machine is opened one port at a time; write localhost:PORT")
+    if sum(map(len, rule.ports)) > MAX_LOOPBACK_PORTS:
+        raise ValueError(f"it takes more than {MAX_LOOPBACK_PORTS} of the jail's ports; list fewer")
+
+
+def _is_for_stand_ins(rule: Rule) -> bool:
+    return any(network[0] in STAND_INS and network[-1] in STAND_INS for network in rule.networks)
 
 
 def _lies_within(rule: Rule, address_class: AddressClass) -> bool:

@@ -3,7 +3,8 @@
 from collections import OrderedDict
 from collections.abc import Iterable
 
-from netjail.policy.addresses import Address
+from netjail.policy.addresses import STAND_INS, Address
+from netjail.policy.decision import Target
 
 MAX_ENTRIES = 65_536
 
@@ -12,6 +13,21 @@ class AddressBook:
     def __init__(self) -> None:
         self._by_age: OrderedDict[tuple[Address, str], None] = OrderedDict()
         self._names: dict[Address, dict[str, None]] = {}
+        self._stand_ins: dict[str, Address] = {}
+        self._stood_in_for: dict[Address, str] = {}
+
+    def stand_in(self, name: str) -> Address | None:
+        """An address that means this name for the jail's whole life; None once all are taken."""
+        if name not in self._stand_ins and len(self._stand_ins) < STAND_INS.num_addresses - 2:
+            address = self._stand_ins[name] = STAND_INS[len(self._stand_ins) + 1]
+            self._stood_in_for[address] = name
+        return self._stand_ins.get(name)
+
+    def target(self, protocol: str | None, address: Address, port: int | None) -> Target:
+        """The best guess at what was meant by a packet to this address."""
+        if address in self._stood_in_for:
+            return Target(protocol, self._stood_in_for[address], None, port)
+        return Target(protocol, next(iter(self.names(address)), None), address, port)
 
     def remember(self, name: str, addresses: Iterable[Address]) -> None:
         for address in addresses:

@@ -1,49 +1,62 @@
-"""One connection from the jail: read the name, decide, dial, relay."""
+"""One connection from the jail: learn what it is for, decide, dial, relay."""
 
 import asyncio
-import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from functools import partial
+from contextlib import suppress
+from itertools import islice
 
 from netjail.audit.explain import explain
 from netjail.policy.addresses import Address
 from netjail.policy.decision import Reason, Target
 from netjail.policy.names import BadName, parse_authority, parse_host
-from netjail.policy.rules import WEB_PORTS
-from netjail.relay import dialler
+from netjail.policy.rules import LOCALHOST, LOOPBACKS, WEB_PORTS
 from netjail.relay.gate import Gate, Refused
-from netjail.relay.plain_http import HANDSHAKE_SECONDS, HttpRelay, SlowHandshake, read_request
+from netjail.relay.opaque import checked_upload
+from netjail.relay.plain_http import (
+    HANDSHAKE_SECONDS,
+    HttpRelay,
+    SlowHandshake,
+    handshake_deadline,
+    read_request,
+)
 from netjail.relay.pump import bridge
 from netjail.relay.resolver import Outage
 from netjail.relay.stream import Stream
-from netjail.wire import WireError
+from netjail.relay.upstream import Upstream
+from netjail.wire import WireError, proxy_http
 from netjail.wire.client_hello import (
     ACCESS_DENIED_ALERT,
     HANDSHAKE_RECORD,
     ClientHello,
     ClientHelloReader,
 )
-from netjail.wire.http import Request, could_be_request, own_response
+from netjail.wire.http import Request, Response, could_be_request, own_response, values
 
 # For a connection that no rule is likely to allow: long enough to hear a name for the log.
 BRIEF_SECONDS = 0.7
 _LINGER_SECONDS = 1.0
+_MAX_GUESSES = 256
+_STATUSES: dict[str, int] = {Reason.MALFORMED: 400, Reason.PROXY_DOWN: 502}
 
 
 class Connection:
-    def __init__(self, gate: Gate, client: Stream, address: Address, port: int) -> None:
+    def __init__(self, gate: Gate, client: Stream, target: Target) -> None:
         self.client = client
-        self.server: Stream | None = None
+        self.target = target  # its name is the address book's guess until the client gives one
+        self.upstream: Upstream | None = None
         self._gate = gate
-        self._port = port
-        self._chosen = address  # by the client, so never dialled on its word alone
-        self.target = Target("tcp", next(iter(gate.book.names(address)), None), address, port)
+
+    @property
+    def server(self) -> Stream | None:
+        return self.upstream.server if self.upstream else None
+
+    @property
+    def is_uploading(self) -> bool:
+        return not (self.server and self.server.is_finished)
 
     async def serve(self) -> None:
         try:
             try:
-                await self._route()
+                await (self._act_as_proxy if self._gate.is_proxy(self.target) else self._route)()
             except (WireError, BadName) as error:
                 raise self._gate.refusal(self.target, Reason.MALFORMED, error) from None
             except SlowHandshake:
@@ -54,125 +67,147 @@ class Connection:
             await self.client.reset()
 
     async def _route(self) -> None:
-        is_expected = any(
-            self._gate.allows_name(self.target._replace(protocol=protocol))
-            for protocol in ("tls", "http")
-        )
+        if opaque := self._opaque_target():
+            self.target = opaque
+            async with self._upstream().opened() as server:
+                await bridge(self.client, server, checked_upload(self._gate, opaque))
+            return
+        is_expected = self._is_expected()
         with suppress(TimeoutError, ConnectionError):
             async with asyncio.timeout(HANDSHAKE_SECONDS if is_expected else BRIEF_SECONDS):
-                await self.client.fill()
+                if not self.client.buffer:
+                    await self.client.fill()
         first = self.client.buffer
         if first.startswith(HANDSHAKE_RECORD[:1]):
             await self._relay_tls()
         elif could_be_request(first):
-            await self._relay_http()
+            await self._relay_http(await self._first_request())
         elif first or not is_expected:  # a spare connection that was never used asked for nothing
-            raise self._nameless()
+            raise self._unrecognised()
+
+    def _opaque_target(self) -> Target | None:
+        """What to dial at once, if a rule opens this port whatever is spoken on it."""
+        gate, target = self._gate, self.target
+        if target.address and gate.decide(target._replace(host=None)).is_by_rule:
+            return target._replace(host=None)
+        if target.port in WEB_PORTS:
+            return None
+        names = islice(gate.book.names(target.address), _MAX_GUESSES) if target.address else ()
+        for name in filter(None, (target.host, *names)):
+            if gate.decide(Target("tcp", name, None, target.port)).is_by_rule:
+                return target._replace(host=name)
+        return None
+
+    def _is_expected(self) -> bool:
+        target = self.target._replace(address=None) if self.target.host else self.target
+        return any(self._gate.decide(target._replace(protocol=x)).passes for x in ("tls", "http"))
+
+    def _unrecognised(self) -> Refused:
+        gate, target = self._gate, self.target
+        if target.host is not None and target.port not in WEB_PORTS:
+            gate.check_name(target)
+        decision = gate.decide(target._replace(host=None))
+        return gate.refusal(target, Reason.NO_NAME if decision.passes else decision)
 
     async def _relay_tls(self) -> None:
         self.target = self.target._replace(protocol="tls")
         hello = await self._read_hello()
-        self._name(hello.server_name and parse_host(hello.server_name.decode()))
-        async with self._dialled() as server:
+        self._take_name(parse_host(hello.server_name.decode()) if hello.server_name else None)
+        async with self._upstream().opened() as server:
             await bridge(self.client, server)
 
     async def _read_hello(self) -> ClientHello:
         reader, seen = ClientHelloReader(), 0
-        try:
-            async with asyncio.timeout(HANDSHAKE_SECONDS):
-                while (hello := reader.feed(self.client.buffer[seen:])) is None:
-                    seen = len(self.client.buffer)
-                    if not await self.client.fill():
-                        raise WireError("the ClientHello is cut short")
-        except TimeoutError:
-            raise SlowHandshake from None
+        async with handshake_deadline():
+            while (hello := reader.feed(self.client.buffer[seen:])) is None:
+                seen = len(self.client.buffer)
+                if not await self.client.fill():
+                    raise WireError("the ClientHello is cut short")
         return hello
 
-    async def _relay_http(self) -> None:
+    async def _first_request(self) -> Request:
         self.target = self.target._replace(protocol="http")
         if (request := await read_request(self.client)) is None:
             raise WireError("the request is cut short")
-        self._name(_host_of(request))
-        async with self._dialled() as server:
-            await HttpRelay(self.client, server, self._approve).run(request)
+        return request
 
-    def _approve(self, request: Request) -> bytes:
-        host = _host_of(request)
-        if host != self.target.host:
-            other = self.target._replace(host=host if isinstance(host, str) else None)
-            raise self._gate.refusal(other, Reason.HOST_CHANGED)
-        return request.raw
+    async def _relay_http(self, first: Request, is_last: bool = False) -> None:
+        host = _host_of(first)
+        if not is_last:
+            self._take_name(host)
+        upstream = self._upstream()
+        needs_tunnel = bool(values(first.headers, b"upgrade"))
 
-    def _name(self, host: str | Address | bytes | None) -> None:
-        """Take the name that the client gave in place of the address book's guess."""
-        self.target = self.target._replace(host=host if isinstance(host, str) else None)
-        if self.target.host is None:
-            raise self._nameless()
+        def approve(request: Request) -> bytes:
+            if (named := _host_of(request)) != host:
+                other = self.target._replace(host=named if isinstance(named, str) else None)
+                raise self._gate.refusal(other, Reason.HOST_CHANGED)
+            if upstream.proxy is None or needs_tunnel:
+                return request.raw
+            authority = upstream.authority.removesuffix(":80")
+            return proxy_http.as_for_proxy(request, authority, upstream.proxy.headers)
 
-    def _nameless(self) -> Refused:
-        if self.target.host is not None and self._port not in WEB_PORTS:
-            self._gate.check_name(self.target)
-        return self._gate.refusal(self.target, self._gate.decide(self.target._replace(host=None)))
+        def answer_once(response: Response) -> bytes:
+            if upstream.proxy and proxy_http.is_proxys_own(response):
+                detail = f"status {response.status}"
+                raise self._gate.refusal(upstream.target, Reason.PROXY_REFUSED, detail)
+            return proxy_http.as_last(response)
 
-    @asynccontextmanager
-    async def _dialled(self) -> AsyncIterator[Stream]:
-        dial = await self._plan_dial()
-        began, received_before, error = time.monotonic(), self.client.bytes_sent, None
-        try:
-            async with asyncio.timeout(dialler.DIAL_SECONDS):
-                self.server, address = await dial()
-            self.target = self.target._replace(address=address)
-            yield self.server
-        except OSError as failure:
-            error = failure.strerror or str(failure) or "Connection timed out"
-            raise
-        finally:
-            self._gate.recorder.close(
-                self.target,
-                sent=self.server.bytes_sent if self.server else 0,
-                received=self.client.bytes_sent - received_before,
-                duration=round(time.monotonic() - began, 3),
-                error=error,
+        async with upstream.opened(needs_tunnel) as server:
+            is_once = is_last or upstream.proxy is not None
+            await HttpRelay(self.client, server, approve, answer_once if is_once else None).run(
+                first
             )
-            if self.server:
-                self.server.close()
 
-    async def _plan_dial(self) -> dialler.Attempt:
-        """Decide and record. Only addresses that we ourselves resolved for the name are used."""
-        gate, target, poller = self._gate, self.target, self.client.poller
-        assert target.host is not None
-        decision = gate.check_name(target)
-        if gate.book.gave(target.host, self._chosen) and gate.decide(target).passes:
-            chosen = partial(dialler.connect, poller, self._chosen, self._port)
-            dial = partial(dialler.race, [chosen, self._dial_other_addresses])
+    async def _act_as_proxy(self) -> None:
+        """The tool's own settings name the upstream proxy. Each of its targets gets checked."""
+        async with handshake_deadline():
+            if not await self.client.fill():
+                return
+        request = await self._first_request()
+        if request.method != b"CONNECT":
+            request = proxy_http.as_for_origin(request)
+            self._aim_at(request.host or b"", "http")
+            await self._relay_http(request, is_last=True)
+            return
+        self._aim_at(request.target, "tcp")
+        if not (self._opaque_target() or self._is_expected()):
+            refused = self.target._replace(protocol=WEB_PORTS.get(self.target.port or 0, "tcp"))
+            self.target = refused._replace(protocol="http")  # the tool awaits an HTTP answer
+            (self._gate.check_name if refused.host else self._gate.check)(refused)
+        await self.client.send(proxy_http.TUNNEL_ESTABLISHED)
+        await self._route()
+
+    def _aim_at(self, authority: bytes, protocol: str) -> None:
+        host, port = parse_authority(authority.decode())
+        if host == LOCALHOST:
+            host = LOOPBACKS[0][0]
+        if isinstance(host, str):
+            self.target = Target(protocol, host, None, port or 80)
         else:
-            addresses: list[Address] = []
-            with suppress(Outage):
-                addresses = await gate.resolve(target)
-            self.target = target._replace(address=next(iter(addresses), None))
-            dial = partial(dialler.connect_any, poller, addresses, self._port)
-        gate.recorder.decision(self.target, decision)
-        return dial
+            self.target = self._gate.book.target(protocol, host, port or 80)
 
-    async def _dial_other_addresses(self) -> dialler.Dialled:
-        others = [each for each in await self._gate.resolve(self.target) if each != self._chosen]
-        return await dialler.connect_any(self.client.poller, others, self._port)
+    def _take_name(self, host: str | Address | None) -> None:
+        self.target = self.target._replace(host=host if isinstance(host, str) else None)
+
+    def _upstream(self) -> Upstream:
+        self.upstream = Upstream(self._gate, self.client, self.target)
+        return self.upstream
 
     async def _tell(self, refusal: Refused) -> None:
         event = refusal.event
-        if event.protocol == "tcp":
+        protocol = event.protocol if self.target.protocol == "tcp" else self.target.protocol
+        if protocol == "tcp":
             await self.client.reset()
             return
-        status = 400 if event.reason == Reason.MALFORMED else 403
+        status = _STATUSES.get(str(event.reason), 403)
         text = f"netjail: {explain(event)}\n"
-        answer = ACCESS_DENIED_ALERT if event.protocol == "tls" else own_response(status, text)
+        answer = ACCESS_DENIED_ALERT if protocol == "tls" else own_response(status, text)
         with suppress(OSError):
             async with asyncio.timeout(_LINGER_SECONDS):
                 await self.client.send(answer)
                 self.client.finish()
-                # Closing with bytes unread sends a reset, which can wipe out the answer.
-                while await self.client.fill():
-                    self.client.buffer.clear()
+                await self.client.discard()
 
 
 def _host_of(request: Request) -> str | Address | None:

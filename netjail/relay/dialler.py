@@ -16,9 +16,14 @@ Dialled = tuple[Stream, Address]
 Attempt = Callable[[], Awaitable[Dialled]]
 
 
-async def connect(poller: Poller, address: Address, port: int) -> Dialled:
+async def connect(
+    poller: Poller,
+    address: Address,
+    port: int,
+    new_socket: Callable[[int], socket.socket] = socket.socket,
+) -> Dialled:
     family = socket.AF_INET if address.version == 4 else socket.AF_INET6
-    stream = Stream(socket.socket(family), poller)
+    stream = Stream(new_socket(family), poller)
     try:
         await stream.connect(str(address), port)
     except BaseException:

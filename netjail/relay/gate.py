@@ -1,12 +1,18 @@
 """Puts each question to the policy and records the answer. The stub and the relay share it."""
 
+from collections.abc import Sequence
+
 from netjail.audit.events import Event
 from netjail.audit.recorder import Recorder
-from netjail.policy.addresses import Address
+from netjail.policy.addresses import Address, AddressClass, classify, unwrapped
 from netjail.policy.decision import Decision, Reason, Rulebook, Target, block, decide
+from netjail.policy.proxy import Proxies, Proxy
 from netjail.relay.address_book import AddressBook
 from netjail.relay.own_addresses import OwnAddresses
-from netjail.relay.resolver import Resolver
+from netjail.relay.resolver import Outage, Resolver
+
+# Behind a proxy the local resolver often knows no outside name, and may not even answer.
+PROXIED_LOOKUP_SECONDS = 2.0
 
 
 class Refused(Exception):
@@ -17,39 +23,94 @@ class Refused(Exception):
 
 
 class Gate:
-    def __init__(self, rulebook: Rulebook, recorder: Recorder, resolver: Resolver) -> None:
+    def __init__(
+        self,
+        rulebook: Rulebook,
+        max_names: int,
+        proxies: Proxies,
+        recorder: Recorder,
+        resolver: Resolver,
+    ) -> None:
         self.rulebook = rulebook
+        self.proxies = proxies
         self.recorder = recorder
+        self.resolver = resolver
         self.book = AddressBook()
-        self._resolver = resolver
+        self.proxy_endpoints: set[tuple[Address, int]] = set()
         self._own_addresses = OwnAddresses()
+        self._max_names = max_names
+        self._chosen_names: set[str] = set()  # by the jail, as no rule spells them out
 
     def decide(self, target: Target) -> Decision:
         if target.address is not None and target.address in self._own_addresses:
             target = target._replace(is_own_address=True)
-        return decide(self.rulebook, target)
+        decision = decide(self.rulebook, target)
+        return block(Reason.PROXY_PORT) if decision.passes and self.is_proxy(target) else decision
 
     def allows_name(self, target: Target) -> bool:
-        return self.decide(target._replace(address=None)).passes
+        return target.host is not None and self.decide(target._replace(address=None)).passes
 
-    def check_name(self, target: Target) -> Decision:
-        """Decide on the name alone, before it is resolved. The address is only for the record."""
-        decision = self.decide(target._replace(address=None))
+    def check(self, target: Target) -> Decision:
+        decision = self.decide(target)
         if not decision.passes:
             raise self.refusal(target, decision)
         return decision
 
-    async def resolve(self, target: Target) -> list[Address]:
-        """The addresses of the target's name that may be dialled; none if it does not exist."""
+    def check_name(self, target: Target) -> Decision:
+        """Decide on the name alone, before it is resolved. The address is only for the record."""
         assert target.host is not None
+        decision = self.decide(target._replace(address=None))
+        if not decision.passes:
+            raise self.refusal(target, decision)
+        is_chosen = decision.rule is None or decision.rule.is_wildcard
+        if is_chosen and target.host not in self._chosen_names:
+            if len(self._chosen_names) >= self._max_names:
+                detail = f"{self._max_names:,} names through wildcards; raise limits.names"
+                raise self.refusal(target, Reason.LIMIT, detail)
+            self._chosen_names.add(target.host)
+        return decision
+
+    async def resolve(self, target: Target, is_proxied: bool = False) -> list[Address]:
+        """The addresses of the target's name that may be dialled; none if it does not exist."""
         self.check_name(target)
-        addresses = await self._resolver.addresses(target.host)
+        addresses = await self._look_up(str(target.host), is_proxied)
         decisions = {each: self.decide(target._replace(address=each)) for each in addresses}
-        vetted = [address for address, decision in decisions.items() if decision.passes]
-        if addresses and not vetted:
-            raise self.refusal(target._replace(address=addresses[0]), decisions[addresses[0]])
-        return vetted
+        refused = [address for address, decision in decisions.items() if not decision.passes]
+        # A proxy picks its own address, so there one bad address spoils the name.
+        if refused and (is_proxied or len(refused) == len(decisions)):
+            raise self.refusal(target._replace(address=refused[0]), decisions[refused[0]])
+        return [address for address in decisions if address not in refused]
+
+    async def find_proxy(self, proxy: Proxy) -> Sequence[Address]:
+        """Its addresses, which are exempt from the address classes and closed to every rule."""
+        host = proxy.host
+        addresses = await self.resolver.addresses(host) if isinstance(host, str) else [host]
+        self.proxy_endpoints.update((unwrapped(address), proxy.port) for address in addresses)
+        return addresses
+
+    def is_proxy(self, target: Target) -> bool:
+        if not self.proxies.all:
+            return False
+        if any((target.host, target.port) == (each.host, each.port) for each in self.proxies.all):
+            return True
+        return target.address is not None and any(
+            address == unwrapped(target.address)
+            or (self.is_this_host(address) and self.is_this_host(target.address))
+            for address, port in self.proxy_endpoints
+            if port == target.port
+        )
+
+    def is_this_host(self, address: Address) -> bool:
+        return classify(address) is AddressClass.THIS_HOST or address in self._own_addresses
 
     def refusal(self, target: Target, why: Decision | Reason, detail: object = "") -> Refused:
         decision = block(why) if isinstance(why, Reason) else why
         return Refused(self.recorder.decision(target, decision, detail=str(detail)))
+
+    async def _look_up(self, name: str, is_proxied: bool) -> Sequence[Address]:
+        if not is_proxied:
+            return await self.resolver.addresses(name)
+        try:
+            return await self.resolver.addresses(name, PROXIED_LOOKUP_SECONDS)
+        except Outage:
+            return []  # the proxy's to resolve, and to vet

@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 
 from netjail.relay.pump import bridge, copy
 from netjail.relay.stream import Stream
@@ -28,6 +28,15 @@ class SlowHandshake(Exception):
     """Not a TimeoutError, which the pump would take for a broken socket."""
 
 
+@asynccontextmanager
+async def handshake_deadline() -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(HANDSHAKE_SECONDS):
+            yield
+    except TimeoutError:
+        raise SlowHandshake from None
+
+
 async def read_request(client: Stream) -> Request | None:
     """The next request's head, or None if the client closes first. Idling is free; dawdling not."""
     while b"\r\n".startswith(client.buffer):
@@ -35,21 +44,28 @@ async def read_request(client: Stream) -> Request | None:
             return None
     if client.buffer.startswith(b"\r\n"):  # RFC 9112 2.2
         client.take(2)
-    try:
-        async with asyncio.timeout(HANDSHAKE_SECONDS):
-            head = await _read_head(client)
-    except TimeoutError:
-        raise SlowHandshake from None
+    async with handshake_deadline():
+        head = await read_head(client)
     return None if head is None else without_tunnels(parse_request(head))
 
 
 class HttpRelay:
-    """`approve` returns the head to send for a request, or raises to end the connection."""
+    """`approve` gives the head to send for a request, or raises to end the connection.
 
-    def __init__(self, client: Stream, server: Stream, approve: Callable[[Request], bytes]) -> None:
+    With `answer_once`, which does the same for the response, one exchange is all there is.
+    """
+
+    def __init__(
+        self,
+        client: Stream,
+        server: Stream,
+        approve: Callable[[Request], bytes],
+        answer_once: Callable[[Response], bytes] | None = None,
+    ) -> None:
         self._client = client
         self._server = server
         self._approve = approve
+        self._answer_once = answer_once
         self._unanswered: deque[Request] = deque()
         self._answered = asyncio.Event()
         self._has_switched = False
@@ -66,6 +82,9 @@ class HttpRelay:
                 await self._until_unanswered(0 if is_upgrade else MAX_PIPELINED)
                 if self._has_switched:
                     await copy(self._client, self._server)
+                    return
+                if self._answer_once:
+                    await self._client.discard()
                     return
                 request = await read_request(self._client)
         except OSError:
@@ -89,7 +108,8 @@ class HttpRelay:
         try:
             with suppress(WireError):
                 while (server.buffer or await server.fill()) and await self._pass_response():
-                    pass
+                    if self._answer_once and not self._unanswered:
+                        return
             # Whatever else the server says is for the client to judge. Requests stay checked.
             await copy(server, client)
         finally:
@@ -101,10 +121,14 @@ class HttpRelay:
         if not self._unanswered or not b"HTTP/".startswith(self._server.buffer[:5]):
             return False
         request = self._unanswered[0]
-        if (head := await _read_head(self._server)) is None:
+        if (head := await read_head(self._server)) is None:
             return False
-        await self._client.send(head)
-        response = parse_response(head, request.method)
+        try:
+            response = parse_response(head, request.method)
+        except WireError:
+            self._server.buffer[:0] = head
+            raise
+        await self._client.send(self._answer_once(response) if self._answer_once else head)
         if response.status == 101:
             self._has_switched = _grants_upgrade(request, response)
         elif response.status < 200:
@@ -126,7 +150,7 @@ def _grants_upgrade(request: Request, response: Response) -> bool:
     return bool(values(request.headers, b"upgrade") and values(response.headers, b"upgrade"))
 
 
-async def _read_head(stream: Stream) -> bytes | None:
+async def read_head(stream: Stream) -> bytes | None:
     reader = HeadReader()
     while (head := reader.take(stream.buffer)) is None:
         if not await stream.fill():

@@ -60,8 +60,7 @@ class Rejections:
     def _record(self, packet: Packet) -> None:
         self._recorded += 1
         gate = self._gate
-        name = next(iter(gate.book.names(packet.address)), None)
-        target = Target(packet.protocol, name, packet.address, packet.port)
+        target = gate.book.target(*packet)
         is_quic = (packet.protocol, packet.port) == ("udp", _QUIC_PORT)
         if is_quic and gate.allows_name(target._replace(protocol="tls")):
             gate.refusal(target, Reason.QUIC)

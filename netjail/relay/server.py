@@ -5,7 +5,7 @@ import socket
 from ipaddress import IPv4Address, IPv6Address, ip_address
 
 from netjail.policy.addresses import Address
-from netjail.policy.decision import Reason, Target
+from netjail.policy.decision import Reason
 from netjail.relay.acceptor import Acceptor
 from netjail.relay.connection import Connection
 from netjail.relay.gate import Gate
@@ -19,30 +19,31 @@ _DRAIN_SECONDS = 30.0
 class Relay:
     def __init__(self, gate: Gate, poller: Poller, max_connections: int) -> None:
         self._gate = gate
-        self._acceptor = Acceptor(poller, max_connections, self._record_excess)
+        self.acceptor = Acceptor(poller, max_connections, self._record_excess)
         self._connections: set[Connection] = set()
 
     def serve(self, listener: socket.socket) -> None:
-        self._acceptor.serve(listener, self._handle)
+        self.acceptor.serve(listener, self._handle)
 
     async def drain(self) -> None:
         """Deliver what the jail sent just before it ended, as the kernel would have."""
-        self._acceptor.stop_all()
+        self.acceptor.stop_all()
         await asyncio.sleep(0)
         clock = asyncio.get_running_loop().time
         began = progressed = clock()
         sent, pause = 0, 0.001
-        while uploads := [c for c in self._connections if not (c.server and c.server.is_finished)]:
-            if sent != (sent := sum(c.server.bytes_sent for c in uploads if c.server)):
+        while uploads := [each.server for each in self._connections if each.is_uploading]:
+            if sent != (sent := sum(server.bytes_sent for server in uploads if server)):
                 progressed = clock()
             if clock() > min(progressed + _DRAIN_PATIENCE_SECONDS, began + _DRAIN_SECONDS):
                 break
             await asyncio.sleep(pause)
             pause = min(2 * pause, 0.05)
-        await self._acceptor.cancel_all()
+        await self.acceptor.cancel_all()
 
     async def _handle(self, client: Stream) -> None:
-        connection = Connection(self._gate, client, *_original_destination(client.socket))
+        target = self._gate.book.target("tcp", *_original_destination(client.socket))
+        connection = Connection(self._gate, client, target)
         self._connections.add(connection)
         try:
             await connection.serve()
@@ -50,9 +51,8 @@ class Relay:
             self._connections.remove(connection)
 
     def _record_excess(self, connection: socket.socket, why: str) -> None:
-        address, port = _original_destination(connection)
-        name = next(iter(self._gate.book.names(address)), None)
-        self._gate.refusal(Target("tcp", name, address, port), Reason.LIMIT, why)
+        target = self._gate.book.target("tcp", *_original_destination(connection))
+        self._gate.refusal(target, Reason.LIMIT, why)
 
 
 def _original_destination(connection: socket.socket) -> tuple[Address, int]:

@@ -85,6 +85,11 @@ class Stream:
                 self.buffer += data
                 return bool(data)
 
+    async def discard(self) -> None:
+        """Read to the end. Closing with bytes unread sends a reset, which can wipe out a reply."""
+        while await self.fill():
+            self.buffer.clear()
+
     def take(self, size: int) -> bytes:
         data = bytes(self.buffer[:size])
         del self.buffer[:size]

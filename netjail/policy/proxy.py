@@ -1,0 +1,109 @@
+"""Which upstream proxy, if any, carries a connection."""
+
+import re
+from base64 import b64encode
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, Self
+from urllib.parse import unquote_to_bytes
+
+from netjail.errors import PolicyError
+from netjail.policy.addresses import Address, endpoint
+from netjail.policy.decision import Target, covering_rule
+from netjail.policy.index import RuleIndex
+from netjail.policy.names import parse_authority
+from netjail.policy.rules import Rule, parse_rule
+
+_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "ftp_proxy", "no_proxy")
+
+
+@dataclass(frozen=True)
+class Proxy:
+    host: str | Address
+    port: int
+    credentials: str = field(default="", repr=False)  # user:password, as written in the URL
+
+    def __str__(self) -> str:
+        return f"http://{endpoint(self.host, self.port)}"
+
+    @property
+    def headers(self) -> list[tuple[bytes, bytes]]:
+        token = b64encode(unquote_to_bytes(self.credentials))
+        return [(b"Proxy-Authorization", b"Basic " + token)] if token else []
+
+
+def parse_proxy(value: object) -> Proxy | Literal["none"]:
+    if isinstance(value, Proxy):
+        return value
+    text = str(value).strip()
+    if text.lower() == "none":
+        return "none"
+    scheme, _, rest = text.partition("://") if "://" in text else ("http", "", text)
+    if scheme.lower() != "http":
+        raise ValueError("netjail can use only an http:// proxy; name one, or set proxy: none")
+    credentials, _, authority = rest.removesuffix("/").rpartition("@")
+    host, port = parse_authority(authority)
+    return Proxy(host, port or 80, credentials)
+
+
+class Proxies(NamedTuple):
+    for_http: Proxy | None
+    for_tunnels: Proxy | None
+    exempt: RuleIndex  # from NO_PROXY
+
+    @classmethod
+    def choose(cls, setting: Proxy | str | None, environment: Mapping[str, str]) -> Self:
+        exempt = RuleIndex(_exemptions(_variable(environment, "no_proxy")[1]))
+        if setting is not None:
+            proxy = setting if isinstance(setting, Proxy) else None
+            return cls(proxy, proxy, exempt)
+        return cls(_named_in(environment, "http"), _named_in(environment, "https"), exempt)
+
+    @property
+    def all(self) -> set[Proxy]:
+        return {proxy for proxy in (self.for_http, self.for_tunnels) if proxy}
+
+    def is_named(self, name: str) -> bool:
+        return any(proxy.host == name for proxy in self.all)
+
+    def may_carry(self, name: str) -> bool:
+        return bool(self.all) and not covering_rule(self.exempt, Target("dns", name))
+
+    def route(self, target: Target) -> Proxy | None:
+        proxy = self.for_http if target.protocol == "http" else self.for_tunnels
+        return proxy if proxy and not covering_rule(self.exempt, target) else None
+
+    def scrubbed(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """Without the proxy variables, and without the password where a tool's own repeats it."""
+        kept = {name: text for name, text in environment.items() if name.lower() not in _VARIABLES}
+        for secret in (f"{proxy.credentials}@" for proxy in self.all if proxy.credentials):
+            kept = {name: text.replace(secret, "") for name, text in kept.items()}
+        return kept
+
+
+def _variable(environment: Mapping[str, str], *names: str) -> tuple[str, str]:
+    spellings = (spelling for name in names for spelling in (name, name.upper()))
+    return next(
+        ((x, environment[x]) for x in spellings if environment.get(x, "").strip()), ("", "")
+    )
+
+
+def _named_in(environment: Mapping[str, str], scheme: str) -> Proxy | None:
+    name, text = _variable(environment, f"{scheme}_proxy", "all_proxy")
+    try:
+        proxy = parse_proxy(text or "none")
+    except ValueError as error:
+        raise PolicyError(f"the variable {name} is not a usable proxy URL: {error}") from None
+    return proxy if isinstance(proxy, Proxy) else None
+
+
+def _exemptions(text: str) -> Iterable[Rule]:
+    """As curl reads NO_PROXY: a name covers its subdomains, and what is not understood is not."""
+    for entry in re.findall(r"[^\s,]+", text):
+        spellings = ["*", "0.0.0.0/0", "::/0"]
+        if entry != "*":
+            spellings = [entry.lstrip("*."), f"*.{entry.lstrip('*.')}"]
+        for spelling in spellings:
+            with suppress(ValueError):
+                yield parse_rule(spelling)

@@ -1,0 +1,37 @@
+"""An entry of `publish`: a port of the jail, and where it appears on the host's loopback."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from netjail.errors import PolicyError
+from netjail.policy.names import parse_port
+from netjail.policy.rules import Rule
+
+ANY_FREE_PORT = 0
+
+
+class Publication(NamedTuple):
+    host_port: int
+    jail_port: int
+
+    def __str__(self) -> str:
+        return f"{self.host_port}:{self.jail_port}"
+
+
+def parse_publication(entry: object) -> Publication:
+    if isinstance(entry, Publication):
+        return entry
+    ports = str(entry).split(":")
+    if len(ports) > 2 or not isinstance(entry, str | int):
+        raise ValueError("write PORT or HOSTPORT:PORT; it always goes on the host's loopback")
+    return Publication(parse_port(ports[0].strip(), ANY_FREE_PORT), parse_port(ports[-1].strip()))
+
+
+def check_publications(publications: Iterable[Publication], allow: Iterable[Rule]) -> None:
+    for publication in publications:
+        for rule in allow:
+            if rule.is_loopback and rule.lists_port(publication.jail_port):
+                raise PolicyError(
+                    f"{rule.origin or 'allow'}: {rule} takes the jail's port "
+                    f"{publication.jail_port}, so it cannot be published too; drop one of the two"
+                )

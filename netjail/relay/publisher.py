@@ -1,0 +1,73 @@
+"""Carries connections from the host's loopback to a port in the jail."""
+
+import errno
+import socket
+from functools import partial
+from ipaddress import ip_address
+
+from netjail.audit.recorder import Recorder
+from netjail.errors import SetupError
+from netjail.jail.launch import Jail
+from netjail.jail.spec import DNS_PORT, JAIL_IPV4, RELAY_PORT
+from netjail.policy.publication import Publication
+from netjail.relay import dialler
+from netjail.relay.acceptor import Acceptor
+from netjail.relay.pump import bridge
+from netjail.relay.stream import Stream
+
+# A server in the jail may listen on any one of these.
+_JAIL_ADDRESSES = tuple(map(ip_address, ("127.0.0.1", "::1", JAIL_IPV4)))
+
+
+class Publisher:
+    def __init__(self, jail: Jail, acceptor: Acceptor, recorder: Recorder) -> None:
+        self._jail = jail
+        self._acceptor = acceptor
+        self._recorder = recorder
+        self.published: dict[Publication, list[socket.socket]] = {}
+
+    def publish(self, wanted: Publication) -> Publication:
+        if wanted in self.published:
+            return wanted
+        if wanted.jail_port in (DNS_PORT, RELAY_PORT):
+            raise SetupError(f"cannot publish port {wanted.jail_port}: it is netjail's own")
+        try:
+            listeners = _listen_on_loopback(wanted.host_port)
+        except OSError as error:
+            raise SetupError(
+                f"cannot publish on the host's port {wanted.host_port}: {error.strerror}; "
+                f"choose another, or 0:{wanted.jail_port} for any free one"
+            ) from None
+        publication = wanted._replace(host_port=listeners[0].getsockname()[1])
+        self.published[publication] = listeners
+        for listener in listeners:
+            self._acceptor.serve(listener, partial(self._carry, publication.jail_port))
+        self._recorder.note("publish", **publication._asdict())
+        return publication
+
+    async def _carry(self, port: int, client: Stream) -> None:
+        connect = partial(
+            dialler.connect, client.poller, port=port, new_socket=self._jail.new_socket
+        )
+        try:
+            server, _ = await dialler.race(partial(connect, each) for each in _JAIL_ADDRESSES)
+        except (OSError, SetupError):
+            await client.reset()
+            return
+        try:
+            await bridge(client, server)
+        finally:
+            server.close()
+
+
+def _listen_on_loopback(port: int) -> list[socket.socket]:
+    listeners = [socket.create_server((b"127.0.0.1", port), backlog=socket.SOMAXCONN)]
+    try:
+        address = (b"::1", listeners[0].getsockname()[1])
+        listeners.append(socket.create_server(address, family=socket.AF_INET6))
+    except OSError as error:
+        if error.errno not in (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL):  # a host without IPv6
+            raise
+    for listener in listeners:
+        listener.setblocking(False)
+    return listeners

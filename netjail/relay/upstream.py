@@ -1,0 +1,119 @@
+"""The far half of a connection: vetted, put on record and dialled, directly or through a proxy."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+
+from netjail.policy.addresses import Address, endpoint
+from netjail.policy.decision import Decision, Reason, Target
+from netjail.policy.proxy import Proxy
+from netjail.relay import dialler
+from netjail.relay.gate import Gate
+from netjail.relay.plain_http import read_head
+from netjail.relay.resolver import Outage
+from netjail.relay.stream import Stream
+from netjail.wire import WireError
+from netjail.wire.http import parse_response
+from netjail.wire.proxy_http import tunnel_request
+
+
+class Upstream:
+    """The target's address is the client's choice, so it is never dialled on that word alone."""
+
+    def __init__(self, gate: Gate, client: Stream, target: Target) -> None:
+        assert target.port is not None
+        self.target = target
+        self.proxy: Proxy | None = None
+        self.server: Stream | None = None
+        self._gate = gate
+        self._client = client
+        self._port = target.port
+
+    @property
+    def authority(self) -> str:
+        return endpoint(self.target.host or str(self.target.address), self._port)
+
+    @asynccontextmanager
+    async def opened(self, needs_tunnel: bool = True) -> AsyncIterator[Stream]:
+        decision, dial = await (self._plan_by_name if self.target.host else self._plan_by_address)()
+        self._gate.recorder.decision(self.target, decision, proxy=self.proxy and str(self.proxy))
+        began, received_before, error = time.monotonic(), self._client.bytes_sent, None
+        try:
+            if self.proxy:
+                yield await self._through(self.proxy, needs_tunnel)
+            else:
+                async with asyncio.timeout(dialler.DIAL_SECONDS):
+                    self.server, address = await dial()
+                self.target = self.target._replace(address=address)
+                yield self.server
+        except (OSError, Outage) as failure:
+            error = _describe(failure)
+            raise
+        finally:
+            self._gate.recorder.close(
+                self.target,
+                sent=self.server.bytes_sent if self.server else 0,
+                received=self._client.bytes_sent - received_before,
+                duration=round(time.monotonic() - began, 3),
+                error=error,
+            )
+            if self.server:
+                self.server.close()
+
+    async def _plan_by_address(self) -> tuple[Decision, dialler.Attempt]:
+        gate, target = self._gate, self.target
+        decision = gate.check(target)
+        assert target.address is not None
+        addresses = [target.address]
+        if not gate.is_this_host(target.address):
+            self.proxy = gate.proxies.route(target)
+        elif decision.rule:  # for localhost, the host's server may be on either family
+            others = (
+                network[0] for network in decision.rule.networks if network[0] != addresses[0]
+            )
+            addresses += [x for x in others if gate.decide(target._replace(address=x)).passes]
+        return decision, partial(dialler.connect_any, self._client.poller, addresses, self._port)
+
+    async def _plan_by_name(self) -> tuple[Decision, dialler.Attempt]:
+        gate, target, poller = self._gate, self.target, self._client.poller
+        decision, chosen = gate.check_name(target), target.address
+        is_proxied = gate.proxies.route(target._replace(address=None)) is not None
+        is_ours = chosen and gate.book.gave(str(target.host), chosen) and gate.decide(target).passes
+        if chosen and is_ours and not is_proxied:
+            first = partial(dialler.connect, poller, chosen, self._port)
+            return decision, partial(dialler.race, [first, self._dial_other_addresses])
+        addresses: list[Address] = []
+        with suppress(Outage):
+            addresses = await gate.resolve(target, is_proxied)
+        self.target = target._replace(address=next(iter(addresses), None))
+        self.proxy = gate.proxies.route(self.target)
+        return decision, partial(dialler.connect_any, poller, addresses, self._port)
+
+    async def _dial_other_addresses(self) -> dialler.Dialled:
+        others = [x for x in await self._gate.resolve(self.target) if x != self.target.address]
+        return await dialler.connect_any(self._client.poller, others, self._port)
+
+    async def _through(self, proxy: Proxy, needs_tunnel: bool) -> Stream:
+        """There is no direct fallback."""
+        try:
+            async with asyncio.timeout(dialler.DIAL_SECONDS):
+                addresses = await self._gate.find_proxy(proxy)
+                server, _ = await dialler.connect_any(self._client.poller, addresses, proxy.port)
+                self.server = server
+                if not needs_tunnel:
+                    return server
+                await server.send(tunnel_request(self.authority, proxy.headers))
+                server.bytes_sent = 0
+                status = parse_response(await read_head(server) or b"", b"CONNECT").status
+        except (OSError, Outage, WireError) as failure:
+            detail = f"{proxy}: {_describe(failure)}"
+            raise self._gate.refusal(self.target, Reason.PROXY_DOWN, detail) from None
+        if status // 100 != 2:
+            raise self._gate.refusal(self.target, Reason.PROXY_REFUSED, f"status {status}")
+        return server
+
+
+def _describe(failure: Exception) -> str:
+    return getattr(failure, "strerror", None) or str(failure) or "Connection timed out"
