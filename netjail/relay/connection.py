@@ -188,7 +188,8 @@ class Connection:
             self.target = self._gate.book.target(protocol, host, port or 80)
 
     def _take_name(self, host: str | Address | None) -> None:
-        self.target = self.target._replace(host=host if isinstance(host, str) else None)
+        name = host if isinstance(host, str) and host != LOCALHOST else None  # ruled by address
+        self.target = self.target._replace(host=name)
 
     def _upstream(self) -> Upstream:
         self.upstream = Upstream(self._gate, self.client, self.target)
