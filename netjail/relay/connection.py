@@ -133,8 +133,7 @@ class Connection:
 
     async def _relay_http(self, first: Request, is_last: bool = False) -> None:
         host = _host_of(first)
-        if not is_last:
-            self._take_name(host)
+        self._take_name(host)
         upstream = self._upstream()
         needs_tunnel = bool(values(first.headers, b"upgrade"))
 
