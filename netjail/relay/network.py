@@ -50,7 +50,7 @@ class Network:
     async def finish(self) -> None:
         """Call when nothing runs in the jail any more."""
         await self._stub.drain()
-        await self._relay.drain()
+        await self._relay.drain(self.publisher.clients)
         self._rejections.finish(self._jail.rejected_packets())
 
     def _address_rules(self) -> list[Rule]:

@@ -25,6 +25,7 @@ class Publisher:
         self._acceptor = acceptor
         self._recorder = recorder
         self.published: dict[Publication, list[socket.socket]] = {}
+        self.clients: set[Stream] = set()
 
     def publish(self, wanted: Publication) -> Publication:
         if wanted in self.published:
@@ -54,9 +55,11 @@ class Publisher:
         except (OSError, SetupError):
             await client.reset()
             return
+        self.clients.add(client)
         try:
             await bridge(client, server)
         finally:
+            self.clients.remove(client)
             server.close()
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from collections.abc import Collection
 from ipaddress import IPv4Address, IPv6Address, ip_address
 
 from netjail.policy.addresses import Address
@@ -25,14 +26,17 @@ class Relay:
     def serve(self, listener: socket.socket) -> None:
         self.acceptor.serve(listener, self._handle)
 
-    async def drain(self) -> None:
+    async def drain(self, host_clients: Collection[Stream] = ()) -> None:
         """Deliver what the jail sent just before it ended, as the kernel would have."""
         self.acceptor.stop_all()
         await asyncio.sleep(0)
         clock = asyncio.get_running_loop().time
         began = progressed = clock()
         sent, pause = 0, 0.001
-        while uploads := [each.server for each in self._connections if each.is_uploading]:
+        while uploads := [
+            *(each.server for each in self._connections if each.is_uploading),
+            *(each for each in host_clients if not each.is_finished),
+        ]:
             if sent != (sent := sum(server.bytes_sent for server in uploads if server)):
                 progressed = clock()
             if clock() > min(progressed + _DRAIN_PATIENCE_SECONDS, began + _DRAIN_SECONDS):
