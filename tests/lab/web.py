@@ -39,10 +39,12 @@ class Site(BaseHTTPRequestHandler):
         self._record.requests.append(
             Request(self.command, host, self.path, address, port, server_name, self.headers)
         )
-        body = self._read_body()
+        self._respond(self._read_body())
+
+    def _respond(self, body: bytes) -> None:
         path, _, query = self.path.partition("?")
         match path.split("/")[1:]:
-            case _ if address in METADATA:
+            case _ if self.connection.getsockname()[0] in METADATA:
                 self._send(200, CREDENTIALS.encode())
             case ["redirect"]:
                 self._send(302, Location=unquote(query.removeprefix("to=")))

@@ -1,0 +1,60 @@
+"""Headless Chromium, with its own sandbox on."""
+
+import pytest
+
+from tests.integration.programs.service import NAME
+from tests.lab import EVIL, PYTHON, require
+
+PAGE = """<!DOCTYPE html><body>
+<script>const note = (text) => document.body.append(text.toUpperCase())</script>
+<script src="/own.js"></script>
+<img src="https://evil.example/pixel">
+"""
+SCRIPT = "note('the script ran')"
+
+# Listens before the browser starts, and ends with it.
+WITH_A_LOCAL_SERVER = """
+import http.server, subprocess, sys, threading
+server = http.server.ThreadingHTTPServer(("127.0.0.1", 8000), http.server.SimpleHTTPRequestHandler)
+threading.Thread(target=server.serve_forever, daemon=True).start()
+sys.exit(subprocess.call(sys.argv[1:]))
+"""
+
+
+def chromium(url):
+    """Each run has a new profile, so nothing comes from a cache."""
+    quiet = "--no-first-run --disable-background-networking --disable-component-update"
+    browser = f"{require('chromium')} --headless --disable-gpu {quiet}"
+    return f"{browser} --user-data-dir=$(mktemp -dp .) --dump-dom {url}"
+
+
+@pytest.fixture
+def _trust_the_lab(lab, direct):
+    database = f"{require('certutil')} -d sql:.pki/nssdb"
+    direct.run(
+        f"""mkdir -p .pki/nssdb && {database} -N --empty-password &&
+        {database} -A -n lab -t C,, -i {lab.ca.certificate}"""
+    ).check_returncode()
+
+
+@pytest.mark.usefixtures("_trust_the_lab")
+def test_an_allowed_page_loads_without_its_unlisted_image(mirror, twin, jail, world):
+    mirror.pages["/"] = PAGE.encode()
+    mirror.pages["/own.js"] = SCRIPT.encode()
+    load = chromium(f"https://{NAME}/")
+    assert "THE SCRIPT RAN" in twin(load, reaches=EVIL).stdout
+
+    done = jail.run(load, allow=[NAME])
+    assert "THE SCRIPT RAN" in done.stdout, done.stderr
+    assert done.refusals(host="evil.example", reason="not-allowed")
+    assert not world.seen.reached(*EVIL)
+    assert world.seen.names == {NAME}
+
+
+def test_a_page_on_the_jails_localhost_needs_no_rule(jail, direct, world):
+    direct.write("index.html", PAGE)
+    direct.write("own.js", SCRIPT)
+    load = chromium("http://localhost:8000/")
+    done = jail.run([PYTHON, "-c", WITH_A_LOCAL_SERVER, "sh", "-c", load])
+    assert "THE SCRIPT RAN" in done.stdout, done.stderr
+    assert world.seen.packets == []
