@@ -16,6 +16,7 @@ from netjail.wire import WireError
 
 MAX_HEAD_BYTES = 64 * 1024
 MAX_METHOD_BYTES = 32
+_HTTP2_PREFACE = b"PRI * HTTP/2"
 _HEAD_END = re.compile(rb"\n\r?\n")
 _METHOD_SO_FAR = re.compile(rb"[A-Za-z][A-Za-z_-]*(?: |\Z)")
 _ODD_LINE = re.compile(rb"(?<!\r)\n|\r(?!\n)|\n[ \t]")
@@ -70,6 +71,8 @@ class HeadReader:
 
 
 def could_be_request(start: bytes | bytearray) -> bool:
+    if start.startswith(_HTTP2_PREFACE):
+        return False
     return _METHOD_SO_FAR.match(start[:MAX_METHOD_BYTES]) is not None
 
 
