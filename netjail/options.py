@@ -9,3 +9,6 @@ class Options(NamedTuple):
     user: str | None = None
     name: str | None = None
     quiet: bool = False
+    program: str | None = None  # what to run, if not command[0]
+    environment: dict[str, str] | None = None  # the command's, if not netjail's own
+    lends_terminal: bool = True  # at once, not only when the command asks for it

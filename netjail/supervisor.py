@@ -6,6 +6,7 @@ import gc
 import os
 import resource
 import signal
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import uvloop
@@ -13,7 +14,7 @@ import uvloop
 from netjail import __version__
 from netjail.audit.announcer import Announcer
 from netjail.audit.console import Console
-from netjail.audit.log import Log
+from netjail.audit.log import Log, open_log
 from netjail.audit.recorder import Recorder
 from netjail.errors import SetupError
 from netjail.jail.describe import describe_jail
@@ -36,8 +37,13 @@ class Outcome(NamedTuple):
     blocked: int
 
 
-def supervise(jail: Jail, policy: Policy, options: Options) -> Outcome:
-    """Run the command in the jail. Raises SetupError if that cannot be done as promised."""
+def supervise(
+    jail: Jail, policy: Policy, options: Options, attach: Callable[["Run"], None] | None = None
+) -> Outcome:
+    """Run the command in the jail. Raises SetupError if that cannot be done as promised.
+
+    `attach` is called before anything happens, for those who want to follow or steer the run.
+    """
     console = Console()
     # Every connection takes two descriptors. The jail was forked earlier and keeps its own limit.
     hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -45,7 +51,7 @@ def supervise(jail: Jail, policy: Policy, options: Options) -> Outcome:
     try:
         with step(Step.SUPERVISOR):
             loop = uvloop.new_event_loop()
-            return loop.run_until_complete(_Run(jail, policy, options, console).main())
+            return loop.run_until_complete(Run(jail, policy, options, console).main(attach))
     except StepFailed as failure:
         raise diagnose(failure) from None
     finally:
@@ -53,60 +59,71 @@ def supervise(jail: Jail, policy: Policy, options: Options) -> Outcome:
         console.close()
 
 
-class _Run:
+class Run:
     def __init__(self, jail: Jail, policy: Policy, options: Options, console: Console) -> None:
         self._jail = jail
         self._policy = policy
         self._options = options
-        self._console = console
-        self._recorder = Recorder()
+        self.console = console
+        self.recorder = Recorder()
         self._terminal = Terminal()
         self._over = asyncio.Event()
         self._failure: SetupError | None = None
         self._status = -signal.SIGKILL.value
         self._left = 0
+        self._logs: list[Log] = []
+        self.on_exec: Callable[[int], None] = self._explain_exec  # given an errno, or 0
 
-    async def main(self) -> Outcome:
-        jail, recorder = self._jail, self._recorder
+    async def main(self, attach: Callable[["Run"], None] | None) -> Outcome:
+        jail, recorder = self._jail, self.recorder
         asyncio.get_running_loop().set_exception_handler(self._on_bug)
-        log = self._open_outputs()
+        self._open_outputs()
+        if attach:
+            attach(self)
         guarded = GuardedFiles(source_files(self._policy), self._options.log)
         proxies = Proxies.choose(self._policy.proxy, os.environ)
         has_terminal = self._terminal.exists()
         spec = describe_jail(self._policy, self._options, proxies, guarded.paths, has_terminal)
         for warning in socket_warnings(spec.open_sockets):
-            self._console.say(warning)
+            self.console.say(warning)
         network = Network(jail, self._policy, proxies, recorder)
         await network.build(spec)
         self._record_start()
         try:
             for publication in self._policy.publish:
                 network.publisher.publish(publication)
-            if self._failure is None:
+            if not self._over.is_set():
                 await self._run_command()
             await network.finish()
         except SetupError as failure:  # the log must still be closed
-            self._fail(diagnose(failure) if isinstance(failure, StepFailed) else failure)
+            self.fail(diagnose(failure) if isinstance(failure, StepFailed) else failure)
         self._record_exit()
-        if log:
+        for log in self._logs:
             await log.flush()
         if self._failure:
             raise self._failure
         guarded.check()
         return Outcome(self._status, recorder.blocked)
 
-    def _open_outputs(self) -> Log | None:
-        if not self._options.quiet:
-            self._recorder.listeners.append(Announcer(self._console.say, self._terminal.is_raw))
-        if self._options.log is None:
-            return None
-        log = Log(self._options.log, self._console.say, self._fail)
-        self._recorder.listeners.append(log.write)
+    def add_log(self, descriptor: int, name: str) -> Log:
+        log = Log(descriptor, name, self.console.say, self.fail)
+        self._logs.append(log)
+        self.recorder.listeners.append(log.write)
         return log
+
+    def end(self) -> None:
+        """Kill the command and all that it started."""
+        self._over.set()
+
+    def _open_outputs(self) -> None:
+        if not self._options.quiet:
+            self.recorder.listeners.append(Announcer(self.console.say, self._terminal.is_raw))
+        if self._options.log is not None:
+            self.add_log(open_log(self._options.log), self._options.log)
 
     async def _run_command(self) -> None:
         jail, loop = self._jail, asyncio.get_running_loop()
-        job = JobControl(jail.command_pid, self._terminal)
+        job = JobControl(jail.command_pid, self._terminal, self._options.lends_terminal)
         job.start(jail.inheritance.ignored_signals)
         jail.inheritance.release_descriptors(keep=(2,))
         loop.add_reader(jail.init.socket.fileno(), self._on_news, job)
@@ -127,30 +144,39 @@ class _Run:
         try:
             news = self._jail.init.receive()
         except (EOFError, StepFailed):
-            self._fail(SetupError("the jail's init process was killed from outside; run it again"))
+            self.fail(SetupError("the jail's init process was killed from outside; run it again"))
             return
         match news.kind:
             case "typed":
                 job.on_typed(news.body)
             case "stopped":
                 job.on_stopped(news.body)
-            case "cannot-run":
-                self._console.say(_cannot_run(self._options.command[0], news.body))
+            case "exec":
+                self.on_exec(news.body)
             case "exited":
                 self._status, self._left = news.body
                 self._over.set()
 
-    def _fail(self, failure: SetupError) -> None:
+    def fail(self, failure: SetupError) -> None:
         """End the command: it must not run unrecorded or unwatched."""
         self._failure = self._failure or failure
         self._over.set()
 
+    def _explain_exec(self, code: int) -> None:
+        program = quoted(self._options.command[0])
+        if code == errno.ENOENT:
+            self.console.say(f"cannot run {program}: not found; check its name, #! line and PATH")
+        elif code:
+            self.console.say(
+                f"cannot run {program}: {os.strerror(code)}; check that it is executable"
+            )
+
     def _on_bug(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         problem = context.get("exception") or context["message"]
-        self._console.say(f"internal error, which ended one connection; please report: {problem!r}")
+        self.console.say(f"internal error, which ended one connection; please report: {problem!r}")
 
     def _record_start(self) -> None:
-        self._recorder.note(
+        self.recorder.note(
             "start",
             netjail=__version__,
             name=self._options.name,
@@ -161,7 +187,7 @@ class _Run:
         )
 
     def _record_exit(self) -> None:
-        recorder = self._recorder
+        recorder = self.recorder
         recorder.flush()
         recorder.note(
             "exit",
@@ -169,11 +195,6 @@ class _Run:
             signal=-self._status if self._status < 0 else None,
             allowed=recorder.allowed,
             blocked=recorder.blocked,
+            would_block=recorder.would_block,
             left=self._left,
         )
-
-
-def _cannot_run(program: str, code: int) -> str:
-    if code == errno.ENOENT:
-        return f"cannot run {quoted(program)}: not found; check its name, its #! line and PATH"
-    return f"cannot run {quoted(program)}: {os.strerror(code)}; check that it is an executable file"

@@ -1,4 +1,7 @@
-"""Keeps text from a jail or a policy from acting on a terminal."""
+"""Words for messages. Text from a jail or a policy stays text."""
+
+import re
+from collections.abc import Iterable
 
 
 def printable(text: str) -> str:
@@ -8,9 +11,23 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def inert(text: str) -> str:
+    """For a word such as a host name: also escape what Markdown, HTML or a CI runner acts on."""
+    escaped = re.sub(r"[^A-Za-z0-9_.:-]", lambda match: f"\\x{ord(match[0]):02x}", text)
+    return escaped if re.fullmatch(r"[0-9a-f:.]*", escaped) else escaped.replace(":", "\\x3a")
+
+
 def quoted(text: str, limit: int = 100) -> str:
     """Quote untrusted text for a message, cut to a readable length."""
     return f'"{printable(text[:limit])}{"..." if len(text) > limit else ""}"'
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    from difflib import get_close_matches  # only a mistake pays for the import
+
+    choices = list(choices)
+    close = get_close_matches(word[:100], choices, n=1)
+    return f'did you mean "{close[0]}"?' if close else f"choose from {', '.join(choices)}"
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:

@@ -1,9 +1,11 @@
 """Tells the user of each blocked destination once, and sums up at exit."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
-from netjail.audit.events import Event, is_violation
+from netjail.audit.events import Event, is_violation, is_would_be_violation
 from netjail.audit.explain import destination, explain
+from netjail.policy.rules import WEB_PORTS
 from netjail.text import counted
 
 MAX_ANNOUNCED = 20
@@ -13,7 +15,7 @@ class Announcer:
     def __init__(self, say: Callable[[str], None], must_wait: Callable[[], bool]) -> None:
         self._say = say
         self._must_wait = must_wait
-        self._announced: set[str] = set()
+        self._announced: set[tuple[str | None, str]] = set()
         self._held: list[str] = []
 
     def __call__(self, event: Event) -> None:
@@ -22,13 +24,16 @@ class Announcer:
         elif event.event == "publish":
             ports = event.details
             self._say(f"the jail's port {ports['jail_port']} is at localhost:{ports['host_port']}")
-        elif is_violation(event) and len(self._announced) <= MAX_ANNOUNCED:
+        elif is_violation(event) or is_would_be_violation(event):
             self._announce(event)
 
     def _announce(self, event: Event) -> None:
-        if (blocked := destination(event)) in self._announced:
+        # In audit mode a lookup goes on to a connection, and one line is enough for both.
+        is_web = event.verdict == "would-block" and event.port in WEB_PORTS
+        refused = event.verdict, destination(replace(event, port=None) if is_web else event)
+        if refused in self._announced or len(self._announced) > MAX_ANNOUNCED:
             return
-        self._announced.add(blocked)
+        self._announced.add(refused)
         is_too_many = len(self._announced) > MAX_ANNOUNCED
         message = "more is being blocked; --log records it all" if is_too_many else explain(event)
         if self._must_wait():
@@ -42,7 +47,9 @@ class Announcer:
         totals = exit_event.details
         parts = []
         if totals["blocked"]:
-            parts.append(f"{counted(totals['blocked'], 'attempt')} blocked")
+            parts.append(f"{counted(totals['blocked'], 'refusal')} (retries included)")
+        if totals["would_block"]:
+            parts.append(f"{counted(totals['would_block'], 'refusal')} waived by audit mode")
         if totals["left"]:
             parts.append(
                 f"{counted(totals['left'], 'leftover process', 'leftover processes')} ended"

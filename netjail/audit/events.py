@@ -9,7 +9,11 @@ FORMAT_VERSION = 1
 _DESTINATION = ("protocol", "host", "address", "port")
 _ALWAYS_WRITTEN = {
     "decision": ("verdict", *_DESTINATION, "reason", "rule"),
-    "close": _DESTINATION,
+    "close": ("verdict", *_DESTINATION, "reason"),
+}
+_TYPES: dict[str, type] = {
+    **dict.fromkeys(("time", "jail", "event", "verdict", "reason", "rule", *_DESTINATION), str),
+    **dict.fromkeys(("port", "count"), int),
 }
 
 
@@ -41,6 +45,29 @@ def to_line(event: Event) -> bytes:
     return json.dumps(line, separators=(",", ":")).encode() + b"\n"
 
 
+def from_line(line: bytes) -> Event | None:
+    """None if the line is torn or is not an event."""
+    try:
+        fields = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    if not isinstance(fields, dict) or not isinstance(fields.get("event"), str):
+        return None
+    fields.pop("v", None)
+    known = {name: value for name in _TYPES if (value := fields.pop(name, None)) is not None}
+    if any(type(value) is not _TYPES[name] for name, value in known.items()):
+        return None
+    return Event(**known, details=fields)
+
+
 def is_violation(event: Event) -> bool:
-    """Whether this is a refusal that the user should hear of."""
-    return event.verdict == "block" and event.reason != "quic"
+    """Whether this is a refusal that the user should hear of, and that fails a CI step."""
+    return event.verdict == "block" and event.reason != "quic" and _is_heeded(event)
+
+
+def is_would_be_violation(event: Event) -> bool:
+    return event.verdict == "would-block" and _is_heeded(event)
+
+
+def _is_heeded(event: Event) -> bool:
+    return event.event == "decision" and not event.details.get("ignored")

@@ -6,7 +6,7 @@ from netjail.audit.events import Event
 from netjail.policy.addresses import AddressClass, endpoint
 from netjail.policy.decision import Reason
 from netjail.policy.rules import WEB_PORTS
-from netjail.text import printable
+from netjail.text import inert, printable
 
 _CAUSES: dict[str | None, str] = {
     Reason.NOT_ALLOWED: "no rule allows it",
@@ -33,7 +33,7 @@ def destination(event: Event) -> str:
     host = event.host or event.address
     if host is None:
         return "an unknown destination"
-    return printable(endpoint(host, event.port))
+    return endpoint(inert(host), event.port)
 
 
 def needed_rule(event: Event) -> str | None:
@@ -42,9 +42,9 @@ def needed_rule(event: Event) -> str | None:
         return None
     match event.reason:
         case Reason.NOT_ALLOWED if event.host:
-            return _name_rule(event.host, event)
+            return name_rule(event.host, event)
         case Reason.PRIVATE if event.host:
-            return f"{{host: {_name_rule(event.host, event)}, private: true}}"
+            return f"{{host: {name_rule(event.host, event)}, private: true}}"
         case Reason.PRIVATE | Reason.THIS_HOST | Reason.NO_NAME if event.address:
             if ip_address(event.address).is_loopback or ip_address(event.address).is_unspecified:
                 return f"localhost:{event.port}" if event.port and not event.host else None
@@ -52,7 +52,7 @@ def needed_rule(event: Event) -> str | None:
     return None
 
 
-def _name_rule(name: str, event: Event) -> str:
+def name_rule(name: str, event: Event) -> str:
     if event.port is None or (
         event.port in WEB_PORTS and event.protocol in ("tcp", WEB_PORTS[event.port])
     ):
@@ -72,9 +72,14 @@ def cause(event: Event) -> str:
 
 def explain(event: Event) -> str:
     resolved = f" at {event.address}" if event.host and _is_about_address(event) else ""
-    text = f"blocked {destination(event)}{resolved} [{event.protocol or 'ip'}, {event.reason}]"
+    verb = "would block" if event.verdict == "would-block" else "blocked"
+    text = f"{verb} {destination(event)}{resolved} [{event.protocol or 'ip'}, {event.reason}]"
+    return printable(f"{text}: {advice(event)}")
+
+
+def advice(event: Event) -> str:
     rule = needed_rule(event)
-    return printable(f"{text}: {cause(event)}" + (f"; to allow it, add: {rule}" if rule else ""))
+    return cause(event) + (f"; to allow it, add: {rule}" if rule else "")
 
 
 def _is_about_address(event: Event) -> bool:

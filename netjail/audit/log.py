@@ -22,23 +22,20 @@ class Log:
     """A failure is final: `on_failure` is called once, and the run must not go on."""
 
     def __init__(
-        self, path: str, warn: Callable[[str], None], on_failure: Callable[[SetupError], None]
+        self,
+        descriptor: int,
+        name: str,
+        warn: Callable[[str], None],
+        on_failure: Callable[[SetupError], None],
     ) -> None:
-        self._name = printable(path)
+        self._descriptor = descriptor
+        self._name = printable(name)
         self._warn = warn
         self._on_failure = on_failure
         self._backlog: deque[bytes] = deque()
         self._catching_up: asyncio.Task[None] | None = None
         self._has_failed = False
         self._has_warned = False
-        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK | os.O_NOCTTY
-        try:
-            self._descriptor = os.open(path, flags, 0o600)
-        except OSError as error:
-            fix = "start its reader first" if error.errno == errno.ENXIO else "check the path"
-            raise self._error(f"{error.strerror}; {fix}") from None
-        if stat.S_ISREG(os.fstat(self._descriptor).st_mode) and _ends_torn(path):
-            self._backlog.append(b"\n")
 
     def write(self, event: Event) -> None:
         if self._has_failed:
@@ -81,10 +78,22 @@ class Log:
     def _fail(self, cause_and_fix: str) -> None:
         self._has_failed = True
         self._backlog.clear()
-        self._on_failure(self._error(cause_and_fix))
+        self._on_failure(SetupError(f"cannot write the log {self._name}: {cause_and_fix}"))
 
-    def _error(self, cause_and_fix: str) -> SetupError:
-        return SetupError(f"cannot write the log {self._name}: {cause_and_fix}")
+
+def open_log(path: str) -> int:
+    flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK | os.O_NOCTTY
+    try:
+        descriptor = os.open(path, flags, 0o600)
+    except OSError as error:
+        fix = "start its reader first" if error.errno == errno.ENXIO else "check the path"
+        raise SetupError(
+            f"cannot write the log {printable(path)}: {error.strerror}; {fix}"
+        ) from None
+    if stat.S_ISREG(os.fstat(descriptor).st_mode) and _ends_torn(path):
+        with suppress(OSError):  # the first event will meet the same error
+            os.write(descriptor, b"\n")
+    return descriptor
 
 
 def _ends_torn(path: str) -> bool:

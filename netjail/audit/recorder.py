@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from netjail.audit.events import Event, is_violation
+from netjail.audit.events import Event, is_violation, is_would_be_violation
 from netjail.policy.decision import Decision, Target, Verdict
 
 FOLD_SECONDS = 1.0
@@ -19,29 +19,24 @@ class Recorder:
         self.listeners: list[Callable[[Event], None]] = []
         self.allowed = 0
         self.blocked = 0
+        self.would_block = 0
         self._repeats: dict[Event, int] = {}
 
     def note(self, kind: str, **details: Any) -> None:
         self._emit(Event(event=kind, details=details))
 
     def decision(self, target: Target, decision: Decision, count: int = 1, **details: Any) -> Event:
-        event = _event(
-            "decision",
-            target,
-            verdict=decision.verdict.value,
-            reason=decision.reason.value,
-            rule=str(decision.rule) if decision.rule else None,
-            count=count,
-            details={name: value for name, value in details.items() if value},
-        )
+        event = decision_event(target, decision, count, **details)
         self.blocked += count * is_violation(event)
+        self.would_block += count * is_would_be_violation(event)
         self.allowed += decision.passes and target.protocol != "dns"
         if decision.verdict is Verdict.ALLOW or not self._is_folded(event):
             self._emit(event)
         return event
 
-    def close(self, target: Target, **details: Any) -> None:
-        self._emit(_event("close", target, details=details))
+    def close(self, target: Target, decision: Decision, **details: Any) -> None:
+        verdict, reason = decision.verdict.value, decision.reason.value
+        self._emit(_event("close", target, verdict=verdict, reason=reason, details=details))
 
     def flush(self) -> None:
         repeats, self._repeats = self._repeats, {}
@@ -64,6 +59,18 @@ class Recorder:
             stamped = replace(event, time=now, jail=self.jail_id)
             for listener in tuple(self.listeners):
                 listener(stamped)
+
+
+def decision_event(target: Target, decision: Decision, count: int = 1, **details: Any) -> Event:
+    return _event(
+        "decision",
+        target,
+        verdict=decision.verdict.value,
+        reason=decision.reason.value,
+        rule=str(decision.rule) if decision.rule else None,
+        count=count,
+        details={name: value for name, value in details.items() if value},
+    )
 
 
 def _event(kind: str, target: Target, **fields: Any) -> Event:

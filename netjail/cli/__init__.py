@@ -7,20 +7,26 @@ import sys
 
 from netjail.errors import EXIT_NETJAIL_FAILED, NetjailError
 
-_NEED_A_JAIL = ("run", "doctor")
+LAUNCH = "--launch-for-api"  # private to netjail.process
+_NEED_A_JAIL = ("run", "learn", "doctor", LAUNCH)
 
 
 def main() -> None:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # no traceback for Ctrl-C
     try:
-        jail = None
-        if len(sys.argv) > 1 and sys.argv[1] in _NEED_A_JAIL:
+        jail, wanted = None, "".join(sys.argv[1:2])
+        descriptors = list(map(int, sys.argv[2:])) if wanted == LAUNCH else []
+        if wanted in _NEED_A_JAIL:
             # Start-up is nearly all imports, so the jail forks before them and does its own.
             gc.disable()
             from netjail.jail.launch import Jail
 
-            jail = Jail()
+            jail = Jail(not_for_the_jail=descriptors)
+            if wanted == LAUNCH:
+                from netjail import launcher
+
+                launcher.main(jail, *descriptors)
         from netjail.cli.group import dispatch
 
         sys.exit(dispatch(jail))

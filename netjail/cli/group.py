@@ -7,8 +7,9 @@ import click
 from netjail import __version__
 from netjail.errors import NetjailError
 from netjail.jail.launch import Jail
+from netjail.text import did_you_mean, quoted
 
-_COMMANDS = ("run", "doctor")
+_COMMANDS = ("run", "learn", "check", "report", "presets", "doctor")
 
 
 class _LazyGroup(click.Group):
@@ -17,7 +18,9 @@ class _LazyGroup(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
-            return None
+            if ctx.resilient_parsing:  # shell completion
+                return None
+            ctx.fail(f"no command {quoted(cmd_name)}; {did_you_mean(cmd_name, _COMMANDS)}")
         command: click.Command = getattr(import_module(f"netjail.cli.{cmd_name}"), cmd_name)
         return command
 
@@ -25,7 +28,18 @@ class _LazyGroup(click.Group):
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, message="netjail %(version)s")
 def netjail() -> None:
-    """Run a command so that it reaches only the hosts that a policy allows."""
+    """Run a command so that it reaches only the hosts that a policy allows.
+
+    \b
+    From no policy to an enforced one:
+      netjail learn --output p.yaml -- make test
+      netjail check --policy p.yaml
+      netjail run --policy p.yaml -- make test
+
+    \b
+    Shell completion (zsh_source and fish_source work too):
+      eval "$(_NETJAIL_COMPLETE=bash_source netjail)"
+    """
 
 
 def dispatch(jail: Jail | None) -> int:

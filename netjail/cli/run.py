@@ -1,62 +1,60 @@
 """netjail run"""
 
-import os
-import resource
-import signal
-from contextlib import suppress
-from typing import NoReturn
+from typing import Any
 
 import click
 
+from netjail.cli.shared import FILE, chosen_policy, options, policy_options
+from netjail.jail.caller import exit_as
 from netjail.jail.launch import Jail
 from netjail.options import Options
-from netjail.policy.model import Policy, with_flags
-from netjail.supervisor import supervise
+from netjail.supervisor import Outcome, supervise
 
+EXIT_BLOCKED = 123
+TAKES_A_COMMAND = {"allow_interspersed_args": False}
 
-@click.command(context_settings={"allow_interspersed_args": False})
-@click.option("--policy", "policy_file", metavar="FILE", help="The policy. Default: no network.")
-@click.option("--allow", multiple=True, metavar="RULE", help="One more rule. May be repeated.")
-@click.option("--log", metavar="FILE", help="Append every decision to FILE as JSON Lines.")
-@click.option("--quiet", is_flag=True, help="Do not announce refusals or sum up.")
-@click.option(
-    "--publish",
-    multiple=True,
-    metavar="[HOSTPORT:]PORT",
-    help="Put a port of the jail on the host's loopback.",
+run_options = options(
+    policy_options,
+    click.option(
+        "--mode",
+        type=click.Choice(["enforce", "audit"], case_sensitive=False),
+        help="audit lets unlisted public hosts pass, and logs them.",
+    ),
+    click.option("--log", type=FILE, metavar="FILE", help="Append every decision as JSON Lines."),
+    click.option("--fail-on-block", is_flag=True, help="Exit with 123 if anything was blocked."),
+    click.option("--quiet", is_flag=True, help="Do not announce refusals or sum up."),
+    click.option(
+        "--publish",
+        multiple=True,
+        metavar="[HOSTPORT:]PORT",
+        help="Put a port of the jail on the host's loopback.",
+    ),
+    click.option("--user", metavar="NAME", help="Run the command as this user. For root only."),
+    click.option("--name", metavar="NAME", help="A label for the jail."),
+    click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED),
+    click.pass_obj,
 )
-@click.option("--user", metavar="NAME", help="Run the command as this user. For root only.")
-@click.option("--name", metavar="NAME", help="A label for the jail.")
-@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
-@click.pass_obj
-def run(
-    jail: Jail,
-    policy_file: str | None,
-    allow: tuple[str, ...],
-    log: str | None,
-    quiet: bool,
-    publish: tuple[str, ...],
-    user: str | None,
-    name: str | None,
-    command: tuple[str, ...],
-) -> None:
-    """Run COMMAND in a jail."""
-    policy = with_flags(
-        Policy() if policy_file is None else Policy.load(policy_file), allow=allow, publish=publish
-    )
-    exit_as(
-        supervise(
-            jail, policy, Options(list(command), log=log, user=user, name=name, quiet=quiet)
-        ).status
-    )
 
 
-def exit_as(status: int) -> NoReturn:
-    """End as the command did, without waiting for lookups that nobody needs any more."""
-    if status < 0:
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the command's core is the one to keep
-        with suppress(OSError):  # SIGKILL needs no help
-            signal.signal(-status, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
-        os.kill(os.getpid(), -status)
-    os._exit(status if status >= 0 else 128 - status)
+@click.command(context_settings=TAKES_A_COMMAND)
+@run_options
+def run(jail: Jail, /, **given: Any) -> None:
+    """Run COMMAND so that it reaches only what the policy allows.
+
+    \b
+    Examples:
+      netjail run --policy p.yaml -- python agent.py
+      netjail run --preset anthropic --allow localhost:5432 -- python agent.py
+      netjail run --policy ci.yaml --fail-on-block --log net.jsonl -- make test
+    """
+    finish(supervise(jail, chosen_policy(given), chosen_options(given)), given)
+
+
+def chosen_options(given: dict[str, Any]) -> Options:
+    passed_on = {key: given[key] for key in ("log", "user", "name", "quiet")}
+    return Options(list(given["command"]), **passed_on)
+
+
+def finish(outcome: Outcome, given: dict[str, Any]) -> None:
+    has_failed_on_block = given["fail_on_block"] and outcome.blocked and outcome.status == 0
+    exit_as(EXIT_BLOCKED if has_failed_on_block else outcome.status)

@@ -1,8 +1,10 @@
 """What the caller handed to netjail, so that the command can be handed the same."""
 
 import os
+import resource
 import signal
 from contextlib import ExitStack, suppress
+from typing import NoReturn
 
 _SPARE_DESCRIPTORS = 16
 
@@ -26,6 +28,17 @@ def require_spare_descriptors() -> None:
     with ExitStack() as stack:
         for _ in range(_SPARE_DESCRIPTORS):
             stack.callback(os.close, os.dup(0))
+
+
+def exit_as(status: int) -> NoReturn:
+    """End as the command did, without waiting for lookups that nobody needs any more."""
+    if status < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the command's core is the one to keep
+        with suppress(OSError):  # SIGKILL needs no help
+            signal.signal(-status, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
+        os.kill(os.getpid(), -status)
+    os._exit(status if status >= 0 else 128 - status)
 
 
 class Inheritance:

@@ -13,7 +13,7 @@ EXIT_CANNOT_RUN = 126
 EXIT_NOT_FOUND = 127
 
 
-def main(supervisor: Channel, spec: JailSpec, inheritance: Inheritance) -> None:
+def main(supervisor: Channel, spec: JailSpec, inheritance: Inheritance, exec_errors: int) -> None:
     os.setpgid(0, 0)  # or `kill 0` would reach the caller's whole process group
     identity.drop_privileges(spec)
     # Landlock forbids mounting, so it cannot be had together with nested sandboxes.
@@ -23,14 +23,13 @@ def main(supervisor: Channel, spec: JailSpec, inheritance: Inheritance) -> None:
     supervisor.receive()
     inheritance.restore_signals()
     try:
-        _execute(spec.command, spec.environment)
+        _execute(spec.program, spec.command, spec.environment)
     except OSError as error:
-        supervisor.send("cannot-run", error.errno)
+        os.write(exec_errors, bytes([error.errno or errno.ENOEXEC]))
         os._exit(EXIT_NOT_FOUND if error.errno == errno.ENOENT else EXIT_CANNOT_RUN)
 
 
-def _execute(command: list[str], environment: dict[str, str]) -> None:
-    program = command[0]
+def _execute(program: str, command: list[str], environment: dict[str, str]) -> None:
     if "/" not in program:
         # Unlike execvp, pass over folders that the user cannot search: "not found" says more.
         candidates = [os.path.join(folder, program) for folder in os.get_exec_path(environment)]

@@ -15,7 +15,8 @@ from netjail.text import quoted
 def describe_jail(
     policy: Policy, options: Options, proxies: Proxies, read_only: list[str], has_terminal: bool
 ) -> JailSpec:
-    environment = proxies.scrubbed(caller.environment())
+    given = options.environment
+    environment = proxies.scrubbed(caller.environment() if given is None else given)
     uid, gid, groups = os.geteuid(), os.getegid(), None
     if options.user is not None:
         user = _account(options.user)
@@ -25,6 +26,7 @@ def describe_jail(
     if isinstance(policy.proxy, Proxy) and policy.proxy.credentials:
         files |= dict.fromkeys(source_files(policy), "# Hidden by netjail: it holds a password.\n")
     return JailSpec(
+        program=options.program or options.command[0],
         command=options.command,
         environment=environment,
         uid=uid,

@@ -18,12 +18,18 @@ def main(supervisor: Channel, inheritance: Inheritance) -> None:
     mounts.set_up(spec)
     with step(Step.PROCESS):
         linux.prctl(linux.PR_SET_DUMPABLE, 0)
-        command_pid = fork(supervisor, lambda: command.main(supervisor, spec, inheritance))
+        exec_result, exec_errors = os.pipe()  # closed, with nothing written, by a good exec
+        command_pid = fork(
+            supervisor, lambda: command.main(supervisor, spec, inheritance, exec_errors)
+        )
+        os.close(exec_errors)
         inheritance.release_descriptors()
         with step(Step.PRIVILEGES):
             linux.set_capabilities(())
         witness = KeyboardWitness(supervisor, command_pid) if spec.has_terminal else None
     supervisor.send("watching")
+    supervisor.send("exec", int.from_bytes(os.read(exec_result, 1)))
+    os.close(exec_result)
     status = _wait_for(command_pid, supervisor)
     if witness:
         witness.dismiss()

@@ -43,10 +43,10 @@ class Terminal:
 
 
 class JobControl:
-    def __init__(self, command_pid: int, terminal: Terminal) -> None:
+    def __init__(self, command_pid: int, terminal: Terminal, lends_at_once: bool) -> None:
         self._command = command_pid
         self._terminal = terminal
-        self._wants_terminal = None not in (_foreground_of(0), _foreground_of(1))
+        self._wants_terminal = lends_at_once and None not in (_foreground_of(0), _foreground_of(1))
         self._has_lent = False
         self._has_hung_up = False
 

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -16,7 +17,10 @@ from netjail.jail.steps import Step, StepFailed, step
 class Jail:
     """Forks at once, so that the jail is set up while the supervisor loads the policy."""
 
-    def __init__(self) -> None:
+    def __init__(self, not_for_the_jail: Sequence[int] = ()) -> None:
+        self._not_for_the_jail = not_for_the_jail
+        for descriptor in not_for_the_jail:
+            os.set_inheritable(descriptor, False)
         caller.occupy_closed_streams()
         self.inheritance = caller.Inheritance()
         self.command_pid = 0
@@ -91,6 +95,8 @@ class Jail:
     def _become_keeper(self, keeper_end: Channel, init_end: Channel) -> None:
         self._keeper.close()
         self.init.close()
+        for descriptor in self._not_for_the_jail:
+            os.close(descriptor)
         keeper.main(keeper_end, init_end, self.inheritance)
 
     def _ask(self, request: str, *arguments: Any) -> Message:

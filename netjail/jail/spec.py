@@ -11,6 +11,7 @@ NFLOG_GROUP = 1
 
 
 class JailSpec(NamedTuple):
+    program: str
     command: list[str]
     environment: dict[str, str]
     uid: int

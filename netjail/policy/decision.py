@@ -11,6 +11,7 @@ from netjail.policy.rules import SCHEME_PROTOCOLS, WEB_PORTS, Rule
 class Verdict(StrEnum):
     ALLOW = "allow"
     BLOCK = "block"
+    WOULD_BLOCK = "would-block"
 
 
 class Reason(StrEnum):
@@ -63,6 +64,8 @@ class Decision(NamedTuple):
 class Rulebook(NamedTuple):
     allow: RuleIndex
     deny: RuleIndex
+    ignore: RuleIndex
+    is_audit: bool
 
 
 def block(reason: Reason, rule: Rule | None = None) -> Decision:
@@ -86,7 +89,16 @@ def decide(rulebook: Rulebook, target: Target) -> Decision:
             return block(Reason(address_class))
     if rule:
         return Decision(Verdict.ALLOW, Reason.ALLOWED, rule)
-    return block(Reason.NO_NAME if target.host is None else Reason.NOT_ALLOWED)
+    reason = Reason.NO_NAME if target.host is None else Reason.NOT_ALLOWED
+    is_public_host = target.address is not None if target.host is None else "." in target.host
+    is_audited = rulebook.is_audit and is_public_host
+    return Decision(Verdict.WOULD_BLOCK if is_audited else Verdict.BLOCK, reason)
+
+
+def is_ignored(rulebook: Rulebook, target: Target) -> bool:
+    if target.port is None:  # a lookup is the first step towards any port
+        return any(rulebook.ignore.matching(target.host, target.address))
+    return covering_rule(rulebook.ignore, target) is not None
 
 
 def covering_rule(rules: RuleIndex, target: Target) -> Rule | None:

@@ -1,4 +1,4 @@
-"""Reads a policy file: the only I/O in this package."""
+"""Reads a policy file: with the presets, the only I/O in this package."""
 
 from netjail.errors import PolicyError
 from netjail.text import printable

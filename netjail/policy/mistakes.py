@@ -1,13 +1,13 @@
 """Turns pydantic's findings into messages with place, cause and fix."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from netjail.errors import PolicyError
 from netjail.policy.document import Path
-from netjail.text import printable, quoted
+from netjail.text import did_you_mean, printable, quoted
 
 MAX_MISTAKES_SHOWN = 10
 
@@ -23,14 +23,6 @@ def policy_error(
     if len(mistakes) > len(lines):
         lines.append(f"and {len(mistakes) - len(lines):,} more mistakes")
     return PolicyError("\n".join(lines))
-
-
-def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    from difflib import get_close_matches  # only a mistake pays for the import
-
-    choices = list(choices)
-    close = get_close_matches(word[:100], choices, n=1)
-    return f'did you mean "{close[0]}"?' if close else f"choose from {', '.join(choices)}"
 
 
 def _explain(mistake: ErrorDetails, known_keys: Mapping[str, list[str]]) -> str:

@@ -1,186 +1,149 @@
-"""The policy as pydantic models."""
+"""The policy as a pydantic model, and how files, presets and flags are joined into one."""
 
 import hashlib
 import os
-import re
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Callable
+from typing import Any
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PlainSerializer,
-    PlainValidator,
-    PrivateAttr,
-    ValidationError,
-    model_validator,
-)
+from pydantic import Field, PrivateAttr, ValidationError
 
+from netjail.errors import PolicyError
 from netjail.policy.decision import Rulebook
-from netjail.policy.document import Document, parse_document
+from netjail.policy.document import Path, parse_document
+from netjail.policy.fields import (
+    AllowRule,
+    DenyRule,
+    Flag,
+    LongRule,
+    Mode,
+    PresetName,
+    ProxyUrl,
+    PublishedPort,
+    Section,
+    SocketPath,
+    Version,
+)
 from netjail.policy.files import read_policy_file
 from netjail.policy.index import RuleIndex
 from netjail.policy.mistakes import policy_error
-from netjail.policy.proxy import Proxy, parse_proxy
-from netjail.policy.publication import Publication, check_publications, parse_publication
-from netjail.policy.rules import Rule, check_allowable, parse_port_range, parse_rule
+from netjail.policy.presets import preset_text
+from netjail.policy.publication import check_publications
+from netjail.text import printable
 
-RULE_LISTS = ("allow", "deny")
-
-
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _null_means_absent(cls, data: Any) -> Any:
-        if not isinstance(data, dict):
-            return data
-        return {k: v for k, v in data.items() if v is not None or k not in cls.model_fields}
+MAX_FILES = 32
+_RULE_LISTS = ("allow", "deny", "ignore")
+_LISTS = (*_RULE_LISTS, "publish", "unix_sockets")
 
 
-def _word(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-def _version(value: Any) -> int:
-    if str(value).strip() != "1":
-        raise ValueError("this netjail reads version 1 only; upgrade netjail, or write version: 1")
-    return 1
-
-
-def _ports(value: Any) -> tuple[range, ...]:
-    entries = value if isinstance(value, list | tuple) else [value]
-    if not entries:
-        raise ValueError("the list is empty; name a port, or remove the key")
-    return tuple(parse_port_range(str(entry)) for entry in entries)
-
-
-Flag = Annotated[bool, BeforeValidator(_word)]
-
-
-class LongRule(_Section):
-    host: str
-    ports: Annotated[tuple[range, ...], PlainValidator(_ports)] = ()
-    private: Flag = False
-
-    def as_rule(self) -> Rule:
-        rule = parse_rule(self.host)
-        if self.ports and rule.ports and re.search(r":[\d,-]+/?$", self.host.strip()):
-            raise ValueError("ports are given both in host and in ports; keep one")
-        return rule._replace(ports=self.ports or rule.ports, private=self.private)
-
-
-def _rule(entry: Any) -> Rule:
-    if isinstance(entry, Rule):
-        return entry
-    if isinstance(entry, str):
-        return parse_rule(entry)
-    if isinstance(entry, list):
-        raise ValueError('YAML read this entry as a list; quote it, as in "[fd12::7]"')
-    if not isinstance(entry, dict):
-        raise ValueError("a rule is one word, such as api.example.com")
-    if len(entry) == 1 and re.search(r"[.:]|^localhost$", str(*entry)):
-        raise ValueError("YAML read this entry as a key; put no space or line end after its colon")
-    return LongRule.model_validate(entry).as_rule()
-
-
-def _written(rule: Rule) -> str | dict[str, Any]:
-    return {"host": str(rule), "private": True} if rule.private else str(rule)
-
-
-def _check_deniable(rule: Rule) -> Rule:
-    if rule.private:
-        raise ValueError('"private" means nothing here; remove it')
-    return rule
-
-
-def _socket_path(text: str) -> str:
-    if not text.strip().startswith(("/", "~", "$")) or not text.strip().isprintable():
-        raise ValueError("a socket's path starts with /, ~ or a $VARIABLE, and is one plain line")
-    return text.strip()
-
-
-_AnyRule = Annotated[Rule, PlainValidator(_rule), PlainSerializer(_written)]
-AllowRule = Annotated[_AnyRule, AfterValidator(check_allowable)]
-DenyRule = Annotated[_AnyRule, AfterValidator(_check_deniable)]
-SocketPath = Annotated[str, AfterValidator(_socket_path)]
-PublishedPort = Annotated[Publication, PlainValidator(parse_publication), PlainSerializer(str)]
-ProxyUrl = Annotated[Proxy | Literal["none"], PlainValidator(parse_proxy), PlainSerializer(str)]
-
-
-class Limits(_Section):
+class Limits(Section):
     connections: int = Field(8192, ge=1, le=100_000, description="Connections open at once.")
     names: int = Field(10_000, ge=1, le=1_000_000, description="Names that wildcards may admit.")
 
 
-class Policy(_Section):
+class Policy(Section):
     """What a jail may reach. With no rules, nothing."""
 
-    version: Annotated[Literal[1], BeforeValidator(_version)] = 1
-    mode: Annotated[Literal["enforce"], BeforeValidator(_word)] = "enforce"
-    allow: tuple[AllowRule, ...] = ()
-    deny: tuple[DenyRule, ...] = ()
-    publish: tuple[PublishedPort, ...] = ()
-    unix_sockets: tuple[SocketPath, ...] = ()
-    nested_sandboxes: Flag = False
-    proxy: ProxyUrl | None = None
+    version: Version = 1
+    mode: Mode = Field("enforce", description="audit lets unlisted public hosts pass, logged.")
+    extends: tuple[str, ...] = Field((), description="Policy files whose lists are joined.")
+    presets: tuple[PresetName, ...] = Field((), description="See `netjail presets`.")
+    allow: tuple[AllowRule, ...] = Field((), description="What may be reached.")
+    deny: tuple[DenyRule, ...] = Field((), description="Beats allow. No port means every port.")
+    ignore: tuple[DenyRule, ...] = Field((), description="Refusals not to announce or fail on.")
+    publish: tuple[PublishedPort, ...] = Field((), description="[HOSTPORT:]PORT of the jail.")
+    unix_sockets: tuple[SocketPath, ...] = Field((), description="Host sockets to leave open.")
+    nested_sandboxes: Flag = Field(False, description="Let the command mount in namespaces.")
+    proxy: ProxyUrl | None = Field(None, description="An http:// URL, or none.")
     limits: Limits = Limits.model_construct()
 
     _files: tuple[str, ...] = PrivateAttr(())
 
-    @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a YAML policy. Raises PolicyError with file, line, cause and fix."""
-        name = os.fspath(path)
-        policy = cls._from_document(parse_document(read_policy_file(name), name))
-        policy._files = (os.path.abspath(name),)
-        return policy
-
-    @classmethod
-    def _from_document(cls, document: Document) -> Self:
+    def __init__(self, where: Callable[[Path], str] | None = None, /, **settings: Any) -> None:
+        """Takes a policy file's keys. Raises PolicyError."""
+        locate = where or (lambda path: "Policy")
         try:
-            policy = cls.model_validate({} if document.data is None else document.data)
+            super().__init__(**settings)
         except ValidationError as error:
-            raise policy_error(error, document.where, _KNOWN_KEYS) from None
-        located = {
-            key: tuple(
-                rule._replace(origin=document.where((key, index)))
-                for index, rule in enumerate(getattr(policy, key))
-            )
-            for key in RULE_LISTS
-        }
-        return policy._changed(located)
+            raise policy_error(error, locate, _KNOWN_KEYS) from None
+        for key in _RULE_LISTS:
+            rules = enumerate(getattr(self, key))
+            located = (r._replace(origin=r.origin or locate((key, i))) for i, r in rules)
+            self.__dict__[key] = tuple(located)
 
-    def _changed(self, update: dict[str, Any]) -> Self:
-        policy = self.model_copy(update=update)
-        check_publications(policy.publish, policy.allow)
-        return policy
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Policy":
+        """Read a YAML policy and those it extends. Raises PolicyError with file, line and fix."""
+        return _Joiner().load(os.fspath(path), chain=())
 
 
 _KNOWN_KEYS = {
     "": list(Policy.model_fields),
     "limits": list(Limits.model_fields),
-    **{key: list(LongRule.model_fields) for key in RULE_LISTS},
+    **{key: list(LongRule.model_fields) for key in _RULE_LISTS},
 }
+
+
+def parse_policy(text: str, name: str) -> tuple[Policy, Callable[[Path], str]]:
+    document = parse_document(text, name)
+    if not isinstance(document.data, dict | None):
+        example = '"key: value" lines, such as "allow: [api.example.com]"'
+        raise PolicyError(f"{document.where(())}: a policy must be made of {example}")
+    return Policy(document.where, **(document.data or {})), document.where
+
+
+def effective(policy: Policy) -> Policy:
+    """The policy with its `extends` and `presets` written out."""
+    return _Joiner().flatten(policy, "", lambda path: "Policy", chain=())
 
 
 def with_flags(policy: Policy, **flags: Any) -> Policy:
     """The policy with the command line's lists joined to its own, and its settings on top."""
     given = {key: value for key, value in flags.items() if value}
-    try:
-        extra = Policy.model_validate(given)
-    except ValidationError as error:
-        raise policy_error(error, lambda path: f"--{path[0]}", _KNOWN_KEYS) from None
-    update = {}
-    for key in given:
-        value = getattr(extra, key)
-        if key in RULE_LISTS:
-            value = tuple(rule._replace(origin=f"--{key}") for rule in value)
-        update[key] = getattr(policy, key) + value if isinstance(value, tuple) else value
-    return policy._changed(update)
+    extra = effective(Policy(lambda path: f"--{path[0]}".removesuffix("s"), **given))
+    settings = {"mode": extra.mode} if "mode" in given else {}
+    return joined(policy.model_copy(update=settings), extra)
+
+
+def joined(top: Policy, *others: Policy) -> Policy:
+    """Lists come from all of them; single settings only from the top one."""
+    policies = (top, *others)
+    lists = {key: sum((getattr(each, key) for each in policies), ()) for key in _LISTS}
+    policy = top.model_copy(update={**lists, "extends": (), "presets": ()})
+    policy._files = sum((each._files for each in policies), ())
+    check_publications(policy.publish, policy.allow)
+    return policy
+
+
+class _Joiner:
+    def __init__(self) -> None:
+        self._seen: set[str] = set()
+
+    def load(self, path: str, chain: tuple[str, ...]) -> Policy:
+        self._seen.add(os.path.realpath(path))
+        policy, where = parse_policy(read_policy_file(path), path)
+        policy._files = (os.path.join(os.getcwd(), path),)
+        return self.flatten(policy, os.path.dirname(path), where, (*chain, os.path.realpath(path)))
+
+    def flatten(
+        self, policy: Policy, folder: str, where: Callable[[Path], str], chain: tuple[str, ...]
+    ) -> Policy:
+        others = []
+        for index, entry in enumerate(policy.extends):
+            path = os.path.join(folder, os.path.expanduser(entry.strip()))
+            place = f"{where(('extends', index))}: extends {printable(path)}"
+            if "\0" in path or not os.path.isfile(path):
+                raise PolicyError(f"{place}: no such file; paths are relative to this policy")
+            if os.path.realpath(path) in chain:
+                raise PolicyError(f"{place}: the policies extend each other in a circle; cut it")
+            if os.path.realpath(path) not in self._seen:
+                if len(self._seen) >= MAX_FILES:
+                    raise PolicyError(f"{place}: more than {MAX_FILES} files; merge some")
+                others.append(self.load(path, chain))
+        for name in policy.presets:
+            if name not in self._seen:
+                self._seen.add(name)
+                others.append(parse_policy(preset_text(name), f"preset {name}")[0])
+        return joined(policy, *others)
 
 
 def source_files(policy: Policy) -> tuple[str, ...]:
@@ -188,7 +151,8 @@ def source_files(policy: Policy) -> tuple[str, ...]:
 
 
 def rulebook_of(policy: Policy) -> Rulebook:
-    return Rulebook(RuleIndex(policy.allow), RuleIndex(policy.deny))
+    allow, deny, ignore = (RuleIndex(getattr(policy, key)) for key in _RULE_LISTS)
+    return Rulebook(allow, deny, ignore, is_audit=policy.mode == "audit")
 
 
 def policy_hash(policy: Policy) -> str:

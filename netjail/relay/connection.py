@@ -6,7 +6,7 @@ from itertools import islice
 
 from netjail.audit.explain import explain
 from netjail.policy.addresses import Address
-from netjail.policy.decision import Reason, Target
+from netjail.policy.decision import Decision, Reason, Target
 from netjail.policy.names import BadName, parse_authority, parse_host
 from netjail.policy.rules import LOCALHOST, LOOPBACKS, WEB_PORTS
 from netjail.relay.gate import Gate, Refused
@@ -68,9 +68,7 @@ class Connection:
 
     async def _route(self) -> None:
         if opaque := self._opaque_target():
-            self.target = opaque
-            async with self._upstream().opened() as server:
-                await bridge(self.client, server, checked_upload(self._gate, opaque))
+            await self._relay_opaque(opaque)
             return
         is_expected = self._is_expected()
         with suppress(TimeoutError, ConnectionError):
@@ -82,6 +80,8 @@ class Connection:
             await self._relay_tls()
         elif could_be_request(first):
             await self._relay_http(await self._first_request())
+        elif first and self._gate.decide(self.target._replace(host=None)).passes:  # in audit mode
+            await self._relay_opaque(self.target._replace(host=None))
         elif first or not is_expected:  # a spare connection that was never used asked for nothing
             raise self._unrecognised()
 
@@ -96,11 +96,15 @@ class Connection:
         for name in filter(None, (target.host, *names)):
             if gate.decide(Target("tcp", name, None, target.port)).is_by_rule:
                 return target._replace(host=name)
-        return None
+        has_scheme_rule = any(self._foresee(each).is_by_rule for each in ("tls", "http"))
+        return target if self._foresee("tcp").passes and not has_scheme_rule else None  # audited
 
     def _is_expected(self) -> bool:
-        target = self.target._replace(address=None) if self.target.host else self.target
-        return any(self._gate.decide(target._replace(protocol=x)).passes for x in ("tls", "http"))
+        return any(self._foresee(protocol).passes for protocol in ("tls", "http"))
+
+    def _foresee(self, protocol: str) -> Decision:
+        address = None if self.target.host else self.target.address
+        return self._gate.decide(self.target._replace(protocol=protocol, address=address))
 
     def _unrecognised(self) -> Refused:
         gate, target = self._gate, self.target
@@ -108,6 +112,11 @@ class Connection:
             gate.check_name(target)
         decision = gate.decide(target._replace(host=None))
         return gate.refusal(target, Reason.NO_NAME if decision.passes else decision)
+
+    async def _relay_opaque(self, target: Target) -> None:
+        self.target = target
+        async with self._upstream().opened() as server:
+            await bridge(self.client, server, checked_upload(self._gate, target))
 
     async def _relay_tls(self) -> None:
         self.target = self.target._replace(protocol="tls")

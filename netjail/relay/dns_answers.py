@@ -1,5 +1,6 @@
 """What the jail is told about a name. A blocked name goes no further than here."""
 
+import asyncio
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -71,7 +72,7 @@ class DnsAnswers:
         decision = self._gate.check_name(Target("dns", name))
         if kind not in _PASSED_TYPES:
             return Answer(NOERROR)
-        self._gate.recorder.decision(Target("dns", name), decision)
+        self._gate.record(Target("dns", name), decision)
         return _records_in(await self._gate.resolver.reply(name, kind), kind)
 
     async def _addresses(self, name: str) -> Sequence[Address]:
@@ -79,9 +80,13 @@ class DnsAnswers:
         if gate.proxies.is_named(name):  # for tools whose own settings name it
             return self._stand_in(target)
         is_proxied = gate.proxies.may_carry(name)
-        # On record before it leaves, whatever becomes of the answer.
-        gate.recorder.decision(target, gate.check_name(target))
-        addresses = await gate.resolve(target, is_proxied)
+        decision = gate.check_name(target)
+        try:
+            addresses = await gate.resolve(target, is_proxied)
+        except (Outage, asyncio.CancelledError):
+            gate.record(target, decision)  # the name has left, though no answer came
+            raise
+        gate.record(target, decision)
         # Many agents refuse private addresses themselves, so real ones are given where they can be.
         if all(classify(address) is AddressClass.PUBLIC for address in addresses):
             gate.book.remember(name, addresses)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from netjail.audit.events import Event
 from netjail.audit.recorder import Recorder
 from netjail.policy.addresses import Address, AddressClass, classify, unwrapped
-from netjail.policy.decision import Decision, Reason, Rulebook, Target, block, decide
+from netjail.policy.decision import Decision, Reason, Rulebook, Target, block, decide, is_ignored
 from netjail.policy.proxy import Proxies, Proxy
 from netjail.relay.address_book import AddressBook
 from netjail.relay.own_addresses import OwnAddresses
@@ -105,7 +105,11 @@ class Gate:
 
     def refusal(self, target: Target, why: Decision | Reason, detail: object = "") -> Refused:
         decision = block(why) if isinstance(why, Reason) else why
-        return Refused(self.recorder.decision(target, decision, detail=str(detail)))
+        return Refused(self.record(target, decision, detail=str(detail)))
+
+    def record(self, target: Target, decision: Decision, **details: object) -> Event:
+        ignored = not decision.is_by_rule and is_ignored(self.rulebook, target)
+        return self.recorder.decision(target, decision, 1, ignored=ignored, **details)
 
     async def _look_up(self, name: str, is_proxied: bool) -> Sequence[Address]:
         if not is_proxied:

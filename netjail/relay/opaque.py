@@ -41,6 +41,9 @@ def _check(gate: Gate, target: Target, greeting: Greeting) -> None:
             continue
         named = target._replace(protocol=greeting.protocol, host=host)
         decision = gate.decide(named._replace(address=None))
-        # An address rule asks for no name, but a name that is denied stays denied.
-        if not decision.passes and (target.host or decision.reason is not Reason.NOT_ALLOWED):
+        if target.host is None and decision.reason is Reason.NOT_ALLOWED:
+            continue  # an address rule asks for no name, but one that is denied stays denied
+        if not decision.passes:
             raise gate.refusal(named, decision)
+        if host != target.host and not decision.is_by_rule:
+            gate.record(named, decision)

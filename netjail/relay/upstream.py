@@ -38,7 +38,7 @@ class Upstream:
     @asynccontextmanager
     async def opened(self, needs_tunnel: bool = True) -> AsyncIterator[Stream]:
         decision, dial = await (self._plan_by_name if self.target.host else self._plan_by_address)()
-        self._gate.recorder.decision(self.target, decision, proxy=self.proxy and str(self.proxy))
+        self._gate.record(self.target, decision, proxy=self.proxy and str(self.proxy))
         began, received_before, error = time.monotonic(), self._client.bytes_sent, None
         try:
             if self.proxy:
@@ -54,6 +54,7 @@ class Upstream:
         finally:
             self._gate.recorder.close(
                 self.target,
+                decision,
                 sent=self.server.bytes_sent if self.server else 0,
                 received=self._client.bytes_sent - received_before,
                 duration=round(time.monotonic() - began, 3),

@@ -1,0 +1,27 @@
+"""netjail presets"""
+
+import click
+
+from netjail.cli.shared import complete_preset
+from netjail.errors import PolicyError
+from netjail.policy.presets import check_preset, preset_names, preset_text
+from netjail.text import quoted
+
+
+@click.command()
+@click.argument("name", required=False, shell_complete=complete_preset)
+def presets(name: str | None) -> None:
+    """List the presets, or print the one called NAME.
+
+    \b
+    Example:
+      netjail presets github
+    """
+    if name is None:
+        for each in preset_names():
+            click.echo(f"{each:12} {preset_text(each).splitlines()[0].removeprefix('# ')}")
+        return
+    try:
+        click.echo(preset_text(check_preset(name.strip().lower())), nl=False)
+    except ValueError as error:
+        raise PolicyError(f"{quoted(name)}: {error}") from None

@@ -1,0 +1,60 @@
+"""What several commands have in common."""
+
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from netjail.policy.model import Policy, with_flags
+from netjail.policy.presets import preset_names
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+_COLOURS = {
+    **dict.fromkeys(("allow", "working"), "green"),
+    **dict.fromkeys(("would-block", "weaker"), "yellow"),
+    **dict.fromkeys(("block", "missing"), "red"),
+}
+
+FILE = click.Path(readable=False)  # for completion; our own messages say what is wrong with it
+
+
+def options(*decorators: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
+    def decorate(command: _Command) -> _Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def complete_preset(_context: object, _parameter: object, start: str) -> list[str]:
+    return [name for name in preset_names() if name.startswith(start)]
+
+
+policy_options = options(
+    click.option("--policy", type=FILE, metavar="FILE", help="The policy. Default: no network."),
+    click.option("--allow", multiple=True, metavar="RULE", help="One more rule. May be repeated."),
+    click.option(
+        "--preset",
+        multiple=True,
+        metavar="NAME",
+        shell_complete=complete_preset,
+        help="A ready-made list of hosts. May be repeated.",
+    ),
+)
+
+
+def chosen_policy(given: dict[str, Any]) -> Policy:
+    """The policy that a command's options add up to."""
+    policy = Policy() if given["policy"] is None else Policy.load(given["policy"])
+    flags = {key: given.get(key) for key in ("allow", "mode", "publish")}
+    return with_flags(policy, presets=given["preset"], **flags)
+
+
+def coloured(line: str) -> str:
+    """Colour a line's first word if it is a verdict. click strips colour off a terminal."""
+    word, space, rest = line.partition(" ")
+    if word not in _COLOURS or os.environ.get("NO_COLOR"):
+        return line
+    return click.style(word, fg=_COLOURS[word]) + space + rest

@@ -1,0 +1,3 @@
+# The Claude API.
+allow:
+  - https://api.anthropic.com
