@@ -1,0 +1,87 @@
+"""A tally as text, Markdown, JSON or GitHub Actions annotations, one line at a time."""
+
+import json
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+from netjail.audit.events import is_violation, is_would_be_violation
+from netjail.audit.tally import Row, Tally
+from netjail.policy.addresses import endpoint
+
+MAX_MARKDOWN_ROWS = 1000  # a job summary may take 1 MiB
+MAX_ANNOTATIONS = 10  # of each kind: all that GitHub shows for a step
+_MAX_COLUMN = 60
+_HEADINGS = ("verdict", "destination", "protocol", "reason", "count", "sent", "received")
+_NUMBERS_FROM = _HEADINGS.index("count")
+
+
+def cells(row: Row) -> tuple[str, ...]:
+    reason = f"{row.reason} (ignored)" if row.ignored else row.reason
+    destination = endpoint(row.host or "-", row.port or None)
+    amounts = f"{row.count:,}", _size(row.sent), _size(row.received)
+    return row.verdict or "-", destination, row.protocol or "-", reason or "-", *amounts
+
+
+def as_text(tally: Tally) -> Iterator[str]:
+    widths = list(map(len, _HEADINGS))
+    for row in tally:
+        widths = [max(x, min(len(c), _MAX_COLUMN)) for x, c in zip(widths, cells(row), strict=True)]
+
+    def line(columns: tuple[str, ...]) -> str:
+        aligned = (
+            cell.ljust(widths[at]) if at < _NUMBERS_FROM else cell.rjust(widths[at])
+            for at, cell in enumerate(columns)
+        )
+        return "  ".join(aligned)
+
+    yield line(tuple(map(str.upper, _HEADINGS)))
+    yield from map(line, map(cells, tally))
+
+
+def as_markdown(tally: Tally) -> Iterator[str]:
+    yield f"| {' | '.join(_HEADINGS)} |"
+    yield "|---" * _NUMBERS_FROM + "|--:" * (len(_HEADINGS) - _NUMBERS_FROM) + "|"
+    rows = iter(tally)
+    for columns in map(cells, islice(rows, MAX_MARKDOWN_ROWS)):
+        words = (f"`{cell}`" for cell in columns[:_NUMBERS_FROM])  # or a name would become a link
+        yield f"| {' | '.join([*words, *columns[_NUMBERS_FROM:]])} |"
+    if more := sum(1 for _ in rows):
+        yield f"\n{more:,} more rows are in the text and JSON reports."
+
+
+def as_json(tally: Tally) -> Iterator[str]:
+    previous = "["
+    for row in tally:
+        yield previous if previous == "[" else f"{previous},"
+        event = row.as_event()
+        named = ("verdict", "protocol", "host", "address", "port", "reason")
+        entry = {name: getattr(event, name) for name in named} | {"ignored": bool(row.ignored)}
+        entry |= {"count": row.count, "sent": row.sent, "received": row.received}
+        previous = f"  {json.dumps(entry)}"
+    yield from (previous, "]")
+
+
+def as_annotations(tally: Tally) -> Iterator[str]:
+    kinds = (("error", "blocked", is_violation), ("warning", "would block", is_would_be_violation))
+    for level, verb, is_of_kind in kinds:
+        for row in islice((row for row in tally if is_of_kind(row.as_event())), MAX_ANNOTATIONS):
+            _, destination, protocol, reason, count, *_ = cells(row)
+            yield f"::{level} title=netjail::{verb} {destination} ({protocol}, {reason}, {count}x)"
+
+
+FORMATS: dict[str, Callable[[Tally], Iterator[str]]] = {
+    "text": as_text,
+    "markdown": as_markdown,
+    "json": as_json,
+    "github": as_annotations,
+}
+
+
+def _size(amount: float) -> str:
+    if amount < 1024:
+        return f"{amount} B" if amount else "-"
+    for unit in ("KiB", "MiB", "GiB"):
+        amount /= 1024
+        if amount < 1024:
+            return f"{amount:.1f} {unit}"
+    return f"{amount / 1024:.1f} TiB"

@@ -1,0 +1,85 @@
+"""Adds up events by destination. SQLite spills to a temporary file, so memory stays bounded."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+from netjail.audit.events import Event
+from netjail.text import inert
+
+_BATCH = 5000
+_KEY = "host, port, protocol, verdict, reason, ignored"
+_ADD = f"""
+    INSERT INTO tally VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT ({_KEY}) DO UPDATE SET
+    count = count + excluded.count, sent = sent + excluded.sent,
+    received = received + excluded.received
+"""
+# A lookup that was let through says nothing new once a connection to the same host is listed.
+_ROWS = """
+    SELECT * FROM tally AS this WHERE protocol != 'dns' OR verdict = 'block' OR NOT EXISTS (
+        SELECT 1 FROM tally WHERE host = this.host AND verdict = this.verdict AND port != 0)
+    ORDER BY verdict = 'allow', verdict, count DESC, host, port
+"""
+
+
+class Row(NamedTuple):
+    """Its words are inert: safe in a terminal, Markdown, HTML and a CI runner's output."""
+
+    host: str
+    port: int
+    protocol: str
+    verdict: str
+    reason: str
+    ignored: bool
+    address: str
+    count: int  # type: ignore[assignment]
+    sent: int
+    received: int
+
+    def as_event(self) -> Event:
+        is_named = self.host != self.address
+        return Event(
+            event="decision",
+            verdict=self.verdict,
+            protocol=self.protocol or None,
+            host=self.host if is_named else None,
+            address=self.address or None,
+            port=self.port or None,
+            reason=self.reason,
+            details={"ignored": self.ignored},
+        )
+
+
+class Tally:
+    def __init__(self, events: Iterable[Event]) -> None:
+        self._database = sqlite3.connect("")
+        self._database.execute(
+            f"CREATE TABLE tally ({_KEY}, address, count, sent, received, PRIMARY KEY ({_KEY}))"
+        )
+        rows = (row_of(event) for event in events if event.event in ("decision", "close"))
+        while batch := list(islice(rows, _BATCH)):
+            self._database.executemany(_ADD, batch)
+
+    def __iter__(self) -> Iterator[Row]:
+        return map(Row._make, self._database.execute(_ROWS))
+
+
+def row_of(event: Event) -> Row:
+    is_decision = event.event == "decision"
+    return Row(
+        inert(event.host or event.address or ""),
+        _amount(event.port),
+        inert(event.protocol or ""),
+        inert(event.verdict or ""),
+        inert(event.reason or ""),
+        bool(event.details.get("ignored")),
+        inert(event.address or ""),
+        _amount(event.count) if is_decision else 0,
+        _amount(event.details.get("sent")),
+        _amount(event.details.get("received")),
+    )
+
+
+def _amount(value: Any) -> int:
+    return value if isinstance(value, int) and 0 <= value < 2**53 else 0

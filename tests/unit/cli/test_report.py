@@ -1,0 +1,107 @@
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.lab import NETJAIL, PYTHON
+
+HOSTILE = [
+    "\x1b[2J\x1b]0;title\x07.example",
+    "a\n::error::forged",
+    "::error::forged",
+    "##[error]forged",
+    "`x`|[link](https://evil.example)",
+    "<script>alert(1)</script>",
+    "\u202eelpmaxe.\ud800",
+]
+
+
+def line(event="decision", **fields):
+    usual = {"v": 1, "time": "2026-12-25T09:30:00.123Z", "jail": "7f3a9c1e", "event": event}
+    usual |= {"verdict": "block", "protocol": "tls", "host": "evil.example", "port": 443}
+    return json.dumps(usual | {"reason": "not-allowed"} | fields) + "\n"
+
+
+ALLOWED = {"verdict": "allow", "reason": "allowed", "host": "api.example.com"}
+
+
+def test_rows_add_up_across_logs_with_blocked_ones_first(netjail):
+    closed = line("close", **ALLOWED, sent=10, received=2048)
+    Path("a").write_text(
+        line(**ALLOWED, protocol="dns", port=None) + line(**ALLOWED) + closed + line()
+    )
+    Path("b").write_text(line(count=4) + line(**ALLOWED) + closed)
+    assert [row.split() for row in netjail("report", "a", "b").stdout.splitlines()[1:]] == [
+        ["block", "evil.example:443", "tls", "not-allowed", "5", "-", "-"],
+        ["allow", "api.example.com:443", "tls", "allowed", "2", "20", "B", "4.0", "KiB"],
+    ]
+    blocked, allowed = json.loads(netjail("report", "a", "b", "--format", "json").stdout)
+    assert (blocked["host"], blocked["count"], allowed["received"]) == ("evil.example", 5, 4096)
+
+
+def test_torn_lines_are_counted_and_unknown_events_skipped(netjail):
+    odd = [line()[:40] + "\n", "[1]\n", line(port="x"), "[" * 100_000 + "\n"]
+    Path("a").write_text("".join([line(novel=1), line("novel"), *odd, line(), line()[:40]]))
+    done = netjail("report", "a", "--format", "json")
+    assert done.returncode == 0
+    assert [row["count"] for row in json.loads(done.stdout)] == [2]
+    assert "skipped 5 lines" in done.stderr
+
+
+def test_an_empty_log_is_an_empty_report_and_a_missing_one_an_error(netjail):
+    Path("a").touch()
+    assert json.loads(netjail("report", "a", "--format", "json").stdout) == []
+    done = netjail("report", "missing")
+    assert done.returncode == 125
+    assert "missing" in done.stderr
+
+
+@pytest.mark.parametrize("layout", ["text", "markdown", "json", "github"])
+def test_hostile_names_stay_text(netjail, layout):
+    Path("a").write_text("".join(line(host=text) + line(reason=text) for text in HOSTILE))
+    output = netjail("report", "a", "--format", layout).stdout
+    assert "forged" in output
+    assert output.isascii()
+    assert not re.search(r"[\x00-\x09\x0b-\x1f<>]|::error::|##\[|\]\(", output)
+    if layout == "markdown":
+        assert {(row.count("|"), row.count("`")) for row in output.splitlines()[2:]} == {(8, 8)}
+
+
+def test_annotations_leave_out_what_does_not_fail_a_step(netjail):
+    quiet = line(host="a.example", ignored=True) + line(reason="quic") + line(**ALLOWED)
+    Path("a").write_text(line() + line(verdict="would-block", host="new.example") + quiet)
+    assert netjail("report", "a", "--format", "github").stdout.splitlines() == [
+        "::error title=netjail::blocked evil.example:443 (tls, not-allowed, 1x)",
+        "::warning title=netjail::would block new.example:443 (tls, not-allowed, 1x)",
+    ]
+
+
+def test_follow_waits_for_the_rest_of_a_line(tmp_path):
+    with open(tmp_path / "a", "w", buffering=1) as log:
+        later = line(host="later.example")
+        print(line() + later[:30], end="", file=log, flush=True)
+        command = [NETJAIL, "report", "--follow", log.name]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as follower:
+            try:
+                assert "evil.example:443" in follower.stdout.readline()
+                log.write(later[30:])
+                assert "later.example:443" in follower.stdout.readline()
+            finally:
+                follower.kill()
+
+
+def test_a_million_distinct_lines_take_under_100_mib(tmp_path):
+    template = line(host="host%d.example")
+    with open(tmp_path / "big", "w") as log:
+        log.writelines(template % number for number in range(1_000_000))
+    # A small parent of its own, since a child's peak starts from its parent's.
+    peak = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
+    peak += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    command = [PYTHON, "-c", peak, NETJAIL, "report", log.name, "--format", "markdown"]
+    *_, more, kib = subprocess.check_output(command, text=True).splitlines()
+    os.unlink(log.name)
+    assert more.startswith("999,000 more rows")
+    assert int(kib) < 100 * 1024
