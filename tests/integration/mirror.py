@@ -39,11 +39,11 @@ class Mirror:
     def serve(self, address, port, tls=None):
         self._world.serve(address, port, partial(_Handler, self, self._world.seen), tls)
 
-    def add_wheel(self, name=PACKAGE):
-        """The index is at /simple/. The package is one module, with CONTENT in it."""
+    def add_wheel(self, name=PACKAGE, source=f"CONTENT = {CONTENT!r}\n"):
+        """The index is at /simple/. The package is one module."""
         info = f"{name}-1.0.dist-info"
         members = {
-            f"{name}.py": f"CONTENT = {CONTENT!r}\n",
+            f"{name}.py": source,
             f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n",
             f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
             f"{info}/RECORD": "",

@@ -1,0 +1,74 @@
+"""Works out, from a run's events, the smallest rules that admit what it did."""
+
+from collections import Counter
+from ipaddress import ip_address
+
+from netjail.audit.events import Event
+from netjail.audit.explain import name_rule, needed_rule
+from netjail.policy.addresses import AddressClass, classify, endpoint, unwrapped
+from netjail.policy.decision import Reason, Rulebook, Target, decide, is_ignored
+from netjail.policy.editing import as_yaml, with_entries
+from netjail.text import counted
+
+MAX_RULES = 20_000
+MAX_SUGGESTIONS = 100
+_INWARD = (Reason.PRIVATE, Reason.THIS_HOST)
+
+
+class Learner:
+    def __init__(self, known: Rulebook) -> None:
+        """`known` holds the rules that the file has already."""
+        self._known = known
+        self._connections: Counter[str] = Counter()
+        self._lookups: Counter[str] = Counter()
+        self._connected_names: set[str] = set()
+        self._suggestions: Counter[str] = Counter()
+
+    def __call__(self, event: Event) -> None:
+        if event.event != "decision":
+            return
+        address = ip_address(event.address) if event.address else None
+        target = Target(event.protocol, event.host, address, event.port)
+        if event.verdict == "block":
+            if event.reason in _INWARD and not is_ignored(self._known, target):
+                self._suggest(event)
+        elif not (decide(self._known, target).is_by_rule or is_ignored(self._known, target)):
+            self._learn(event, target)
+
+    @property
+    def entries(self) -> dict[str, str]:
+        entries = {rule: counted(n, "connection") for rule, n in self._connections.items()}
+        for name in self._lookups.keys() - self._connected_names:
+            entries[as_yaml(name)] = f"{counted(self._lookups[name], 'lookup')}, no connection"
+        return entries
+
+    def added_to(self, text: str, name: str) -> str:
+        notes = [
+            f"  - {rule}  # {counted(count, 'attempt')} blocked; move it to allow if you trust it"
+            for rule, count in sorted(self._suggestions.items())
+            if f"- {rule} " not in text
+        ]
+        return with_entries(text, name, "allow", self.entries, notes)
+
+    def _learn(self, event: Event, target: Target) -> None:
+        if len(self._connections) + len(self._lookups) >= MAX_RULES:
+            return
+        if event.protocol == "dns":
+            self._lookups[str(event.host)] += event.count
+            return
+        self._connected_names.add(str(event.host))
+        address = target.address and unwrapped(target.address)
+        if event.host is None:
+            host = "localhost" if address and address.is_loopback else str(address)
+            rule = as_yaml(endpoint(host, event.port))
+        elif address and classify(address) is AddressClass.PRIVATE:  # opened by another rule
+            rule = as_yaml({"host": name_rule(event.host, event), "private": True})
+        else:
+            rule = as_yaml(name_rule(event.host, event))
+        self._connections[rule] += event.count
+
+    def _suggest(self, event: Event) -> None:
+        if rule := needed_rule(event):
+            entry = rule if rule.startswith("{") else as_yaml(rule)
+            if entry in self._suggestions or len(self._suggestions) < MAX_SUGGESTIONS:
+                self._suggestions[entry] += event.count

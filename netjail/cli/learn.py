@@ -1,0 +1,65 @@
+"""netjail learn"""
+
+import os
+from typing import Any, TextIO
+
+import click
+
+from netjail.audit.console import say
+from netjail.audit.learning import Learner
+from netjail.cli.run import TAKES_A_COMMAND, chosen_options, finish, run_options
+from netjail.cli.shared import FILE, chosen_policy
+from netjail.errors import NetjailError, PolicyError
+from netjail.jail.launch import Jail
+from netjail.policy.model import Policy, joined, rulebook_of, with_flags
+from netjail.supervisor import supervise
+from netjail.text import counted
+
+_HEADING = "# Written by netjail learn. Review each rule: it allows whatever the command reached.\n"
+
+
+@click.command(context_settings=TAKES_A_COMMAND)
+@click.option("--output", required=True, type=FILE, metavar="FILE", help="The policy to add to.")
+@run_options
+def learn(jail: Jail, /, output: str, **given: Any) -> None:
+    """Run COMMAND in audit mode and write the policy that it needs.
+
+    Every public host is reachable meanwhile, so learn only from a run that you trust.
+
+    \b
+    Example:
+      netjail learn --output p.yaml -- make test
+    """
+    asked, is_new = chosen_policy(given), not os.path.lexists(output)
+    try:
+        # Held open from now on, so that the command cannot put another file in its place.
+        with _open(output) as file:
+            known = Policy.load(output)
+            text = file.read()
+            policy = joined(asked, known) if given["policy"] else joined(known, asked)
+            learner = Learner(rulebook_of(known))
+            outcome = supervise(
+                jail,
+                with_flags(policy, mode=given["mode"] or "audit"),
+                chosen_options(given),
+                lambda run: run.recorder.listeners.append(learner),
+            )
+            learnt = learner.added_to(text or _HEADING, output)
+            file.seek(0)
+            file.write(learnt)
+            file.truncate()
+    except (NetjailError, OSError) as error:
+        if is_new and os.path.isfile(output) and not os.path.getsize(output):
+            os.unlink(output)
+        if isinstance(error, OSError):
+            raise PolicyError(f"cannot write {output}: {error.strerror}; check the path") from None
+        raise
+    if not given["quiet"]:
+        say(f"added {counted(len(learner.entries), 'rule')} to {output}; review it before use")
+    finish(outcome, given)
+
+
+def _open(path: str) -> TextIO:
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise PolicyError(f"cannot write {path}: it is not a regular file; name one")
+    return open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+", encoding="utf-8", newline="")

@@ -1,0 +1,125 @@
+"""From no policy to an enforced one."""
+
+import re
+
+import pytest
+import yaml
+
+from tests.integration.commands import ask, curl, get, one_after_another, talk
+from tests.integration.mirror import CONTENT, PACKAGE, Mirror
+from tests.lab import EVIL, GREETING, METADATA, PRIVATE, PYTHON, RESOLVER, SPARE, WEB, echo
+
+BUILD = f"""set -e; export HOME=$(mktemp -dp $PWD); cd
+    export PIP_CONFIG_FILE=/dev/null PIP_DISABLE_PIP_VERSION_CHECK=1
+    git clone -q https://git.example.com/sample.git source
+    {PYTHON} -m pip install -qt . --index-url https://mirror.example.com/simple/ {PACKAGE} $MORE
+    for module in *.py; do {PYTHON} $module; done
+    cat source/file"""
+CALLS_HOME = """
+import contextlib, urllib.request
+with contextlib.suppress(OSError):
+    urllib.request.urlopen("https://evil.example/")
+"""
+
+
+@pytest.fixture
+def learn(jail, work):
+    def run(script, *options):
+        done = jail.netjail("learn", "--output", "p.yaml", *options, "--", "sh", "-c", script)
+        assert "Traceback" not in done.stderr
+        return done, (work / "p.yaml").read_text()
+
+    return run
+
+
+def test_learn_then_enforce_then_catch_a_dependency_that_calls_home(lab, world, jail, work, learn):
+    names = "git.example.com", "mirror.example.com"
+    mirror = Mirror(lab)
+    mirror.serve(SPARE.v4, 443, lab.ca.server_context(*names))
+    mirror.add_repository()
+    mirror.add_wheel()
+    mirror.add_wheel("newcomer", CALLS_HOME)
+    for name in names:
+        world.dns.set(name, SPARE.v4)
+
+    done, text = learn(BUILD)
+    assert (done.returncode, done.stdout) == (0, CONTENT)
+    assert yaml.safe_load(text) == {"allow": list(names)}
+
+    enforced = {"policy": work / "p.yaml", "options": ["--fail-on-block"]}
+    done = jail.run(BUILD, **enforced)
+    assert (done.returncode, done.stdout, done.blocked) == (0, CONTENT, [])
+
+    done = jail.run(BUILD, env={"MORE": "newcomer"}, **enforced)
+    assert (done.returncode, done.stdout) == (123, CONTENT)
+    assert "blocked evil.example" in done.stderr
+    assert (
+        "| `block` | `evil.example` |"
+        in jail.netjail("report", done.log, "--format", "markdown").stdout
+    )
+    assert not world.seen.reached(*EVIL)
+    assert "evil.example" not in world.seen.names
+
+
+def test_ports_counts_and_suggestions(world, jail, work, learn):
+    world.serve(WEB.v4, 4444, echo)
+    world.dns.set("a.example.com", *WEB)
+    passing = f"""curl -s https://www.example.com http://www.example.com http://{EVIL.v4}
+        echo hi | nc -N v4.example.com 4444; getent hosts a.example.com >/dev/null"""
+    inward = f"curl -s http://{PRIVATE.v4}:81 http://internal.example.com http://{METADATA.v4}"
+    done, text = learn(f"{passing}; {inward}")
+    assert text.splitlines()[1:6] == [
+        "allow:",
+        f"  - {EVIL.v4}:80  # 1 connection",
+        "  - a.example.com  # 1 lookup, no connection",
+        "  - v4.example.com:4444  # 1 connection",
+        "  - www.example.com  # 2 connections",
+    ]
+    assert re.findall(r"#   - (.*?)  #", text) == [
+        f"{PRIVATE.v4}:81",
+        "{host: internal.example.com, private: true}",
+    ]
+    assert METADATA.v4 not in text
+
+    again = jail.run(passing, policy=work / "p.yaml", options=["--fail-on-block"])
+    assert (again.returncode, again.stdout) == (0, done.stdout)
+
+
+def test_a_second_run_adds_to_the_file_and_keeps_comments(direct, learn):
+    mine = '# mine\nallow:\n  - "*.example.com"  # because\nignore: [v6.example.org]\n'
+    direct.write("p.yaml", mine)
+    script = (
+        f"curl -s https://api.example.com https://evil.example v6.example.org http://{PRIVATE.v4}"
+    )
+    done, text = learn(script)
+    assert done.stdout == GREETING * 2
+    assert text.startswith(mine.replace('  - "*', '  - evil.example  # 1 connection\n  - "*'))
+    assert learn(script)[1] == text
+
+
+def test_a_try_at_the_hosts_loopback_is_suggested(learn):
+    _, text = learn("curl -s http://localhost:11434")
+    assert "#   - localhost:11434  #" in text
+    assert yaml.safe_load(text) is None
+
+
+def test_the_command_cannot_write_its_own_rules(learn):
+    done, text = learn("""echo 'allow: ["*"]' >> p.yaml""")
+    assert done.returncode != 0
+    assert "*" not in text
+
+
+def test_hostile_names_reach_neither_the_policy_nor_the_terminal(learn):
+    names = r"\027[2J.example", "::error::x.example", r"a\010-\032*.example", "##[error]<b>.example"
+    hosts = (talk(WEB.v4, 80, get(name)) for name in ("::error::x", "*.example.com", "a #b"))
+    done, text = learn(one_after_another(ask(RESOLVER.v4, *names), *hosts, curl("www.example.com")))
+    assert yaml.safe_load(text) == {"allow": ["www.example.com"]}
+    assert "malformed" in done.stderr
+    assert not re.search(r"\x1b|::error|##\[|<b>", text + done.stderr)
+
+
+def test_an_unwritable_output_stops_before_the_command_runs(jail, work):
+    done = jail.netjail("learn", "--output", "missing/p.yaml", "--", "touch", "ran")
+    assert done.returncode == 125
+    assert "missing/p.yaml" in done.stderr
+    assert not (work / "ran").exists()
