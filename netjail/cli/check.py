@@ -1,0 +1,74 @@
+"""netjail check"""
+
+import json
+from typing import Any
+
+import click
+import yaml
+
+from netjail.audit.console import say
+from netjail.audit.explain import advice
+from netjail.audit.recorder import decision_event
+from netjail.cli.shared import chosen_policy, coloured, policy_options
+from netjail.errors import NetjailError
+from netjail.jail import ruleset
+from netjail.jail.host_sockets import socket_warnings
+from netjail.policy import review
+from netjail.policy.addresses import endpoint
+from netjail.policy.decision import Decision, Target
+from netjail.policy.model import Policy, rulebook_of
+from netjail.policy.targets import judge
+from netjail.text import counted, printable, quoted
+
+
+@click.command()
+@policy_options
+@click.option("--show", is_flag=True, help="Print the effective policy and its nftables ruleset.")
+@click.option("--schema", is_flag=True, help="Print the JSON Schema of a policy, for editors.")
+@click.argument("targets", metavar="[TARGET]...", nargs=-1)
+def check(show: bool, schema: bool, targets: tuple[str, ...], **given: Any) -> int:
+    """Validate a policy, and explain its verdict on each TARGET.
+
+    A TARGET is a URL, host:port, or host for port 443. Exits with 1 if one is blocked. No network
+    is used, so the addresses behind a name are not checked.
+
+    \b
+    Example:
+      netjail check --policy p.yaml https://api.example.com git.example.com:22
+    """
+    if schema:
+        click.echo(json.dumps(Policy.model_json_schema(), indent=2))
+        return 0
+    policy = chosen_policy(given)
+    rulebook = rulebook_of(policy)
+    verdicts = []
+    for text in targets:
+        try:
+            verdicts.append(judge(rulebook, text))
+        except ValueError as error:
+            raise NetjailError(f"target {quoted(text.rpartition('@')[2])}: {error}") from None
+    for rule, warning in review.warnings(rulebook):
+        say(f"warning: {rule.origin}: {rule} {warning}")
+    for warning in socket_warnings(list(policy.unix_sockets)):
+        say(warning)
+    if show:
+        click.echo(yaml.safe_dump(policy.model_dump(mode="json"), sort_keys=False))
+        click.echo(ruleset.render(each for rule in policy.allow for each in rule.networks))
+    for target, decision in verdicts:
+        click.echo(coloured(_verdict_line(target, decision)))
+    if not (show or targets):
+        click.echo(f"valid: {counted(len(policy.allow), 'allow rule')}, {policy.mode} mode")
+    return 0 if all(decision.passes for _, decision in verdicts) else 1
+
+
+def _verdict_line(target: Target, decision: Decision) -> str:
+    destination = endpoint(target.host or str(target.address), target.port)
+    why = (
+        f"by the rule {decision.rule}"
+        if decision.is_by_rule
+        else advice(decision_event(target, decision))
+    )
+    origin = f" ({decision.rule.origin})" if decision.rule else ""
+    return printable(
+        f"{decision.verdict} {destination} [{target.protocol}, {decision.reason}]: {why}{origin}"
+    )

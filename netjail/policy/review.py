@@ -1,0 +1,91 @@
+"""Finds rules that do nothing, or that are wider than they look."""
+
+from collections.abc import Iterator
+
+from netjail.policy.addresses import RANGES, AddressClass, Network
+from netjail.policy.decision import Rulebook
+from netjail.policy.index import RuleIndex
+from netjail.policy.rules import ANY_NAME, WEB_PORTS, Rule
+
+# Anyone can get a name under these, or under a domain between one of them and its top level.
+_SHARED_DOMAINS = """
+    amazonaws.com appspot.com azureedge.net azurewebsites.net cloudapp.azure.com cloudfront.net
+    cloudfunctions.net core.windows.net deno.dev digitaloceanspaces.com duckdns.org fastly.net
+    firebaseapp.com fly.dev github.dev github.io githubusercontent.com gitlab.io googleapis.com
+    herokuapp.com hf.space netlify.app ngrok-free.app ngrok.app ngrok.io nip.io on.aws onrender.com
+    pages.dev r2.dev readthedocs.io run.app sslip.io supabase.co trycloudflare.com vercel.app
+    web.app workers.dev co.uk org.uk co.jp co.in co.nz co.za com.au com.br com.cn
+""".split()  # noqa: SIM905
+_AWS_SHARED_LABELS = ("s3", "execute-api", "compute", "elb")
+_WEB_RANGES = tuple(range(port, port + 1) for port in WEB_PORTS)
+
+
+def warnings(rulebook: Rulebook) -> Iterator[tuple[Rule, str]]:
+    for rule in rulebook.allow.rules:
+        if warning := _shadow(rule, rulebook) or _width(rule):
+            yield rule, warning
+
+
+def _shadow(rule: Rule, rulebook: Rulebook) -> str | None:
+    for denial in _as_wide(rulebook.deny, rule):
+        if not denial.ports or (_has_ports(denial, rule) and denial.scheme in (None, rule.scheme)):
+            return f"has no effect: it is shadowed by deny {denial} ({denial.origin})"
+    is_past_itself = False
+    for other in _as_wide(rulebook.allow, rule):
+        is_past_itself |= other is rule
+        is_later_twin = is_past_itself and other._replace(origin="") == rule._replace(origin="")
+        if not is_later_twin and _includes(other, rule):
+            return f"adds nothing: it is shadowed by {other} ({other.origin})"
+    return None
+
+
+def _as_wide(index: RuleIndex, rule: Rule) -> Iterator[Rule]:
+    """The rules whose host pattern or range holds all of this rule's."""
+    if not rule.networks:
+        return index.matching(rule.host, None)
+    candidates = index.for_address(rule.networks[0][0])
+    return (
+        other
+        for other in candidates
+        if other.is_loopback == rule.is_loopback
+        and all(any(_holds(outer, inner) for outer in other.networks) for inner in rule.networks)
+    )
+
+
+def _holds(outer: Network, inner: Network) -> bool:
+    return inner[0] in outer and inner[-1] in outer
+
+
+def _includes(other: Rule, rule: Rule) -> bool:
+    has_scheme = other.scheme in (None, rule.scheme)
+    return has_scheme and _has_ports(other, rule) and other.private >= rule.private
+
+
+def _has_ports(other: Rule, rule: Rule) -> bool:
+    return all(
+        any(ports[0] in outer and ports[-1] in outer for outer in other.ports or _WEB_RANGES)
+        for ports in rule.ports or _WEB_RANGES
+    )
+
+
+def _width(rule: Rule) -> str | None:
+    if rule.host == ANY_NAME:
+        return "allows every public host, so data can go anywhere; list hosts instead"
+    if rule.is_wildcard and _is_shared(rule.host[2:]):
+        return "covers a shared hosting domain, where anyone can get a name; list the names you use"
+    for network in rule.networks:
+        if any(_holds(network, x) and network != x for x in RANGES[AddressClass.PRIVATE]):
+            return "includes whole private ranges; narrow it"
+    is_opaque = any(len(ports) > 1 or ports[0] not in WEB_PORTS for ports in rule.ports)
+    if is_opaque and rule.scheme is None and not rule.networks:
+        return (
+            "opens an opaque port: it can carry a tunnel, and other names may share its address; "
+            "write https:// if it speaks TLS"
+        )
+    return None
+
+
+def _is_shared(domain: str) -> bool:
+    if domain.endswith((".amazonaws.com", ".core.windows.net")):
+        return domain.count(".") == 2 or domain.split(".")[0] in (*_AWS_SHARED_LABELS, "blob")
+    return any(f".{shared}".endswith(f".{domain}") for shared in _SHARED_DOMAINS)

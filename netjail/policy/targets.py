@@ -1,0 +1,40 @@
+"""Decides on a destination as a person writes it, with no network."""
+
+import re
+
+from netjail.policy.decision import Decision, Rulebook, Target, decide
+from netjail.policy.names import parse_authority
+from netjail.policy.rules import LOCALHOST, LOOPBACKS, WEB_PORTS
+
+_SCHEMES = {
+    "http": ("http", 80),
+    "ws": ("http", 80),
+    "https": ("tls", 443),
+    "wss": ("tls", 443),
+    "ssh": ("tcp", 22),
+}
+_URL = re.compile(
+    r"(?:([A-Za-z][A-Za-z0-9+.-]*)://)?(?:[^/?#\\]*@)?([^/?#\\]*)([^?#]*).*", re.DOTALL
+)
+
+
+def judge(rulebook: Rulebook, text: str) -> tuple[Target, Decision]:
+    """`text` is a URL, `host:port`, or `host` for 443. Raises ValueError if it is none of them."""
+    match = _URL.fullmatch(text.strip())
+    assert match is not None  # every part is optional
+    scheme, authority = (match[1] or "").lower(), match[2]
+    is_bare_ipv6 = authority.count(":") > 1 and not authority.startswith("[")
+    host, port = parse_authority(f"[{authority}]" if is_bare_ipv6 else authority)
+    if scheme in _SCHEMES:
+        protocols, port = [_SCHEMES[scheme][0]], port or _SCHEMES[scheme][1]
+    elif scheme and port is None:
+        raise ValueError("its scheme has no port that netjail knows; add one")
+    else:
+        port = port or 443
+        protocols = [WEB_PORTS[port]] if port in WEB_PORTS else ["tcp", "tls", "http"]
+    if host == LOCALHOST:
+        host = LOOPBACKS[0][0]
+    name, address = (host, None) if isinstance(host, str) else (None, host)
+    targets = [Target(protocol, name, address, port) for protocol in protocols]
+    judged = [(target, decide(rulebook, target)) for target in targets]
+    return max(judged, key=lambda pair: pair[1].is_by_rule)
