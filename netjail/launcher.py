@@ -1,0 +1,38 @@
+"""The fresh process in which the Python API runs a jail: forking a threaded program is unsafe."""
+
+import asyncio
+import os
+import pickle
+from contextlib import suppress
+from typing import NoReturn
+
+from netjail.audit.events import Event, to_line
+from netjail.errors import EXIT_NETJAIL_FAILED, NetjailError
+from netjail.jail.caller import exit_as
+from netjail.jail.launch import Jail
+from netjail.supervisor import Run, supervise
+
+
+def main(jail: Jail, request: int, link: int) -> NoReturn:
+    """`request` holds the policy and options. `link` takes events; its end means "kill"."""
+
+    def attach(run: Run) -> None:
+        os.set_blocking(link, False)
+        log = run.add_log(link, "that the Python API reads")
+        run.on_exec = lambda code: log.write(Event(event="exec", details={"errno": code}))
+        asyncio.get_running_loop().add_reader(link, kill, run)
+
+    def kill(run: Run) -> None:
+        asyncio.get_running_loop().remove_reader(link)
+        run.end()
+
+    with open(request, "rb") as file:
+        policy, options = pickle.load(file)  # from our parent, before any command exists
+    try:
+        exit_as(supervise(jail, policy, options, attach).status)
+    except NetjailError as error:
+        failure = Event(event="error", details={"kind": type(error).__name__, "text": str(error)})
+        with suppress(OSError):
+            os.set_blocking(link, True)
+            os.write(link, b"\n" + to_line(failure))
+        os._exit(EXIT_NETJAIL_FAILED)
