@@ -22,16 +22,18 @@ class Learner:
         self._connections: Counter[str] = Counter()
         self._lookups: Counter[str] = Counter()
         self._connected_names: set[str] = set()
-        self._suggestions: Counter[str] = Counter()
+        self._suggestions: set[str] = set()
 
     def __call__(self, event: Event) -> None:
+        if event.event == "unserved":
+            self._suggest(f"localhost:{event.details['jail_port']}")
         if event.event != "decision":
             return
         address = ip_address(event.address) if event.address else None
         target = Target(event.protocol, event.host, address, event.port)
         if event.verdict == "block":
             if event.reason in _INWARD and not is_ignored(self._known, target):
-                self._suggest(event)
+                self._suggest(needed_rule(event))
         elif not (decide(self._known, target).is_by_rule or is_ignored(self._known, target)):
             self._learn(event, target)
 
@@ -44,8 +46,8 @@ class Learner:
 
     def added_to(self, text: str, name: str) -> str:
         notes = [
-            f"  - {rule}  # {counted(count, 'attempt')} blocked; move it to allow if you trust it"
-            for rule, count in sorted(self._suggestions.items())
+            f"  - {rule}  # tried, and kept closed; move it to allow if you trust it"
+            for rule in sorted(self._suggestions)
             if f"- {rule} " not in text
         ]
         return with_entries(text, name, "allow", self.entries, notes)
@@ -67,8 +69,6 @@ class Learner:
             rule = as_yaml(name_rule(event.host, event))
         self._connections[rule] += event.count
 
-    def _suggest(self, event: Event) -> None:
-        if rule := needed_rule(event):
-            entry = rule if rule.startswith("{") else as_yaml(rule)
-            if entry in self._suggestions or len(self._suggestions) < MAX_SUGGESTIONS:
-                self._suggestions[entry] += event.count
+    def _suggest(self, rule: str | None) -> None:
+        if rule and len(self._suggestions) < MAX_SUGGESTIONS:
+            self._suggestions.add(rule if rule.startswith("{") else as_yaml(rule))

@@ -53,7 +53,8 @@ def check(show: bool, schema: bool, targets: tuple[str, ...], **given: Any) -> i
         say(warning)
     if show:
         click.echo(yaml.safe_dump(policy.model_dump(mode="json"), sort_keys=False))
-        click.echo(ruleset.render(each for rule in policy.allow for each in rule.networks))
+        opened = (network for rule in policy.allow for network in rule.networks)
+        click.echo(ruleset.render(opened, rulebook.is_audit))
     for target, decision in verdicts:
         click.echo(coloured(_verdict_line(target, decision)))
     if not (show or targets):

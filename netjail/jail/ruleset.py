@@ -57,9 +57,17 @@ _CHAINS = f"""
         reject with icmpx admin-prohibited
     }}
 """
+_AUDIT_CHAIN = f"""
+    # Such a reset means that nothing in the jail listens: the host's port may have been meant.
+    chain notice {{
+        type filter hook output priority 1; policy accept;
+        ip saddr 127.0.0.1 tcp flags rst tcp sequence 0 log group {NFLOG_GROUP} queue-threshold 1
+        ip6 saddr ::1 tcp flags rst tcp sequence 0 log group {NFLOG_GROUP} queue-threshold 1
+    }}
+"""
 
 
-def render(opened: Iterable[Network] = ()) -> str:
+def render(opened: Iterable[Network] = (), is_audit: bool = False) -> str:
     sets = [
         _set("opened4", "ipv4_addr", []),
         _set("opened6", "ipv6_addr", []),
@@ -69,7 +77,8 @@ def render(opened: Iterable[Network] = ()) -> str:
     for (address_class, version), intervals in class_intervals().items():
         name = f"{address_class.name.lower()}{version}"
         sets.append(_set(name, f"ipv{version}_addr", list(map(_interval_text, intervals))))
-    return f"table inet netjail {{\n{''.join(sets)}{_CHAINS}}}\n{render_opened(opened)}"
+    chains = _CHAINS + _AUDIT_CHAIN * is_audit
+    return f"table inet netjail {{\n{''.join(sets)}{chains}}}\n{render_opened(opened)}"
 
 
 def render_opened(networks: Iterable[Network]) -> str:

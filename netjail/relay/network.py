@@ -39,7 +39,8 @@ class Network:
             with suppress(Outage):  # each connection tries again, and says that it is down
                 await self._gate.find_proxy(proxy)
         rules = self._address_rules()
-        jail.build(spec, ruleset.render(network for rule in rules for network in rule.networks))
+        opened = (network for rule in rules for network in rule.networks)
+        jail.build(spec, ruleset.render(opened, self._gate.rulebook.is_audit))
         self._rejections = Rejections(self._gate, jail.open_nflog())
         for address in loopback_addresses():
             udp = jail.listen(address, DNS_PORT, socket.SOCK_DGRAM)

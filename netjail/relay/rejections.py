@@ -21,6 +21,7 @@ class Rejections:
         self._gate = gate
         self._nflog = nflog
         self._recorded = 0
+        self._unserved_ports: set[int | None] = set()
         self._task = asyncio.create_task(self._follow())
 
     def finish(self, rejected: int) -> None:
@@ -58,9 +59,14 @@ class Rejections:
         return True
 
     def _record(self, packet: Packet) -> None:
+        if packet.address.is_loopback:  # not a rejection: see the ruleset's `notice` chain
+            if packet.source_port not in self._unserved_ports:
+                self._unserved_ports.add(packet.source_port)
+                self._gate.recorder.note("unserved", jail_port=packet.source_port)
+            return
         self._recorded += 1
         gate = self._gate
-        target = gate.book.target(*packet)
+        target = gate.book.target(packet.protocol, packet.address, packet.port)
         is_quic = (packet.protocol, packet.port) == ("udp", _QUIC_PORT)
         if is_quic and gate.allows_name(target._replace(protocol="tls")):
             gate.refusal(target, Reason.QUIC)

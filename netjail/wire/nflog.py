@@ -20,6 +20,7 @@ class Packet(NamedTuple):
     protocol: str | None
     address: IPv4Address | IPv6Address
     port: int | None
+    source_port: int | None = None
 
 
 def parse_datagram(datagram: bytes) -> list[Packet]:
@@ -45,8 +46,9 @@ def parse_packet(packet: bytes) -> Packet:
     else:
         raise WireError("not an IP packet")
     protocol = _PROTOCOLS.get(number)
-    has_port = protocol in ("tcp", "udp") and len(payload) >= 4
-    return Packet(protocol, address, int.from_bytes(payload[2:4]) if has_port else None)
+    if protocol not in ("tcp", "udp") or len(payload) < 4:
+        return Packet(protocol, address, None)
+    return Packet(protocol, address, int.from_bytes(payload[2:4]), int.from_bytes(payload[:2]))
 
 
 def _skip_extensions(number: int, payload: bytes) -> tuple[int, bytes]:

@@ -22,12 +22,12 @@ def ipv6(next_header, payload):
 
 
 PACKETS = {
-    ipv4(6): Packet("tcp", V4, 443),
+    ipv4(6): Packet("tcp", V4, 443, 40000),
     ipv4(1): Packet("icmp", V4, None),
     ipv4(17, offset=3): Packet("udp", V4, None),
     ipv4(132): Packet(None, V4, None),
-    ipv6(17, PORTS): Packet("udp", V6, 443),
-    ipv6(60, b"\6" + bytes(7) + PORTS): Packet("tcp", V6, 443),
+    ipv6(17, PORTS): Packet("udp", V6, 443, 40000),
+    ipv6(60, b"\6" + bytes(7) + PORTS): Packet("tcp", V6, 443, 40000),
     ipv6(44, b"\x11\0\0\x08" + bytes(4) + PORTS): Packet("udp", V6, None),
 }
 
