@@ -1,13 +1,16 @@
 # The Hugging Face Hub: models and data sets, without Spaces or inference.
-# Source: https://huggingface.co/.well-known/meta.json
+# Sources: https://huggingface.co/.well-known/meta.json; docs/xet/auth.md in huggingface/hub-docs.
 allow:
   # These accept uploads, to the account of whichever token is sent.
   - https://huggingface.co
   - https://hf.co
+  - https://cas-server.xethub.hf.co
+  - https://cas-server.xethub-eu.hf.co  # not in those sources
 
   # Large files. Treat the Xet hosts as accepting uploads too.
   - https://transfer.xethub.hf.co
   - https://transfer.xethub-eu.hf.co
+  - https://cas-bridge.xethub.hf.co  # not in those sources, but the Hub redirects to it
   - https://cdn-lfs.hf.co
   - https://cdn-lfs-us-1.hf.co
   - https://cdn-lfs-eu-1.hf.co
