@@ -1,13 +1,13 @@
 # A build that runs other people's install scripts, on a runner that holds credentials.
 #
-#   netjail run --policy policies/ci-job.yaml --log egress.jsonl -- make test
+#   netjail run --policy policies/ci-job.yaml --fail-on-block --log egress.jsonl -- make test
 #
 # The runner's metadata service and private network need no deny rule: they are already closed.
 version: 1
 
-allow:
-  - https://git.example.com
+presets: [github]
 
+allow:
   # The package mirror, and the hosts that it sends downloads to.
   - https://mirror.example.com
   - "*.files.mirror.example.com"
@@ -21,3 +21,7 @@ allow:
 deny:
   # A build fetches packages; it has no reason to publish one.
   - upload.files.mirror.example.com
+
+# Still blocked and logged, but no reason to fail the job.
+ignore:
+  - telemetry.example.com
