@@ -2,15 +2,34 @@
 
 import os
 import socket
-
-from pyroute2 import IPRoute, NetlinkError
+import sys
+from importlib.util import find_spec, module_from_spec
+from typing import Any
 
 from netjail.jail import linux, sockets
 from netjail.jail.spec import JAIL_IPV4, JAIL_IPV6
 from netjail.jail.steps import Step, step
 
-_IFA_F_NODAD = 2
-_RT_SCOPE_LINK = 253
+# pyroute2's own __init__ imports every protocol that it knows, which would double netjail's
+# start-up. This short-lived process needs three message classes, so it gets the package bare.
+if "pyroute2" not in sys.modules and (_package := find_spec("pyroute2")):
+    sys.modules["pyroute2"] = module_from_spec(_package)
+
+from pyroute2.netlink import NLM_F_ACK, NLM_F_CREATE, NLM_F_REQUEST
+from pyroute2.netlink.rtnl import (
+    RTM_NEWADDR,
+    RTM_NEWLINK,
+    RTM_NEWROUTE,
+    rt_proto,
+    rt_scope,
+    rt_type,
+)
+from pyroute2.netlink.rtnl.ifaddrmsg import IFA_F_NODAD, ifaddrmsg
+from pyroute2.netlink.rtnl.ifinfmsg import IFF_UP, ifinfmsg
+from pyroute2.netlink.rtnl.rtmsg import rtmsg
+
+_MESSAGES = {RTM_NEWLINK: ifinfmsg, RTM_NEWADDR: ifaddrmsg, RTM_NEWROUTE: rtmsg}
+_MAIN_TABLE = 254
 
 # All are settings of the jail's own network namespace.
 _SETTINGS = {
@@ -24,29 +43,44 @@ _SETTINGS = {
 
 def set_up() -> None:
     with step(Step.LINKS):
-        try:
-            with IPRoute() as route:
-                _add_links(route)
-        except NetlinkError as error:
-            raise OSError(error.code, os.strerror(error.code)) from None
+        _add_links()
     with step(Step.SETTINGS):
         for name, value in _SETTINGS.items():
             linux.write_setting(f"/proc/sys/net/{name}", value)
 
 
-def _add_links(route: IPRoute) -> None:
+def _add_links() -> None:
     # Both ends of the veth stay in the jail.
-    route.link("add", ifname="eth0", kind="veth", peer="nowhere")
-    lo, eth0, nowhere = map(socket.if_nametoindex, ("lo", "eth0", "nowhere"))
-    route.link("set", index=lo, state="up")
+    peer = _attributes(VETH_INFO_PEER=_attributes(IFLA_IFNAME="nowhere"))
+    veth = _attributes(IFLA_INFO_KIND="veth", IFLA_INFO_DATA=peer)
+    _request(RTM_NEWLINK, **_attributes(IFLA_IFNAME="eth0", IFLA_LINKINFO=veth))
     has_ipv6 = "::1" in sockets.loopback_addresses()
     if has_ipv6:
         linux.write_setting("/proc/sys/net/ipv6/conf/nowhere/disable_ipv6", "1")
         linux.write_setting("/proc/sys/net/ipv6/conf/eth0/addr_gen_mode", "1")  # no fe80::
-    route.link("set", index=nowhere, state="up")
-    route.link("set", index=eth0, state="up")
-    route.addr("add", index=eth0, address=JAIL_IPV4, prefixlen=32)
-    route.route("add", dst="0.0.0.0/0", oif=eth0, scope=_RT_SCOPE_LINK)
+    for name in ("lo", "nowhere", "eth0"):
+        _request(RTM_NEWLINK, index=socket.if_nametoindex(name), flags=IFF_UP, change=IFF_UP)
+    _add_address_and_route(socket.AF_INET, JAIL_IPV4, 32)
     if has_ipv6:
-        route.addr("add", index=eth0, address=JAIL_IPV6, prefixlen=128, flags=_IFA_F_NODAD)
-        route.route("add", family=socket.AF_INET6, dst="::/0", oif=eth0)
+        _add_address_and_route(socket.AF_INET6, JAIL_IPV6, 128)
+
+
+def _add_address_and_route(family: int, address: str, bits: int) -> None:
+    eth0 = socket.if_nametoindex("eth0")
+    own = _attributes(IFA_LOCAL=address, IFA_ADDRESS=address)
+    _request(RTM_NEWADDR, family=family, index=eth0, prefixlen=bits, flags=IFA_F_NODAD, **own)
+    default = {"type": rt_type["unicast"], "proto": rt_proto["static"], "scope": rt_scope["link"]}
+    _request(RTM_NEWROUTE, family=family, table=_MAIN_TABLE, **default, **_attributes(RTA_OIF=eth0))
+
+
+def _attributes(**values: object) -> dict[str, Any]:
+    return {"attrs": [list(item) for item in values.items()]}
+
+
+def _request(kind: int, **fields: object) -> None:
+    message = _MESSAGES[kind]()
+    message.update(fields)
+    message["header"].update(type=kind, flags=NLM_F_REQUEST | NLM_F_ACK | NLM_F_CREATE)
+    message.encode()
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as kernel:
+        sockets.ask_kernel(kernel, message.data)

@@ -48,7 +48,12 @@ def open_nflog() -> socket.socket:
     with step(Step.NFLOG):
         nflog = open_netfilter()
         nflog.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 20)
-        nflog.send(header + body)
-        if code := -struct.unpack_from("=i", nflog.recv(4096), 16)[0]:
-            raise OSError(code, os.strerror(code))
+        ask_kernel(nflog, header + body)
         return nflog
+
+
+def ask_kernel(netlink: socket.socket, request: bytes) -> None:
+    """Send a request that asks for an acknowledgement, and raise if it is a refusal."""
+    netlink.send(request)
+    if code := -struct.unpack_from("=i", netlink.recv(4096), 16)[0]:
+        raise OSError(code, os.strerror(code))
