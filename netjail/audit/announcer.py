@@ -16,16 +16,24 @@ class Announcer:
         self._say = say
         self._must_wait = must_wait
         self._announced: set[tuple[str | None, str]] = set()
+        self._said: set[str] = set()
         self._held: list[str] = []
 
     def __call__(self, event: Event) -> None:
         if event.event == "exit":
             self._sum_up(event)
+        elif event.protocol == "dns" and "error" in event.details:
+            self._say_once(f"{event.details['error']}; that is an outage, not the policy")
         elif event.event == "publish":
             ports = event.details
             self._say(f"the jail's port {ports['jail_port']} is at localhost:{ports['host_port']}")
         elif is_violation(event) or is_would_be_violation(event):
             self._announce(event)
+
+    def _say_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            self._say_soon(message)
 
     def _announce(self, event: Event) -> None:
         # In audit mode a lookup goes on to a connection, and one line is enough for both.
@@ -36,6 +44,9 @@ class Announcer:
         self._announced.add(refused)
         is_too_many = len(self._announced) > MAX_ANNOUNCED
         message = "more is being blocked; --log records it all" if is_too_many else explain(event)
+        self._say_soon(message)
+
+    def _say_soon(self, message: str) -> None:
         if self._must_wait():
             self._held.append(message)
         else:

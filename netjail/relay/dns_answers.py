@@ -83,8 +83,8 @@ class DnsAnswers:
         decision = gate.check_name(target)
         try:
             addresses = await gate.resolve(target, is_proxied)
-        except (Outage, asyncio.CancelledError):
-            gate.record(target, decision)  # the name has left, though no answer came
+        except (Outage, asyncio.CancelledError) as failure:  # the name has left all the same
+            gate.record(target, decision, error=str(failure))
             raise
         gate.record(target, decision)
         # Many agents refuse private addresses themselves, so real ones are given where they can be.
