@@ -27,9 +27,9 @@ def main(jail: Jail, request: int, link: int) -> NoReturn:
         run.end()
 
     with open(request, "rb") as file:
-        policy, options = pickle.load(file)  # from our parent, before any command exists
+        plan, options = pickle.load(file)  # from our parent, before any command exists
     try:
-        exit_as(supervise(jail, policy, options, attach).status)
+        exit_as(supervise(jail, plan, options, attach).status)
     except NetjailError as error:
         failure = Event(event="error", details={"kind": type(error).__name__, "text": str(error)})
         with suppress(OSError):

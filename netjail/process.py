@@ -18,7 +18,7 @@ from netjail.audit.events import Event, from_line
 from netjail.cli import LAUNCH
 from netjail.errors import PolicyError, SetupError
 from netjail.options import Options
-from netjail.policy.model import Policy, effective
+from netjail.policy.model import Policy, effective, plan_of
 
 Word = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Command = Word | Sequence[Word]
@@ -61,7 +61,7 @@ class Popen(subprocess.Popen[Any]):
             lends_terminal=False,
         )
         with open(os.memfd_create("netjail"), "w+b") as request:
-            pickle.dump((_policy(policy), self._job), request)
+            pickle.dump((plan_of(_policy(policy)), self._job), request)
             request.seek(0)
             self._link, their_end = socket.socketpair()
             with their_end:

@@ -26,7 +26,7 @@ from netjail.jail.launch import Jail
 from netjail.jail.no_new_code import forbid_loading_code
 from netjail.jail.steps import Step, StepFailed, step
 from netjail.options import Options
-from netjail.policy.model import Policy, policy_hash, source_files
+from netjail.policy.plan import Plan
 from netjail.policy.proxy import Proxies
 from netjail.relay.network import Network
 from netjail.text import quoted
@@ -38,7 +38,7 @@ class Outcome(NamedTuple):
 
 
 def supervise(
-    jail: Jail, policy: Policy, options: Options, attach: Callable[["Run"], None] | None = None
+    jail: Jail, plan: Plan, options: Options, attach: Callable[["Run"], None] | None = None
 ) -> Outcome:
     """Run the command in the jail. Raises SetupError if that cannot be done as promised.
 
@@ -51,7 +51,7 @@ def supervise(
     try:
         with step(Step.SUPERVISOR):
             loop = uvloop.new_event_loop()
-            return loop.run_until_complete(Run(jail, policy, options, console).main(attach))
+            return loop.run_until_complete(Run(jail, plan, options, console).main(attach))
     except StepFailed as failure:
         raise diagnose(failure) from None
     finally:
@@ -60,9 +60,9 @@ def supervise(
 
 
 class Run:
-    def __init__(self, jail: Jail, policy: Policy, options: Options, console: Console) -> None:
+    def __init__(self, jail: Jail, plan: Plan, options: Options, console: Console) -> None:
         self._jail = jail
-        self._policy = policy
+        self._plan = plan
         self._options = options
         self.console = console
         self.recorder = Recorder()
@@ -80,17 +80,17 @@ class Run:
         self._open_outputs()
         if attach:
             attach(self)
-        guarded = GuardedFiles(source_files(self._policy), self._options.log)
-        proxies = Proxies.choose(self._policy.proxy, os.environ)
+        guarded = GuardedFiles(self._plan.files, self._options.log)
+        proxies = Proxies.choose(self._plan.proxy, os.environ)
         has_terminal = self._terminal.exists()
-        spec = describe_jail(self._policy, self._options, proxies, guarded.paths, has_terminal)
+        spec = describe_jail(self._plan, self._options, proxies, guarded.paths, has_terminal)
         for warning in socket_warnings(spec.open_sockets):
             self.console.say(warning)
-        network = Network(jail, self._policy, proxies, recorder)
+        network = Network(jail, self._plan, proxies, recorder)
         await network.build(spec)
         self._record_start()
         try:
-            for publication in self._policy.publish:
+            for publication in self._plan.publish:
                 network.publisher.publish(publication)
             if not self._over.is_set():
                 await self._run_command()
@@ -181,8 +181,8 @@ class Run:
             netjail=__version__,
             name=self._options.name,
             program=self._options.command[0],  # arguments may hold secrets
-            mode=self._policy.mode,
-            policy_hash=policy_hash(self._policy),
+            mode=self._plan.mode,
+            policy_hash=self._plan.digest,
             unix_sockets="landlock" if self._jail.has_landlock else "mounts",
         )
 

@@ -9,14 +9,14 @@ import yaml
 from netjail.audit.console import say
 from netjail.audit.explain import advice
 from netjail.audit.recorder import decision_event
-from netjail.cli.shared import chosen_policy, coloured, policy_options
+from netjail.cli.shared import coloured, policy_options
 from netjail.errors import NetjailError
 from netjail.jail import ruleset
 from netjail.jail.host_sockets import socket_warnings
 from netjail.policy import review
 from netjail.policy.addresses import endpoint
 from netjail.policy.decision import Decision, Target
-from netjail.policy.model import Policy, rulebook_of
+from netjail.policy.model import Policy, policy_from_options, rulebook_of
 from netjail.policy.targets import judge
 from netjail.text import counted, printable, quoted
 
@@ -39,7 +39,7 @@ def check(show: bool, schema: bool, targets: tuple[str, ...], **given: Any) -> i
     if schema:
         click.echo(json.dumps(Policy.model_json_schema(), indent=2))
         return 0
-    policy = chosen_policy(given)
+    policy = policy_from_options(given)
     rulebook = rulebook_of(policy)
     verdicts = []
     for text in targets:

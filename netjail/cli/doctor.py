@@ -9,13 +9,14 @@ from pathlib import Path
 
 import click
 
+from netjail.cli.head_start import HeadStart
 from netjail.errors import EXIT_NETJAIL_FAILED
 from netjail.jail.diagnosis import Diagnosis
 from netjail.jail.launch import Jail
 from netjail.jail.spec import RELAY_PORT
 from netjail.jail.steps import Step, step
 from netjail.options import Options
-from netjail.policy.model import Policy
+from netjail.policy.model import Policy, plan_of
 from netjail.supervisor import supervise
 
 # In the order of the probe's bits, each with the set-up steps that build it.
@@ -38,14 +39,14 @@ Findings = dict[str, tuple[str, str]]
 
 @click.command()
 @click.pass_obj
-def doctor(jail: Jail) -> int:
+def doctor(head_start: HeadStart) -> int:
     """Start a real jail and report on each layer.
 
     Exits with 0 only if a jail can run here. Nothing is sent to any network.
     """
     with open(os.dup(1), "w") as output:  # the jail takes the original
         with step("make a test socket in $TMPDIR"):
-            findings = _examine(jail)
+            findings = _examine(head_start.jail)
         for layer, (state, note) in findings.items():
             first, _, rest = note.partition("\n")
             label = click.style(state, fg=_COLOURS[state]) + " " * (8 - len(state))
@@ -61,7 +62,7 @@ def _examine(jail: Jail) -> Findings:
         listener.listen()
         command = [sys.executable, "-I", "-S", probe, f"{folder}/socket", str(RELAY_PORT)]
         try:
-            outcome = supervise(jail, Policy(), Options(command, quiet=True))
+            outcome = supervise(jail, plan_of(Policy()), Options(command, quiet=True))
         except Diagnosis as failure:
             layer = next((x for x, steps in _LAYERS.items() if failure.step in steps), "namespaces")
             return _UNTESTED | {layer: ("missing", str(failure))}

@@ -6,7 +6,6 @@ import click
 
 from netjail import __version__
 from netjail.errors import NetjailError
-from netjail.jail.launch import Jail
 from netjail.text import did_you_mean, quoted
 
 _COMMANDS = ("run", "learn", "check", "report", "presets", "doctor")
@@ -42,15 +41,12 @@ def netjail() -> None:
     """
 
 
-def dispatch(jail: Jail | None) -> int:
+def dispatch(head_start: object) -> int:
     try:
-        return int(netjail.main(prog_name="netjail", obj=jail, standalone_mode=False) or 0)
+        return int(netjail.main(prog_name="netjail", obj=head_start, standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         raise NetjailError("name a command") from None
     except click.UsageError as error:
         path = error.ctx.command_path if error.ctx else "netjail"
         raise NetjailError(f"{error.format_message()}\nSee: {path} --help") from None
-    finally:
-        if jail is not None:
-            jail.close()

@@ -7,11 +7,18 @@ import click
 
 from netjail.audit.console import say
 from netjail.audit.learning import Learner
+from netjail.cli.head_start import HeadStart
 from netjail.cli.run import TAKES_A_COMMAND, chosen_options, finish, run_options
-from netjail.cli.shared import FILE, chosen_policy
+from netjail.cli.shared import FILE
 from netjail.errors import NetjailError, PolicyError
-from netjail.jail.launch import Jail
-from netjail.policy.model import Policy, joined, rulebook_of, with_flags
+from netjail.policy.model import (
+    Policy,
+    joined,
+    plan_of,
+    policy_from_options,
+    rulebook_of,
+    with_flags,
+)
 from netjail.supervisor import supervise
 from netjail.text import counted
 
@@ -21,7 +28,7 @@ _HEADING = "# Written by netjail learn. Review each rule: it allows whatever the
 @click.command(context_settings=TAKES_A_COMMAND)
 @click.option("--output", required=True, type=FILE, metavar="FILE", help="The policy to add to.")
 @run_options
-def learn(jail: Jail, /, output: str, **given: Any) -> None:
+def learn(head_start: HeadStart, /, output: str, **given: Any) -> None:
     """Run COMMAND in audit mode and write the policy that it needs.
 
     Every public host is reachable meanwhile, so learn only from a run that you trust.
@@ -30,7 +37,7 @@ def learn(jail: Jail, /, output: str, **given: Any) -> None:
     Example:
       netjail learn --output p.yaml -- make test
     """
-    asked, is_new = chosen_policy(given), not os.path.lexists(output)
+    asked, is_new = policy_from_options(given), not os.path.lexists(output)
     try:
         # Held open from now on, so that the command cannot put another file in its place.
         with _open(output) as file:
@@ -39,8 +46,8 @@ def learn(jail: Jail, /, output: str, **given: Any) -> None:
             policy = joined(asked, known) if given["policy"] else joined(known, asked)
             learner = Learner(rulebook_of(known))
             outcome = supervise(
-                jail,
-                with_flags(policy, mode=given["mode"] or "audit"),
+                head_start.jail,
+                plan_of(with_flags(policy, mode=given["mode"] or "audit")),
                 chosen_options(given),
                 lambda run: run.recorder.listeners.append(learner),
             )

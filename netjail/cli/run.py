@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
-from netjail.cli.shared import FILE, chosen_policy, options, policy_options
+from netjail.cli.head_start import HeadStart
+from netjail.cli.shared import FILE, options, policy_options
 from netjail.jail.caller import exit_as
-from netjail.jail.launch import Jail
 from netjail.options import Options
 from netjail.supervisor import Outcome, supervise
 
@@ -38,7 +38,7 @@ run_options = options(
 
 @click.command(context_settings=TAKES_A_COMMAND)
 @run_options
-def run(jail: Jail, /, **given: Any) -> None:
+def run(head_start: HeadStart, /, **given: Any) -> None:
     """Run COMMAND so that it reaches only what the policy allows.
 
     \b
@@ -47,7 +47,9 @@ def run(jail: Jail, /, **given: Any) -> None:
       netjail run --preset anthropic --allow localhost:5432 -- python agent.py
       netjail run --policy ci.yaml --fail-on-block --log net.jsonl -- make test
     """
-    finish(supervise(jail, chosen_policy(given), chosen_options(given)), given)
+    assert head_start.loader is not None
+    plan = head_start.loader.load(given)
+    finish(supervise(head_start.jail, plan, chosen_options(given)), given)
 
 
 def chosen_options(given: dict[str, Any]) -> Options:

@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 
 import click
 
-from netjail.policy.model import Policy, with_flags
 from netjail.policy.presets import preset_names
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
@@ -43,13 +42,6 @@ policy_options = options(
         help="A ready-made list of hosts. May be repeated.",
     ),
 )
-
-
-def chosen_policy(given: dict[str, Any]) -> Policy:
-    """The policy that a command's options add up to."""
-    policy = Policy() if given["policy"] is None else Policy.load(given["policy"])
-    flags = {key: given.get(key) for key in ("allow", "mode", "publish")}
-    return with_flags(policy, presets=given["preset"], **flags)
 
 
 def coloured(line: str) -> str:

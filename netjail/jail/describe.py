@@ -7,13 +7,13 @@ from netjail.errors import SetupError
 from netjail.jail import account_files, caller, host_sockets, resolver_files
 from netjail.jail.spec import JailSpec
 from netjail.options import Options
-from netjail.policy.model import Policy, source_files
+from netjail.policy.plan import Plan
 from netjail.policy.proxy import Proxies, Proxy
 from netjail.text import quoted
 
 
 def describe_jail(
-    policy: Policy, options: Options, proxies: Proxies, read_only: list[str], has_terminal: bool
+    plan: Plan, options: Options, proxies: Proxies, read_only: list[str], has_terminal: bool
 ) -> JailSpec:
     given = options.environment
     environment = proxies.scrubbed(caller.environment() if given is None else given)
@@ -23,8 +23,8 @@ def describe_jail(
         uid, gid, groups = user.pw_uid, user.pw_gid, os.getgrouplist(user.pw_name, user.pw_gid)
         environment |= {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name}
     files = resolver_files.jail_files() | account_files.jail_files(uid)
-    if isinstance(policy.proxy, Proxy) and policy.proxy.credentials:
-        files |= dict.fromkeys(source_files(policy), "# Hidden by netjail: it holds a password.\n")
+    if isinstance(plan.proxy, Proxy) and plan.proxy.credentials:
+        files |= dict.fromkeys(plan.files, "# Hidden by netjail: it holds a password.\n")
     return JailSpec(
         program=options.program or options.command[0],
         command=options.command,
@@ -35,8 +35,8 @@ def describe_jail(
         files=files,
         read_only=read_only,
         host_sockets=host_sockets.existing(),
-        open_sockets=list(map(host_sockets.find_listed, policy.unix_sockets)),
-        nested_sandboxes=policy.nested_sandboxes,
+        open_sockets=list(map(host_sockets.find_listed, plan.unix_sockets)),
+        nested_sandboxes=plan.nested_sandboxes,
         has_terminal=has_terminal,
     )
 

@@ -26,6 +26,7 @@ from netjail.policy.fields import (
 from netjail.policy.files import read_policy_file
 from netjail.policy.index import RuleIndex
 from netjail.policy.mistakes import policy_error
+from netjail.policy.plan import Plan
 from netjail.policy.presets import preset_text
 from netjail.policy.publication import check_publications
 from netjail.text import printable
@@ -146,8 +147,11 @@ class _Joiner:
         return joined(policy, *others)
 
 
-def source_files(policy: Policy) -> tuple[str, ...]:
-    return policy._files
+def policy_from_options(given: dict[str, Any]) -> Policy:
+    """The policy that a command's options add up to."""
+    policy = Policy() if given["policy"] is None else Policy.load(given["policy"])
+    flags = {key: given.get(key) for key in ("allow", "mode", "publish")}
+    return with_flags(policy, presets=given["preset"], **flags)
 
 
 def rulebook_of(policy: Policy) -> Rulebook:
@@ -155,6 +159,16 @@ def rulebook_of(policy: Policy) -> Rulebook:
     return Rulebook(allow, deny, ignore, is_audit=policy.mode == "audit")
 
 
-def policy_hash(policy: Policy) -> str:
-    """Of the whole effective policy, however it was spelt."""
-    return "sha256:" + hashlib.sha256(policy.model_dump_json().encode()).hexdigest()
+def plan_of(policy: Policy) -> Plan:
+    return Plan(
+        rulebook=rulebook_of(policy),
+        mode=policy.mode,
+        publish=policy.publish,
+        unix_sockets=policy.unix_sockets,
+        nested_sandboxes=policy.nested_sandboxes,
+        proxy=policy.proxy,
+        max_connections=policy.limits.connections,
+        max_names=policy.limits.names,
+        files=policy._files,
+        digest="sha256:" + hashlib.sha256(policy.model_dump_json().encode()).hexdigest(),
+    )

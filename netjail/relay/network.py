@@ -10,7 +10,7 @@ from netjail.jail.launch import Jail
 from netjail.jail.resolver_files import parse_hosts, read_system_file
 from netjail.jail.sockets import loopback_addresses
 from netjail.jail.spec import DNS_PORT, RELAY_PORT, JailSpec
-from netjail.policy.model import Policy, rulebook_of
+from netjail.policy.plan import Plan
 from netjail.policy.proxy import Proxies
 from netjail.policy.rules import Rule
 from netjail.relay.dns_stub import DnsStub
@@ -23,13 +23,13 @@ from netjail.relay.stream import Poller
 
 
 class Network:
-    def __init__(self, jail: Jail, policy: Policy, proxies: Proxies, recorder: Recorder) -> None:
+    def __init__(self, jail: Jail, plan: Plan, proxies: Proxies, recorder: Recorder) -> None:
         self._jail = jail
         resolver = Resolver(parse_hosts(read_system_file("/etc/hosts")))
-        self._gate = Gate(rulebook_of(policy), policy.limits.names, proxies, recorder, resolver)
+        self._gate = Gate(plan.rulebook, plan.max_names, proxies, recorder, resolver)
         poller = Poller()
         self._stub = DnsStub(self._gate, poller)
-        self._relay = Relay(self._gate, poller, policy.limits.connections)
+        self._relay = Relay(self._gate, poller, plan.max_connections)
         self._loopback_ports: set[tuple[str, int]] = set()
         self.publisher = Publisher(jail, self._relay.acceptor, recorder)
 

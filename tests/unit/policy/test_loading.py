@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from netjail.errors import PolicyError
 from netjail.policy.document import parse_document
-from netjail.policy.model import Policy, policy_hash
+from netjail.policy.model import Policy, plan_of
 from netjail.policy.rules import parse_rule
 
 CLEAN = 'version: 1\nallow:\n  - api.example.com\n  - "*.example.org"\n'
@@ -37,7 +37,7 @@ def load(tmp_path, monkeypatch):
     ids=repr,
 )
 def test_a_policy_as_people_save_it_equals_the_clean_one(load, saved):
-    assert policy_hash(load(saved)) == policy_hash(load(CLEAN)) != policy_hash(Policy())
+    assert plan_of(load(saved)).digest == plan_of(load(CLEAN)).digest != plan_of(Policy()).digest
 
 
 @pytest.mark.parametrize("text", ["", "# nothing\n", "allow:\n", "allow: []", "allow: null", "---"])

@@ -1,0 +1,20 @@
+"""A loaded policy as plain data: all that a run needs, with no YAML or pydantic in tow."""
+
+from typing import NamedTuple
+
+from netjail.policy.decision import Rulebook
+from netjail.policy.proxy import Proxy
+from netjail.policy.publication import Publication
+
+
+class Plan(NamedTuple):
+    rulebook: Rulebook
+    mode: str
+    publish: tuple[Publication, ...]
+    unix_sockets: tuple[str, ...]
+    nested_sandboxes: bool
+    proxy: Proxy | str | None
+    max_connections: int
+    max_names: int
+    files: tuple[str, ...]  # that it was read from, the top one first
+    digest: str  # of the whole effective policy, however it was spelt
