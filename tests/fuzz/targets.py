@@ -1,0 +1,106 @@
+"""Each target takes any bytes, and raises only if a parser breaks its contract."""
+
+from contextlib import suppress
+
+from netjail.audit import events
+from netjail.audit.tally import row_of
+from netjail.errors import PolicyError
+from netjail.policy.addresses import endpoint
+from netjail.policy.editing import with_entries
+from netjail.policy.model import parse_policy
+from netjail.policy.names import BadName, parse_authority
+from netjail.policy.rules import parse_rule
+from netjail.wire import WireError, nflog, proxy_http
+from netjail.wire.first_bytes import GreetingReader
+from netjail.wire.http import parse_request, parse_response, without_tunnels
+from tests.unit.wire import test_chunked, test_client_hello, test_http, test_nflog
+
+TARGETS = {}
+_HELLO = test_client_hello.hello(test_client_hello.sni(b"a.example"), record_size=40)
+_REQUEST = (
+    b"POST http://a.example/b HTTP/1.1\r\nHost: a\r\nUpgrade: h2c\r\nContent-Length: 1\r\n\r\n"
+)
+
+
+def target(*seeds):
+    def register(function):
+        TARGETS[function.__name__] = function, seeds
+        return function
+
+    return register
+
+
+def _same_when_split(read, data):
+    def outcome(pieces):
+        try:
+            return read(pieces)
+        except WireError:
+            return WireError
+
+    cut = sum(data) % (len(data) + 1)
+    assert outcome([data]) == outcome([data[:cut], data[cut:]])
+
+
+@target(_HELLO, test_client_hello.openssl_hello("a.example"))
+def client_hello(data):
+    _same_when_split(test_client_hello.read, data)
+
+
+@target(_REQUEST, b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\nContent-Length: 1\r\n\r\n")
+def http_head(data):
+    _same_when_split(test_http.head_of, data)
+    with suppress(WireError):
+        head = test_http.head_of([data]) or b"\r\n\r\n"
+        with suppress(WireError):
+            proxy_http.as_last(parse_response(head, b"GET"))
+        request = without_tunnels(parse_request(head))
+        assert proxy_http.as_for_origin(request).body == request.body
+
+
+@target(b"3;a=b\r\nabc\r\n0\r\nDigest: x\r\n\r\n")
+def chunked(data):
+    _same_when_split(test_chunked.forwarded, data)
+
+
+@target(_HELLO, _REQUEST, b"SSH-2.0-x\r\n")
+def first_bytes(data):
+    _same_when_split(
+        lambda pieces: next(filter(None, map(GreetingReader().feed, pieces)), None), data
+    )
+
+
+@target(test_nflog.datagram(test_nflog.PACKETS))
+def packet_log(data):
+    with suppress(WireError):
+        nflog.parse_datagram(data)
+
+
+@target(
+    b"https://*.example.com:8000-8010", b"[fd12::/64]:443", b"0xA9FEA9FE:80", "bü.example".encode()
+)
+def names_and_rules(data):
+    text = data.decode(errors="surrogateescape")
+    with suppress(BadName):
+        host, port = parse_authority(text)
+        assert parse_authority(endpoint(host, port)) == (host, port)
+    try:
+        rule = parse_rule(text)
+    except ValueError:
+        return
+    assert parse_rule(str(rule)) == rule
+
+
+@target(
+    b"mode: audit\nallow:\n  - a.example # c\n  - {host: b.example, ports: [22], private: true}\n",
+    b"deny: &a [10.0.0.0/8]\nignore: *a\npublish: [0:80]\nproxy: http://u:p@c:1",
+)
+def policy(data):
+    with suppress(PolicyError, UnicodeDecodeError):
+        parse_policy(data.decode(), "p.yaml")
+        with_entries(data.decode(), "p.yaml", "allow", {"new.example": "new"})
+
+
+@target(b'{"event":"close","host":"a.example","port":443,"count":2,"sent":1}')
+def log_line(data):
+    if event := events.from_line(data):
+        assert str(row_of(event)).isascii()
