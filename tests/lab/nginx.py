@@ -10,7 +10,8 @@ from .world import World
 CONFIGURATION = """
 daemon off;
 pid nginx.pid;
-events {{ worker_connections 4096; }}
+worker_rlimit_nofile 16384;
+events {{ worker_connections 8192; }}
 http {{
     client_body_temp_path temp;
     fastcgi_temp_path temp;
@@ -30,6 +31,7 @@ http {{
         ssl_certificate {identity.certificate};
         ssl_certificate_key {identity.key};
         root files;
+        {extra}
     }}
 }}
 """
@@ -38,13 +40,14 @@ http {{
 class Nginx:
     name = "nginx.example.com"
 
-    def __init__(self, world: World, authority: Authority, runner: Runner) -> None:
+    def __init__(self, world: World, authority: Authority, runner: Runner, extra: str = "") -> None:
+        """`extra` holds more directives for the server block."""
         self.files = runner.work / "files"
         self.files.mkdir()
         (self.files / "index.html").write_text(GREETING)
         self._access_log = runner.write("access.log", "")
         identity = authority.issue(self.name, "*.example.com", *NGINX)
-        text = CONFIGURATION.format(machine=NGINX, identity=identity)
+        text = CONFIGURATION.format(machine=NGINX, identity=identity, extra=extra)
         configuration = runner.write("nginx.conf", text)
         command = [find("nginx"), "-e", "stderr", "-p", runner.work, "-c", configuration]
         with world.inside():

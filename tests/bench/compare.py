@@ -1,0 +1,91 @@
+"""The comparison: contenders take turns, and each row gives medians, spread and ratios."""
+
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from statistics import median
+from typing import NamedTuple
+
+from tests.bench import measures
+from tests.bench.contenders import Contender, netjail, start_contenders, start_world
+from tests.lab import Lab
+from tests.lab.nginx import Nginx
+
+EVERYONE = ("netjail", "direct", "srt", "HAProxy", "sandlock")
+
+
+class Row(NamedTuple):
+    title: str
+    measure: Callable[[Contender], float]
+    contenders: tuple[str, ...]  # the first is the one that ratios are about
+    rounds_factor: float = 1
+
+
+ROWS = (
+    Row("start to exit of `true`, ms", measures.start_up, ("netjail", "srt", "sandlock"), 3),
+    *(
+        Row(
+            f"1 GiB {way} over {scheme.upper()}, MB/s",
+            partial(measures.bulk, scheme, way),
+            EVERYONE,
+        )
+        for scheme in ("https", "http")
+        for way in ("download", "upload")
+    ),
+    Row("new HTTPS connection and request, new curl, ms", measures.new_process_request, EVERYONE),
+    Row(
+        "new HTTPS connection and request, warm curl, ms", measures.new_connection_request, EVERYONE
+    ),
+    # wrk cannot use srt's proxy, and srt gives a program no DNS.
+    Row(
+        "keep-alive HTTPS requests a second",
+        measures.keep_alive,
+        ("netjail", "direct", "HAProxy", "sandlock"),
+    ),
+    Row("repeated DNS lookup, µs", measures.repeated_lookup, ("netjail", "direct")),
+    Row("idle memory of one of 50, MiB PSS", measures.idle_memory, ("netjail", "srt"), 0),
+    Row("rules: start to exit, ms", measures.start_up, ("10,000 rules", "netjail")),
+    Row("rules: one decision, µs", measures.decision, ("10,000 rules", "netjail")),
+)
+
+
+def compare(lab: Lab, rounds: int, only: str) -> Iterator[str]:
+    runner = lab.runner()
+    nginx = start_world(lab, runner)
+    os.chown(nginx.files, runner.uid, runner.gid)
+    with open(nginx.files / "big", "wb") as file:
+        file.writelines([os.urandom(2**20)] * 1024)
+    contenders = start_contenders(runner)
+    forms = (
+        "host{}.example.org",
+        '"*.zone{}.example.org"',
+        "https://a{}.example.org:8443",
+        "db{}.example.org:5432",
+    )
+    many = [forms[number % 4].format(number) for number in range(9_999)]
+    contenders["10,000 rules"] = netjail(runner, "10,000 rules", *many, Nginx.name)
+    yield "| measure | contender | median | range | first contender ÷ this |\n|---|---|--:|--:|--:|"
+    for row in ROWS:
+        if only.lower() in row.title.lower():
+            yield from _lines(row, _samples(row, contenders, rounds))
+
+
+def _samples(row: Row, contenders: dict[str, Contender], rounds: int) -> dict[str, list[float]]:
+    samples = {name: [] for name in row.contenders}
+    for turn in range(max(1, int(rounds * row.rounds_factor))):
+        first = turn % len(samples)  # so that nobody always follows the same neighbour
+        for name in row.contenders[first:] + row.contenders[:first]:
+            samples[name].append(row.measure(contenders[name]))
+    return samples
+
+
+def _lines(row: Row, samples: dict[str, list[float]]) -> Iterator[str]:
+    ours = median(samples[row.contenders[0]])
+    for number, (name, values) in enumerate(samples.items()):
+        spread = f"{_figure(min(values))} to {_figure(max(values))}" if len(values) > 1 else ""
+        title, ratio = ("", f"{ours / median(values):.2f}") if number else (row.title, "")
+        yield f"| {title} | {name} | {_figure(median(values))} | {spread} | {ratio} |"
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

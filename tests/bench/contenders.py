@@ -1,0 +1,91 @@
+"""The ways of running a client that the benchmark compares."""
+
+import json
+from dataclasses import dataclass, field
+
+from tests.lab import HOST, NETJAIL, NGINX, REPOSITORY, Lab, wait_until
+from tests.lab.nginx import Nginx
+from tests.lab.processes import Runner
+from tests.lab.programs import find
+
+TOOLS = REPOSITORY / ".cache/bench"
+FRONT = "front.example.com"  # leads to the relays that are servers, not wrappers
+RESOLVER = "93.184.215.55"
+
+_NGINX = "access_log off; client_max_body_size 0; location /upload { dav_methods PUT; }"
+_HAPROXY = f"""
+defaults
+  mode tcp
+  option splice-auto
+  timeout connect 5s
+  timeout client 60s
+  timeout server 60s
+listen tls
+  bind {HOST.v4}:8443
+  tcp-request inspect-delay 5s
+  tcp-request content accept if {{ req.ssl_sni -i {FRONT} }}
+  tcp-request content reject
+  server nginx {NGINX.v4}:443
+listen plain
+  mode http
+  bind {HOST.v4}:8080
+  http-request deny unless {{ hdr(host) -i {FRONT}:8080 }}
+  server nginx {NGINX.v4}:80
+"""
+_SANDLOCK = f"""
+import os, sys, sandlock
+allowed = ["{Nginx.name}:443", "{Nginx.name}:80"]
+box = sandlock.Sandbox(fs_readable=["/"], fs_writable=[os.getcwd(), "/dev"], net_allow=allowed)
+done = box.run(sys.argv[1:])
+sys.stdout.buffer.write(done.stdout)
+sys.stderr.buffer.write(done.stderr)
+sys.exit(not done.success)
+"""
+
+
+@dataclass
+class Contender:
+    name: str
+    runner: Runner
+    wrapper: list = field(default_factory=list)
+    https: str = f"https://{Nginx.name}"
+    http: str = f"http://{Nginx.name}"
+
+    def output(self, *command) -> str:
+        done = self.runner.run([*self.wrapper, *command], timeout=120)
+        if done.returncode:
+            raise RuntimeError(f"{self.name} failed at {command[0]}: {done.stderr[-500:]}")
+        return done.stdout
+
+
+def start_world(lab: Lab, runner: Runner) -> Nginx:
+    """Servers in C, so that no contender gains from a slow mock."""
+    lab.world.add_address(RESOLVER)
+    records = [f"--host-record={Nginx.name},{NGINX.v4}", f"--host-record={FRONT},{HOST.v4}"]
+    options = "--keep-in-foreground --conf-file= --pid-file= --no-resolv --no-hosts --local=/#/"
+    dnsmasq = [find("dnsmasq"), *options.split(), "-z", f"--listen-address={RESOLVER}", *records]
+    lab.world.start(dnsmasq, listens_on=(RESOLVER, 53))
+    lab.write_etc("resolv.conf", f"nameserver {RESOLVER}\n")
+    return Nginx(lab.world, lab.ca, runner, _NGINX)
+
+
+def netjail(runner: Runner, name: str, *rules: str) -> Contender:
+    policy = runner.write(f"{name}.yaml", "allow:\n" + "".join(f"  - {rule}\n" for rule in rules))
+    return Contender(name, runner, [NETJAIL, "run", "--policy", policy, "--"])
+
+
+def start_contenders(runner: Runner) -> dict[str, Contender]:
+    files = {"denyRead": [], "allowWrite": ["."], "denyWrite": []}
+    network = {"allowedDomains": [Nginx.name], "deniedDomains": []}
+    settings = runner.write("srt.json", json.dumps({"network": network, "filesystem": files}))
+    srt = [TOOLS / "node_modules/.bin/srt", "--settings", settings, "--"]
+    runner.popen([find("haproxy"), "-db", "-f", runner.write("haproxy.cfg", _HAPROXY)])
+    contenders = [
+        Contender("direct", runner),
+        netjail(runner, "netjail", Nginx.name),
+        Contender("srt", runner, srt),
+        Contender("HAProxy", runner, [], f"https://{FRONT}:8443", f"http://{FRONT}:8080"),
+        Contender("sandlock", runner, [TOOLS / "venv/bin/python", "-c", _SANDLOCK]),
+    ]
+    wait_until(lambda: runner.run(["nc", "-z", HOST.v4, "8443"]).returncode == 0, "HAProxy")
+    return {contender.name: contender for contender in contenders}

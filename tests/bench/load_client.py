@@ -1,0 +1,104 @@
+"""Runs in the jail, and does what each line of standard input says. Every loop is bounded."""
+
+import json
+import resource
+import socket
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import dns.message
+
+NAME = "nginx.example.com"
+PATIENCE = 30
+held = []
+
+
+def connect(port=80):
+    return socket.create_connection((ADDRESS, port), PATIENCE)
+
+
+def is_served(connection, path="/", header="Accept: */*"):
+    connection.sendall(f"GET {path} HTTP/1.1\r\nHost: {NAME}\r\n{header}\r\n\r\n".encode())
+    return connection.recv(4096).startswith(b"HTTP/1.1 200")
+
+
+def fetch():
+    with socket.create_connection((NAME, 80), PATIENCE) as connection:
+        return is_served(connection)
+
+
+def hold(count):
+    """Open connections one by one, then use them all while all are open."""
+    for _ in range(count):
+        with suppress(ConnectionError):
+            if is_served(connection := connect()):
+                held.append(connection)
+    for connection in held:
+        drain(connection)
+    return sum(map(is_served, held))
+
+
+def drain(connection):
+    connection.setblocking(False)
+    with suppress(BlockingIOError):
+        connection.recv(4096)
+    connection.settimeout(PATIENCE)
+
+
+def release():
+    while held:
+        held.pop().close()
+
+
+def churn(count):
+    def one(_):
+        began = time.monotonic()
+        with connect() as connection:
+            assert is_served(connection, header="Connection: close")
+            while connection.recv(4096):
+                pass
+        return time.monotonic() - began
+
+    with ThreadPoolExecutor(8) as pool:
+        return max(pool.map(one, range(count), timeout=600))
+
+
+def download_without_reading():
+    held.append(connect())
+    return is_served(held[-1], "/big")
+
+
+def stall(count):
+    for _ in range(count):
+        held.append(connect(443))
+        held[-1].sendall(b"\x16\x03\x01\x02\x00\x01")
+
+
+def look_up(count, domain, waits=True):
+    """Keeps 50 in flight, which is all that a socket's buffer is sure to hold."""
+    with socket.socket(type=socket.SOCK_DGRAM) as resolver:
+        resolver.settimeout(PATIENCE)
+        resolver.connect(("127.0.0.1", 53))
+        for start in range(0, count, 50):
+            numbers = range(start, min(count, start + 50))
+            for number in numbers:
+                resolver.send(dns.message.make_query(f"n{number}.{domain}", "A").to_wire())
+            for _ in numbers if waits else ():
+                resolver.recv(512)
+
+
+def send_packets(count):
+    with socket.socket(type=socket.SOCK_DGRAM) as sender:
+        for number in range(count):
+            with suppress(OSError):
+                sender.sendto(b"x", ("10.0.0.5", 1000 + number % 60_000))
+
+
+if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    ADDRESS = socket.gethostbyname(NAME)
+    for line in sys.stdin:
+        action, *arguments = json.loads(line)
+        print(json.dumps(globals()[action](*arguments)), flush=True)

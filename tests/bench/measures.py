@@ -1,0 +1,97 @@
+"""Each function takes one sample from one contender. Clients time themselves where they can."""
+
+import re
+import timeit
+from ipaddress import ip_address
+from pathlib import Path
+from statistics import median
+from time import perf_counter
+
+from netjail.policy.decision import Target, decide
+from netjail.policy.model import Policy, rulebook_of
+from tests.lab import NGINX, PYTHON, wait_until
+from tests.lab.nginx import Nginx
+
+GIB = 2**30
+JAILS = 50
+CURL = ("curl", "-fsS", "--http1.1")
+_LOOKUPS = f"""
+import socket, statistics, timeit
+look_up = lambda: socket.getaddrinfo("{Nginx.name}", 443, type=socket.SOCK_STREAM)
+print(statistics.median(timeit.repeat(look_up, number=1, repeat=2000)))
+"""
+
+
+def start_up(contender) -> float:
+    began = perf_counter()
+    contender.output("true")
+    return (perf_counter() - began) * 1e3
+
+
+def bulk(scheme: str, direction: str, contender) -> float:
+    base = getattr(contender, scheme)
+    transfer = ["-T", "files/big", f"{base}/upload"] if direction == "upload" else [f"{base}/big"]
+    report = f"%{{size_{direction}}} %{{time_total}}"
+    size, seconds = contender.output(*CURL, "-o", "/dev/null", "-w", report, *transfer).split()
+    assert int(size) == GIB
+    return GIB / float(seconds) / 1e6
+
+
+def new_process_request(contender) -> float:
+    fetch = f"{' '.join(CURL)} -o /dev/null -w '%{{time_total}} ' {contender.https}/"
+    return _median_ms(contender.output("sh", "-ec", f"for _ in $(seq 40); do {fetch}; done"))
+
+
+def new_connection_request(contender) -> float:
+    fresh = "--no-sessionid", "-H", "Connection: close", "-w", "%{time_total} "
+    return _median_ms(
+        contender.output(*CURL, *fresh, "-o", "/dev/null", f"{contender.https}/?[1-100]")
+    )
+
+
+def keep_alive(contender) -> float:
+    report = contender.output("wrk", "-t1", "-c32", "-d3s", f"{contender.https}/")
+    assert "Non-2xx" not in report and "Socket errors" not in report, report
+    return float(re.search(r"Requests/sec:\s+(\S+)", report)[1])
+
+
+def repeated_lookup(contender) -> float:
+    return float(contender.output(PYTHON, "-c", _LOOKUPS)) * 1e6
+
+
+def decision(contender) -> float:
+    rulebook = rulebook_of(Policy.load(contender.wrapper[-2]))
+    target = Target("tls", Nginx.name, ip_address(NGINX.v4), 443)
+    assert decide(rulebook, target).passes
+    return timeit.timeit(lambda: decide(rulebook, target), number=20_000) / 20_000 * 1e6
+
+
+def idle_memory(contender) -> float:
+    """Every process but the command itself."""
+    jails = []
+    for _ in range(JAILS):
+        jails.append(contender.runner.popen([*contender.wrapper, "sh", "-c", "echo; exec cat"]))
+        assert jails[-1].stdout.readline()
+    wait_until(lambda: all(any(map(_is_cat, family_of(x.pid))) for x in jails), "the commands")
+    kib = sum(_pss(pid) for jail in jails for pid in family_of(jail.pid) if not _is_cat(pid))
+    for jail in jails:
+        jail.communicate(timeout=60)
+    return kib / 1024 / JAILS
+
+
+def family_of(pid: int) -> list[int]:
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    children = [int(child) for each in lists for child in each.read_text().split()]
+    return [pid, *(member for child in children for member in family_of(child))]
+
+
+def _is_cat(pid: int) -> bool:
+    return Path(f"/proc/{pid}/comm").read_text() == "cat\n"
+
+
+def _pss(pid: int) -> int:
+    return int(re.search(r"Pss:\s+(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text())[1])
+
+
+def _median_ms(seconds: str) -> float:
+    return median(map(float, seconds.split())) * 1e3

@@ -1,0 +1,10 @@
+"""Small versions of the benchmark's load and fault runs, which hold the assertions."""
+
+import pytest
+
+from tests.bench import load
+
+
+@pytest.mark.parametrize("run", load.CHECKED, ids=lambda run: run.__name__)
+def test_steady_under(lab, nginx, run):
+    assert run(lab, scale=0.02)
