@@ -1,13 +1,14 @@
 """Moves bytes between two streams, with back-pressure, half-close and resets passed on."""
 
 import asyncio
-import os
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from os import splice
+from os import read, splice, write
 
 from netjail.relay.stream import PIPE_BYTES, Stream
+
+_SMALL_BYTES = 8 * 1024
 
 Direction = Callable[[Stream, Stream], Awaitable[object]]
 
@@ -20,7 +21,7 @@ async def copy(source: Stream, sink: Stream, size: int = sys.maxsize) -> bool:
             size -= len(data)
             await sink.send(data)
             continue
-        size -= await _Splicer(source, sink, size).run()
+        size -= await _FastPath(source, sink, size).run()
         if size and not source.buffer and not await source.fill():
             return False
     return True
@@ -56,21 +57,23 @@ async def _one_way(direction: Direction, source: Stream, sink: Stream) -> None:
         await source.until_over()
 
 
-class _Splicer:
-    """The fast path: socket to pipe to socket, straight from the poller, with no task switch.
+class _FastPath:
+    """Moves bytes straight from the poller, with no task switch.
 
-    It stops at anything unusual, leaving what it could not pass on in the source's buffer.
+    Small messages are cheapest copied, and bulk is cheapest spliced through a pipe. It stops at
+    anything unusual, leaving what it could not pass on in the source's buffer.
     """
 
+    __slots__ = ("_from", "_left", "_sink", "_size", "_source", "_stopped", "_to")
+
     def __init__(self, source: Stream, sink: Stream, size: int) -> None:
-        self._source = source
-        self._sink = sink
+        self._source, self._sink = source, sink
+        self._from, self._to = source.descriptor, sink.descriptor
         self._size = self._left = size
-        self._pipe_out, self._pipe_in = source.poller.pipe
         self._stopped: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def run(self) -> int:
-        self._source.watch_readable(self._move)
+        self._source.watch_readable(self._copy if self._left > _SMALL_BYTES else self._splice)
         try:
             await self._stopped
         finally:
@@ -78,24 +81,53 @@ class _Splicer:
             self._sink.bytes_sent += self._size - self._left
         return self._size - self._left
 
-    def _move(self) -> None:
-        if self._stopped.done():
-            return
+    def _copy(self) -> None:
         try:
-            taken = splice(self._source.descriptor, self._pipe_in, min(self._left, PIPE_BYTES))
-        except BlockingIOError:
-            taken = 0  # urgent data, which only an ordinary read gets past
+            data = read(self._from, _SMALL_BYTES)
         except OSError as error:
-            self._source.is_broken = True
-            self._stopped.set_exception(error)
-            return
+            return self._stop_reading(error)
         try:
-            passed = splice(self._pipe_out, self._sink.descriptor, taken)
+            passed = write(self._to, data)
         except OSError as error:
-            self._sink.is_broken |= not isinstance(error, BlockingIOError)
-            passed = 0
+            passed = self._nothing_written(error)
         self._left -= passed
-        if passed < taken:
-            self._source.buffer += os.read(self._pipe_out, taken - passed)
+        if not 0 < passed == len(data):
+            self._stop(data[passed:])
+        elif passed == _SMALL_BYTES or self._left <= _SMALL_BYTES:
+            self._source.on_readable = self._splice
+        return None
+
+    def _splice(self) -> None:
+        pipe_out, pipe_in = self._source.poller.pipe
+        try:
+            taken = splice(self._from, pipe_in, min(self._left, PIPE_BYTES))
+        except OSError as error:
+            return self._stop_reading(error)
+        try:
+            passed = splice(pipe_out, self._to, taken)
+        except OSError as error:
+            passed = self._nothing_written(error)
+        self._left -= passed
         if not (0 < passed == taken and self._left):
+            self._stop(read(pipe_out, taken - passed))
+        elif taken < _SMALL_BYTES < self._left:
+            self._source.on_readable = self._copy
+        return None
+
+    def _nothing_written(self, error: OSError) -> int:
+        self._sink.is_broken |= not isinstance(error, BlockingIOError)
+        return 0
+
+    def _stop_reading(self, error: OSError) -> None:
+        # Blocking although readable means urgent data, which only an ordinary read gets past.
+        if not isinstance(error, BlockingIOError):
+            self._source.is_broken = True
+            if not self._stopped.done():
+                self._stopped.set_exception(error)
+        self._stop(b"")
+
+    def _stop(self, unsent: bytes) -> None:
+        self._source.buffer += unsent
+        self._source.on_readable = None
+        if not self._stopped.done():
             self._stopped.set_result(None)

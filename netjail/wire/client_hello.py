@@ -1,5 +1,6 @@
 """Reads the server name from a TLS ClientHello (RFC 8446, RFC 6066)."""
 
+import struct
 from typing import NamedTuple
 
 from netjail.wire import WireError
@@ -11,6 +12,7 @@ _MAX_RECORD = 2**14  # RFC 8446 5.1
 _CLIENT_HELLO = 1
 _SERVER_NAME = 0
 _ALPN = 16
+_EXTENSION_HEADER = struct.Struct("!HH")
 
 
 class ClientHello(NamedTuple):
@@ -93,17 +95,24 @@ def _parse_body(body: _Cursor) -> ClientHello:
     body.vector(1)  # compression methods
     if not body:
         return ClientHello(None)
-    extensions: dict[int, bytes] = {}
-    block = _Cursor(body.last_vector(2))
-    while block:
-        kind = int.from_bytes(block.take(2))
-        if kind in extensions:
-            raise WireError("an extension is repeated")  # RFC 8446 4.2
-        extensions[kind] = block.vector(2)
+    extensions = _extensions(body.last_vector(2))
     return ClientHello(
         _server_name(extensions[_SERVER_NAME]) if _SERVER_NAME in extensions else None,
         _protocols(extensions[_ALPN]) if _ALPN in extensions else (),
     )
+
+
+def _extensions(block: bytes) -> dict[int, bytes]:
+    extensions, at = {}, 0
+    while at + 4 <= len(block):
+        kind, size = _EXTENSION_HEADER.unpack_from(block, at)
+        if kind in extensions:
+            raise WireError("an extension is repeated")  # RFC 8446 4.2
+        at += 4 + size
+        extensions[kind] = block[at - size : at]
+    if at != len(block):
+        raise WireError("an extension runs past the end of the ClientHello")
+    return extensions
 
 
 def _server_name(extension: bytes) -> bytes:
