@@ -55,12 +55,12 @@ class _Builder:
         self._values = 0
 
     def document(self) -> Document:
-        data = None
+        data, is_second = None, False
         for event in self._events:
             if isinstance(event, yaml.DocumentStartEvent):
-                if data is not None:
+                if is_second:
                     raise self.error(_line(event), "a second document starts here; remove the ---")
-                data = self._value(next(self._events), ())
+                data, is_second = self._value(next(self._events), ()), True
         return Document(self._name, data, self._lines)
 
     def error(self, line: int, message: str) -> PolicyError:

@@ -4,7 +4,7 @@ import pytest
 
 from tests.fuzz.targets import TARGETS
 
-FINDINGS = {}
+FINDINGS = {"policy": [b"~\n---"]}
 
 
 @pytest.mark.parametrize("name", TARGETS)
