@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from netjail.audit.events import Event, is_violation, is_would_be_violation
-from netjail.audit.explain import destination, explain
+from netjail.audit.explain import explain, subject
 from netjail.policy.rules import WEB_PORTS
 from netjail.text import counted
 
@@ -37,8 +37,8 @@ class Announcer:
 
     def _announce(self, event: Event) -> None:
         # In audit mode a lookup goes on to a connection, and one line is enough for both.
-        is_web = event.verdict == "would-block" and event.port in WEB_PORTS
-        refused = event.verdict, destination(replace(event, port=None) if is_web else event)
+        is_web = event.verdict == "would-block" and event.port in WEB_PORTS and not event.method
+        refused = event.verdict, subject(replace(event, port=None) if is_web else event)
         if refused in self._announced or len(self._announced) > MAX_ANNOUNCED:
             return
         self._announced.add(refused)

@@ -9,10 +9,12 @@ FORMAT_VERSION = 1
 _DESTINATION = ("protocol", "host", "address", "port")
 _ALWAYS_WRITTEN = {
     "decision": ("verdict", *_DESTINATION, "reason", "rule"),
+    "response": _DESTINATION,
     "close": ("verdict", *_DESTINATION, "reason"),
 }
 _TYPES: dict[str, type] = {
     **dict.fromkeys(("time", "jail", "event", "verdict", "reason", "rule", *_DESTINATION), str),
+    **dict.fromkeys(("method", "path"), str),
     **dict.fromkeys(("port", "count"), int),
 }
 
@@ -31,6 +33,8 @@ class Event:
     port: int | None = None
     reason: str | None = None
     rule: str | None = None
+    method: str | None = None
+    path: str | None = None
     count: int = 1
     details: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
@@ -39,6 +43,8 @@ def to_line(event: Event) -> bytes:
     """ASCII only, so that no text from the jail can act on a terminal that shows the log."""
     line = {"v": FORMAT_VERSION, "time": event.time, "jail": event.jail, "event": event.event}
     line.update((name, getattr(event, name)) for name in _ALWAYS_WRITTEN.get(event.event, ()))
+    if event.method is not None:
+        line.update(method=event.method, path=event.path)
     if event.count != 1:
         line["count"] = event.count
     line.update(event.details)

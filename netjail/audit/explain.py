@@ -1,6 +1,7 @@
 """A refusal in words, the same for the user and for the blocked program."""
 
 from ipaddress import ip_address
+from urllib.parse import quote
 
 from netjail.audit.events import Event
 from netjail.policy.addresses import AddressClass, endpoint
@@ -8,6 +9,7 @@ from netjail.policy.decision import Reason
 from netjail.policy.rules import WEB_PORTS
 from netjail.text import inert, printable
 
+_MAX_PATH_SHOWN = 200
 _CAUSES: dict[str | None, str] = {
     Reason.NOT_ALLOWED: "no rule allows it",
     Reason.DENIED: "the policy denies it",
@@ -22,6 +24,9 @@ _CAUSES: dict[str | None, str] = {
     Reason.QUIC: "QUIC is closed, so clients use TCP",
     Reason.TIMEOUT: "the handshake took too long",
     Reason.LIMIT: "a limit was reached",
+    Reason.BAD_CERTIFICATE: "the server's certificate does not verify against the caller's roots",
+    Reason.OTHER_CREDENTIALS: "only the policy's own secret may be used with this host",
+    Reason.UNINSPECTABLE: "the policy has this host inspected, and this cannot be",
     Reason.PROXY_DOWN: "the upstream proxy cannot be reached",
     Reason.PROXY_REFUSED: "the upstream proxy refused it",
     Reason.PROXY_PORT: "it leads to the upstream proxy itself, which no rule can open",
@@ -36,11 +41,24 @@ def destination(event: Event) -> str:
     return endpoint(inert(host), event.port)
 
 
+def subject(event: Event) -> str:
+    if event.method is None:
+        return destination(event)
+    return f"{inert(event.method)} {destination(event)}{_plain_path(event)}"
+
+
+def _plain_path(event: Event) -> str:
+    return quote((event.path or "")[:_MAX_PATH_SHOWN], safe="/%@=+,")
+
+
 def needed_rule(event: Event) -> str | None:
     """The narrowest rule that would allow what was refused, if a rule can."""
     if event.protocol not in ("dns", "tls", "http", "tcp"):
         return None
     match event.reason:
+        case Reason.NOT_ALLOWED if event.host and event.method:
+            request = f'methods: [{inert(event.method)}], paths: ["{_plain_path(event)}"]'
+            return f"{{host: {name_rule(event.host, event)}, {request}}}"
         case Reason.NOT_ALLOWED if event.host:
             return name_rule(event.host, event)
         case Reason.PRIVATE if event.host:
@@ -73,7 +91,7 @@ def cause(event: Event) -> str:
 def explain(event: Event) -> str:
     resolved = f" at {event.address}" if event.host and _is_about_address(event) else ""
     verb = "would block" if event.verdict == "would-block" else "blocked"
-    text = f"{verb} {destination(event)}{resolved} [{event.protocol or 'ip'}, {event.reason}]"
+    text = f"{verb} {subject(event)}{resolved} [{event.protocol or 'ip'}, {event.reason}]"
     return printable(f"{text}: {advice(event)}")
 
 

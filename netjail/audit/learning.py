@@ -27,7 +27,7 @@ class Learner:
     def __call__(self, event: Event) -> None:
         if event.event == "unserved":
             self._suggest(f"localhost:{event.details['jail_port']}")
-        if event.event != "decision":
+        if event.event != "decision" or event.method:
             return
         address = ip_address(event.address) if event.address else None
         target = Target(event.protocol, event.host, address, event.port)

@@ -29,7 +29,7 @@ class Recorder:
         event = decision_event(target, decision, count, **details)
         self.blocked += count * is_violation(event)
         self.would_block += count * is_would_be_violation(event)
-        self.allowed += decision.passes and target.protocol != "dns"
+        self.allowed += decision.passes and target.protocol != "dns" and target.method is None
         if decision.verdict is Verdict.ALLOW or not self._is_folded(event):
             self._emit(event)
         return event
@@ -37,6 +37,9 @@ class Recorder:
     def close(self, target: Target, decision: Decision, **details: Any) -> None:
         verdict, reason = decision.verdict.value, decision.reason.value
         self._emit(_event("close", target, verdict=verdict, reason=reason, details=details))
+
+    def response(self, target: Target, status: int) -> None:
+        self._emit(_event("response", target, details={"status": status}))
 
     def flush(self) -> None:
         repeats, self._repeats = self._repeats, {}
@@ -81,5 +84,7 @@ def _event(kind: str, target: Target, **fields: Any) -> Event:
         host=target.host,
         address=address,
         port=target.port,
+        method=target.method,
+        path=target.path,
         **fields,
     )

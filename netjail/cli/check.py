@@ -7,14 +7,13 @@ import click
 import yaml
 
 from netjail.audit.console import say
-from netjail.audit.explain import advice
+from netjail.audit.explain import advice, subject
 from netjail.audit.recorder import decision_event
 from netjail.cli.shared import coloured, policy_options
 from netjail.errors import NetjailError
 from netjail.jail import ruleset
 from netjail.jail.host_sockets import socket_warnings
 from netjail.policy import review
-from netjail.policy.addresses import endpoint
 from netjail.policy.decision import Decision, Target
 from netjail.policy.model import Policy, policy_from_options, rulebook_of
 from netjail.policy.targets import judge
@@ -25,8 +24,9 @@ from netjail.text import counted, printable, quoted
 @policy_options
 @click.option("--show", is_flag=True, help="Print the effective policy and its nftables ruleset.")
 @click.option("--schema", is_flag=True, help="Print the JSON Schema of a policy, for editors.")
+@click.option("--method", default="GET", metavar="NAME", help="For URLs of inspected hosts.")
 @click.argument("targets", metavar="[TARGET]...", nargs=-1)
-def check(show: bool, schema: bool, targets: tuple[str, ...], **given: Any) -> int:
+def check(show: bool, schema: bool, method: str, targets: tuple[str, ...], **given: Any) -> int:
     """Validate a policy, and explain its verdict on each TARGET.
 
     A TARGET is a URL, host:port, or host for port 443. Exits with 1 if one is blocked. No network
@@ -44,7 +44,7 @@ def check(show: bool, schema: bool, targets: tuple[str, ...], **given: Any) -> i
     verdicts = []
     for text in targets:
         try:
-            verdicts.append(judge(rulebook, text))
+            verdicts.append(judge(rulebook, text, method.upper()))
         except ValueError as error:
             raise NetjailError(f"target {quoted(text.rpartition('@')[2])}: {error}") from None
     for rule, warning in review.warnings(rulebook):
@@ -63,13 +63,9 @@ def check(show: bool, schema: bool, targets: tuple[str, ...], **given: Any) -> i
 
 
 def _verdict_line(target: Target, decision: Decision) -> str:
-    destination = endpoint(target.host or str(target.address), target.port)
-    why = (
-        f"by the rule {decision.rule}"
-        if decision.is_by_rule
-        else advice(decision_event(target, decision))
-    )
+    event = decision_event(target, decision)
+    why = f"by the rule {decision.rule}" if decision.is_by_rule else advice(event)
     origin = f" ({decision.rule.origin})" if decision.rule else ""
     return printable(
-        f"{decision.verdict} {destination} [{target.protocol}, {decision.reason}]: {why}{origin}"
+        f"{decision.verdict} {subject(event)} [{target.protocol}, {decision.reason}]: {why}{origin}"
     )

@@ -3,6 +3,7 @@
 from enum import StrEnum
 from typing import NamedTuple
 
+from netjail.policy import paths
 from netjail.policy.addresses import METADATA_NAMES, Address, AddressClass, classify
 from netjail.policy.index import RuleIndex
 from netjail.policy.rules import SCHEME_PROTOCOLS, WEB_PORTS, Rule
@@ -32,6 +33,9 @@ class Reason(StrEnum):
     TIMEOUT = "timeout"
     LIMIT = "limit"
     LOST = "lost"
+    BAD_CERTIFICATE = "bad-certificate"
+    OTHER_CREDENTIALS = "other-credentials"
+    UNINSPECTABLE = "uninspectable"
     PROXY_DOWN = "proxy-down"
     PROXY_REFUSED = "proxy-refused"
     PROXY_PORT = "proxy-port"
@@ -44,6 +48,8 @@ class Target(NamedTuple):
     host: str | None = None
     address: Address | None = None
     port: int | None = None
+    method: str | None = None  # these two are known only where requests are inspected
+    path: str | None = None
     is_own_address: bool = False  # one of the host's interfaces has `address`
 
 
@@ -65,6 +71,7 @@ class Rulebook(NamedTuple):
     allow: RuleIndex
     deny: RuleIndex
     ignore: RuleIndex
+    secret_hosts: RuleIndex
     is_audit: bool
 
 
@@ -87,6 +94,8 @@ def decide(rulebook: Rulebook, target: Target) -> Decision:
         may_be_private = rule and rule.private and address_class is AddressClass.PRIVATE
         if not (address_rule or may_be_private):
             return block(Reason(address_class))
+    if rule and target.protocol == "tcp" and needs_inspection(rulebook, target):
+        return block(Reason.UNINSPECTABLE)
     if rule:
         return Decision(Verdict.ALLOW, Reason.ALLOWED, rule)
     reason = Reason.NO_NAME if target.host is None else Reason.NOT_ALLOWED
@@ -101,16 +110,46 @@ def is_ignored(rulebook: Rulebook, target: Target) -> bool:
     return covering_rule(rulebook.ignore, target) is not None
 
 
+def needs_inspection(rulebook: Rulebook, target: Target) -> bool:
+    """Whether each request on a connection to this name must be read."""
+    if target.host is None or target.port is None:
+        return False
+    denials = (rule for rule in rulebook.deny.matching(target.host, None) if rule.is_inspected)
+    # Without a port of its own, such a rule leaves alone an opaque port of the same host.
+    return any(rule.is_inspected for rule in _rules_in_force(rulebook.allow, target)) or any(
+        _covers_port(rule, target) and (rule.ports or target.protocol != "tcp")
+        for rule in (*denials, *rulebook.secret_hosts.matching(target.host, None))
+    )
+
+
 def covering_rule(rules: RuleIndex, target: Target) -> Rule | None:
     """The first rule that covers the target, read as `deny` is: no port means every port."""
     for rule in rules.matching(target.host, target.address):
-        if not rule.ports:
-            return rule
-        if target.port is None or not rule.lists_port(target.port):
-            continue
-        if rule.scheme is None or target.protocol in ("tcp", SCHEME_PROTOCOLS[rule.scheme]):
+        if _covers_port(rule, target) and _covers_request(rule, target):
             return rule
     return None
+
+
+def _covers_port(rule: Rule, target: Target) -> bool:
+    if not rule.ports:
+        return True
+    if target.port is None or not rule.lists_port(target.port):
+        return False
+    return rule.scheme is None or target.protocol in ("tcp", SCHEME_PROTOCOLS[rule.scheme])
+
+
+def _covers_request(rule: Rule, target: Target) -> bool:
+    if target.method is None or target.path is None:
+        return not rule.is_about_requests
+    has_method = not rule.methods or target.method.upper() in rule.methods
+    return has_method and (not rule.paths or paths.may_match(rule.paths, target.path))
+
+
+def _admits_request(rule: Rule, target: Target) -> bool:
+    if target.method is None or target.path is None:
+        return True
+    has_method = not rule.methods or target.method in rule.methods
+    return has_method and (not rule.paths or paths.surely_matches(rule.paths, target.path))
 
 
 def _address_class(target: Target) -> AddressClass:
@@ -138,12 +177,23 @@ def _address_rule(allow: RuleIndex, target: Target, address_class: AddressClass)
 def _name_rule(allow: RuleIndex, name: str, target: Target) -> Rule | None:
     if target.port is None:  # a lookup, which any rule about the name may need
         candidates = list(allow.matching(name, None))
-    else:  # only the most specific pattern that speaks of the port has a say
-        levels = (
-            [r for r in rules if _opens_port(r, target.port)] for rules in allow.for_name(name)
-        )
-        candidates = [r for r in next(filter(None, levels), []) if _admits_protocol(r, target)]
+    else:
+        in_force = _rules_in_force(allow, target)
+        # Nor does an equally specific rule, from a preset for instance, lift methods or paths.
+        in_force = [rule for rule in in_force if rule.is_about_requests] or in_force
+        candidates = [
+            r for r in in_force if _admits_protocol(r, target) and _admits_request(r, target)
+        ]
     return max(candidates, key=lambda rule: rule.private, default=None)
+
+
+def _rules_in_force(allow: RuleIndex, target: Target) -> list[Rule]:
+    """Only the most specific pattern that speaks of the port has a say."""
+    for rules in allow.for_name(str(target.host)):
+        on_port = [rule for rule in rules if _opens_port(rule, target.port)]
+        if on_port or (target.port in WEB_PORTS and any(r.is_about_requests for r in rules)):
+            return on_port
+    return []
 
 
 def _opens_port(rule: Rule, port: int | None) -> bool:

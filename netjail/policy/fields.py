@@ -1,7 +1,7 @@
 """How each kind of value in a policy is read and written."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import (
     AfterValidator,
@@ -13,21 +13,23 @@ from pydantic import (
     model_validator,
 )
 
+from netjail.policy.paths import parse_pattern
 from netjail.policy.presets import check_preset
 from netjail.policy.proxy import Proxy, parse_proxy
 from netjail.policy.publication import Publication, parse_publication
-from netjail.policy.rules import Rule, check_allowable, parse_port_range, parse_rule
+from netjail.policy.rules import ANY_NAME, Rule, check_allowable, parse_port_range, parse_rule
 
 
 class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, defer_build=True, hide_input_in_errors=True
     )
+    keeps_nulls: ClassVar[bool] = False
 
     @model_validator(mode="before")
     @classmethod
     def _null_means_absent(cls, data: Any) -> Any:
-        if not isinstance(data, dict):
+        if cls.keeps_nulls or not isinstance(data, dict):
             return data
         return {k: v for k, v in data.items() if v is not None or k not in cls.model_fields}
 
@@ -43,26 +45,50 @@ def _version(value: Any) -> int:
 
 
 def _ports(value: Any) -> tuple[range, ...]:
-    entries = value if isinstance(value, list | tuple) else [value]
-    if not entries:
-        raise ValueError("the list is empty; name a port, or remove the key")
-    return tuple(parse_port_range(str(entry)) for entry in entries)
+    return tuple(parse_port_range(str(entry)) for entry in _listed(value))
+
+
+def _listed(value: Any) -> list[Any]:
+    if value is None or value == [] or value == ():  # which could mean "none" as well as "any"
+        raise ValueError("the list is empty; fill it in, or remove the key")
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _method(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z_-]*", text.strip()):
+        raise ValueError("a method is one word, such as GET; list several as [GET, HEAD]")
+    return text.strip().upper()
 
 
 _Ports = int | str | list[int | str]
 Flag = Annotated[bool, BeforeValidator(_word)]
+Method = Annotated[str, AfterValidator(_method)]
+PathPattern = Annotated[str, AfterValidator(parse_pattern)]
 
 
 class LongRule(Section):
+    keeps_nulls: ClassVar[bool] = True  # a bare `methods:` must not quietly mean every method
+
     host: str
     ports: Annotated[tuple[range, ...], PlainValidator(_ports, json_schema_input_type=_Ports)] = ()
     private: Flag = False
+    methods: Annotated[tuple[Method, ...], BeforeValidator(_listed)] = ()
+    paths: Annotated[tuple[PathPattern, ...], BeforeValidator(_listed)] = ()
+    inspect: Flag = False
 
     def as_rule(self) -> Rule:
         rule = parse_rule(self.host)
         if self.ports and rule.ports and re.search(r":[\d,-]+/?$", self.host.strip()):
             raise ValueError("ports are given both in host and in ports; keep one")
-        return rule._replace(ports=self.ports or rule.ports, private=self.private)
+        if self.paths and rule.paths:
+            raise ValueError("paths are given both in host and in paths; keep one")
+        return rule._replace(
+            ports=self.ports or rule.ports,
+            private=self.private,
+            methods=self.methods,
+            paths=self.paths or rule.paths,
+            inspect=self.inspect,
+        )
 
 
 def _rule(entry: Any) -> Rule:
@@ -79,13 +105,34 @@ def _rule(entry: Any) -> Rule:
     return LongRule.model_validate(entry).as_rule()
 
 
-def _written(rule: Rule) -> str | dict[str, Any]:
-    return {"host": str(rule), "private": True} if rule.private else str(rule)
+def written(rule: Rule) -> str | dict[str, Any]:
+    """The rule as a policy file holds it."""
+    extras = {name: getattr(rule, name) for name in ("private", "methods", "paths", "inspect")}
+    given = {name: value for name, value in extras.items() if value}
+    return {"host": rule.destination, **given} if given else rule.destination
+
+
+def _check_inspectable(rule: Rule) -> Rule:
+    if rule.is_inspected and rule.networks:
+        raise ValueError("methods, paths and inspect need a host name; name one, or remove them")
+    return rule
+
+
+def _check_secret_host(rule: Rule) -> Rule:
+    if rule.networks or rule.host == ANY_NAME or rule.scheme == "http" or rule.is_inspected:
+        raise ValueError("a secret goes to named hosts over TLS; write one as api.example.com")
+    return check_allowable(rule)
+
+
+def _variable_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError("a secret's key is the name of a variable, with no $")
+    return name
 
 
 def _check_deniable(rule: Rule) -> Rule:
-    if rule.private:
-        raise ValueError('"private" means nothing here; remove it')
+    if rule.private or rule.inspect:
+        raise ValueError('"private" and "inspect" mean nothing here; remove them')
     return rule
 
 
@@ -99,7 +146,10 @@ Version = Annotated[Literal[1], BeforeValidator(_version)]
 Mode = Annotated[Literal["enforce", "audit"], BeforeValidator(_word)]
 PresetName = Annotated[str, BeforeValidator(_word), AfterValidator(check_preset)]
 _AnyRule = Annotated[
-    Rule, PlainValidator(_rule, json_schema_input_type=str | LongRule), PlainSerializer(_written)
+    Rule,
+    PlainValidator(_rule, json_schema_input_type=str | LongRule),
+    AfterValidator(_check_inspectable),
+    PlainSerializer(written),
 ]
 AllowRule = Annotated[_AnyRule, AfterValidator(check_allowable)]
 DenyRule = Annotated[_AnyRule, AfterValidator(_check_deniable)]
@@ -114,3 +164,10 @@ ProxyUrl = Annotated[
     PlainValidator(parse_proxy, json_schema_input_type=str),
     PlainSerializer(str),
 ]
+VariableName = Annotated[str, AfterValidator(_variable_name)]
+SecretHost = Annotated[_AnyRule, AfterValidator(_check_secret_host)]
+
+
+class Secret(Section):
+    hosts: Annotated[tuple[SecretHost, ...], BeforeValidator(_listed)]
+    require: Flag = False

@@ -40,5 +40,6 @@ def _explain(mistake: ErrorDetails, known_keys: Mapping[str, list[str]]) -> str:
             return f'the key "{key}" is missing; add it'
     cause = printable(mistake["msg"].removeprefix("Value error, ").replace("Input should", "must"))
     # A password typed into a URL must not come back in a CI log.
-    shown = f" {quoted(value.rpartition('@')[2])}" if isinstance(value, str) else ""
+    is_shown = isinstance(value, str) and path[0] != "secrets"
+    shown = f" {quoted(value.rpartition('@')[2])}" if is_shown else ""
     return f"{key}{shown}: {cause}"

@@ -19,14 +19,16 @@ from netjail.policy.fields import (
     PresetName,
     ProxyUrl,
     PublishedPort,
+    Secret,
     Section,
     SocketPath,
+    VariableName,
     Version,
 )
 from netjail.policy.files import read_policy_file
 from netjail.policy.index import RuleIndex
 from netjail.policy.mistakes import policy_error
-from netjail.policy.plan import Plan
+from netjail.policy.plan import Plan, SecretUse
 from netjail.policy.presets import preset_text
 from netjail.policy.publication import check_publications
 from netjail.text import printable
@@ -55,6 +57,9 @@ class Policy(Section):
     unix_sockets: tuple[SocketPath, ...] = Field((), description="Host sockets to leave open.")
     nested_sandboxes: Flag = Field(False, description="Let the command mount in namespaces.")
     proxy: ProxyUrl | None = Field(None, description="An http:// URL, or none.")
+    secrets: dict[VariableName, Secret] = Field(
+        {}, description="Variables that the jail never sees."
+    )
     limits: Limits = Limits.model_construct()
 
     _files: tuple[str, ...] = PrivateAttr(())
@@ -79,6 +84,7 @@ class Policy(Section):
 
 _KNOWN_KEYS = {
     "": list(Policy.model_fields),
+    "secrets": list(Secret.model_fields),
     "limits": list(Limits.model_fields),
     **{key: list(LongRule.model_fields) for key in _RULE_LISTS},
 }
@@ -109,7 +115,8 @@ def joined(top: Policy, *others: Policy) -> Policy:
     """Lists come from all of them; single settings only from the top one."""
     policies = (top, *others)
     lists = {key: sum((getattr(each, key) for each in policies), ()) for key in _LISTS}
-    policy = top.model_copy(update={**lists, "extends": (), "presets": ()})
+    secrets = {name: each.secrets[name] for each in reversed(policies) for name in each.secrets}
+    policy = top.model_copy(update={**lists, "secrets": secrets, "extends": (), "presets": ()})
     policy._files = sum((each._files for each in policies), ())
     check_publications(policy.publish, policy.allow)
     return policy
@@ -156,7 +163,14 @@ def policy_from_options(given: dict[str, Any]) -> Policy:
 
 def rulebook_of(policy: Policy) -> Rulebook:
     allow, deny, ignore = (RuleIndex(getattr(policy, key)) for key in _RULE_LISTS)
-    return Rulebook(allow, deny, ignore, is_audit=policy.mode == "audit")
+    secret_hosts = RuleIndex(host for secret in policy.secrets.values() for host in secret.hosts)
+    return Rulebook(allow, deny, ignore, secret_hosts, is_audit=policy.mode == "audit")
+
+
+def _inspected_hosts(policy: Policy) -> set[str]:
+    rules = (rule for rule in (*policy.allow, *policy.deny) if rule.is_inspected)
+    secret_hosts = (host for secret in policy.secrets.values() for host in secret.hosts)
+    return {rule.host for rule in (*rules, *secret_hosts)}
 
 
 def plan_of(policy: Policy) -> Plan:
@@ -167,6 +181,10 @@ def plan_of(policy: Policy) -> Plan:
         unix_sockets=policy.unix_sockets,
         nested_sandboxes=policy.nested_sandboxes,
         proxy=policy.proxy,
+        secrets={
+            name: SecretUse(RuleIndex(x.hosts), x.require) for name, x in policy.secrets.items()
+        },
+        inspected_hosts=_inspected_hosts(policy),
         max_connections=policy.limits.connections,
         max_names=policy.limits.names,
         files=policy._files,

@@ -3,8 +3,14 @@
 from typing import NamedTuple
 
 from netjail.policy.decision import Rulebook
+from netjail.policy.index import RuleIndex
 from netjail.policy.proxy import Proxy
 from netjail.policy.publication import Publication
+
+
+class SecretUse(NamedTuple):
+    hosts: RuleIndex
+    is_required: bool
 
 
 class Plan(NamedTuple):
@@ -14,6 +20,8 @@ class Plan(NamedTuple):
     unix_sockets: tuple[str, ...]
     nested_sandboxes: bool
     proxy: Proxy | str | None
+    secrets: dict[str, SecretUse]
+    inspected_hosts: set[str]  # the names and wildcards whose TLS netjail terminates
     max_connections: int
     max_names: int
     files: tuple[str, ...]  # that it was read from, the top one first

@@ -28,8 +28,12 @@ def warnings(rulebook: Rulebook) -> Iterator[tuple[Rule, str]]:
 
 def _shadow(rule: Rule, rulebook: Rulebook) -> str | None:
     for denial in _as_wide(rulebook.deny, rule):
+        if denial.is_about_requests:
+            continue
         if not denial.ports or (_has_ports(denial, rule) and denial.scheme in (None, rule.scheme)):
             return f"has no effect: it is shadowed by deny {denial} ({denial.origin})"
+    if rule.is_inspected:
+        return None
     is_past_itself = False
     for other in _as_wide(rulebook.allow, rule):
         is_past_itself |= other is rule
@@ -57,6 +61,8 @@ def _holds(outer: Network, inner: Network) -> bool:
 
 
 def _includes(other: Rule, rule: Rule) -> bool:
+    if other.is_about_requests and other.host != rule.host:
+        return False
     has_scheme = other.scheme in (None, rule.scheme)
     return has_scheme and _has_ports(other, rule) and other.private >= rule.private
 
@@ -77,7 +83,7 @@ def _width(rule: Rule) -> str | None:
         if any(_holds(network, x) and network != x for x in RANGES[AddressClass.PRIVATE]):
             return "includes whole private ranges; narrow it"
     is_opaque = any(len(ports) > 1 or ports[0] not in WEB_PORTS for ports in rule.ports)
-    if is_opaque and rule.scheme is None and not rule.networks:
+    if is_opaque and rule.scheme is None and not (rule.networks or rule.is_inspected):
         return (
             "opens an opaque port: it can carry a tunnel, and other names may share its address; "
             "write https:// if it speaks TLS"

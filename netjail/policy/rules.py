@@ -1,5 +1,6 @@
 """One entry of `allow` or `deny`: what it covers, and how it is spelt."""
 
+import re
 from ipaddress import ip_network
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from netjail.policy.addresses import (
     unwrapped,
 )
 from netjail.policy.names import parse_host, parse_port, split_authority
+from netjail.policy.paths import parse_pattern
 
 ANY_NAME = "*"
 LOCALHOST = "localhost"
@@ -29,9 +31,17 @@ class Rule(NamedTuple):
     ports: tuple[range, ...] = ()  # empty: 80 and 443 when allowing, all when denying
     scheme: str | None = None
     private: bool = False  # its names may resolve to private addresses
+    methods: tuple[str, ...] = ()  # empty: any
+    paths: tuple[str, ...] = ()  # empty: any
+    inspect: bool = False
     origin: str = ""  # where it was written, such as "p.yaml:7"
 
     def __str__(self) -> str:
+        methods, paths = ",".join(self.methods), ",".join(self.paths)
+        return f"{methods} {self.destination}{paths}".lstrip()
+
+    @property
+    def destination(self) -> str:
         ports = ",".join(map(port_range_text, self.ports)) or None
         if self.scheme is None:
             return endpoint(self.host, ports)
@@ -46,6 +56,14 @@ class Rule(NamedTuple):
     def is_loopback(self) -> bool:
         return any(each.num_addresses == 1 and each[0].is_loopback for each in self.networks)
 
+    @property
+    def is_about_requests(self) -> bool:
+        return bool(self.methods or self.paths)
+
+    @property
+    def is_inspected(self) -> bool:
+        return self.inspect or self.is_about_requests
+
     def lists_port(self, port: int) -> bool:
         return any(port in ports for ports in self.ports)
 
@@ -57,7 +75,7 @@ def port_range_text(ports: range) -> str:
 def parse_rule(text: str) -> Rule:
     """Read the short form of a rule. Raises ValueError with the cause and the fix."""
     scheme, rest = _split_scheme(text.strip())
-    rest = rest.removesuffix("/")
+    rest, path = _split_path(rest)
     if not rest:
         raise ValueError("it names no host; write one, as in api.example.com")
     if "@" in rest:
@@ -66,12 +84,12 @@ def parse_rule(text: str) -> Rule:
         raise ValueError("it has a space inside; give each rule an entry of its own")
     is_bare_ipv6 = rest.count(":") > 1 and not rest.startswith("[")
     host, port_text = (f"[{rest}]", None) if is_bare_ipv6 else split_authority(rest)
-    rule = _parse_pattern(host)
+    rule = _parse_host_pattern(host)
     if port_text is not None:
         ports = tuple(map(parse_port_range, port_text.split(",")))
     else:
         ports = (range(SCHEME_PORTS[scheme], SCHEME_PORTS[scheme] + 1),) if scheme else ()
-    return Rule(rule.host, rule.networks, ports, scheme)
+    return rule._replace(ports=ports, scheme=scheme, paths=(parse_pattern(path),) if path else ())
 
 
 def parse_port_range(text: str) -> range:
@@ -131,7 +149,15 @@ def _split_scheme(text: str) -> tuple[str | None, str]:
     return scheme.lower(), rest
 
 
-def _parse_pattern(text: str) -> Rule:
+def _split_path(text: str) -> tuple[str, str]:
+    """A slash starts a path, but for the one in a range such as 10.1.0.0/16."""
+    host, slash, path = text.partition("/")
+    if not path or re.fullmatch(r"[0-9.]+|\[?[0-9A-Fa-f.]*:[0-9A-Fa-f.]*:[0-9A-Fa-f:.]*\]?", host):
+        return text.removesuffix("/"), ""
+    return host, slash + path
+
+
+def _parse_host_pattern(text: str) -> Rule:
     if text == ANY_NAME:
         return Rule(ANY_NAME)
     base = text.removeprefix("*.")
@@ -155,7 +181,7 @@ def _parse_range(text: str) -> Rule:
     address_text, slash, prefix = text.strip("[]").partition("/")
     address = parse_host(endpoint(address_text))
     if isinstance(address, str):
-        raise ValueError("a rule names a host, not a path; remove the path")
+        raise ValueError("it is neither a name nor a range; write one, as in 10.1.0.0/16")
     if address.version == 4 and address_text.removesuffix(".") != str(address):
         raise ValueError(f"programs read this spelling in different ways; write {address}")
     if unwrapped(address) != address:

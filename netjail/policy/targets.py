@@ -1,9 +1,12 @@
 """Decides on a destination as a person writes it, with no network."""
 
 import re
+import string
+from urllib.parse import quote
 
-from netjail.policy.decision import Decision, Rulebook, Target, decide
+from netjail.policy.decision import Decision, Rulebook, Target, decide, needs_inspection
 from netjail.policy.names import parse_authority
+from netjail.policy.paths import checked_path
 from netjail.policy.rules import LOCALHOST, LOOPBACKS, WEB_PORTS
 
 _SCHEMES = {
@@ -18,7 +21,7 @@ _URL = re.compile(
 )
 
 
-def judge(rulebook: Rulebook, text: str) -> tuple[Target, Decision]:
+def judge(rulebook: Rulebook, text: str, method: str = "GET") -> tuple[Target, Decision]:
     """`text` is a URL, `host:port`, or `host` for 443. Raises ValueError if it is none of them."""
     match = _URL.fullmatch(text.strip())
     assert match is not None  # every part is optional
@@ -36,5 +39,8 @@ def judge(rulebook: Rulebook, text: str) -> tuple[Target, Decision]:
         host = LOOPBACKS[0][0]
     name, address = (host, None) if isinstance(host, str) else (None, host)
     targets = [Target(protocol, name, address, port) for protocol in protocols]
+    if scheme and needs_inspection(rulebook, targets[0]):
+        path = checked_path(quote(match[3] or "/", safe=string.punctuation))
+        targets = [target._replace(method=method, path=path) for target in targets]
     judged = [(target, decide(rulebook, target)) for target in targets]
     return max(judged, key=lambda pair: pair[1].is_by_rule)

@@ -4,17 +4,15 @@ import asyncio
 from contextlib import suppress
 from itertools import islice
 
-from netjail.audit.explain import explain
 from netjail.policy.addresses import Address
 from netjail.policy.decision import Decision, Reason, Target
-from netjail.policy.names import BadName, parse_authority, parse_host
+from netjail.policy.names import parse_authority, parse_host
 from netjail.policy.rules import LOCALHOST, LOOPBACKS, WEB_PORTS
 from netjail.relay.gate import Gate, Refused
 from netjail.relay.opaque import checked_upload
 from netjail.relay.plain_http import (
     HANDSHAKE_SECONDS,
     HttpRelay,
-    SlowHandshake,
     handshake_deadline,
     read_request,
 )
@@ -33,9 +31,7 @@ from netjail.wire.http import Request, Response, could_be_request, own_response,
 
 # For a connection that no rule is likely to allow: long enough to hear a name for the log.
 BRIEF_SECONDS = 0.7
-_LINGER_SECONDS = 1.0
 _MAX_GUESSES = 256
-_STATUSES: dict[str, int] = {Reason.MALFORMED: 400, Reason.PROXY_DOWN: 502}
 
 
 class Connection:
@@ -55,12 +51,8 @@ class Connection:
 
     async def serve(self) -> None:
         try:
-            try:
+            with self._gate.refusing_bad_input(lambda: self.target):
                 await (self._act_as_proxy if self._gate.is_proxy(self.target) else self._route)()
-            except (WireError, BadName) as error:
-                raise self._gate.refusal(self.target, Reason.MALFORMED, error) from None
-            except SlowHandshake:
-                raise self._gate.refusal(self.target, Reason.TIMEOUT) from None
         except Refused as refusal:
             await self._tell(refusal)
         except (OSError, Outage):
@@ -88,7 +80,8 @@ class Connection:
     def _opaque_target(self) -> Target | None:
         """What to dial at once, if a rule opens this port whatever is spoken on it."""
         gate, target = self._gate, self.target
-        if target.address and gate.decide(target._replace(host=None)).is_by_rule:
+        is_open = target.address and gate.decide(target._replace(host=None)).is_by_rule
+        if is_open and not gate.inspects(target._replace(protocol="tls")):
             return target._replace(host=None)
         if target.port in WEB_PORTS:
             return None
@@ -122,8 +115,12 @@ class Connection:
         self.target = self.target._replace(protocol="tls")
         hello = await self._read_hello()
         self._take_name(parse_host(hello.server_name.decode()) if hello.server_name else None)
-        async with self._upstream().opened() as server:
-            await bridge(self.client, server)
+        upstream = self._upstream()
+        async with upstream.opened() as server:
+            if self._gate.inspector and self._gate.inspects(self.target):
+                await self._gate.inspector.relay_tls(self.client, server, upstream.target, hello)
+            else:
+                await bridge(self.client, server)
 
     async def _read_hello(self) -> ClientHello:
         reader, seen = ClientHelloReader(), 0
@@ -144,12 +141,16 @@ class Connection:
         host = _host_of(first)
         self._take_name(host)
         upstream = self._upstream()
+        inspector = self._gate.inspector if self._gate.inspects(self.target) else None
+        screen = inspector and inspector.http1_screen(self.target)
         needs_tunnel = bool(values(first.headers, b"upgrade"))
 
         def approve(request: Request) -> bytes:
             if (named := _host_of(request)) != host:
                 other = self.target._replace(host=named if isinstance(named, str) else None)
                 raise self._gate.refusal(other, Reason.HOST_CHANGED)
+            if screen:
+                request = screen.admit(request)
             if upstream.proxy is None or needs_tunnel:
                 return request.raw
             authority = upstream.authority.removesuffix(":80")
@@ -162,10 +163,9 @@ class Connection:
             return proxy_http.as_last(response)
 
         async with upstream.opened(needs_tunnel) as server:
-            is_once = is_last or upstream.proxy is not None
-            await HttpRelay(self.client, server, approve, answer_once if is_once else None).run(
-                first
-            )
+            once = answer_once if is_last or upstream.proxy else None
+            relay = screen.relay if screen else HttpRelay
+            await relay(self.client, server, approve, once).run(first)
 
     async def _act_as_proxy(self) -> None:
         """The tool's own settings name the upstream proxy. Each of its targets gets checked."""
@@ -209,14 +209,8 @@ class Connection:
         if protocol == "tcp":
             await self.client.reset()
             return
-        status = _STATUSES.get(str(event.reason), 403)
-        text = f"netjail: {explain(event)}\n"
-        answer = ACCESS_DENIED_ALERT if protocol == "tls" else own_response(status, text)
-        with suppress(OSError):
-            async with asyncio.timeout(_LINGER_SECONDS):
-                await self.client.send(answer)
-                self.client.finish()
-                await self.client.discard()
+        answer = ACCESS_DENIED_ALERT if protocol == "tls" else own_response(*refusal.as_http())
+        await self.client.say_last(answer)
 
 
 def _host_of(request: Request) -> str | Address | None:

@@ -1,18 +1,37 @@
 """Puts each question to the policy and records the answer. The stub and the relay share it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from netjail.audit.events import Event
+from netjail.audit.explain import explain
 from netjail.audit.recorder import Recorder
 from netjail.policy.addresses import Address, AddressClass, classify, unwrapped
-from netjail.policy.decision import Decision, Reason, Rulebook, Target, block, decide, is_ignored
+from netjail.policy.decision import (
+    Decision,
+    Reason,
+    Rulebook,
+    Target,
+    block,
+    decide,
+    is_ignored,
+    needs_inspection,
+)
+from netjail.policy.names import BadName
 from netjail.policy.proxy import Proxies, Proxy
 from netjail.relay.address_book import AddressBook
 from netjail.relay.own_addresses import OwnAddresses
+from netjail.relay.plain_http import SlowHandshake
 from netjail.relay.resolver import Outage, Resolver
+from netjail.wire import WireError
+
+if TYPE_CHECKING:
+    from netjail.inspect.inspector import Inspector
 
 # Behind a proxy the local resolver often knows no outside name, and may not even answer.
 PROXIED_LOOKUP_SECONDS = 2.0
+_STATUSES: dict[str, int] = {Reason.MALFORMED: 400, Reason.PROXY_DOWN: 502}
 
 
 class Refused(Exception):
@@ -20,6 +39,9 @@ class Refused(Exception):
 
     def __init__(self, event: Event) -> None:
         self.event = event
+
+    def as_http(self) -> tuple[int, str]:
+        return _STATUSES.get(str(self.event.reason), 403), f"netjail: {explain(self.event)}\n"
 
 
 class Gate:
@@ -35,6 +57,7 @@ class Gate:
         self.proxies = proxies
         self.recorder = recorder
         self.resolver = resolver
+        self.inspector: Inspector | None = None
         self.book = AddressBook()
         self.proxy_endpoints: set[tuple[Address, int]] = set()
         self._own_addresses = OwnAddresses()
@@ -46,6 +69,9 @@ class Gate:
             target = target._replace(is_own_address=True)
         decision = decide(self.rulebook, target)
         return block(Reason.PROXY_PORT) if decision.passes and self.is_proxy(target) else decision
+
+    def inspects(self, target: Target) -> bool:
+        return self.inspector is not None and needs_inspection(self.rulebook, target)
 
     def allows_name(self, target: Target) -> bool:
         return target.host is not None and self.decide(target._replace(address=None)).passes
@@ -106,6 +132,15 @@ class Gate:
     def refusal(self, target: Target, why: Decision | Reason, detail: object = "") -> Refused:
         decision = block(why) if isinstance(why, Reason) else why
         return Refused(self.record(target, decision, detail=str(detail)))
+
+    @contextmanager
+    def refusing_bad_input(self, target: Callable[[], Target]) -> Iterator[None]:
+        try:
+            yield
+        except (WireError, BadName) as error:
+            raise self.refusal(target(), Reason.MALFORMED, error) from None
+        except SlowHandshake:
+            raise self.refusal(target(), Reason.TIMEOUT) from None
 
     def record(self, target: Target, decision: Decision, **details: object) -> Event:
         ignored = not decision.is_by_rule and is_ignored(self.rulebook, target)

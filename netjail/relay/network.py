@@ -25,6 +25,7 @@ from netjail.relay.stream import Poller
 class Network:
     def __init__(self, jail: Jail, plan: Plan, proxies: Proxies, recorder: Recorder) -> None:
         self._jail = jail
+        self._plan = plan
         resolver = Resolver(parse_hosts(read_system_file("/etc/hosts")))
         self._gate = Gate(plan.rulebook, plan.max_names, proxies, recorder, resolver)
         poller = Poller()
@@ -35,6 +36,11 @@ class Network:
 
     async def build(self, spec: JailSpec) -> None:
         jail = self._jail
+        if self._plan.inspected_hosts:
+            from netjail.inspect.inspector import Inspector  # no other policy pays for the import
+
+            self._gate.inspector = Inspector(self._gate, self._plan, spec)
+            spec = self._gate.inspector.spec
         for proxy in self._gate.proxies.all:
             with suppress(Outage):  # each connection tries again, and says that it is down
                 await self._gate.find_proxy(proxy)

@@ -41,6 +41,8 @@ def _check(gate: Gate, target: Target, greeting: Greeting) -> None:
             continue
         named = target._replace(protocol=greeting.protocol, host=host)
         decision = gate.decide(named._replace(address=None))
+        if gate.inspects(named._replace(protocol="tcp" if target.host else named.protocol)):
+            raise gate.refusal(named, Reason.UNINSPECTABLE)
         if target.host is None and decision.reason is Reason.NOT_ALLOWED:
             continue  # an address rule asks for no name, but one that is denied stays denied
         if not decision.passes:

@@ -70,12 +70,22 @@ class HttpRelay:
         self._answered = asyncio.Event()
         self._has_switched = False
 
-    async def run(self, first: Request) -> None:
+    async def run(self, first: Request | None) -> None:
         await bridge(self._client, self._server, lambda *_: self._upload(first), self._download)
 
-    async def _upload(self, first: Request) -> None:
-        request: Request | None = first
+    # Inspection overrides these three.
+    def head_for_client(self, response: Response) -> bytes:
+        return self._answer_once(response) if self._answer_once else response.raw
+
+    async def pass_body(self, response: Response) -> bool:
+        return await _copy_body(self._server, self._client, response.body)
+
+    async def pass_rest(self) -> None:
+        await copy(self._server, self._client)
+
+    async def _upload(self, first: Request | None) -> None:
         try:
+            request = first or await read_request(self._client)
             while request is not None and await self._send(request):
                 # Only the server's 101 ends the checks: asking for an upgrade is not enough.
                 is_upgrade = bool(values(request.headers, b"upgrade"))
@@ -111,7 +121,7 @@ class HttpRelay:
                     if self._answer_once and not self._unanswered:
                         return
             # Whatever else the server says is for the client to judge. Requests stay checked.
-            await copy(server, client)
+            await self.pass_rest()
         finally:
             self._unanswered.clear()
             self._answered.set()
@@ -128,12 +138,12 @@ class HttpRelay:
         except WireError:
             self._server.buffer[:0] = head
             raise
-        await self._client.send(self._answer_once(response) if self._answer_once else head)
+        await self._client.send(self.head_for_client(response))
         if response.status == 101:
             self._has_switched = _grants_upgrade(request, response)
         elif response.status < 200:
             return True
-        elif not await _copy_body(self._server, self._client, response.body):
+        elif not await self.pass_body(response):
             return False
         if self._unanswered:
             self._unanswered.popleft()

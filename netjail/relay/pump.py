@@ -21,7 +21,8 @@ async def copy(source: Stream, sink: Stream, size: int = sys.maxsize) -> bool:
             size -= len(data)
             await sink.send(data)
             continue
-        size -= await _FastPath(source, sink, size).run()
+        if source.can_splice:
+            size -= await _FastPath(source, sink, size).run()
         if size and not source.buffer and not await source.fill():
             return False
     return True

@@ -14,6 +14,7 @@ from select import EPOLLHUP, EPOLLIN, EPOLLOUT
 READ_BYTES = 64 * 1024
 PIPE_BYTES = 256 * 1024
 _KEEPALIVE_SECONDS = 60
+_LINGER_SECONDS = 1.0
 _DELIVERY_PATIENCE_SECONDS = 10.0
 
 Callback = Callable[[], None]
@@ -46,6 +47,8 @@ class Poller:
 
 
 class Stream:
+    can_splice = True
+
     def __init__(self, connection: socket.socket, poller: Poller) -> None:
         connection.setblocking(False)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -71,11 +74,11 @@ class Stream:
         if code := self.socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
             raise OSError(code, os.strerror(code))
 
-    async def fill(self) -> bool:
+    async def fill(self, most: int = READ_BYTES) -> bool:
         """Add to the buffer. Returns False at the end of the stream."""
         while True:
             try:
-                data = self.socket.recv(READ_BYTES)
+                data = self.socket.recv(most)
             except BlockingIOError:
                 await self._until(self.watch_readable)
             except OSError:
@@ -89,6 +92,13 @@ class Stream:
         """Read to the end. Closing with bytes unread sends a reset, which can wipe out a reply."""
         while await self.fill():
             self.buffer.clear()
+
+    async def say_last(self, data: bytes) -> None:
+        with suppress(OSError):
+            async with asyncio.timeout(_LINGER_SECONDS):
+                await self.send(data)
+                self.finish()
+                await self.discard()
 
     def take(self, size: int) -> bytes:
         data = bytes(self.buffer[:size])

@@ -16,6 +16,7 @@ _BANNED_TRAILERS = (b"host", b"content-length", b"transfer-encoding")
 class ChunkedBody:
     def __init__(self) -> None:
         self.done = False
+        self.is_past_data = False
         self.data_left = 0  # of the current chunk; the caller may pass these on unseen
         self._on_line: Callable[[bytes], None] = self._size_line
         self._trailer_bytes = 0
@@ -43,6 +44,7 @@ class ChunkedBody:
         if match is None:
             raise WireError("a chunk's size line is invalid")
         self.data_left = int(match[1], 16)
+        self.is_past_data = not self.data_left
         self._on_line = self._chunk_end if self.data_left else self._trailer_line
 
     def _chunk_end(self, line: bytes) -> None:

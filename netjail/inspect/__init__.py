@@ -1,0 +1,1 @@
+"""TLS termination and secrets. Imported only when a policy asks for them."""

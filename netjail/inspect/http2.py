@@ -1,0 +1,207 @@
+"""Inspected HTTP/2: each stream is screened alone, and a refused one spares its neighbours."""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from h2 import events
+from h2.errors import ErrorCodes
+from h2.exceptions import H2Error, StreamClosedError
+
+from netjail.inspect.http2_side import Lane, Side
+from netjail.inspect.screen import Exchange, Screen
+from netjail.policy.decision import Reason
+from netjail.relay.gate import Refused
+from netjail.relay.pump import bridge
+from netjail.relay.stream import Stream
+from netjail.wire.http import Headers, values
+
+MAX_RESETS = 200  # in one period; each costs the server work and the client nothing
+_RESET_PERIOD_SECONDS = 10.0
+
+
+@dataclass
+class _Call:
+    exchange: Exchange
+    up: Lane
+    down: Lane
+    reset_when_done: int | None = None
+
+
+class Http2Relay:
+    def __init__(self, screen: Screen, client: Stream, server: Stream) -> None:
+        self._screen = screen
+        self._client, self._server = Side(client, is_server=False), Side(server, is_server=True)
+        self._calls: dict[tuple[Side, int], _Call] = {}  # under both of its ids
+        self._moved: dict[int, _Call] = {}
+        self._is_draining = False
+        self._progress = asyncio.Event()
+        self._resets, self._period_ends = 0, 0.0
+
+    async def run(self) -> None:
+        client, server = self._client, self._server
+        try:
+            await bridge(
+                client.stream,
+                server.stream,
+                lambda *_: self._read(client, server),
+                lambda *_: self._read(server, client),
+            )
+        except Refused:
+            await client.stream.say_last(client.h2.data_to_send())
+
+    async def _read(self, side: Side, other: Side) -> None:
+        await side.flush(must_wait=False)
+        while side.stream.buffer or await side.stream.fill():
+            try:
+                for event in side.h2.receive_data(side.stream.take(len(side.stream.buffer))):
+                    self._on_event(side, event)
+                self._advance()
+            except H2Error as error:
+                detail = f"HTTP/2: {type(error).__name__}"  # its text may quote a header
+                raise self._screen.gate.refusal(
+                    self._screen.target, Reason.MALFORMED, detail
+                ) from None
+            await other.flush(must_wait=True)
+            await side.flush(must_wait=False)
+        if side is self._server:  # what it sent last may still await the client's window
+            await self._until_delivered()
+
+    def _on_event(self, side: Side, event: Any) -> None:
+        call = self._calls.get((side, getattr(event, "stream_id", 0)))
+        if isinstance(event, events.RequestReceived):
+            self._on_request(event.stream_id, list(event.headers), bool(event.stream_ended))
+        elif isinstance(event, events.ConnectionTerminated):
+            if side is self._server:
+                self._on_goodbye(event.last_stream_id or 0)
+        elif isinstance(event, events.StreamReset):
+            self._on_reset(side, call, event.error_code)
+        elif call is not None:
+            self._moved[call.up.source_id] = call
+            self._on_stream_event(call, call.up if side is self._client else call.down, event)
+        elif isinstance(event, events.DataReceived):  # for a stream that was refused
+            side.h2.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
+        elif isinstance(event, events.WindowUpdated | events.RemoteSettingsChanged):
+            self._moved.update((each.up.source_id, each) for each in self._calls.values())
+
+    def _on_request(self, stream_id: int, headers: Headers, is_whole: bool) -> None:
+        client, server = self._client, self._server
+        limit = server.h2.remote_settings.max_concurrent_streams
+        if self._is_draining or server.h2.open_outbound_streams >= limit:
+            client.reset(stream_id, ErrorCodes.REFUSED_STREAM)  # which is safe to retry
+            return
+        method, path, authority, host = (
+            b"".join(values(headers, name))
+            for name in (b":method", b":path", b":authority", b"host")
+        )
+        try:
+            # h2 checks the length against DATA frames only, and here there are none.
+            if is_whole and values(headers, b"content-length") not in ([], [b"0"]):
+                detail = "a request with no body has a Content-Length"
+                raise self._screen.gate.refusal(self._screen.target, Reason.MALFORMED, detail)
+            exchange = self._screen.admit(method, path, authority or host, headers)
+        except Refused as refusal:
+            self._refuse(stream_id, refusal, has_body=method != b"HEAD")
+            return
+        server_id = server.h2.get_next_available_stream_id()
+        server.h2.send_headers(server_id, exchange.headers, end_stream=is_whole)
+        up, down = (
+            Lane(client, stream_id, server, server_id),
+            Lane(server, server_id, client, stream_id),
+        )
+        up.is_done = is_whole
+        self._calls[client, stream_id] = self._calls[server, server_id] = _Call(exchange, up, down)
+
+    def _on_stream_event(self, call: _Call, lane: Lane, event: Any) -> None:
+        scrubber = call.exchange.scrubber if lane is call.down else None
+        if isinstance(event, events.DataReceived):
+            data = scrubber.feed(event.data) if scrubber else event.data
+            lane.put(data, event.flow_controlled_length)
+        elif isinstance(event, events.StreamEnded):
+            lane.put(scrubber.flush() if scrubber else b"", 0)
+            lane.ending = lane.ending or []
+        elif isinstance(event, events.TrailersReceived):
+            lane.ending = _scrubbed(call, event.headers) if scrubber else list(event.headers)
+        elif isinstance(event, events.ResponseReceived | events.InformationalResponseReceived):
+            self._on_response(call, list(event.headers), bool(getattr(event, "stream_ended", None)))
+
+    def _on_response(self, call: _Call, headers: Headers, is_whole: bool) -> None:
+        status = b"".join(values(headers, b":status"))
+        try:
+            call.exchange.on_response(int(status) if status.isdigit() else 0, headers)
+        except Refused as refusal:
+            self._server.reset(call.up.sink_id, ErrorCodes.CANCEL)
+            self._refuse(call.up.source_id, refusal, has_body=True)
+            self._forget(call)
+            return
+        call.down.is_done = is_whole
+        with suppress(StreamClosedError):
+            self._client.h2.send_headers(call.down.sink_id, _scrubbed(call, headers), is_whole)
+
+    def _on_reset(self, side: Side, call: _Call | None, error_code: int) -> None:
+        if side is self._client:
+            self._count_reset()
+        if call is None:
+            return
+        if side is self._server:  # after an early answer, which must still arrive whole
+            call.up.drop()
+            call.reset_when_done, self._moved[call.up.source_id] = error_code, call
+            call.down.advance()
+            call.down.is_done |= call.down.ending is None
+        else:
+            self._server.reset(call.up.sink_id, error_code)
+            self._forget(call)
+
+    def _on_goodbye(self, last_server_id: int) -> None:
+        self._is_draining = True
+        for call in [each for each in self._calls.values() if each.up.sink_id > last_server_id]:
+            self._client.reset(call.up.source_id, ErrorCodes.REFUSED_STREAM)
+            self._forget(call)
+        self._client.say_goodbye(self._client.h2.highest_inbound_stream_id)
+
+    def _advance(self) -> None:
+        moved, self._moved = self._moved, {}
+        for call in moved.values():
+            call.up.advance()
+            call.down.advance()
+            if call.up.is_done and call.down.is_done:
+                if call.reset_when_done is not None:
+                    self._client.reset(call.up.source_id, call.reset_when_done)
+                self._forget(call)
+        self._progress.set()
+
+    async def _until_delivered(self) -> None:
+        while any(c.down.ending is not None and not c.down.is_done for c in self._calls.values()):
+            self._progress.clear()
+            await self._progress.wait()
+        await self._client.flush(must_wait=True)
+
+    def _forget(self, call: _Call) -> None:
+        call.up.drop()
+        call.down.drop()
+        self._calls.pop((self._client, call.up.source_id), None)
+        self._calls.pop((self._server, call.up.sink_id), None)
+
+    def _refuse(self, stream_id: int, refusal: Refused, has_body: bool) -> None:
+        h2, (status, text) = self._client.h2, refusal.as_http()
+        headers = [(":status", str(status)), ("content-type", "text/plain; charset=utf-8")]
+        with suppress(StreamClosedError):
+            room = max(0, h2.local_flow_control_window(stream_id)) if has_body else 0
+            h2.send_headers(stream_id, headers)
+            h2.send_data(stream_id, text.encode()[:room], end_stream=True)
+
+    def _count_reset(self) -> None:
+        if time.monotonic() > self._period_ends:
+            self._resets, self._period_ends = 0, time.monotonic() + _RESET_PERIOD_SECONDS
+        self._resets += 1
+        if self._resets > MAX_RESETS:
+            self._client.h2.close_connection(ErrorCodes.ENHANCE_YOUR_CALM)
+            detail = "too many HTTP/2 streams were reset"
+            raise self._screen.gate.refusal(self._screen.target, Reason.LIMIT, detail)
+
+
+def _scrubbed(call: _Call, headers: Any) -> Headers:
+    whole = call.exchange.scrubber.whole
+    return [(whole(name).lower(), whole(value)) for name, value in headers]

@@ -1,0 +1,133 @@
+"""Secrets: the jail holds placeholders, and the real values go only into request headers."""
+
+import binascii
+import os
+import re
+import string
+from base64 import b64decode, b64encode
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from secrets import choice
+
+from netjail.errors import SetupError
+from netjail.policy.index import RuleIndex
+from netjail.policy.plan import SecretUse
+from netjail.wire.http import Headers
+
+MIN_SECRET_LENGTH = 8
+_MARK = "netjail_"
+_CREDENTIAL_HEADER = re.compile(rb"authorization|(?:api|access|subscription)[-_]?key|token$|secret")
+_CREDENTIAL_PARAMETER = re.compile(
+    r"(?:^|[&;])(?:key|api[-_]?key|(?:(?:access|auth|private|oauth)[-_]?)?token|sig|[\w-]*signature)=",
+    re.IGNORECASE,
+)
+_BLANK_PASSWORDS = (b"", b"x-oauth-basic")
+
+
+@dataclass(frozen=True)
+class Credential:
+    value: bytes = field(repr=False)
+    placeholder: bytes
+    hosts: RuleIndex
+    is_required: bool
+
+
+def open_vault(
+    secrets: Mapping[str, SecretUse], environment: Mapping[str, str]
+) -> dict[str, Credential]:
+    vault = {}
+    for name, secret in secrets.items():
+        value = environment.get(name, "").strip()
+        if not value:
+            raise SetupError(f"the secret {name} is not set; export it, or take it out of secrets")
+        if len(value) < MIN_SECRET_LENGTH or not (value.isascii() and value.isprintable()):
+            raise SetupError(
+                f"the secret {name} must be {MIN_SECRET_LENGTH} or more printable ASCII "
+                "characters, to fit a header and be told from other text; check its value"
+            )
+        placeholder = _placeholder(len(value)).encode()
+        vault[name] = Credential(value.encode(), placeholder, secret.hosts, secret.is_required)
+    return vault
+
+
+def jail_environment(
+    vault: Mapping[str, Credential], environment: Mapping[str, str]
+) -> dict[str, str]:
+    """With placeholders, also where another variable repeats a secret."""
+    hidden = dict(environment)
+    for credential in sorted(vault.values(), key=lambda each: -len(each.value)):
+        real, placeholder = credential.value.decode(), credential.placeholder.decode()
+        hidden = {name: text.replace(real, placeholder) for name, text in hidden.items()}
+    return hidden | {name: each.placeholder.decode() for name, each in vault.items()}
+
+
+def check_arguments(vault: Mapping[str, Credential], arguments: Sequence[str]) -> None:
+    for name, credential in vault.items():
+        if any(credential.value in os.fsencode(argument) for argument in arguments):
+            raise SetupError(
+                f"the value of {name} is in the command line, where the jail could read it; "
+                f"let the jail expand the variable, as in: sh -c '... ${name}'"
+            )
+
+
+def swap_in(
+    credentials: Sequence[Credential], headers: Headers
+) -> tuple[Headers, dict[bytes, bytes]]:
+    """The headers with real values, and what to swap back should the server echo them."""
+    swaps = dict(pair for credential in credentials for pair in _echoes(credential))
+    swapped = []
+    for name, value in headers:
+        if name != b"host" and not name.startswith(b":"):
+            if (basic := _basic(value)) and (real := _with_values(credentials, basic)) != basic:
+                swaps[b64encode(real)] = b64encode(basic)
+                value = b"Basic " + b64encode(real)
+            value = _with_values(credentials, value)
+        swapped.append((name, value))
+    return swapped, swaps
+
+
+def brings_other_credentials(
+    credentials: Sequence[Credential], headers: Headers, query: str
+) -> bool:
+    ours = {credential.placeholder for credential in credentials}
+    return bool(_CREDENTIAL_PARAMETER.search(query)) or any(
+        _CREDENTIAL_HEADER.search(name) and value and _password(value) not in ours
+        for name, value in headers
+    )
+
+
+def _placeholder(length: int) -> str:
+    mark = _MARK if length >= 3 * len(_MARK) else ""
+    alphabet = string.ascii_letters + string.digits
+    return mark + "".join(choice(alphabet) for _ in range(length - len(mark)))
+
+
+def _with_values(credentials: Sequence[Credential], text: bytes) -> bytes:
+    for credential in credentials:
+        text = text.replace(credential.placeholder, credential.value)
+    return text
+
+
+def _basic(value: bytes) -> bytes | None:
+    if value[:6].lower() != b"basic ":
+        return None
+    try:
+        return b64decode(value[6:].strip(), validate=True)
+    except binascii.Error:
+        return None
+
+
+def _password(value: bytes) -> bytes:
+    if basic := _basic(value):
+        user, _, password = basic.partition(b":")
+        return user if password in _BLANK_PASSWORDS else password
+    return re.sub(rb"^[A-Za-z-]{1,12} +", b"", value)  # a scheme, such as Bearer
+
+
+def _echoes(credential: Credential) -> Iterator[tuple[bytes, bytes]]:
+    """The value itself, and its three alignments in Base64, as Basic credentials hold it."""
+    yield credential.value, credential.placeholder
+    for offset in range(3):
+        whole = slice(offset, offset + (len(credential.value) - offset) // 3 * 3)
+        if len(encoded := b64encode(credential.value[whole])) >= MIN_SECRET_LENGTH:
+            yield encoded, b64encode(credential.placeholder[whole])
