@@ -19,6 +19,7 @@ http {{
     scgi_temp_path temp;
     uwsgi_temp_path temp;
     log_format brief '$server_protocol $request_method $host $request_uri $status';
+    log_format authorization $http_authorization;
     access_log access.log brief;
     sendfile on;
     keepalive_requests 1000000;
@@ -31,6 +32,11 @@ http {{
         ssl_certificate {identity.certificate};
         ssl_certificate_key {identity.key};
         root files;
+        location = /authorization {{
+            access_log authorization.log authorization;
+            add_header Echo $http_authorization;
+            return 200 $http_authorization;
+        }}
         {extra}
     }}
 }}

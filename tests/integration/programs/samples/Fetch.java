@@ -8,10 +8,10 @@ import java.security.cert.CertificateFactory;
 import javax.net.ssl.SSLContext;
 import javax.net.ssl.TrustManagerFactory;
 
-/** Prints the page at a URL. */
+/** Prints the page at a URL. With a second argument it trusts only Java's own store. */
 public class Fetch {
     public static void main(String[] arguments) throws Exception {
-        trustTheLab();
+        if (arguments.length == 1) trustTheLab();
         var request = HttpRequest.newBuilder(URI.create(arguments[0])).build();
         var client = HttpClient.newHttpClient();
         var response = client.send(request, HttpResponse.BodyHandlers.ofString());

@@ -1,0 +1,127 @@
+"""Real clients work through an inspected host with no flags."""
+
+import hashlib
+import os
+
+import pytest
+
+from tests.integration.commands import curl
+from tests.integration.mirror import CONTENT, PACKAGE, Mirror
+from tests.integration.programs.service import SAMPLES
+from tests.lab import GREETING, PYTHON, SPARE, require
+
+NAME = "spare.example.com"
+INSPECTED = 'allow: [{host: "*.example.com", inspect: true}]'
+URL = "https://nginx.example.com/"
+STRICT = """
+import ssl, sys, urllib.request
+context = ssl.create_default_context()
+context.verify_flags |= ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN  # as in 3.13
+print(urllib.request.urlopen(sys.argv[1], context=context).read().decode(), end="")
+"""
+CLIENTS = {
+    "curl": lambda: curl("--http1.1", URL),
+    "curl-h2": lambda: curl("--http2", URL),
+    "strict": lambda: [PYTHON, "-c", STRICT, URL],
+    "requests": lambda: [
+        PYTHON,
+        "-c",
+        f"import requests; print(requests.get('{URL}').text, end='')",
+    ],
+    "httpx-h2": lambda: [
+        PYTHON,
+        "-c",
+        f"import httpx; print(httpx.Client(http2=True).get('{URL}').text, end='')",
+    ],
+    "node": lambda: [
+        require("node"),
+        "-e",
+        f"fetch('{URL}').then(r => r.text()).then(t => process.stdout.write(t))",
+    ],
+    "java-h2": lambda: [require("java"), SAMPLES / "Fetch.java", URL, "own-store"],
+}
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_a_client_trusts_the_jails_authority(jail, nginx, client):
+    done = jail.run(CLIENTS[client](), policy=INSPECTED)
+    assert (done.stdout, done.blocked) == (GREETING, []), done.stderr
+    assert done.select(event="response", method="GET", path="/", status=200)
+    assert nginx.requests[0].startswith("HTTP/2.0" if client.endswith("-h2") else "HTTP/1.1")
+
+
+def test_git_and_pip_with_a_server_that_speaks_only_http1(lab, jail):
+    mirror = Mirror(lab)
+    mirror.serve(SPARE.v4, 443, lab.ca.server_context(NAME))
+    mirror.add_repository()
+    mirror.add_wheel()
+    script = f"""set -e; export PIP_CONFIG_FILE=/dev/null PIP_DISABLE_PIP_VERSION_CHECK=1
+        {PYTHON} -m pip install -qt site --index-url https://{NAME}/simple/ {PACKAGE}
+        git clone -q https://{NAME}/sample.git; cat sample/file
+        ! git -C sample push -q origin main:new"""
+    policy = f"""allow:
+        - {{host: {NAME}, methods: [GET]}}
+        - https://{NAME}/sample.git/git-upload-pack"""
+    done = jail.run(script, policy=policy)
+    assert (done.returncode, done.stdout) == (0, CONTENT), done.stderr
+    assert done.refusals(method="POST", path="/sample.git/git-receive-pack", reason="not-allowed")
+    assert not (mirror.runner.work / "sample.git/refs/heads/new").exists()
+
+
+def test_other_hosts_keep_their_own_certificate_and_the_authority_is_constrained(jail):
+    policy = "allow: [www.example.com, {host: api.example.com, inspect: true}]"
+    script = """for host in www api; do curl -sv https://$host.example.com 2>&1 | grep issuer:; done
+        openssl crl2pkcs7 -nocrl -certfile $SSL_CERT_FILE | openssl pkcs7 -print_certs -text |
+        grep -A2 'Name Constraints'"""
+    done = jail.run(script, policy=policy)
+    www, api, *constraints = map(str.strip, done.stdout.splitlines())
+    assert www.endswith("netjail lab CA")
+    assert api.endswith(f"netjail {done.events[0].jail}")
+    assert constraints == ["X509v3 Name Constraints: critical", "Permitted:", "DNS:api.example.com"]
+
+
+def test_a_policy_that_does_not_ask_imports_nothing_for_it(jail):
+    done = jail.run("true", allow=[NAME], env={"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "netjail.supervisor" in imported
+    assert not imported & {"netjail.inspect", "cryptography", "h2"}
+
+
+@pytest.mark.parametrize("version", ["--http1.1", "--http2"])
+def test_large_bodies_arrive_whole_side_by_side(jail, nginx, version):
+    body = os.urandom(12 * 2**20)
+    (nginx.files / "large").write_bytes(body)
+    script = f"curl -sSZ {version} '{URL}large?[1-3]' -o '#1' && sha256sum 1 2 3"
+    done = jail.run(script, policy=INSPECTED)
+    assert done.stdout.split()[::2] == [hashlib.sha256(body).hexdigest()] * 3, done.stderr
+
+
+def test_a_chunked_upload_after_100_continue(jail, direct, work):
+    direct.write("body", os.urandom(3 * 2**20))
+    done = jail.run("curl -sS -T - -o back https://api.example.com/echo < body", policy=INSPECTED)
+    assert (work / "back").read_bytes() == (work / "body").read_bytes(), done.stderr
+
+
+@pytest.mark.parametrize(
+    "secrets", ["", f"\nsecrets: {{KEY: {{hosts: [{NAME}]}}}}"], ids=["plain", "scrubbed"]
+)
+def test_grpc_and_websockets(lab, world, jail, secrets):
+    identity = lab.ca.issue(NAME)
+    world.dns.set(NAME, SPARE.v4)
+    grpc, websocket = [PYTHON, SAMPLES / "grpc_echo.py"], [PYTHON, SAMPLES / "websocket_echo.py"]
+    world.start(
+        [*grpc, "serve", f"{SPARE.v4}:443", *identity], (SPARE.v4, 443), env={"ANY_CLIENT": "1"}
+    )
+    world.start([*websocket, "serve", SPARE.v4, "8443", *identity], (SPARE.v4, 8443))
+    # The replies end in E and S, which must not be held back as the start of a secret.
+    policy = f"allow: [{{host: {NAME}, ports: [443, 8443], inspect: true}}]{secrets}"
+    done = jail.run(
+        [*grpc, "call", f"{NAME}:443", *identity], policy=policy, env={"KEY": "E-123456789"}
+    )
+    assert done.stdout.split() == ["ONE", "TWO", "THREE", "OK"], done.stderr
+    assert done.select(event="response", path="/Echo/Shout", status=200)
+    done = jail.run(
+        [*websocket, "call", f"wss://{NAME}:8443"], policy=policy, env={"KEY": "S-123456789"}
+    )
+    assert done.stdout.splitlines() == ["IN FRAGMENTS", "True", "1000"], done.stderr
+    assert done.select(event="response", status=101)

@@ -1,0 +1,39 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from netjail.inspect.scrubber import Messages, Scrubber, grpc_size, websocket_size
+from tests.unit.wire.inputs import with_pieces
+
+SECRET, PLACEHOLDER = b"ssecrets", b"XXXXXXXX"
+texts = st.lists(st.sampled_from([SECRET, SECRET[:4], b"s", b"-"]), max_size=8).map(b"".join)
+
+
+@given(with_pieces(texts))
+def test_splitting_makes_no_difference(case):
+    data, pieces = case
+    scrubber = Scrubber({SECRET: PLACEHOLDER})
+    scrubbed = b"".join(map(scrubber.feed, pieces)) + scrubber.flush()
+    assert scrubbed == data.replace(SECRET, PLACEHOLDER)
+
+
+def test_only_a_possible_start_is_held_back():
+    scrubber = Scrubber({SECRET: PLACEHOLDER})
+    assert scrubber.feed(b"data: ss\n\n") == b"data: ss\n\n"
+    assert scrubber.feed(b"data: ssec") == b"data: "
+
+
+@pytest.mark.parametrize(
+    ("size_of", "header"),
+    [
+        (grpc_size, b"\0\0\0\0\x0a"),
+        (websocket_size, b"\x81\x0a"),
+        (websocket_size, b"\x81\x7e\0\x0a"),
+    ],
+)
+def test_the_end_of_a_message_is_not(size_of, header):
+    scrubber = Scrubber({SECRET: PLACEHOLDER})
+    scrubber.messages = Messages(size_of)
+    for _ in range(2):
+        sent = b"".join(scrubber.feed(bytes([byte])) for byte in header + SECRET + b"-s")
+        assert sent == header + PLACEHOLDER + b"-s"

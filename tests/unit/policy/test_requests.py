@@ -1,0 +1,135 @@
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from netjail import Policy, PolicyError
+from netjail.policy.decision import Target, decide, needs_inspection
+from netjail.policy.model import rulebook_of
+from netjail.policy.paths import BadPath, checked_path, may_match, surely_matches
+from netjail.policy.targets import judge
+
+READ_ACME = {"host": "api.example.com", "methods": ["get"], "paths": ["/repos/acme/**"]}
+
+
+def reason(method, url, **policy):
+    return judge(rulebook_of(Policy(**policy)), url, method)[1].reason
+
+
+@pytest.mark.parametrize(
+    ("pattern", "path", "expected"),
+    [
+        ("/a/*", "/a/b", True),
+        ("/a/*", "/a/b/c", False),
+        ("/a/**", "/a/b/c", True),
+        ("/a/**", "/ab", False),
+        ("/a/**", "/%61/b", True),
+        ("/a/**", "/a/b%2Fc", True),
+        ("/a/**", "/a%2Fb", False),
+        ("/a/*/c", "/a/x%2Fy/c", False),
+        ("/a/*/c", "/a/x%252Fy/c", False),
+        ("/a/*/c", "/a//c", False),
+        ("/a/*.txt", "/a/secret;.txt", False),
+        ("/a/**", "/A/b", False),
+    ],
+)
+def test_an_allow_needs_every_reading(pattern, path, expected):
+    assert surely_matches([pattern], path) == expected
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["/admin/x", "/ADMIN/x", "/%61dmin/x", "//admin/x", "/admin%2Fx", "/admin;a/x", "/admin"],
+)
+def test_a_deny_needs_any_reading(path):
+    assert may_match(["/admin/**"], path)
+    assert not may_match(["/other/**"], path)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/a/../b",
+        "/a/.",
+        "/a/%2e%2E/b",
+        "/a/%252e%252e/b",
+        "/a/..%2fb",
+        "/a/..;/b",
+        "/a\\b",
+        "/a%5Cb",
+        "/a%00",
+        "/a%c0%ae",
+        "/a%zz",
+        "/a#b",
+        "/a b",
+        "a",
+    ],
+)
+def test_an_ambiguous_path_is_refused(path):
+    with pytest.raises(BadPath):
+        checked_path(path)
+
+
+@pytest.mark.parametrize(
+    "path", ["/", "/.well-known/a..b", "/compare/a...b", "/caf%C3%A9", "/@a%2Fb"]
+)
+def test_an_ordinary_path_is_not(path):
+    assert checked_path(path) == path
+
+
+@given(
+    st.lists(st.sampled_from(["a", "b", "/a", "*a", "**/b", "*"]), max_size=5),
+    st.from_regex(r"(/[ab]{1,3}){1,4}", fullmatch=True),
+)
+def test_matching_agrees_with_a_regular_expression(parts, path):
+    pattern = "/" + "".join(parts).lstrip("/")
+    expression = re.sub(r"\*+", lambda stars: "[^/]*" if stars[0] == "*" else ".*", pattern)
+    assert surely_matches([pattern], path) == bool(re.fullmatch(expression, path))
+
+
+@pytest.mark.parametrize("broader", ["*", "*.example.com", "api.example.com"])
+def test_no_other_rule_lifts_methods_or_paths(broader):
+    allow = [broader, READ_ACME | {"ports": [443]}]
+    assert reason("GET", "https://api.example.com/repos/acme/x", allow=allow) == "allowed"
+    assert reason("POST", "https://api.example.com/repos/acme/x", allow=allow) == "not-allowed"
+    assert reason("GET", "https://api.example.com/repos/other", allow=allow) == "not-allowed"
+
+
+def test_a_wildcard_does_not_open_the_other_web_port_of_a_narrowed_host():
+    allow = ["*", "https://api.example.com/repos/**"]
+    assert reason("POST", "http://api.example.com/other", allow=allow) == "not-allowed"
+
+
+def test_a_deny_with_a_path_covers_those_requests_only():
+    policy = {"allow": ["api.example.com"], "deny": ["https://api.example.com/admin/**"]}
+    assert reason("GET", "https://api.example.com/Admin/x", **policy) == "denied"
+    assert reason("GET", "https://api.example.com/x", **policy) == "allowed"
+
+
+def test_a_narrowed_port_is_not_opaque_but_ssh_beside_a_secret_is():
+    secrets = {"TOKEN": {"hosts": ["api.example.com"]}}
+    allow = [READ_ACME | {"ports": [8443]}, "api.example.com:22", "www.example.com"]
+    rulebook = rulebook_of(Policy(allow=allow, secrets=secrets))
+    assert not decide(rulebook, Target("tcp", "api.example.com", port=8443)).passes
+    assert decide(rulebook, Target("tcp", "api.example.com", port=22)).passes
+    assert not needs_inspection(rulebook, Target("tls", "www.example.com", port=443))
+
+
+@pytest.mark.parametrize(
+    ("policy", "words"),
+    [
+        ({"allow": [READ_ACME | {"methods": []}]}, "empty"),
+        ({"allow": [READ_ACME | {"paths": None}]}, "empty"),
+        ({"allow": [READ_ACME | {"paths": ["repos"]}]}, "starts with /"),
+        ({"allow": ["https://a.example/x?y=1"]}, "no query"),
+        ({"allow": [READ_ACME | {"host": "10.0.0.5"}]}, "need a host name"),
+        ({"secrets": {"TOKEN": {"hosts": ["http://a.example"]}}}, "over TLS"),
+        ({"secrets": {"TOKEN": {"hosts": ["*"]}}}, "named hosts"),
+        ({"secrets": {"TOKEN": "sk-pasted-here"}}, "key: value"),
+    ],
+)
+def test_a_rule_that_cannot_be_enforced_is_refused(policy, words):
+    with pytest.raises(PolicyError, match=words) as error:
+        Policy(**policy)
+    assert "sk-pasted" not in str(error.value)
