@@ -12,6 +12,7 @@ from tests.lab import Lab
 from tests.lab.nginx import Nginx
 
 EVERYONE = ("netjail", "direct", "srt", "HAProxy", "sandlock")
+INSPECTORS = ("netjail, inspecting", "mitmproxy")
 
 
 class Row(NamedTuple):
@@ -46,6 +47,21 @@ ROWS = (
     Row("idle memory of one of 50, MiB PSS", measures.idle_memory, ("netjail", "srt"), 0),
     Row("rules: start to exit, ms", measures.start_up, ("10,000 rules", "netjail")),
     Row("rules: one decision, µs", measures.decision, ("10,000 rules", "netjail")),
+    Row("inspected: keep-alive requests a second", measures.keep_alive, INSPECTORS),
+    *(
+        Row(
+            f"inspected: 1 GiB {title}, MB/s",
+            partial(measures.bulk, "https", way, version=version),
+            INSPECTORS,
+            0.6,
+        )
+        for title, way, version in (
+            ("download", "download", "--http1.1"),
+            ("upload", "upload", "--http1.1"),
+            ("download by HTTP/2", "download", "--http2"),
+        )
+    ),
+    Row("inspected: memory added by 1 GiB bodies, MiB", measures.memory_added, INSPECTORS[:1], 0),
 )
 
 
@@ -55,7 +71,7 @@ def compare(lab: Lab, rounds: int, only: str) -> Iterator[str]:
     os.chown(nginx.files, runner.uid, runner.gid)
     with open(nginx.files / "big", "wb") as file:
         file.writelines([os.urandom(2**20)] * 1024)
-    contenders = start_contenders(runner)
+    contenders = start_contenders(lab, runner)
     forms = (
         "host{}.example.org",
         '"*.zone{}.example.org"',

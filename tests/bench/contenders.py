@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from tests.lab import HOST, NETJAIL, NGINX, REPOSITORY, Lab, wait_until
 from tests.lab.nginx import Nginx
@@ -74,18 +75,30 @@ def netjail(runner: Runner, name: str, *rules: str) -> Contender:
     return Contender(name, runner, [NETJAIL, "run", "--policy", policy, "--"])
 
 
-def start_contenders(runner: Runner) -> dict[str, Contender]:
+def start_contenders(lab: Lab, runner: Runner) -> dict[str, Contender]:
     files = {"denyRead": [], "allowWrite": ["."], "denyWrite": []}
     network = {"allowedDomains": [Nginx.name], "deniedDomains": []}
     settings = runner.write("srt.json", json.dumps({"network": network, "filesystem": files}))
     srt = [TOOLS / "node_modules/.bin/srt", "--settings", settings, "--"]
     runner.popen([find("haproxy"), "-db", "-f", runner.write("haproxy.cfg", _HAPROXY)])
+    mitmproxy = f"--mode reverse:https://{Nginx.name}@{HOST.v4}:9443 --set stream_large_bodies=1m"
+    mitmproxy += " --set block_global=false"  # the lab's addresses look public
+    trust = f"--set ssl_verify_upstream_trusted_ca={runner.environment['SSL_CERT_FILE']}"
+    identity = runner.write(
+        "front.pem", b"".join(Path(x).read_bytes() for x in lab.ca.issue(FRONT))
+    )
+    runner.popen(
+        [TOOLS / "venv/bin/mitmdump", "-q", "--certs", identity, *f"{mitmproxy} {trust}".split()]
+    )
     contenders = [
+        netjail(runner, "netjail, inspecting", f"{{host: {Nginx.name}, methods: [GET, PUT]}}"),
+        Contender("mitmproxy", runner, [], f"https://{FRONT}:9443"),
         Contender("direct", runner),
         netjail(runner, "netjail", Nginx.name),
         Contender("srt", runner, srt),
         Contender("HAProxy", runner, [], f"https://{FRONT}:8443", f"http://{FRONT}:8080"),
         Contender("sandlock", runner, [TOOLS / "venv/bin/python", "-c", _SANDLOCK]),
     ]
-    wait_until(lambda: runner.run(["nc", "-z", HOST.v4, "8443"]).returncode == 0, "HAProxy")
+    for port in "8443", "9443":
+        wait_until(lambda at=port: runner.run(["nc", "-z", HOST.v4, at]).returncode == 0, port, 60)
     return {contender.name: contender for contender in contenders}

@@ -28,11 +28,13 @@ def start_up(contender) -> float:
     return (perf_counter() - began) * 1e3
 
 
-def bulk(scheme: str, direction: str, contender) -> float:
+def bulk(scheme: str, direction: str, contender, version: str = "--http1.1") -> float:
     base = getattr(contender, scheme)
     transfer = ["-T", "files/big", f"{base}/upload"] if direction == "upload" else [f"{base}/big"]
     report = f"%{{size_{direction}}} %{{time_total}}"
-    size, seconds = contender.output(*CURL, "-o", "/dev/null", "-w", report, *transfer).split()
+    size, seconds = contender.output(
+        *CURL, version, "-o", "/dev/null", "-w", report, *transfer
+    ).split()
     assert int(size) == GIB
     return GIB / float(seconds) / 1e6
 
@@ -77,6 +79,24 @@ def idle_memory(contender) -> float:
     for jail in jails:
         jail.communicate(timeout=60)
     return kib / 1024 / JAILS
+
+
+def memory_added(contender) -> float:
+    """To the supervisor's peak, by a download and an upload in each version of HTTP."""
+    fetch = f"curl -fsS -o /dev/null $version {contender.https}"
+    each = "for version in --http1.1 --http2; do"
+    script = f"""{each} {fetch}/; done; echo; read _
+        {each} {fetch}/big; {fetch}/upload -T files/big; done"""
+    jail = contender.runner.popen([*contender.wrapper, "sh", "-ec", f"{script}; echo; read _"])
+    peaks = []
+    for _ in range(2):
+        assert jail.stdout.readline()
+        peaks.append(
+            int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{jail.pid}/status").read_text())[1])
+        )
+        print(file=jail.stdin, flush=True)
+    jail.communicate(timeout=60)
+    return (peaks[1] - peaks[0]) / 1024
 
 
 def family_of(pid: int) -> list[int]:
