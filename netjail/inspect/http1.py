@@ -46,9 +46,9 @@ class _ScrubbingRelay(HttpRelay):
     @property
     def _scrubber(self) -> Scrubber:
         """Also for bytes that answer no request."""
-        if self._latest is None:
-            self._latest = self.exchanges[0].scrubber if self.exchanges else Scrubber({})
-        return self._latest
+        if self._latest is None and self.exchanges:
+            self._latest = self.exchanges[0].scrubber
+        return Scrubber({}) if self._latest is None else self._latest
 
     def head_for_client(self, response: Response) -> bytes:
         is_final = response.status >= 200

@@ -164,3 +164,26 @@ def test_an_unset_or_exposed_secret_stops_the_run(jail, work, environment, argum
     assert words in done.stderr
     assert KEY not in done.stderr
     assert not (work / argument).exists()
+
+
+class SpeaksFirst(Echo):
+    def handle(self):
+        self.wfile.write(b"\r\n")
+        super().handle()
+
+
+def test_an_echo_is_swapped_back_though_the_server_spoke_first(run, lab, world, direct):
+    world.serve(SPARE.v6, 443, partial(SpeaksFirst, world.seen), lab.ca.server_context(NAME))
+    world.dns.set(NAME, SPARE.v6)
+    client = f"""
+import os, socket, ssl
+raw = socket.create_connection(("{NAME}", 443))
+tls = ssl.create_default_context().wrap_socket(raw, server_hostname="{NAME}")
+tls.recv(2)
+head = "GET /key HTTP/1.0\\r\\nHost: {NAME}\\r\\nX-Api-Key: %s\\r\\n\\r\\n"
+tls.sendall((head % os.environ["KEY"]).encode())
+print(tls.makefile().read())
+"""
+    direct.write("client.py", client)
+    done = run(f"{PYTHON} client.py")
+    assert done.stdout.count(done.placeholder) == 2, done.stderr
