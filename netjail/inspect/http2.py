@@ -101,6 +101,9 @@ class Http2Relay:
             if is_whole and values(headers, b"content-length") not in ([], [b"0"]):
                 detail = "a request with no body has a Content-Length"
                 raise self._screen.gate.refusal(self._screen.target, Reason.MALFORMED, detail)
+            if values(headers, b":scheme") != [b"https"]:  # some servers paste it into a URL
+                detail = "the scheme is not https"
+                raise self._screen.gate.refusal(self._screen.target, Reason.MALFORMED, detail)
             exchange = self._screen.admit(method, path, authority or host, headers)
         except Refused as refusal:
             self._refuse(stream_id, refusal, has_body=method != b"HEAD")

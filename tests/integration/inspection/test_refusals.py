@@ -169,3 +169,13 @@ def test_an_address_rule_is_no_way_round_inspection(jail, world):
     )
     assert [event.reason for event in done.blocked] == ["uninspectable", "not-allowed"]
     assert world.seen.requests == []
+
+
+def test_a_scheme_cannot_carry_another_url(jail, nginx):
+    odd = [
+        (name, "https://www.example.com/shut?" if name == ":scheme" else value)
+        for name, value in stream()
+    ]
+    done = jail.run(h2(odd, stream()), policy=POLICY)
+    assert done.refusals(reason="malformed") == 1
+    assert done.stdout.split() == ["400", "200"]
