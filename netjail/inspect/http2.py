@@ -8,7 +8,7 @@ from typing import Any
 
 from h2 import events
 from h2.errors import ErrorCodes
-from h2.exceptions import H2Error, StreamClosedError
+from h2.exceptions import H2Error, ProtocolError, StreamClosedError
 
 from netjail.inspect.http2_side import Lane, Side
 from netjail.inspect.screen import Exchange, Screen
@@ -126,6 +126,11 @@ class Http2Relay:
             lane.put(scrubber.flush() if scrubber else b"", 0)
             lane.ending = lane.ending or []
         elif isinstance(event, events.TrailersReceived):
+            if lane is call.up:  # h2 checks the length only if a DATA frame ends the stream
+                for length in values(call.exchange.headers, b"content-length"):
+                    if length != b"%d" % lane.size:
+                        self._client.h2.close_connection(ErrorCodes.PROTOCOL_ERROR)
+                        raise ProtocolError
             lane.ending = _scrubbed(call, event.headers) if scrubber else list(event.headers)
         elif isinstance(event, events.ResponseReceived | events.InformationalResponseReceived):
             self._on_response(call, list(event.headers), bool(getattr(event, "stream_ended", None)))

@@ -81,11 +81,13 @@ class Lane:
         self.sink, self.sink_id = sink, sink_id
         self.ending: Headers | None = None  # trailers, or none, once the source has finished
         self.is_done = False
+        self.size = 0
         self._queue = bytearray()
         self._owed = 0
 
     def put(self, data: bytes, flow_controlled_length: int) -> None:
         self._queue += data
+        self.size += len(data)
         self._owed += flow_controlled_length
 
     def advance(self) -> None:

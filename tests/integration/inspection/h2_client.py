@@ -1,6 +1,7 @@
 """Usage: h2_client.py HOST STEPS. Sends HTTP/2 that no ordinary client would, on one connection.
 
-STEPS is JSON: each is a list of headers, sent after the last one's answer, or "flood".
+STEPS is JSON: each is a list of headers, sent after the last one's answer, or "flood",
+or an object with headers, body and trailers.
 """
 
 import json
@@ -54,6 +55,11 @@ if __name__ == "__main__":
     for step in json.loads(sys.argv[2]):
         if step == "flood":
             flood(tls, h2, host)
+        elif isinstance(step, dict):
+            stream = h2.get_next_available_stream_id()
+            h2.send_headers(stream, map(tuple, step["headers"]))
+            h2.send_data(stream, step["body"].encode())
+            h2.send_headers(stream, map(tuple, step["trailers"]), end_stream=True)
         else:
             h2.send_headers(h2.get_next_available_stream_id(), map(tuple, step), end_stream=True)
         print(outcome(tls, h2), flush=True)

@@ -179,3 +179,11 @@ def test_a_scheme_cannot_carry_another_url(jail, nginx):
     done = jail.run(h2(odd, stream()), policy=POLICY)
     assert done.refusals(reason="malformed") == 1
     assert done.stdout.split() == ["400", "200"]
+
+
+@pytest.mark.parametrize(("length", "is_refused"), [("4", False), ("40", True)])
+def test_trailers_cannot_cut_a_body_short(jail, nginx, length, is_refused):
+    headers = stream("/", ("content-length", length))
+    step = {"headers": headers, "body": "four", "trailers": [("x", "y")]}
+    done = jail.run(h2(step), policy=POLICY)
+    assert bool(done.refusals(reason="malformed")) == is_refused, done.stdout
