@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,7 +54,7 @@ class Http2Relay:
 
     async def _read(self, side: Side, other: Side) -> None:
         await side.flush(must_wait=False)
-        while side.stream.buffer or await side.stream.fill():
+        while side.stream.buffer or await self._fill(side):
             try:
                 for event in side.h2.receive_data(side.stream.take(len(side.stream.buffer))):
                     self._on_event(side, event)
@@ -64,10 +64,23 @@ class Http2Relay:
                 raise self._screen.gate.refusal(
                     self._screen.target, Reason.MALFORMED, detail
                 ) from None
-            await other.flush(must_wait=True)
-            await side.flush(must_wait=False)
+            await self._flush(other, must_wait=True)
+            await self._flush(side, must_wait=False)
         if side is self._server:  # what it sent last may still await the client's window
             await self._until_delivered()
+            if side.stream.is_broken:  # a reset now would fail the client's last window updates
+                other.stream.finish()
+                await asyncio.Event().wait()  # the client's closing ends the bridge
+
+    # A server that is gone may have answered in full, so both sides must still be read.
+    async def _fill(self, side: Side) -> bool:
+        with suppress(OSError) if side is self._server else nullcontext():
+            return await side.stream.fill()
+        return False
+
+    async def _flush(self, side: Side, must_wait: bool) -> None:
+        with suppress(OSError) if side is self._server else nullcontext():
+            await side.flush(must_wait)
 
     def _on_event(self, side: Side, event: Any) -> None:
         call = self._calls.get((side, getattr(event, "stream_id", 0)))

@@ -2,8 +2,13 @@
 
 import hashlib
 import os
+import socket
+import struct
 
 import pytest
+from h2 import events
+from h2.config import H2Configuration
+from h2.connection import H2Connection
 
 from tests.integration.commands import curl
 from tests.integration.mirror import CONTENT, PACKAGE, Mirror
@@ -125,3 +130,53 @@ def test_grpc_and_websockets(lab, world, jail, secrets):
     )
     assert done.stdout.splitlines() == ["IN FRAGMENTS", "True", "1000"], done.stderr
     assert done.select(event="response", status=101)
+
+
+SLOW_READER = """
+import sys, time
+from h2 import events
+sys.path.insert(0, sys.argv[2])
+from h2_client import connect
+tls, h2 = connect(sys.argv[1])
+request = {":method": "GET", ":scheme": "https", ":authority": sys.argv[1], ":path": "/"}
+h2.send_headers(1, request.items(), end_stream=True)
+tls.sendall(h2.data_to_send())
+time.sleep(0.5)
+size = 0
+while data := tls.recv(65536):
+    for event in h2.receive_data(data):
+        if isinstance(event, events.DataReceived):
+            size += len(event.data)
+            h2.acknowledge_received_data(len(event.data), 1)
+        elif isinstance(event, events.StreamEnded):
+            sys.exit(print(size))
+    tls.sendall(h2.data_to_send())
+"""
+
+
+def answer_and_reset(connection):
+    h2 = H2Connection(H2Configuration(client_side=False))
+    h2.initiate_connection()
+    while data := connection.recv(65536):
+        for event in h2.receive_data(data):
+            if isinstance(event, events.RequestReceived):
+                h2.send_headers(1, [(":status", "200")])
+                for left in reversed(range(20)):
+                    h2.send_data(1, bytes(10_000), end_stream=not left)
+                h2.ping(b"received")
+            elif isinstance(event, events.PingAckReceived):
+                linger = struct.pack("ii", 1, 0)
+                connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
+                connection.close()
+                return
+        connection.sendall(h2.data_to_send())
+
+
+def test_a_whole_answer_outlives_the_servers_reset(lab, jail, world):
+    context = lab.ca.server_context(NAME)
+    context.set_alpn_protocols(["h2"])
+    for address in SPARE:
+        world.serve(address, 443, answer_and_reset, context)
+    folder = os.path.dirname(__file__)
+    done = jail.run([PYTHON, "-c", SLOW_READER, NAME, folder], policy=INSPECTED)
+    assert done.stdout == "200000\n", done.stderr[-200:]
