@@ -176,11 +176,12 @@ class Http2Relay:
             self._forget(call)
 
     def _on_goodbye(self, last_server_id: int) -> None:
-        self._is_draining = True
         for call in [each for each in self._calls.values() if each.up.sink_id > last_server_id]:
             self._client.reset(call.up.source_id, ErrorCodes.REFUSED_STREAM)
             self._forget(call)
-        self._client.say_goodbye(self._client.h2.highest_inbound_stream_id)
+        if not self._is_draining:  # a second one must not name a later stream (RFC 9113 6.8)
+            self._client.say_goodbye(self._client.h2.highest_inbound_stream_id)
+        self._is_draining = True
 
     def _advance(self) -> None:
         moved, self._moved = self._moved, {}

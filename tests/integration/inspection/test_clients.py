@@ -9,6 +9,7 @@ import pytest
 from h2 import events
 from h2.config import H2Configuration
 from h2.connection import H2Connection
+from hyperframe.frame import GoAwayFrame
 
 from tests.integration.commands import curl
 from tests.integration.mirror import CONTENT, PACKAGE, Mirror
@@ -180,3 +181,48 @@ def test_a_whole_answer_outlives_the_servers_reset(lab, jail, world):
     folder = os.path.dirname(__file__)
     done = jail.run([PYTHON, "-c", SLOW_READER, NAME, folder], policy=INSPECTED)
     assert done.stdout == "200000\n", done.stderr[-200:]
+
+
+LATE_REQUEST = """
+import sys
+sys.path.insert(0, sys.argv[2])
+from h2_client import connect
+from hyperframe.frame import Frame, GoAwayFrame
+tls, h2 = connect(sys.argv[1])
+request = {":method": "GET", ":scheme": "https", ":authority": sys.argv[1], ":path": "/"}
+h2.send_headers(1, request.items())
+tls.sendall(h2.data_to_send())
+h2.send_headers(3, request.items(), end_stream=True)
+h2.end_stream(1)
+incoming = tls.makefile("rb")
+while head := incoming.read(9):
+    frame, size = Frame.parse_frame_header(memoryview(head))
+    frame.parse_body(memoryview(incoming.read(size)))
+    if isinstance(frame, GoAwayFrame):
+        print(frame.last_stream_id)
+        if late := h2.data_to_send():
+            tls.sendall(late)
+"""
+
+
+def say_goodbye_twice(connection):
+    h2 = H2Connection(H2Configuration(client_side=False))
+    h2.initiate_connection()
+    while data := connection.recv(65536):
+        for event in h2.receive_data(data):
+            connection.sendall(h2.data_to_send())
+            if isinstance(event, events.RequestReceived):
+                connection.sendall(GoAwayFrame(last_stream_id=2**31 - 1).serialize())
+            elif isinstance(event, events.StreamEnded):
+                connection.sendall(GoAwayFrame(last_stream_id=1).serialize())
+                return
+
+
+def test_a_second_goaway_never_names_a_later_stream(lab, jail, world):
+    context = lab.ca.server_context(NAME)
+    context.set_alpn_protocols(["h2"])
+    for address in SPARE:
+        world.serve(address, 443, say_goodbye_twice, context)
+    folder = os.path.dirname(__file__)
+    done = jail.run([PYTHON, "-c", LATE_REQUEST, NAME, folder], policy=INSPECTED)
+    assert set(done.stdout.split()) == {"1"}, done.stderr
