@@ -8,6 +8,7 @@ from h2.connection import H2Connection
 from h2.events import ConnectionTerminated
 from h2.exceptions import StreamClosedError
 from h2.settings import SettingCodes, Settings
+from hpack import Encoder
 from hyperframe.frame import GoAwayFrame
 
 from netjail.relay.stream import Stream
@@ -29,6 +30,20 @@ class _Connection(H2Connection):
         return [], [event]
 
 
+class _Encoder(Encoder):
+    """Its table only shrinks: h2 would let the peer make it keep 4 GiB of headers."""
+
+    @property
+    def header_table_size(self) -> int:
+        return self.header_table.maxsize
+
+    @header_table_size.setter
+    def header_table_size(self, value: int) -> None:
+        if value < self.header_table.maxsize:
+            self.header_table.maxsize = value
+            self.table_size_changes.append(value)
+
+
 class Side:
     def __init__(self, stream: Stream, is_server: bool) -> None:
         self.stream = stream
@@ -44,6 +59,7 @@ class Side:
                 SettingCodes.MAX_HEADER_LIST_SIZE: MAX_HEAD_BYTES,
             },
         )
+        self.h2.encoder = _Encoder()
         self.h2.initiate_connection()
         self.h2.increment_flow_control_window(CONNECTION_WINDOW - _DEFAULT_WINDOW)
         self._backlog = bytearray()

@@ -5,7 +5,10 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+from h2.connection import H2Connection
+from h2.settings import SettingCodes
 
+from netjail.inspect.http2_side import Side
 from tests.integration.commands import curl, get, one_after_another, statuses
 from tests.integration.inspection import h2_client
 from tests.lab import PYTHON, SPARE, wait_until
@@ -187,3 +190,13 @@ def test_trailers_cannot_cut_a_body_short(jail, nginx, length, is_refused):
     step = {"headers": headers, "body": "four", "trailers": [("x", "y")]}
     done = jail.run(h2(step), policy=POLICY)
     assert bool(done.refusals(reason="malformed")) == is_refused, done.stdout
+
+
+def test_a_peer_cannot_enlarge_the_header_table():
+    side, peer = Side(None, is_server=False), H2Connection()
+    peer.initiate_connection()
+    for size in range(2**31, 2**31 + 100):
+        peer.update_settings({SettingCodes.HEADER_TABLE_SIZE: size})
+    side.h2.receive_data(peer.data_to_send())
+    assert side.h2.encoder.header_table_size == 4096
+    assert side.h2.encoder.table_size_changes == []
