@@ -16,6 +16,7 @@ from netjail.audit.announcer import Announcer
 from netjail.audit.console import Console
 from netjail.audit.log import Log, open_log
 from netjail.audit.recorder import Recorder
+from netjail.control.server import ControlServer
 from netjail.errors import SetupError
 from netjail.jail.describe import describe_jail
 from netjail.jail.diagnosis import diagnose
@@ -88,16 +89,18 @@ class Run:
             self.console.say(warning)
         network = Network(jail, self._plan, proxies, recorder)
         await network.build(spec)
+        control = ControlServer(network, recorder, self._plan, self._options)
+        await control.start()
         self._record_start()
         try:
-            for publication in self._plan.publish:
-                network.publisher.publish(publication)
+            network.publish()
             if not self._over.is_set():
                 await self._run_command()
             await network.finish()
         except SetupError as failure:  # the log must still be closed
             self.fail(diagnose(failure) if isinstance(failure, StepFailed) else failure)
         self._record_exit()
+        await control.finish()
         for log in self._logs:
             await log.flush()
         if self._failure:

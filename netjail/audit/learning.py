@@ -1,10 +1,10 @@
 """Works out, from a run's events, the smallest rules that admit what it did."""
 
 from collections import Counter
-from ipaddress import ip_address
 
 from netjail.audit.events import Event
 from netjail.audit.explain import name_rule, needed_rule
+from netjail.audit.recorder import target_of
 from netjail.policy.addresses import AddressClass, classify, endpoint, unwrapped
 from netjail.policy.decision import Reason, Rulebook, Target, decide, is_ignored
 from netjail.policy.editing import as_yaml, with_entries
@@ -29,8 +29,7 @@ class Learner:
             self._suggest(f"localhost:{event.details['jail_port']}")
         if event.event != "decision" or event.method:
             return
-        address = ip_address(event.address) if event.address else None
-        target = Target(event.protocol, event.host, address, event.port)
+        target = target_of(event)
         if event.verdict == "block":
             if event.reason in _INWARD and not is_ignored(self._known, target):
                 self._suggest(needed_rule(event))

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
+from ipaddress import ip_address
 from typing import Any
 
 from netjail.audit.events import Event, is_violation, is_would_be_violation
@@ -74,6 +75,11 @@ def decision_event(target: Target, decision: Decision, count: int = 1, **details
         count=count,
         details={name: value for name, value in details.items() if value},
     )
+
+
+def target_of(event: Event) -> Target:
+    address = ip_address(event.address) if event.address else None
+    return Target(event.protocol, event.host, address, event.port, event.method, event.path)
 
 
 def _event(kind: str, target: Target, **fields: Any) -> Event:

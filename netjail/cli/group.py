@@ -8,7 +8,20 @@ from netjail import __version__
 from netjail.errors import NetjailError
 from netjail.text import did_you_mean, quoted
 
-_COMMANDS = ("run", "learn", "check", "report", "presets", "doctor")
+_COMMANDS = (
+    "run",
+    "learn",
+    "check",
+    "report",
+    "presets",
+    "doctor",
+    "ps",
+    "allow",
+    "deny",
+    "publish",
+    "watch",
+    "why",
+)
 
 
 class _LazyGroup(click.Group):

@@ -1,7 +1,7 @@
 """netjail learn"""
 
 import os
-from typing import Any, TextIO
+from typing import Any
 
 import click
 
@@ -10,7 +10,8 @@ from netjail.audit.learning import Learner
 from netjail.cli.head_start import HeadStart
 from netjail.cli.run import TAKES_A_COMMAND, chosen_options, finish, run_options
 from netjail.cli.shared import FILE
-from netjail.errors import NetjailError, PolicyError
+from netjail.errors import NetjailError
+from netjail.policy.files import open_for_editing, overwrite
 from netjail.policy.model import (
     Policy,
     joined,
@@ -40,7 +41,7 @@ def learn(head_start: HeadStart, /, output: str, **given: Any) -> None:
     asked, is_new = policy_from_options(given), not os.path.lexists(output)
     try:
         # Held open from now on, so that the command cannot put another file in its place.
-        with _open(output) as file:
+        with open_for_editing(output, may_create=True) as file:
             known = Policy.load(output)
             text = file.read()
             policy = joined(asked, known) if given["policy"] else joined(known, asked)
@@ -51,22 +52,11 @@ def learn(head_start: HeadStart, /, output: str, **given: Any) -> None:
                 chosen_options(given),
                 lambda run: run.recorder.listeners.append(learner),
             )
-            learnt = learner.added_to(text or _HEADING, output)
-            file.seek(0)
-            file.write(learnt)
-            file.truncate()
-    except (NetjailError, OSError) as error:
+            overwrite(file, learner.added_to(text or _HEADING, output))
+    except NetjailError:
         if is_new and os.path.isfile(output) and not os.path.getsize(output):
             os.unlink(output)
-        if isinstance(error, OSError):
-            raise PolicyError(f"cannot write {output}: {error.strerror}; check the path") from None
         raise
     if not given["quiet"]:
         say(f"added {counted(len(learner.entries), 'rule')} to {output}; review it before use")
     finish(outcome, given)
-
-
-def _open(path: str) -> TextIO:
-    if os.path.exists(path) and not os.path.isfile(path):
-        raise PolicyError(f"cannot write {path}: it is not a regular file; name one")
-    return open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+", encoding="utf-8", newline="")

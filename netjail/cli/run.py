@@ -27,7 +27,7 @@ run_options = options(
         "--publish",
         multiple=True,
         metavar="[HOSTPORT:]PORT",
-        help="Put a port of the jail on the host's loopback.",
+        help="Put a port of the jail on the host's loopback; auto for each that it listens on.",
     ),
     click.option("--user", metavar="NAME", help="Run the command as this user. For root only."),
     click.option("--name", metavar="NAME", help="A label for the jail."),

@@ -68,6 +68,7 @@ class _Keeper:
             "load_ruleset": firewall.load,
             "rejected_packets": firewall.rejected_packets,
             "listen": sockets.listen,
+            "listen_abstract": sockets.listen_abstract,
             "new_socket": sockets.new_socket,
             "open_nflog": sockets.open_nflog,
             "end_processes": self.end_processes,

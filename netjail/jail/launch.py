@@ -65,8 +65,13 @@ class Jail:
         """A socket bound inside the jail. It keeps that namespace wherever it is used."""
         return self._socket("listen", address, port, kind)
 
-    def new_socket(self, family: int) -> socket.socket:
-        return self._socket("new_socket", family)
+    def listen_abstract(self, name: str) -> socket.socket:
+        return self._socket("listen_abstract", name)
+
+    def new_socket(
+        self, family: int, kind: int = socket.SOCK_STREAM, protocol: int = 0
+    ) -> socket.socket:
+        return self._socket("new_socket", family, kind, protocol)
 
     def open_nflog(self) -> socket.socket:
         nflog = self._socket("open_nflog")

@@ -28,9 +28,17 @@ def listen(address: str, port: int, kind: int) -> socket.socket:
         return listener
 
 
-def new_socket(family: int) -> socket.socket:
+def listen_abstract(name: str) -> socket.socket:
+    with step("listen on a Unix socket in the jail"):
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(name)
+        listener.listen()
+        return listener
+
+
+def new_socket(family: int, kind: int, protocol: int) -> socket.socket:
     with step("make a socket in the jail"):
-        return socket.socket(family)
+        return socket.socket(family, kind, protocol)
 
 
 def open_netfilter() -> socket.socket:

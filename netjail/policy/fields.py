@@ -13,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from netjail.policy.document import parse_document
 from netjail.policy.paths import parse_pattern
 from netjail.policy.presets import check_preset
 from netjail.policy.proxy import Proxy, parse_proxy
@@ -94,6 +95,8 @@ class LongRule(Section):
 def _rule(entry: Any) -> Rule:
     if isinstance(entry, Rule):
         return entry
+    if isinstance(entry, str) and entry.lstrip().startswith("{"):  # the long form, as a flag
+        return _rule(parse_document(entry, "rule").data)
     if isinstance(entry, str):
         return parse_rule(entry)
     if isinstance(entry, list):

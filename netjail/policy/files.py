@@ -1,4 +1,7 @@
-"""Reads a policy file: with the presets, the only I/O in this package."""
+"""Reads and writes policy files: with the presets, the only I/O in this package."""
+
+import os
+from typing import TextIO
 
 from netjail.errors import PolicyError
 from netjail.text import printable
@@ -22,3 +25,25 @@ def read_policy_file(path: str) -> str:
     if "\0" in text:
         raise PolicyError(f"{name}:1: the text holds NUL bytes, as UTF-16 does; save it as UTF-8")
     return text
+
+
+def open_for_editing(path: str, may_create: bool = False) -> TextIO:
+    """Keeps the byte order mark and the line ends."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise PolicyError(f"cannot write {printable(path)}: it is not a regular file; name one")
+    try:
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT * may_create, 0o666)
+    except OSError as error:
+        raise PolicyError(
+            f"cannot write {printable(path)}: {error.strerror}; check the path"
+        ) from None
+    return open(descriptor, "r+", encoding="utf-8", newline="")
+
+
+def overwrite(file: TextIO, text: str) -> None:
+    try:
+        file.seek(0)
+        file.write(text)
+        file.truncate()
+    except OSError as error:
+        raise PolicyError(f"cannot write the policy: {error.strerror}; make room for it") from None

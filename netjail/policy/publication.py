@@ -15,15 +15,20 @@ class Publication(NamedTuple):
     jail_port: int
 
     def __str__(self) -> str:
-        return f"{self.host_port}:{self.jail_port}"
+        return "auto" if self == AUTO else f"{self.host_port}:{self.jail_port}"
+
+
+AUTO = Publication(ANY_FREE_PORT, 0)  # whatever the jail listens on
 
 
 def parse_publication(entry: object) -> Publication:
     if isinstance(entry, Publication):
         return entry
+    if str(entry).strip().lower() == "auto":
+        return AUTO
     ports = str(entry).split(":")
     if len(ports) > 2 or not isinstance(entry, str | int):
-        raise ValueError("write PORT or HOSTPORT:PORT; it always goes on the host's loopback")
+        raise ValueError("write PORT, HOSTPORT:PORT or auto; it always goes on the host's loopback")
     return Publication(parse_port(ports[0].strip(), ANY_FREE_PORT), parse_port(ports[-1].strip()))
 
 

@@ -26,12 +26,18 @@ def warnings(rulebook: Rulebook) -> Iterator[tuple[Rule, str]]:
             yield rule, warning
 
 
+def denial_of(rule: Rule, deny: RuleIndex) -> Rule | None:
+    """The deny rule, if any, that covers all that this allow rule does."""
+    for denial in _as_wide(deny, rule):
+        has_ports = not denial.ports or _has_ports(denial, rule)
+        if has_ports and denial.scheme in (None, rule.scheme) and not denial.is_about_requests:
+            return denial
+    return None
+
+
 def _shadow(rule: Rule, rulebook: Rulebook) -> str | None:
-    for denial in _as_wide(rulebook.deny, rule):
-        if denial.is_about_requests:
-            continue
-        if not denial.ports or (_has_ports(denial, rule) and denial.scheme in (None, rule.scheme)):
-            return f"has no effect: it is shadowed by deny {denial} ({denial.origin})"
+    if denial := denial_of(rule, rulebook.deny):
+        return f"has no effect: it is shadowed by deny {denial} ({denial.origin})"
     if rule.is_inspected:
         return None
     is_past_itself = False

@@ -108,8 +108,9 @@ class Connection:
 
     async def _relay_opaque(self, target: Target) -> None:
         self.target = target
-        async with self._upstream().opened() as server:
-            await bridge(self.client, server, checked_upload(self._gate, target))
+        upstream = self._upstream()
+        async with upstream.opened() as server:
+            await bridge(self.client, server, checked_upload(self._gate, upstream))
 
     async def _relay_tls(self) -> None:
         self.target = self.target._replace(protocol="tls")

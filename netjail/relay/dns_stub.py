@@ -47,6 +47,9 @@ class DnsStub:
         asyncio.get_running_loop().add_reader(udp.fileno(), self._read_datagrams, udp)
         self._acceptor.serve(tcp, self._serve_tcp)
 
+    def forget_replies(self) -> None:
+        self._replies.clear()
+
     async def drain(self) -> None:
         """Put on record the queries that were sent without waiting for an answer."""
         self._acceptor.stop_all()

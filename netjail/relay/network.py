@@ -1,21 +1,27 @@
 """All that the supervisor serves to one jail, wired to that jail's sockets."""
 
+import asyncio
 import socket
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from ipaddress import ip_network
 
 from netjail.audit.recorder import Recorder
+from netjail.control import WHY_NAME
 from netjail.jail import ruleset
 from netjail.jail.launch import Jail
 from netjail.jail.resolver_files import parse_hosts, read_system_file
 from netjail.jail.sockets import loopback_addresses
 from netjail.jail.spec import DNS_PORT, RELAY_PORT, JailSpec
+from netjail.policy.decision import Rulebook
 from netjail.policy.plan import Plan
 from netjail.policy.proxy import Proxies
+from netjail.policy.publication import AUTO
 from netjail.policy.rules import Rule
+from netjail.relay.auto_publisher import NETLINK_SOCK_DIAG, follow_listeners
 from netjail.relay.dns_stub import DnsStub
 from netjail.relay.gate import Gate
 from netjail.relay.publisher import Publisher
+from netjail.relay.refusals import RecentRefusals
 from netjail.relay.rejections import Rejections
 from netjail.relay.resolver import Outage, Resolver
 from netjail.relay.server import Relay
@@ -27,11 +33,13 @@ class Network:
         self._jail = jail
         self._plan = plan
         resolver = Resolver(parse_hosts(read_system_file("/etc/hosts")))
-        self._gate = Gate(plan.rulebook, plan.max_names, proxies, recorder, resolver)
+        self.gate = Gate(plan.rulebook, plan.max_names, proxies, recorder, resolver)
         poller = Poller()
-        self._stub = DnsStub(self._gate, poller)
-        self._relay = Relay(self._gate, poller, plan.max_connections)
+        self._stub = DnsStub(self.gate, poller)
+        self._relay = Relay(self.gate, poller, plan.max_connections)
         self._loopback_ports: set[tuple[str, int]] = set()
+        self._tasks: list[asyncio.Task[None]] = []
+        self.refusals = RecentRefusals(self.gate)
         self.publisher = Publisher(jail, self._relay.acceptor, recorder)
 
     async def build(self, spec: JailSpec) -> None:
@@ -39,31 +47,58 @@ class Network:
         if self._plan.inspected_hosts:
             from netjail.inspect.inspector import Inspector  # no other policy pays for the import
 
-            self._gate.inspector = Inspector(self._gate, self._plan, spec)
-            spec = self._gate.inspector.spec
-        for proxy in self._gate.proxies.all:
+            self.gate.inspector = Inspector(self.gate, self._plan, spec)
+            spec = self.gate.inspector.spec
+        for proxy in self.gate.proxies.all:
             with suppress(Outage):  # each connection tries again, and says that it is down
-                await self._gate.find_proxy(proxy)
-        rules = self._address_rules()
+                await self.gate.find_proxy(proxy)
+        rules = self._address_rules(self.gate.rulebook)
         opened = (network for rule in rules for network in rule.networks)
-        jail.build(spec, ruleset.render(opened, self._gate.rulebook.is_audit))
-        self._rejections = Rejections(self._gate, jail.open_nflog())
+        jail.build(spec, ruleset.render(opened, self.gate.rulebook.is_audit))
+        self._rejections = Rejections(self.gate, jail.open_nflog())
         for address in loopback_addresses():
             udp = jail.listen(address, DNS_PORT, socket.SOCK_DGRAM)
             self._stub.serve(udp, jail.listen(address, DNS_PORT))
             self._relay.serve(jail.listen(address, RELAY_PORT))
         self._take_loopback_ports(rules)
+        why = self.refusals.serve(jail.listen_abstract(WHY_NAME), self._rejections.read_batch)
+        self._tasks.append(asyncio.create_task(why))
+
+    def publish(self) -> None:
+        for publication in self._plan.publish:
+            if publication != AUTO:
+                self.publisher.publish(publication)
+        if AUTO in self._plan.publish:
+            diagnostics = self._jail.new_socket(
+                socket.AF_NETLINK, socket.SOCK_RAW, NETLINK_SOCK_DIAG
+            )
+            follower = follow_listeners(diagnostics, self.publisher, self._own_ports)
+            self._tasks.append(asyncio.create_task(follower))
+
+    def prepare_for(self, rulebook: Rulebook) -> None:
+        """The part of a change that can fail. It only steers: the gate still has the last word."""
+        rules = self._address_rules(rulebook)
+        self._take_loopback_ports(rules)
+        self._jail.load_ruleset(ruleset.render_opened(x for rule in rules for x in rule.networks))
+
+    def switch_to(self, rulebook: Rulebook) -> int:
+        """Returns how many open connections were cut."""
+        self.gate.rulebook = rulebook
+        self._stub.forget_replies()
+        return self._relay.cut_denied()
 
     async def finish(self) -> None:
         """Call when nothing runs in the jail any more."""
+        for task in self._tasks:
+            task.cancel()
         await self._stub.drain()
         await self._relay.drain(self.publisher.clients)
         self._rejections.finish(self._jail.rejected_packets())
 
-    def _address_rules(self) -> list[Rule]:
+    def _address_rules(self, rulebook: Rulebook) -> list[Rule]:
         """The policy's, and the like for the proxy, since tools may name it by its address."""
-        rules = [rule for rule in self._gate.rulebook.allow.rules if rule.networks]
-        for address, port in self._gate.proxy_endpoints:
+        rules = [rule for rule in rulebook.allow.rules if rule.networks]
+        for address, port in self.gate.proxy_endpoints:
             rules.append(Rule(str(address), (ip_network(address),), (range(port, port + 1),)))
         return rules
 
@@ -79,6 +114,13 @@ class Network:
             for port in ports
             if port not in (DNS_PORT, RELAY_PORT)
         }
-        for address, port in wanted - self._loopback_ports:
-            self._relay.serve(self._jail.listen(address, port))
-            self._loopback_ports.add((address, port))
+        with ExitStack() as taken:  # all of them or none
+            fresh = wanted - self._loopback_ports
+            listeners = [taken.enter_context(self._jail.listen(*each)) for each in fresh]
+            taken.pop_all()
+        for listener in listeners:
+            self._relay.serve(listener)
+        self._loopback_ports |= fresh
+
+    def _own_ports(self) -> set[int]:
+        return {DNS_PORT, RELAY_PORT, *(port for _, port in self._loopback_ports)}

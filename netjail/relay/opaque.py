@@ -3,21 +3,22 @@
 from contextlib import nullcontext
 from functools import partial
 
-from netjail.policy.decision import Reason, Target
+from netjail.policy.decision import Reason
 from netjail.policy.names import parse_authority
 from netjail.relay.gate import Gate
 from netjail.relay.plain_http import handshake_deadline
 from netjail.relay.pump import Direction, copy
 from netjail.relay.stream import Stream
+from netjail.relay.upstream import Upstream
 from netjail.wire import WireError
 from netjail.wire.first_bytes import Greeting, GreetingReader
 
 
-def checked_upload(gate: Gate, target: Target) -> Direction:
-    return partial(_upload, gate, target)
+def checked_upload(gate: Gate, upstream: Upstream) -> Direction:
+    return partial(_upload, gate, upstream)
 
 
-async def _upload(gate: Gate, target: Target, client: Stream, server: Stream) -> None:
+async def _upload(gate: Gate, upstream: Upstream, client: Stream, server: Stream) -> None:
     reader, seen = GreetingReader(), 0
     while (greeting := reader.feed(bytes(client.buffer[seen:]))) is None:
         # Bytes that could still be anything go on at once: the client may await a reply to them.
@@ -30,16 +31,18 @@ async def _upload(gate: Gate, target: Target, client: Stream, server: Stream) ->
             if reader.protocol:
                 raise WireError("the greeting is cut short")
             return
-    _check(gate, target, greeting)
+    _check(gate, upstream, greeting)
     await copy(client, server)
 
 
-def _check(gate: Gate, target: Target, greeting: Greeting) -> None:
+def _check(gate: Gate, upstream: Upstream, greeting: Greeting) -> None:
+    target = upstream.target
     for authority in filter(None, greeting.authorities):
         host, _ = parse_authority(authority.decode("ascii", "backslashreplace"))
         if not isinstance(host, str):
             continue
         named = target._replace(protocol=greeting.protocol, host=host)
+        upstream.greeted.append(named)
         decision = gate.decide(named._replace(address=None))
         if gate.inspects(named._replace(protocol="tcp" if target.host else named.protocol)):
             raise gate.refusal(named, Reason.UNINSPECTABLE)

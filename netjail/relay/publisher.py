@@ -9,7 +9,7 @@ from netjail.audit.recorder import Recorder
 from netjail.errors import SetupError
 from netjail.jail.launch import Jail
 from netjail.jail.spec import DNS_PORT, JAIL_IPV4, RELAY_PORT
-from netjail.policy.publication import Publication
+from netjail.policy.publication import AUTO, Publication
 from netjail.relay import dialler
 from netjail.relay.acceptor import Acceptor
 from netjail.relay.pump import bridge
@@ -30,6 +30,10 @@ class Publisher:
     def publish(self, wanted: Publication) -> Publication:
         if wanted in self.published:
             return wanted
+        if wanted == AUTO:
+            raise SetupError(
+                "auto is chosen at launch; name a port, or restart with --publish auto"
+            )
         if wanted.jail_port in (DNS_PORT, RELAY_PORT):
             raise SetupError(f"cannot publish port {wanted.jail_port}: it is netjail's own")
         try:
@@ -45,6 +49,10 @@ class Publisher:
             self._acceptor.serve(listener, partial(self._carry, publication.jail_port))
         self._recorder.note("publish", **publication._asdict())
         return publication
+
+    def withdraw(self, publication: Publication) -> None:
+        for listener in self.published.pop(publication):
+            self._acceptor.stop(listener)
 
     async def _carry(self, port: int, client: Stream) -> None:
         connect = partial(

@@ -27,7 +27,7 @@ class Rejections:
     def finish(self, rejected: int) -> None:
         """NFLOG drops under a flood; the ruleset's counter does not."""
         self._task.cancel()
-        while self._read_batch():
+        while self.read_batch():
             pass
         if (lost := rejected - self._recorded) > 0:
             self._gate.recorder.decision(Target(None), block(Reason.LOST), count=lost)
@@ -41,10 +41,10 @@ class Rejections:
             await readable.wait()
             loop.remove_reader(self._nflog.fileno())
             readable.clear()
-            if self._read_batch():
+            if self.read_batch():
                 await asyncio.sleep(_FLOOD_PAUSE_SECONDS)  # a flood must not starve connections
 
-    def _read_batch(self) -> bool:
+    def read_batch(self) -> bool:
         """Returns whether more may be waiting."""
         for _ in range(_BATCH):
             try:

@@ -4,6 +4,7 @@ import asyncio
 import socket
 from collections.abc import Collection
 from ipaddress import IPv4Address, IPv6Address, ip_address
+from typing import Any
 
 from netjail.policy.addresses import Address
 from netjail.policy.decision import Reason
@@ -21,10 +22,20 @@ class Relay:
     def __init__(self, gate: Gate, poller: Poller, max_connections: int) -> None:
         self._gate = gate
         self.acceptor = Acceptor(poller, max_connections, self._record_excess)
-        self._connections: set[Connection] = set()
+        self._connections: dict[Connection, asyncio.Task[Any] | None] = {}
 
     def serve(self, listener: socket.socket) -> None:
         self.acceptor.serve(listener, self._handle)
+
+    def cut_denied(self) -> int:
+        """Reset the connections that a deny rule now covers. Returns how many."""
+        cut = 0
+        for connection, task in self._connections.items():
+            upstream = connection.upstream
+            if task and not task.cancelling() and upstream and upstream.cut_if_denied():
+                task.cancel()
+                cut += 1
+        return cut
 
     async def drain(self, host_clients: Collection[Stream] = ()) -> None:
         """Deliver what the jail sent just before it ended, as the kernel would have."""
@@ -48,11 +59,11 @@ class Relay:
     async def _handle(self, client: Stream) -> None:
         target = self._gate.book.target("tcp", *_original_destination(client.socket))
         connection = Connection(self._gate, client, target)
-        self._connections.add(connection)
+        self._connections[connection] = asyncio.current_task()
         try:
             await connection.serve()
         finally:
-            self._connections.remove(connection)
+            del self._connections[connection]
 
     def _record_excess(self, connection: socket.socket, why: str) -> None:
         target = self._gate.book.target("tcp", *_original_destination(connection))

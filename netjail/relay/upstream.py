@@ -13,7 +13,7 @@ from netjail.relay import dialler
 from netjail.relay.gate import Gate
 from netjail.relay.plain_http import read_head
 from netjail.relay.resolver import Outage
-from netjail.relay.stream import Stream
+from netjail.relay.stream import Stream, reset_on_close
 from netjail.wire import WireError
 from netjail.wire.http import parse_response
 from netjail.wire.proxy_http import tunnel_request
@@ -27,6 +27,7 @@ class Upstream:
         self.target = target
         self.proxy: Proxy | None = None
         self.server: Stream | None = None
+        self.greeted: list[Target] = []  # names seen in the first bytes on an opaque port
         self._gate = gate
         self._client = client
         self._port = target.port
@@ -35,8 +36,18 @@ class Upstream:
     def authority(self) -> str:
         return endpoint(self.target.host or str(self.target.address), self._port)
 
+    def cut_if_denied(self) -> bool:
+        for target in (self.target, *self.greeted):
+            if (decision := self._gate.decide(target)).reason is Reason.DENIED:
+                self._gate.refusal(target, decision, "an open connection was cut")
+                for stream in filter(None, (self._client, self.server)):
+                    reset_on_close(stream.socket)
+                return True
+        return False
+
     @asynccontextmanager
     async def opened(self, needs_tunnel: bool = True) -> AsyncIterator[Stream]:
+        rulebook = self._gate.rulebook
         decision, dial = await (self._plan_by_name if self.target.host else self._plan_by_address)()
         self._gate.record(self.target, decision, proxy=self.proxy and str(self.proxy))
         began, received_before, error = time.monotonic(), self._client.bytes_sent, None
@@ -47,6 +58,8 @@ class Upstream:
                 async with asyncio.timeout(dialler.DIAL_SECONDS):
                     self.server, address = await dial()
                 self.target = self.target._replace(address=address)
+                if self._gate.rulebook is not rulebook:  # the address may have been denied since
+                    self._gate.check(self.target)
                 yield self.server
         except (OSError, Outage) as failure:
             error = _describe(failure)

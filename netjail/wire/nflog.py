@@ -27,11 +27,15 @@ def parse_datagram(datagram: bytes) -> list[Packet]:
     """The destination of each packet in one netlink datagram, which always arrives whole."""
     return [
         parse_packet(value)
-        for kind, message in _records(datagram, "=IH", _NETLINK_HEADER)
+        for kind, message in netlink_messages(datagram)
         if kind == _PACKET_MESSAGE
         for attribute, value in _records(message[_NETFILTER_HEADER:], "=HH", 4)
         if attribute == _PAYLOAD_ATTRIBUTE
     ]
+
+
+def netlink_messages(datagram: bytes) -> Iterator[tuple[int, bytes]]:
+    return _records(datagram, "=IH", _NETLINK_HEADER)
 
 
 def parse_packet(packet: bytes) -> Packet:

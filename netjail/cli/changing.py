@@ -1,0 +1,63 @@
+"""What `allow`, `deny` and `watch` share: changing a running jail, and saving the change."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import TextIO
+
+import click
+
+from netjail.cli.shared import options
+from netjail.control.changes import as_message
+from netjail.control.client import RunningJail, find_jail
+from netjail.errors import NetjailError
+from netjail.policy.editing import as_yaml, with_entries
+from netjail.policy.fields import written
+from netjail.policy.files import open_for_editing, overwrite
+from netjail.policy.model import Policy, parse_policy
+from netjail.policy.rules import Rule
+from netjail.text import counted, printable
+
+change_options = options(
+    click.argument("jail"),
+    click.argument("rules", metavar="RULE...", nargs=-1, required=True),
+    click.option("--save", is_flag=True, help="Write the change to the jail's policy file too."),
+)
+
+
+def change_rules(wanted: str, action: str, texts: Sequence[str], save: bool) -> str:
+    """All of it happens or none does. Returns what to tell the user."""
+    rules: tuple[Rule, ...] = getattr(Policy(lambda _: "rule", **{action: texts}), action)
+    jail = find_jail(wanted)
+    with ExitStack() as stack:
+        file = stack.enter_context(_policy_file(jail)) if save else None
+        edited = file and _edited(file, jail.status["policy"], action, rules)
+        cut = jail.ask(action, rules=list(map(as_message, rules)), is_saved=save)["cut"]
+        if file and edited:
+            overwrite(file, edited)  # in place, so the jail's read-only view of it holds
+    parts = [f"{jail.id}: {action} {', '.join(map(str, rules))}"]
+    parts += [f"cut {counted(cut, 'connection')}"] * bool(cut)
+    parts += [f"saved to {jail.status['policy']}"] * save
+    return printable("; ".join(parts))
+
+
+def _policy_file(jail: RunningJail) -> TextIO:
+    if (path := jail.status.get("policy")) is None:
+        raise NetjailError(f"jail {jail.id} has no policy file to save to; leave out --save")
+    file = open_for_editing(path)
+    status = os.fstat(file.fileno())
+    if [status.st_dev, status.st_ino] != jail.status["policy_inode"]:
+        raise NetjailError(
+            f"{path} was replaced since the jail started; check it, and edit by hand"
+        )
+    if jail.uid not in (os.geteuid(), status.st_uid):  # root must not write where a user points
+        raise NetjailError(f"{path} does not belong to the jail's user; edit it by hand")
+    return file
+
+
+def _edited(file: TextIO, path: str, key: str, rules: Sequence[Rule]) -> str:
+    Policy.load(path)  # says what is wrong with a file that has been edited since
+    text = file.read()
+    present = list(map(written, getattr(parse_policy(text.removeprefix("\ufeff"), path)[0], key)))
+    entries = {as_yaml(written(rule)): "" for rule in rules if written(rule) not in present}
+    return with_entries(text, path, key, entries)

@@ -1,0 +1,19 @@
+"""netjail publish"""
+
+import click
+
+from netjail.control.client import find_jail
+
+
+@click.command()
+@click.argument("jail")
+@click.argument("port", metavar="[HOSTPORT:]PORT")
+def publish(jail: str, port: str) -> None:
+    """Put a port of a running JAIL on the host's loopback.
+
+    \b
+    Example:
+      netjail publish agent 3000
+    """
+    ports = find_jail(jail).ask("publish", port=port)
+    click.echo(f"the jail's port {ports['jail_port']:d} is at localhost:{ports['host_port']:d}")

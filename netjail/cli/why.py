@@ -1,0 +1,29 @@
+"""netjail why"""
+
+import socket
+
+import click
+
+from netjail.control import MAX_MESSAGE_BYTES, WHY_NAME
+from netjail.errors import NetjailError
+from netjail.text import printable
+
+_ADVICE = (
+    "These were refused by policy, not by an outage, so retrying will not help. "
+    "If you need one, ask the user to run: netjail allow {jail} RULE"
+)
+
+
+@click.command()
+def why() -> None:
+    """Inside a jail: list its recent refusals, and the rule that each needs."""
+    try:
+        with socket.socket(socket.AF_UNIX) as supervisor:
+            supervisor.settimeout(10)
+            supervisor.connect(WHY_NAME)
+            text = supervisor.makefile(encoding="utf-8", errors="replace").read(MAX_MESSAGE_BYTES)
+    except OSError:
+        raise NetjailError("this is not inside a jail; from outside, use netjail watch") from None
+    jail, *refusals = map(printable, text.splitlines() or ["JAIL"])
+    advice = _ADVICE.format(jail=jail) if refusals else "This jail has no refusals that still hold."
+    click.echo("\n".join([*refusals, advice]))

@@ -1,0 +1,124 @@
+"""The supervisor's end of the control channel. It answers its own user, and root."""
+
+import asyncio
+import json
+import os
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from netjail.audit.events import Event, to_line
+from netjail.audit.recorder import Recorder
+from netjail.control import MAX_MESSAGE_BYTES, NAME_PREFIX, changes
+from netjail.control.peers import Peer, peer_of
+from netjail.errors import NetjailError
+from netjail.options import Options
+from netjail.policy.plan import Plan
+from netjail.policy.publication import check_publications, parse_publication
+from netjail.relay.network import Network
+
+_MAX_COMMAND_SHOWN = 4096
+
+
+class ControlServer:
+    def __init__(self, network: Network, recorder: Recorder, plan: Plan, options: Options) -> None:
+        self._network = network
+        self._recorder = recorder
+        self._inspected = plan.inspected_hosts
+        self._began = time.time()
+        self._watchers: set[asyncio.StreamWriter] = set()
+        self._identity = {
+            "id": recorder.jail_id,
+            "name": options.name,
+            "command": [word[:_MAX_COMMAND_SHOWN] for word in options.command[:64]],
+            "mode": plan.mode,
+            **_policy_file(plan),
+        }
+
+    async def start(self) -> None:
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(f"\0{NAME_PREFIX}{os.geteuid()}/{self._recorder.jail_id}")
+        self._server = await asyncio.start_unix_server(
+            self._serve, sock=listener, limit=MAX_MESSAGE_BYTES
+        )
+        self._recorder.listeners.append(self._tell_watchers)
+
+    async def finish(self) -> None:
+        self._server.close()
+        await asyncio.sleep(0)  # lets the last events out
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with suppress(OSError, ValueError):
+            peer = peer_of(writer.get_extra_info("socket"))
+            if peer.uid in (0, os.geteuid()):
+                # The client waits for this, so no change lies queued while the jail is stopped.
+                _send(writer, self._status())
+                while line := await reader.readline():
+                    _send(writer, self._answer(json.loads(line), peer, writer))
+        self._watchers.discard(writer)
+        writer.close()
+
+    def _status(self) -> dict[str, Any]:
+        counts = {"allowed": self._recorder.allowed, "blocked": self._recorder.blocked}
+        return self._identity | counts | {"age": round(time.time() - self._began)}
+
+    def _answer(self, request: Any, peer: Peer, writer: asyncio.StreamWriter) -> dict[str, Any]:
+        handlers: dict[str, Callable[[], dict[str, Any]]] = {
+            "allow": lambda: self._change_rules(request, peer),
+            "deny": lambda: self._change_rules(request, peer),
+            "publish": lambda: self._publish(request["port"], peer),
+            "watch": lambda: self._watch(writer),
+        }
+        try:
+            return handlers[request["action"]]()
+        except (NetjailError, ValueError) as error:
+            return {"error": str(error)}
+        except (KeyError, TypeError):
+            return {"error": "the jail does not know this request; use the netjail that started it"}
+
+    def _change_rules(self, request: dict[str, Any], peer: Peer) -> dict[str, Any]:
+        network, action = self._network, request["action"]
+        origin = "saved at run time" if request["is_saved"] else changes.RUN_TIME
+        rules = [changes.from_message(message, origin) for message in request["rules"]]
+        rulebook = changes.changed(network.gate.rulebook, action, rules, self._inspected)
+        check_publications(network.publisher.published, rulebook.allow.rules)
+        network.prepare_for(rulebook)
+        self._record(action, peer, rules=list(map(str, rules)))
+        return {"cut": network.switch_to(rulebook)}
+
+    def _publish(self, text: str, peer: Peer) -> dict[str, Any]:
+        wanted = parse_publication(text)
+        check_publications([wanted], self._network.gate.rulebook.allow.rules)
+        publication = self._network.publisher.publish(wanted)
+        self._record("publish", peer, ports=str(publication))
+        return publication._asdict()
+
+    def _watch(self, writer: asyncio.StreamWriter) -> dict[str, Any]:
+        self._watchers.add(writer)
+        return {"recent": [json.loads(to_line(event)) for event in self._network.refusals.recent()]}
+
+    def _record(self, action: str, peer: Peer, **details: Any) -> None:
+        self._recorder.note("change", action=action, **details, uid=peer.uid, pid=peer.pid)
+
+    def _tell_watchers(self, event: Event) -> None:
+        for writer in tuple(self._watchers):
+            if writer.is_closing() or writer.transport.get_write_buffer_size() > MAX_MESSAGE_BYTES:
+                self._watchers.remove(writer)
+                writer.transport.abort()
+            else:
+                writer.write(to_line(event))
+
+
+def _policy_file(plan: Plan) -> dict[str, Any]:
+    """With its identity, since the command might put another file at that path."""
+    path = next(iter(plan.files), "")
+    if not os.path.isfile(path):
+        return {"policy": None}
+    status = os.stat(path)
+    return {"policy": os.path.realpath(path), "policy_inode": [status.st_dev, status.st_ino]}
+
+
+def _send(writer: asyncio.StreamWriter, message: dict[str, Any]) -> None:
+    writer.write(json.dumps(message).encode() + b"\n")
