@@ -51,6 +51,10 @@ class Popen(subprocess.Popen[Any]):
         self._is_settled = threading.Event()
         self._has_run = False
         self._reader = threading.Thread(target=self._read_events, daemon=True)
+        anchored = _anchored_search_paths()
+        if anchored:  # for the launcher only: the command gets them as they were
+            options["env"] = os.environ | anchored
+            env = os.environ if env is None else env
         self._job = Options(
             _words(args, shell, executable),
             log=None if log is None else os.path.abspath(log),
@@ -163,6 +167,16 @@ def _environment(env: Mapping[Any, Any]) -> dict[str, str]:
     if any(not name or "=" in name or "\0" in name + text for name, text in environment.items()):
         raise ValueError("env holds an illegal name or a NUL")
     return environment
+
+
+def _anchored_search_paths() -> dict[str, str]:
+    """The launcher starts in the command's folder, unconfined, and must load no code from it."""
+    anchored = {}
+    for name in ("PYTHONPATH", "LD_LIBRARY_PATH"):
+        entries = os.environ[name].split(":") if os.environ.get(name) else []
+        if not all(map(os.path.isabs, entries)):
+            anchored[name] = ":".join(map(os.path.abspath, entries))
+    return anchored
 
 
 def _netjail() -> list[str]:

@@ -153,3 +153,13 @@ def test_fifty_jails_at_once_keep_their_own_policy_and_events(program, world, st
         assert len(results) == 50
     """)
     program(source.replace("START_ALL", start_all), timeout=280)
+
+
+def test_a_relative_search_path_loads_nothing_from_the_commands_folder(program, direct, work):
+    (work / "sub").mkdir()
+    direct.write("sub/sitecustomize.py", "import os; os._exit(9)")
+    source = """
+        done = netjail.run("echo $PYTHONPATH", shell=True, cwd="sub", **TEXT)
+        assert done.stdout == ".\\n"
+    """
+    program(source, env={"PYTHONPATH": "."})
