@@ -113,7 +113,7 @@ class ControlServer:
 
 def _policy_file(plan: Plan) -> dict[str, Any]:
     """With its identity, since the command might put another file at that path."""
-    path = next(iter(plan.files), "")
+    path = plan.own_file or ""
     if not os.path.isfile(path):
         return {"policy": None}
     status = os.stat(path)

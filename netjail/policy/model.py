@@ -63,6 +63,7 @@ class Policy(Section):
     limits: Limits = Limits.model_construct()
 
     _files: tuple[str, ...] = PrivateAttr(())
+    _own_file: str | None = PrivateAttr(None)
 
     def __init__(self, where: Callable[[Path], str] | None = None, /, **settings: Any) -> None:
         """Takes a policy file's keys. Raises PolicyError."""
@@ -129,7 +130,8 @@ class _Joiner:
     def load(self, path: str, chain: tuple[str, ...]) -> Policy:
         self._seen.add(os.path.realpath(path))
         policy, where = parse_policy(read_policy_file(path), path)
-        policy._files = (os.path.join(os.getcwd(), path),)
+        policy._own_file = os.path.join(os.getcwd(), path)
+        policy._files = (policy._own_file,)
         return self.flatten(policy, os.path.dirname(path), where, (*chain, os.path.realpath(path)))
 
     def flatten(
@@ -188,5 +190,6 @@ def plan_of(policy: Policy) -> Plan:
         max_connections=policy.limits.connections,
         max_names=policy.limits.names,
         files=policy._files,
+        own_file=policy._own_file,
         digest="sha256:" + hashlib.sha256(policy.model_dump_json().encode()).hexdigest(),
     )

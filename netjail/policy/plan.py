@@ -25,4 +25,5 @@ class Plan(NamedTuple):
     max_connections: int
     max_names: int
     files: tuple[str, ...]  # that it was read from, the top one first
+    own_file: str | None  # the top one, unless the top policy was made in code or from flags
     digest: str  # of the whole effective policy, however it was spelt

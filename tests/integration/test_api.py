@@ -163,3 +163,14 @@ def test_a_relative_search_path_loads_nothing_from_the_commands_folder(program, 
         assert done.stdout == ".\\n"
     """
     program(source, env={"PYTHONPATH": "."})
+
+
+def test_save_leaves_alone_a_file_that_the_policy_only_extends(program, direct, work):
+    direct.write("base.yaml", "allow: [api.example.com]\n")
+    program("""
+        policy = netjail.Policy(extends=["base.yaml"])
+        with netjail.Popen("cat", policy=policy, name="agent", stdin=subprocess.PIPE):
+            done = subprocess.run(["netjail", "allow", "agent", "evil.example", "--save"], **TEXT)
+        assert "no policy file" in done.stderr, done
+    """)
+    assert "evil" not in (work / "base.yaml").read_text()
