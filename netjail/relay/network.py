@@ -83,9 +83,9 @@ class Network:
 
     def switch_to(self, rulebook: Rulebook) -> int:
         """Returns how many open connections were cut."""
-        self.gate.rulebook = rulebook
+        before, self.gate.rulebook = self.gate.rulebook, rulebook
         self._stub.forget_replies()
-        return self._relay.cut_denied()
+        return self._relay.cut_denied(before)
 
     async def finish(self) -> None:
         """Call when nothing runs in the jail any more."""

@@ -7,7 +7,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import Any
 
 from netjail.policy.addresses import Address
-from netjail.policy.decision import Reason
+from netjail.policy.decision import Reason, Rulebook
 from netjail.relay.acceptor import Acceptor
 from netjail.relay.connection import Connection
 from netjail.relay.gate import Gate
@@ -27,12 +27,12 @@ class Relay:
     def serve(self, listener: socket.socket) -> None:
         self.acceptor.serve(listener, self._handle)
 
-    def cut_denied(self) -> int:
+    def cut_denied(self, before: Rulebook) -> int:
         """Reset the connections that a deny rule now covers. Returns how many."""
         cut = 0
         for connection, task in self._connections.items():
             upstream = connection.upstream
-            if task and not task.cancelling() and upstream and upstream.cut_if_denied():
+            if task and not task.cancelling() and upstream and upstream.cut_if_denied(before):
                 task.cancel()
                 cut += 1
         return cut

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 from netjail.policy.addresses import Address, endpoint
-from netjail.policy.decision import Decision, Reason, Target
+from netjail.policy.decision import Decision, Reason, Rulebook, Target, needs_inspection
 from netjail.policy.proxy import Proxy
 from netjail.relay import dialler
 from netjail.relay.gate import Gate
@@ -36,10 +36,14 @@ class Upstream:
     def authority(self) -> str:
         return endpoint(self.target.host or str(self.target.address), self._port)
 
-    def cut_if_denied(self) -> bool:
+    def cut_if_denied(self, before: Rulebook) -> bool:
+        """A new rule about requests cuts it too, if its requests were passing unread."""
         for target in (self.target, *self.greeted):
-            if (decision := self._gate.decide(target)).reason is Reason.DENIED:
-                self._gate.refusal(target, decision, "an open connection was cut")
+            decision = self._gate.decide(target)
+            is_denied = decision.reason is Reason.DENIED
+            if is_denied or (self._gate.inspects(target) and not needs_inspection(before, target)):
+                why = decision if is_denied else Reason.UNINSPECTABLE
+                self._gate.refusal(target, why, "an open connection was cut")
                 for stream in filter(None, (self._client, self.server)):
                     reset_on_close(stream.socket)
                 return True

@@ -262,3 +262,18 @@ def test_watch_ends_with_the_jail(direct, agent):
     assert watcher.stdout.readline().startswith("watching")
     agent.running.finish()
     assert (watcher.communicate(timeout=60)[0], watcher.returncode) == ("the jail has ended\n", 0)
+
+
+def test_a_deny_of_paths_cuts_a_connection_whose_requests_are_not_read(jail, world):
+    def answer_all(connection):
+        while connection.recv(65536):
+            connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\nok\n")
+
+    world.dns.set("spare.example.com", SPARE.v4)
+    world.serve(SPARE.v4, 80, answer_all)
+    policy = "allow: [spare.example.com, {host: spare.example.com:443, inspect: true}]"
+    agent = Agent(jail, "agent", policy=policy)
+    agent.start("curl -sN --rate 2/s 'http://spare.example.com/[1-20]'")
+    assert agent.running.process.stdout.readline() == "ok\n"
+    assert "cut 1 connection" in jail.netjail("deny", "agent", "spare.example.com/**").stdout
+    assert agent.result()[1].count("ok\n") < 19
