@@ -26,7 +26,7 @@ change_options = options(
 
 
 def change_rules(wanted: str, action: str, texts: Sequence[str], save: bool) -> str:
-    """All of it happens or none does. Returns what to tell the user."""
+    """Every rule takes effect or none does. Returns what to tell the user."""
     rules: tuple[Rule, ...] = getattr(Policy(lambda _: "rule", **{action: texts}), action)
     jail = find_jail(wanted)
     with ExitStack() as stack:
@@ -34,7 +34,10 @@ def change_rules(wanted: str, action: str, texts: Sequence[str], save: bool) -> 
         edited = file and _edited(file, jail.status["policy"], action, rules)
         cut = jail.ask(action, rules=list(map(as_message, rules)), is_saved=save)["cut"]
         if file and edited:
-            overwrite(file, edited)  # in place, so the jail's read-only view of it holds
+            try:
+                overwrite(file, edited)  # in place, so the jail's read-only view of it holds
+            except NetjailError as error:
+                raise NetjailError(f"the change is in force, but not saved: {error}") from None
     parts = [f"{jail.id}: {action} {', '.join(map(str, rules))}"]
     parts += [f"cut {counted(cut, 'connection')}"] * bool(cut)
     parts += [f"saved to {jail.status['policy']}"] * save

@@ -1,6 +1,7 @@
 """Reads and writes policy files: with the presets, the only I/O in this package."""
 
 import os
+from contextlib import suppress
 from typing import TextIO
 
 from netjail.errors import PolicyError
@@ -41,9 +42,15 @@ def open_for_editing(path: str, may_create: bool = False) -> TextIO:
 
 
 def overwrite(file: TextIO, text: str) -> None:
+    """The file grows first, so that a full disk leaves the old text whole."""
+    descriptor, data = file.fileno(), text.encode()
+    size = os.fstat(descriptor).st_size
     try:
-        file.seek(0)
-        file.write(text)
-        file.truncate()
+        for at, end in (size, len(data)), (0, min(size, len(data))):
+            while at < end:
+                at += os.pwrite(descriptor, data[at:end], at)
+        os.ftruncate(descriptor, len(data))
     except OSError as error:
+        with suppress(OSError):
+            os.ftruncate(descriptor, size)
         raise PolicyError(f"cannot write the policy: {error.strerror}; make room for it") from None

@@ -277,3 +277,13 @@ def test_a_deny_of_paths_cuts_a_connection_whose_requests_are_not_read(jail, wor
     assert agent.running.process.stdout.readline() == "ok\n"
     assert "cut 1 connection" in jail.netjail("deny", "agent", "spare.example.com/**").stdout
     assert agent.result()[1].count("ok\n") < 19
+
+
+def test_a_save_without_room_spares_the_file_and_says_what_holds(direct, work, agent):
+    before = (work / "policy-1.yaml").read_text()
+    limit = ["prlimit", f"--fsize={len(before)}"]
+    done = direct.run([*limit, NETJAIL, "allow", "agent", "api.example.com", "--save"])
+    assert (work / "policy-1.yaml").read_text() == before
+    assert done.returncode == 125
+    assert "in force" in done.stderr
+    assert agent.reaches("api.example.com")
