@@ -8,6 +8,7 @@ from netjail.audit.recorder import target_of
 from netjail.policy.addresses import AddressClass, classify, endpoint, unwrapped
 from netjail.policy.decision import Reason, Rulebook, Target, decide, is_ignored
 from netjail.policy.editing import as_yaml, with_entries
+from netjail.policy.rules import check_allowable, parse_rule
 from netjail.text import counted
 
 MAX_RULES = 20_000
@@ -53,6 +54,11 @@ class Learner:
 
     def _learn(self, event: Event, target: Target) -> None:
         if len(self._connections) + len(self._lookups) >= MAX_RULES:
+            return
+        try:
+            if event.host:
+                check_allowable(parse_rule(name_rule(event.host, event)))
+        except ValueError:  # such as a.localhost, which would make the whole file invalid
             return
         if event.protocol == "dns":
             self._lookups[str(event.host)] += event.count

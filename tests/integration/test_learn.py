@@ -123,3 +123,9 @@ def test_an_unwritable_output_stops_before_the_command_runs(jail, work):
     assert done.returncode == 125
     assert "missing/p.yaml" in done.stderr
     assert not (work / "ran").exists()
+
+
+def test_a_name_that_no_rule_may_hold_is_not_learnt(jail, world, learn):
+    world.dns.set("a.localhost", WEB.v4)
+    learn(one_after_another(talk(WEB.v4, 80, get("a.localhost")), ask(RESOLVER.v4, "b.localhost")))
+    assert jail.netjail("check", "--policy", "p.yaml").returncode == 0
