@@ -43,7 +43,6 @@ def learn(head_start: HeadStart, /, output: str, **given: Any) -> None:
         # Held open from now on, so that the command cannot put another file in its place.
         with open_for_editing(output, may_create=True) as file:
             known = Policy.load(output)
-            text = file.read()
             policy = joined(asked, known) if given["policy"] else joined(known, asked)
             learner = Learner(rulebook_of(known))
             outcome = supervise(
@@ -52,6 +51,10 @@ def learn(head_start: HeadStart, /, output: str, **given: Any) -> None:
                 chosen_options(given),
                 lambda run: run.recorder.listeners.append(learner),
             )
+            try:
+                text = file.read()  # only now: --save or the user may have added to it
+            except UnicodeDecodeError:
+                raise NetjailError(f"{output} is no longer UTF-8; save it as UTF-8") from None
             overwrite(file, learner.added_to(text or _HEADING, output))
     except NetjailError:
         if is_new and os.path.isfile(output) and not os.path.getsize(output):

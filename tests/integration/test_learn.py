@@ -1,13 +1,14 @@
 """From no policy to an enforced one."""
 
 import re
+import subprocess
 
 import pytest
 import yaml
 
 from tests.integration.commands import ask, curl, get, one_after_another, talk
 from tests.integration.mirror import CONTENT, PACKAGE, Mirror
-from tests.lab import EVIL, GREETING, METADATA, PRIVATE, PYTHON, RESOLVER, SPARE, WEB, echo
+from tests.lab import EVIL, GREETING, METADATA, NETJAIL, PRIVATE, PYTHON, RESOLVER, SPARE, WEB, echo
 
 BUILD = f"""set -e; export HOME=$(mktemp -dp $PWD); cd
     export PIP_CONFIG_FILE=/dev/null PIP_DISABLE_PIP_VERSION_CHECK=1
@@ -129,3 +130,14 @@ def test_a_name_that_no_rule_may_hold_is_not_learnt(jail, world, learn):
     world.dns.set("a.localhost", WEB.v4)
     learn(one_after_another(talk(WEB.v4, 80, get("a.localhost")), ask(RESOLVER.v4, "b.localhost")))
     assert jail.netjail("check", "--policy", "p.yaml").returncode == 0
+
+
+def test_what_is_saved_during_the_run_is_kept(jail, direct, work):
+    script = "curl -s www.example.com; cat"
+    command = [NETJAIL, "learn", "--output", "p.yaml", "--name", "agent", "--", "sh", "-c", script]
+    learning = direct.popen(command, stdin=subprocess.PIPE)
+    assert learning.stdout.readline()
+    assert jail.netjail("deny", "agent", "evil.example", "--save").returncode == 0
+    learning.communicate(timeout=60)
+    learnt = yaml.safe_load((work / "p.yaml").read_text())
+    assert learnt == {"allow": ["www.example.com"], "deny": ["evil.example"]}
