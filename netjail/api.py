@@ -1,6 +1,7 @@
 """`run`, `run_async` and `Popen`: the subprocess module's, in a jail."""
 
 import asyncio
+import inspect
 import subprocess
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -45,7 +46,8 @@ async def run_async(
 
 
 async def _call(on_event: Callable[[Event], object], event: Event) -> None:
-    on_event(event)
+    if inspect.isawaitable(result := on_event(event)):
+        await result
 
 
 def _run(

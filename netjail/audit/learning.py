@@ -8,7 +8,7 @@ from netjail.audit.recorder import target_of
 from netjail.policy.addresses import AddressClass, classify, endpoint, unwrapped
 from netjail.policy.decision import Reason, Rulebook, Target, decide, is_ignored
 from netjail.policy.editing import as_yaml, with_entries
-from netjail.policy.rules import check_allowable, parse_rule
+from netjail.policy.rules import WEB_PORTS, check_allowable, parse_rule
 from netjail.text import counted
 
 MAX_RULES = 20_000
@@ -68,11 +68,17 @@ class Learner:
         if event.host is None:
             host = "localhost" if address and address.is_loopback else str(address)
             rule = as_yaml(endpoint(host, event.port))
+        elif event.port in WEB_PORTS and self._is_narrowed(event.host):
+            # The bare name would outrank that rule on the other web port too.
+            rule = as_yaml(endpoint(event.host, event.port))
         elif address and classify(address) is AddressClass.PRIVATE:  # opened by another rule
             rule = as_yaml({"host": name_rule(event.host, event), "private": True})
         else:
             rule = as_yaml(name_rule(event.host, event))
         self._connections[rule] += event.count
+
+    def _is_narrowed(self, name: str) -> bool:
+        return any(rule.is_inspected for rule in self._known.allow.matching(name, None))
 
     def _suggest(self, rule: str | None) -> None:
         if rule and len(self._suggestions) < MAX_SUGGESTIONS:

@@ -67,7 +67,7 @@ def running_jails() -> Iterator[RunningJail]:
         names = sorted(set(_LISTED.findall(file.read())))
     for uid, jail_id in names:
         if os.geteuid() in (0, int(uid)):
-            with suppress(OSError, ValueError):  # it has just ended, or is no jail
+            with suppress(OSError, ValueError, RecursionError):  # it has just ended, or is no jail
                 yield RunningJail(int(uid), jail_id.decode())
 
 

@@ -141,3 +141,9 @@ def test_what_is_saved_during_the_run_is_kept(jail, direct, work):
     learning.communicate(timeout=60)
     learnt = yaml.safe_load((work / "p.yaml").read_text())
     assert learnt == {"allow": ["www.example.com"], "deny": ["evil.example"]}
+
+
+def test_a_learnt_rule_does_not_lift_a_wildcards_methods(direct, learn):
+    direct.write("p.yaml", 'allow:\n  - {host: "https://*.example.com", methods: [GET]}\n')
+    _, text = learn("curl -s http://api.example.com")
+    assert "api.example.com:80" in yaml.safe_load(text)["allow"]
