@@ -80,7 +80,8 @@ class Connection:
     def _opaque_target(self) -> Target | None:
         """What to dial at once, if a rule opens this port whatever is spoken on it."""
         gate, target = self._gate, self.target
-        is_open = target.address and gate.decide(target._replace(host=None)).is_by_rule
+        is_listed = target.address and any(gate.rulebook.allow.for_address(target.address))
+        is_open = is_listed and gate.decide(target._replace(host=None)).is_by_rule
         if is_open and not gate.inspects(target._replace(protocol="tls")):
             return target._replace(host=None)
         if target.port in WEB_PORTS:

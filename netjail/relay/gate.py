@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 from netjail.audit.events import Event
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 # Behind a proxy the local resolver often knows no outside name, and may not even answer.
 PROXIED_LOOKUP_SECONDS = 2.0
+_CACHED_DECISIONS = 256
 _STATUSES: dict[str, int] = {Reason.MALFORMED: 400, Reason.PROXY_DOWN: 502}
 
 
@@ -64,10 +66,19 @@ class Gate:
         self._max_names = max_names
         self._chosen_names: set[str] = set()  # by the jail, as no rule spells them out
 
+    @property
+    def rulebook(self) -> Rulebook:
+        return self._rulebook
+
+    @rulebook.setter
+    def rulebook(self, rulebook: Rulebook) -> None:
+        self._rulebook = rulebook
+        self._decide = lru_cache(_CACHED_DECISIONS)(partial(decide, rulebook))  # it is pure
+
     def decide(self, target: Target) -> Decision:
         if target.address is not None and target.address in self._own_addresses:
             target = target._replace(is_own_address=True)
-        decision = decide(self.rulebook, target)
+        decision = self._decide(target)
         return block(Reason.PROXY_PORT) if decision.passes and self.is_proxy(target) else decision
 
     def inspects(self, target: Target) -> bool:
