@@ -1,6 +1,8 @@
 """Each target takes any bytes, and raises only if a parser breaks its contract."""
 
+import posixpath
 from contextlib import suppress
+from urllib.parse import unquote
 
 from netjail.audit import events
 from netjail.audit.tally import row_of
@@ -9,6 +11,7 @@ from netjail.policy.addresses import endpoint
 from netjail.policy.editing import with_entries
 from netjail.policy.model import parse_policy
 from netjail.policy.names import BadName, parse_authority
+from netjail.policy.paths import BadPath, checked_path, may_match, surely_matches
 from netjail.policy.rules import parse_rule
 from netjail.wire import WireError, nflog, proxy_http
 from netjail.wire.first_bytes import GreetingReader
@@ -104,3 +107,12 @@ def policy(data):
 def log_line(data):
     if event := events.from_line(data):
         assert str(row_of(event)).isascii()
+
+
+@target(b"/open/a%2Fb;c/%252e.x", b"/open/*/b")
+def request_path(data):
+    with suppress(BadPath):
+        path = checked_path(data.decode("latin-1"))
+        if surely_matches(["/open/**"], path):
+            assert may_match(["/open/**"], path)
+            assert posixpath.normpath(unquote(path) + "/x").startswith("/open/")
