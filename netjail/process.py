@@ -17,6 +17,7 @@ from typing import Any
 from netjail.audit.events import Event, from_line
 from netjail.cli import LAUNCH
 from netjail.errors import PolicyError, SetupError
+from netjail.jail.linux import memory_file
 from netjail.options import Options
 from netjail.policy.model import Policy, effective, plan_of
 
@@ -64,7 +65,7 @@ class Popen(subprocess.Popen[Any]):
             environment=None if env is None else _environment(env),
             lends_terminal=False,
         )
-        with open(os.memfd_create("netjail"), "w+b") as request:
+        with open(memory_file(), "w+b") as request:
             pickle.dump((plan_of(_policy(policy)), self._job), request)
             request.seek(0)
             self._link, their_end = socket.socketpair()

@@ -1,6 +1,5 @@
 """The jail's own certificate authority. Its key never leaves this process's memory."""
 
-import os
 import ssl
 from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
@@ -13,6 +12,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from netjail.jail.linux import memory_file
 from netjail.policy.rules import ANY_NAME
 
 _LIFETIME = timedelta(days=365)
@@ -48,7 +48,7 @@ class Authority:
         context.options |= ssl.OP_NO_RENEGOTIATION
         if protocol:
             context.set_alpn_protocols([protocol])
-        with open(os.memfd_create("certificate"), "wb", buffering=0) as file:  # ssl wants a path
+        with open(memory_file(), "wb", buffering=0) as file:  # ssl wants a path
             file.write(certificate.public_bytes(Encoding.PEM) + key)
             context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
         return context

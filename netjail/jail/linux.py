@@ -25,6 +25,7 @@ PR_SET_SECCOMP = 22
 PR_CAPBSET_DROP = 24
 PR_SET_NO_NEW_PRIVS = 38
 
+_MFD_CLOEXEC = 1
 _MNT_DETACH = 2
 _CAPABILITY_VERSION_3 = 0x20080522
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -64,6 +65,11 @@ def set_capabilities(kept: Iterable[int]) -> None:
     mask = sum(1 << capability for capability in kept)
     header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0)
     _checked(_libc.capset(header, (ctypes.c_uint32 * 6)(mask, mask)))
+
+
+def memory_file() -> int:
+    """Portable builds of Python, such as conda's, lack os.memfd_create."""
+    return _checked(_libc.memfd_create(b"netjail", _MFD_CLOEXEC))
 
 
 def write_setting(path: str, value: str) -> None:
