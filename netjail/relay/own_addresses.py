@@ -3,6 +3,7 @@
 import socket
 import struct
 
+from netjail.jail.steps import Step, step
 from netjail.policy.addresses import Address, unwrapped
 
 _RTM_NEWROUTE = 24
@@ -13,7 +14,8 @@ _DELIVERED_HERE = (2, 3, 4)  # RTN_LOCAL, RTN_BROADCAST, RTN_ANYCAST
 
 class OwnAddresses:
     def __init__(self) -> None:
-        self._kernel = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
+        with step(Step.LINKS):
+            self._kernel = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
 
     def __contains__(self, address: Address) -> bool:
         packed = unwrapped(address).packed
