@@ -44,7 +44,10 @@ def _sort_key(entry: str) -> str:
 
 
 def _insert(text: str, key: str, entries: dict[str, str]) -> str:
-    root = yaml.compose(text, Loader=yaml.CBaseLoader)
+    try:
+        root = yaml.compose(text, Loader=yaml.CBaseLoader)
+    except yaml.YAMLError:  # stricter than our reader, about repeated anchors for one
+        return text  # which the check refuses
     pairs = root.value if isinstance(root, yaml.MappingNode) else []
     label, node = next((p for p in pairs if p[0].value.strip().lower() == key), (None, None))
     if label is None or node is None:

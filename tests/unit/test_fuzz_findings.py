@@ -4,7 +4,7 @@ import pytest
 
 from tests.fuzz.targets import TARGETS
 
-FINDINGS = {"policy": [b"~\n---"]}
+FINDINGS = {"policy": [b"~\n---", b"deny: &a [a.example]\nignore: &a []"]}
 
 
 @pytest.mark.parametrize("name", TARGETS)
