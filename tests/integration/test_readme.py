@@ -1,0 +1,18 @@
+"""The README's session is real: its commands give its output."""
+
+import re
+
+from tests.lab import REPOSITORY
+
+
+def comparable(output):
+    """netjail and curl write at the same moment, and curl's own words vary with its version."""
+    return sorted(re.sub(r"(curl: \(\d+\)).*", r"\1", line) for line in output.splitlines())
+
+
+def test_the_first_screen_gets_from_nothing_to_an_enforced_policy(direct):
+    session = re.search(r"```console\n(.*?)```", (REPOSITORY / "README.md").read_text(), re.DOTALL)
+    steps = re.findall(r"(?m)^\$ (.*)\n((?:[^$].*\n)*)", session[1])
+    assert len(steps) == 3
+    for command, output in steps:
+        assert comparable(direct.run(f"{command} 2>&1").stdout) == comparable(output)
