@@ -34,7 +34,7 @@ _MAIN_TABLE = 254
 # All are settings of the jail's own network namespace.
 _SETTINGS = {
     # Every connection ends at one listener, so ports must be many and quickly free again.
-    "ipv4/ip_local_port_range": "10000 65000",
+    "ipv4/ip_local_port_range": "10000 64999",
     "ipv4/tcp_max_tw_buckets": "0",
     "ipv4/ip_unprivileged_port_start": "0",
     "ipv4/ping_group_range": f"{os.getegid()} {os.getegid()}",
