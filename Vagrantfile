@@ -12,7 +12,7 @@ PLATFORMS = {
     box: "bento/fedora-latest",
     # scripts/setup installs system packages only with apt.
     prepare: "dnf install -y python3-nftables libseccomp iproute util-linux nginx nftables socat " \
-             "netcat openssh-clients curl git nodejs bubblewrap gcc glibc-devel strace",
+             "netcat openssh-clients curl git nodejs bubblewrap gcc glibc-devel strace tinyproxy",
   },
 }.freeze
 

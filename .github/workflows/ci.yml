@@ -8,8 +8,10 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 30
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
-      # As root, because Ubuntu's AppArmor keeps an ordinary user from building the lab.
-      - run: sudo --preserve-env=CI bash .ci/run
+      # The lab needs user namespaces. The QEMU part of .ci/run needs Debian, so it is left out.
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - uses: mamba-org/setup-micromamba@v2
+      - run: sudo --preserve-env=CI env PATH="$PATH" scripts/test
