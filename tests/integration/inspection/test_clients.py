@@ -173,13 +173,20 @@ def answer_and_reset(connection):
         connection.sendall(h2.data_to_send())
 
 
-def test_a_whole_answer_outlives_the_servers_reset(lab, jail, world):
-    context = lab.ca.server_context(NAME)
-    context.set_alpn_protocols(["h2"])
-    for address in SPARE:
-        world.serve(address, 443, answer_and_reset, context)
-    folder = os.path.dirname(__file__)
-    done = jail.run([PYTHON, "-c", SLOW_READER, NAME, folder], policy=INSPECTED)
+@pytest.fixture
+def talk_http2(lab, jail, world):
+    def talk(server, client):
+        context = lab.ca.server_context(NAME)
+        context.set_alpn_protocols(["h2"])
+        for address in SPARE:
+            world.serve(address, 443, server, context)
+        return jail.run([PYTHON, "-c", client, NAME, os.path.dirname(__file__)], policy=INSPECTED)
+
+    return talk
+
+
+def test_a_whole_answer_outlives_the_servers_reset(talk_http2):
+    done = talk_http2(server=answer_and_reset, client=SLOW_READER)
     assert done.stdout == "200000\n", done.stderr[-200:]
 
 
@@ -218,11 +225,6 @@ def say_goodbye_twice(connection):
                 return
 
 
-def test_a_second_goaway_never_names_a_later_stream(lab, jail, world):
-    context = lab.ca.server_context(NAME)
-    context.set_alpn_protocols(["h2"])
-    for address in SPARE:
-        world.serve(address, 443, say_goodbye_twice, context)
-    folder = os.path.dirname(__file__)
-    done = jail.run([PYTHON, "-c", LATE_REQUEST, NAME, folder], policy=INSPECTED)
+def test_a_second_goaway_never_names_a_later_stream(talk_http2):
+    done = talk_http2(server=say_goodbye_twice, client=LATE_REQUEST)
     assert set(done.stdout.split()) == {"1"}, done.stderr
