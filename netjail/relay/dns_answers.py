@@ -4,7 +4,6 @@ import asyncio
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
-from ipaddress import ip_address
 from typing import NamedTuple
 
 import dns.message
@@ -20,6 +19,7 @@ from dns.rdtypes.IN.AAAA import AAAA
 from netjail.policy.addresses import Address, AddressClass, classify
 from netjail.policy.decision import Reason, Target
 from netjail.policy.names import BadName, parse_host
+from netjail.policy.rules import LOOPBACKS
 from netjail.relay.gate import Gate, Refused
 from netjail.relay.resolver import Outage
 
@@ -29,7 +29,6 @@ _ADDRESS_TYPES: dict[RdataType, tuple[int, Callable[..., Rdata]]] = {
 }
 _PASSED_TYPES = (RdataType.SRV, RdataType.TXT, RdataType.MX)
 _SERVICE_PREFIX = re.compile(r"^(?:_https?\._tcp|_[0-9]+\._https)\.")
-_LOOPBACKS = (ip_address("127.0.0.1"), ip_address("::1"))
 _REVERSE_ZONES = (".in-addr.arpa", ".ip6.arpa")
 
 
@@ -59,7 +58,7 @@ class DnsAnswers:
             return Answer(NOERROR)
         name = self._name(text)
         if name in self._own_names or name.endswith(".localhost"):
-            return Answer(NOERROR, _records(_LOOPBACKS, kind))
+            return Answer(NOERROR, _records((each[0] for each in LOOPBACKS), kind))
         if name.endswith(_REVERSE_ZONES):
             return Answer(NXDOMAIN)
         if kind in _ADDRESS_TYPES:
