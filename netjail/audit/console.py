@@ -2,12 +2,12 @@
 
 import os
 import select
-import signal
 from contextlib import suppress
 from queue import SimpleQueue
 from threading import Thread
 
 from netjail.text import printable
+from netjail.threads import leave_signals_to_main_thread
 
 _FLUSH_SECONDS = 5.0
 
@@ -40,6 +40,6 @@ class Console:
             self._thread.join(_FLUSH_SECONDS)
 
     def _speak(self) -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTOU])  # the jail has the terminal
+        leave_signals_to_main_thread()  # also lets it write while the jail has the terminal
         while (message := self._messages.get()) is not None:
             say(message)

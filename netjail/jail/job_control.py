@@ -73,8 +73,7 @@ class JobControl:
             # A shell takes the terminal back only when the whole job has stopped.
             target = _CALLERS_JOB if self._has_lent else os.getpid()
             self._has_lent = False
-            _stop(target, SIGTSTP)
-            self._resume()
+            self._stop(target, SIGTSTP)
 
     def finish(self) -> None:
         """Take the terminal back from a group that is no more."""
@@ -88,6 +87,21 @@ class JobControl:
         with suppress(ProcessLookupError):
             os.kill(self._command, number)
 
+    def _stop(self, target: int, number: int) -> None:
+        """Stop until continued, then wake the command.
+
+        What was sent meanwhile goes first: a command that stopped again would never act on it.
+        """
+        held = {*_FOR_THE_GROUP, *_FOR_THE_COMMAND, SIGCONT} - {SIGTSTP}
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, held)
+        with _disposition(number, signal.SIG_DFL):
+            os.kill(target, number)
+        while sent := signal.sigtimedwait(held, 0):
+            if sent.si_signo != SIGCONT:
+                self._forward(sent.si_signo)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        self._resume()
+
     def _resume(self) -> None:
         self._lend_terminal()
         _signal_group(self._command, SIGCONT)
@@ -97,7 +111,7 @@ class JobControl:
         if self._is_foreground():
             self._resume()
         elif not _is_orphaned():
-            _stop(_CALLERS_JOB, number)
+            self._stop(_CALLERS_JOB, number)
         elif not self._has_hung_up:  # no shell will ever wake it: do as the kernel does then
             self._has_hung_up = True
             _signal_group(self._command, signal.SIGHUP)
@@ -149,12 +163,6 @@ def _is_orphaned() -> bool:
         return os.getsid(ancestor) != os.getsid(0)
     except OSError:
         return False
-
-
-def _stop(target: int, number: int) -> None:
-    """Returns when this process is continued."""
-    with _disposition(number, signal.SIG_DFL):
-        os.kill(target, number)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from ipaddress import ip_address
 from typing import Any, TypeVar
 
 from netjail.policy.addresses import Address
+from netjail.threads import leave_signals_to_main_thread
 
 CACHE_SECONDS = 5
 LOOKUP_SECONDS = 12.0
@@ -32,7 +33,7 @@ class Outage(Exception):
 class Resolver:
     def __init__(self, hosts_file: Mapping[str, Sequence[Address]]) -> None:
         self._hosts_file = hosts_file
-        self._threads = ThreadPoolExecutor(_THREADS)
+        self._threads = ThreadPoolExecutor(_THREADS, initializer=leave_signals_to_main_thread)
         self._lookups: dict[tuple[str, int], tuple[float, asyncio.Future[Any]]] = {}
         self._waiting = 0
 

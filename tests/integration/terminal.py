@@ -57,10 +57,10 @@ class Terminal:
         return [each for each in session.members(self.process.pid) if each.name == name]
 
     def wait_until_stopped(self, name):
-        def is_stopped():
-            return any(process.state == "T" for process in self.processes(name))
+        def stopped():
+            return next((each for each in self.processes(name) if each.state == "T"), None)
 
-        wait_until(is_stopped, f"{name} to stop", PATIENCE)
+        return wait_until(stopped, f"{name} to stop", PATIENCE)
 
     def hang_up(self):
         with open(os.devnull) as null:

@@ -1,5 +1,6 @@
 """Stopping, `fg` and `bg` at a real terminal."""
 
+import os
 import signal
 
 import pytest
@@ -73,6 +74,28 @@ def test_a_stopped_job_can_be_killed(shell):
     shell.enter("kill %1")
     shell.expect("Terminated")
     assert not shell.processes("parrot")
+
+
+SLEEPER = """\
+import os, signal
+os.system("getent hosts api.example.com other.example.com")  # gives the supervisor its threads
+for turn in range(5):
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    os.kill(0, signal.SIGTSTP)
+    print("woke to", signal.sigpending(), flush=True)
+    signal.sigwait([signal.SIGTERM])
+"""
+
+
+def test_a_signal_sent_to_a_stopped_job_is_there_when_it_wakes(shell, direct):
+    """If it came later, a job that stops again at once would never act on it."""
+    direct.write("sleeper.py", SLEEPER)
+    shell.enter("netjail run --allow api.example.com -- python3 sleeper.py")
+    for _ in range(5):
+        supervisor = shell.wait_until_stopped("netjail")
+        os.kill(supervisor.pid, signal.SIGTERM)
+        os.kill(supervisor.pid, signal.SIGCONT)
+        assert "SIGTERM" in shell.expect("woke to .*\n")[0]
 
 
 def test_a_job_that_no_shell_can_wake_is_hung_up_when_it_reads_the_terminal(shell, work):
