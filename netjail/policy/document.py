@@ -69,14 +69,16 @@ class _Builder:
     def syntax_error(self, error: yaml.MarkedYAMLError) -> PolicyError:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         lines = ["", *self._text.splitlines(), "", ""]
-        previous, source = lines[line - 1][:1000], lines[line][:1000]
+        source = lines[line][:1000]
         if match := _NEEDS_QUOTES.search(source):
             return self.error(line, f"YAML misreads this entry; quote it: {quoted(match[1])}")
         if source.startswith("```"):
             return self.error(line, "a Markdown fence was pasted with the policy; remove the line")
-        if "\u00a0" in source + previous:
-            line -= "\u00a0" not in source
-            return self.error(line, "a no-break space stands for a space; type a plain one")
+        # YAML takes such an entry for the start of a text, and stumbles only at the next one.
+        entries = [n for n in range(line) if lines[n].strip()[:1] not in ("", "#")]
+        for suspect in (line, *entries[-1:]):
+            if "\u00a0" in lines[suspect]:
+                return self.error(suspect, "a no-break space stands for a space; type a plain one")
         if "\t" in source:
             return self.error(line, "YAML does not allow a tab here; use spaces")
         return self.error(line, f"not valid YAML ({error.problem}); check indents and quotes")

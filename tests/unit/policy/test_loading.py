@@ -91,6 +91,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("- api.example.com", '"key: value"'),
         ("version: 2", "upgrade netjail"),
         ("allow:\n\t- a.example", "p.yaml:2: YAML does not allow a tab"),
+        ("version:\u00a01\n\n# why\nallow: []", "p.yaml:1: a no-break space"),
         ("allow: []\n---\nallow: []", "second document"),
         ("\nallow: [a\x1b.example]", "p.yaml:2: a control character"),
         ("limits: {connections: 0}", "greater than or equal to 1"),
