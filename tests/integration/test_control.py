@@ -96,6 +96,26 @@ def test_allow_opens_names_addresses_and_localhost_at_once(jail, direct, agent):
     assert (change.action, change.uid, len(change.rules)) == ("allow", direct.uid, 4)
 
 
+def test_deny_closes_an_address_that_was_given_out_earlier(jail, world, agent):
+    fetch = f"curl -sf --resolve www.example.com:80:{WEB.v4} www.example.com"
+    world.dns.set("www.example.com", WEB.v4)
+    assert agent.reaches("www.example.com")
+    assert agent.run(fetch) == (0, GREETING)
+    assert jail.netjail("deny", "agent", WEB.v4).returncode == 0
+    world.seen.clear()
+    assert agent.run(fetch)[0] != 0
+    assert not world.seen.reached(*WEB)
+    assert agent.running.finish().refusals(address=WEB.v4, reason="denied")
+
+
+def test_deny_ends_the_answers_for_a_name_at_once(jail, agent):
+    look_up = "getent hosts www.example.com >/dev/null"
+    keep_cached = f"for _ in $(seq 200); do {look_up} || break; sleep 0.05; done"
+    assert agent.run(f"{look_up} && ({keep_cached} &)")[0] == 0
+    assert jail.netjail("deny", "agent", "www.example.com").returncode == 0
+    assert agent.run(look_up)[0] != 0
+
+
 @pytest.mark.parametrize("rule", ["spare.example.com", SPARE.v4])
 def test_deny_cuts_a_download_and_spares_the_rest(jail, world, rule):
     def endless(connection):

@@ -137,6 +137,20 @@ def test_an_accepted_upgrade_carries_any_bytes(jail):
     assert done.stdout.endswith("\0not HTTP")
 
 
+def test_an_upgrade_to_http2_is_not_offered_to_the_server(send, world):
+    """After it, requests could name other hosts unseen."""
+    done = send(get(NAME, "/", "Connection: Upgrade", "Upgrade: h2c"))
+    assert statuses(done.stdout) == [200]
+    assert [request.headers.get("Upgrade") for request in world.seen.requests] == [None]
+
+
+def test_a_101_that_nobody_asked_for_leaves_the_connection_checked(jail, world):
+    done = jail.run(talk(NAME, 80, get(NAME, "/upgrade"), get(NAME) + SMUGGLED), allow=[NAME])
+    assert statuses(done.stdout)[0] == 101
+    assert done.refusals(host=OTHER, reason="host-changed")
+    assert not world.seen.contains(b"smuggled")
+
+
 def test_a_listed_host_is_no_proxy(assert_blocked):
     fetch = curl("--proxy", f"http://{NAME}:80", "http://evil.example/")
     assert_blocked(fetch, allow=[NAME], because={"reason": "malformed"}, spares=WEB)

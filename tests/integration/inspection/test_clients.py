@@ -133,6 +133,35 @@ def test_grpc_and_websockets(lab, world, jail, secrets):
     assert done.select(event="response", status=101)
 
 
+READ_TO_THE_END = """
+import socket, ssl, sys
+context = ssl.create_default_context()
+context.options &= ~ssl.OP_IGNORE_UNEXPECTED_EOF
+raw = socket.create_connection((sys.argv[1], 443))
+tls = context.wrap_socket(raw, server_hostname=sys.argv[1], suppress_ragged_eofs=False)
+tls.sendall(f"GET / HTTP/1.1\\r\\nHost: {sys.argv[1]}\\r\\n\\r\\n".encode())
+while data := tls.recv(65536):
+    print(data.decode(), end="")
+"""
+
+
+@pytest.mark.parametrize("is_cut", [False, True], ids=["ended", "cut"])
+def test_an_answer_that_was_cut_does_not_look_whole(lab, jail, world, is_cut):
+    def answer(connection):
+        connection.recv(65536)
+        connection.sendall(b"HTTP/1.1 200 OK\r\n\r\nsome")
+        if is_cut:
+            connection.shutdown(socket.SHUT_WR)  # with no close_notify
+        else:
+            connection.unwrap()
+
+    for address in SPARE:
+        world.serve(address, 443, answer, lab.ca.server_context(NAME))
+    done = jail.run([PYTHON, "-c", READ_TO_THE_END, NAME], policy=INSPECTED)
+    assert done.stdout.endswith("some"), done.stderr
+    assert ("EOF" in done.stderr, done.returncode) == (is_cut, is_cut)
+
+
 SLOW_READER = """
 import sys, time
 from h2 import events

@@ -135,6 +135,13 @@ def test_only_the_placeholder_goes_anywhere_else(run, world):
     assert done.stdout.endswith(done.placeholder[::-1])
 
 
+def test_a_host_that_is_inspected_for_another_reason_gets_only_the_placeholder(run, world):
+    policy = POLICY.replace("[", "[{host: api.example.com, inspect: true}, ", 1)
+    done = run('curl -s -H "X-Api-Key: $KEY" https://api.example.com/', policy)
+    assert done.select(host="api.example.com", method="GET")
+    assert received(world, "X-Api-Key") == [done.placeholder]
+
+
 def test_an_answer_that_is_compressed_unasked_is_refused(run):
     done = run(f'curl -s --compressed -H "Authorization: $COPY" https://{NAME}/gzip')
     assert "uninspectable" in done.stdout
