@@ -30,12 +30,15 @@ from pyroute2.netlink.rtnl.rtmsg import rtmsg
 
 _MESSAGES = {RTM_NEWLINK: ifinfmsg, RTM_NEWADDR: ifaddrmsg, RTM_NEWROUTE: rtmsg}
 _MAIN_TABLE = 254
+_MTU = 65535  # connections size their segments by eth0, though they travel by loopback
 
 # All are settings of the jail's own network namespace.
 _SETTINGS = {
     # Every connection ends at one listener, so ports must be many and quickly free again.
     "ipv4/ip_local_port_range": "10000 64999",
     "ipv4/tcp_max_tw_buckets": "0",
+    # Nothing is lost on the way to the relay, and pacing, as BBR does it, only costs time.
+    "ipv4/tcp_congestion_control": "reno",
     "ipv4/ip_unprivileged_port_start": "0",
     "ipv4/ping_group_range": f"{os.getegid()} {os.getegid()}",
 }
@@ -53,7 +56,7 @@ def _add_links() -> None:
     # Both ends of the veth stay in the jail.
     peer = _attributes(VETH_INFO_PEER=_attributes(IFLA_IFNAME="nowhere"))
     veth = _attributes(IFLA_INFO_KIND="veth", IFLA_INFO_DATA=peer)
-    _request(RTM_NEWLINK, **_attributes(IFLA_IFNAME="eth0", IFLA_LINKINFO=veth))
+    _request(RTM_NEWLINK, **_attributes(IFLA_IFNAME="eth0", IFLA_MTU=_MTU, IFLA_LINKINFO=veth))
     has_ipv6 = "::1" in sockets.loopback_addresses()
     if has_ipv6:
         linux.write_setting("/proc/sys/net/ipv6/conf/nowhere/disable_ipv6", "1")
