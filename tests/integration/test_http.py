@@ -3,7 +3,7 @@
 import pytest
 
 from tests.integration.commands import curl, get, statuses, talk
-from tests.lab import WEB
+from tests.lab import SPARE, WEB
 
 NAME = "api.example.com"
 OTHER = "www.example.com"  # on the same address
@@ -144,8 +144,16 @@ def test_an_upgrade_to_http2_is_not_offered_to_the_server(send, world):
     assert [request.headers.get("Upgrade") for request in world.seen.requests] == [None]
 
 
-def test_a_101_that_nobody_asked_for_leaves_the_connection_checked(jail, world):
-    done = jail.run(talk(NAME, 80, get(NAME, "/upgrade"), get(NAME) + SMUGGLED), allow=[NAME])
+def test_a_101_that_names_no_protocol_leaves_the_connection_checked(jail, world):
+    def switch_to_nothing(connection):
+        connection.recv(65536)
+        connection.sendall(b"HTTP/1.1 101 Switching Protocols\r\n\r\n")
+        connection.recv(65536)
+
+    world.serve(SPARE.v4, 80, switch_to_nothing)
+    world.dns.set(NAME, SPARE.v4)
+    upgrade = get(NAME, "/", "Connection: Upgrade", "Upgrade: websocket")
+    done = jail.run(talk(NAME, 80, upgrade, SMUGGLED), allow=[NAME])
     assert statuses(done.stdout)[0] == 101
     assert done.refusals(host=OTHER, reason="host-changed")
     assert not world.seen.contains(b"smuggled")
