@@ -74,13 +74,17 @@ class _FastPath:
         self._stopped: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def run(self) -> int:
-        self._source.watch_readable(self._copy if self._left > _SMALL_BYTES else self._splice)
+        self._go_on()
         try:
             await self._stopped
         finally:
             self._source.watch_readable(None)
-            self._sink.bytes_sent += self._size - self._left
+            self._sink.watch_writable(None)
         return self._size - self._left
+
+    def _go_on(self) -> None:
+        self._sink.watch_writable(None)
+        self._source.watch_readable(self._copy if self._left > _SMALL_BYTES else self._splice)
 
     def _copy(self) -> None:
         try:
@@ -92,6 +96,7 @@ class _FastPath:
         except OSError as error:
             passed = self._nothing_written(error)
         self._left -= passed
+        self._sink.bytes_sent += passed
         if not 0 < passed == len(data):
             self._stop(data[passed:])
         elif passed == _SMALL_BYTES or self._left <= _SMALL_BYTES:
@@ -99,9 +104,13 @@ class _FastPath:
         return None
 
     def _splice(self) -> None:
+        # What the sink will not take has to leave the shared pipe by copying, so take no more.
+        if (room := self._sink.room()) <= 0:
+            self._source.watch_readable(None)
+            return self._sink.watch_writable(self._go_on)
         pipe_out, pipe_in = self._source.poller.pipe
         try:
-            taken = splice(self._from, pipe_in, min(self._left, PIPE_BYTES))
+            taken = splice(self._from, pipe_in, min(self._left, room, PIPE_BYTES))
         except OSError as error:
             return self._stop_reading(error)
         try:
@@ -109,6 +118,7 @@ class _FastPath:
         except OSError as error:
             passed = self._nothing_written(error)
         self._left -= passed
+        self._sink.bytes_sent += passed
         if not (0 < passed == taken and self._left):
             self._stop(read(pipe_out, taken - passed))
         elif taken < _SMALL_BYTES < self._left:

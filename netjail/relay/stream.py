@@ -12,10 +12,12 @@ from contextlib import suppress
 from select import EPOLLHUP, EPOLLIN, EPOLLOUT
 
 READ_BYTES = 64 * 1024
-PIPE_BYTES = 256 * 1024
+PIPE_BYTES = int(os.environ.get("PIPE", 256)) * 1024
 _KEEPALIVE_SECONDS = 60
 _LINGER_SECONDS = 1.0
 _DELIVERY_PATIENCE_SECONDS = 10.0
+_SO_MEMINFO = 55
+_MEMORY = struct.Struct("12xI4xI")  # SK_MEMINFO_SNDBUF and SK_MEMINFO_WMEM_QUEUED
 
 Callback = Callable[[], None]
 
@@ -70,7 +72,7 @@ class Stream:
     async def connect(self, address: str, port: int) -> None:
         with suppress(BlockingIOError):
             self.socket.connect((address, port))
-        await self._until(self._watch_writable)
+        await self._until(self.watch_writable)
         if code := self.socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
             raise OSError(code, os.strerror(code))
 
@@ -101,7 +103,7 @@ class Stream:
                 await self.discard()
 
     def take(self, size: int) -> bytes:
-        data = bytes(self.buffer[:size])
+        data = bytes(memoryview(self.buffer)[:size])
         del self.buffer[:size]
         return data
 
@@ -111,13 +113,19 @@ class Stream:
             try:
                 sent = self.socket.send(rest)
             except BlockingIOError:
-                await self._until(self._watch_writable)
+                await self._until(self.watch_writable)
             except OSError:
                 self.is_broken = True
                 raise
             else:
                 self.bytes_sent += sent
                 rest = rest[sent:]
+
+    def room(self) -> int:
+        """About how much could be sent without waiting."""
+        report = self.socket.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _MEMORY.size)
+        limit, queued = _MEMORY.unpack(report)
+        return int(limit - queued)
 
     def finish(self) -> None:
         """Half-close: tell the peer that no more is coming."""
@@ -157,7 +165,7 @@ class Stream:
         self.on_readable = callback
         self._update_events()
 
-    def _watch_writable(self, callback: Callback | None) -> None:
+    def watch_writable(self, callback: Callback | None) -> None:
         self.on_writable = callback
         self._update_events()
 
@@ -173,12 +181,14 @@ class Stream:
         events = (self._read_events if self.on_readable else 0) | (
             EPOLLOUT if self.on_writable else 0
         )
+        if events == self._events:
+            return
         if events and self._events:
             self.poller.epoll.modify(self.descriptor, events)
         elif events:
             self.poller.epoll.register(self.descriptor, events)
             self.poller.streams[self.descriptor] = self
-        elif self._events:
+        else:
             self.poller.epoll.unregister(self.descriptor)
             del self.poller.streams[self.descriptor]
         self._events = events
