@@ -3,6 +3,7 @@
 import os
 import pickle
 import signal
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from netjail.errors import PolicyError, SetupError
@@ -14,6 +15,8 @@ from netjail.jail.steps import Step, StepFailed, step
 
 if TYPE_CHECKING:
     from netjail.policy.plan import Plan
+
+_NEEDED_BY_BOTH = ("netjail.policy.plan", "importlib.metadata", "dataclasses", "hashlib", "uuid")
 
 
 class HeadStart:
@@ -34,6 +37,8 @@ class PolicyLoader:
     """
 
     def __init__(self) -> None:
+        for name in _NEEDED_BY_BOTH:  # once, while the jail's processes have the other core
+            import_module(name)
         try:
             with step(Step.PROCESS):
                 self._channel, theirs = Channel.pair()

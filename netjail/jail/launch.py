@@ -39,11 +39,14 @@ class Jail:
         except StepFailed as failure:
             self._failure = failure  # `--help` and policy errors come first
 
-    def build(self, spec: JailSpec, ruleset: str) -> None:
-        """Finish the set-up. The command's process then exists, locked down, awaiting `start`."""
+    def describe(self, spec: JailSpec) -> None:
+        """Set init to work on the mounts, while the supervisor writes the ruleset."""
         if self._failure:
             raise self._failure
         self.init.send("spec", spec)
+
+    def build(self, ruleset: str) -> None:
+        """Finish the set-up. The command's process then exists, locked down, awaiting `start`."""
         self.load_ruleset(ruleset)
         # Init and the command's process each finish their own part, in either order.
         replies = {reply.kind: reply for reply in (_reply(self.init), _reply(self.init))}

@@ -49,12 +49,13 @@ class Network:
 
             self.gate.inspector = Inspector(self.gate, self._plan, spec)
             spec = self.gate.inspector.spec
+        jail.describe(spec)
         for proxy in self.gate.proxies.all:
             with suppress(Outage):  # each connection tries again, and says that it is down
                 await self.gate.find_proxy(proxy)
         rules = self._address_rules(self.gate.rulebook)
         opened = (network for rule in rules for network in rule.networks)
-        jail.build(spec, ruleset.render(opened, self.gate.rulebook.is_audit))
+        jail.build(ruleset.render(opened, self.gate.rulebook.is_audit))
         self._rejections = Rejections(self.gate, jail.open_nflog())
         for address in loopback_addresses():
             udp = jail.listen(address, DNS_PORT, socket.SOCK_DGRAM)
