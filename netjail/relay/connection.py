@@ -122,6 +122,7 @@ class Connection:
             if self._gate.inspector and self._gate.inspects(self.target):
                 await self._gate.inspector.relay_tls(self.client, server, upstream.target, hello)
             else:
+                await server.send(self.client.take(len(self.client.buffer)))  # it can begin at once
                 await bridge(self.client, server)
 
     async def _read_hello(self) -> ClientHello:
