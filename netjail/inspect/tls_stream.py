@@ -9,6 +9,10 @@ from netjail.relay.stream import Stream
 _READ_BYTES = 256 * 1024
 _RECORD_BYTES = 2**14
 
+# glibc keeps up to twice the largest block that it has seen freed. Without this one, it would
+# hand the working buffers back to the kernel after each read, and fault them in again.
+bytes(8 * _READ_BYTES)
+
 
 class TlsStream(Stream):
     can_splice = False
@@ -89,11 +93,9 @@ class TlsStream(Stream):
 
     async def _receive(self) -> bool:
         raw = self._raw
-        if not raw.buffer and not await raw.fill(_READ_BYTES):
-            return False
-        self._incoming.write(raw.buffer)
-        raw.buffer.clear()
-        return True
+        if raw.buffer:
+            return bool(self._incoming.write(raw.take(len(raw.buffer))))
+        return bool(self._incoming.write(await raw.receive(_READ_BYTES)))
 
     async def _flush(self) -> None:
         async with self._sending:

@@ -78,17 +78,20 @@ class Stream:
 
     async def fill(self, most: int = READ_BYTES) -> bool:
         """Add to the buffer. Returns False at the end of the stream."""
+        data = await self.receive(most)
+        self.buffer += data
+        return bool(data)
+
+    async def receive(self, most: int) -> bytes:
+        """Straight from the socket, past the buffer. Empty at the end of the stream."""
         while True:
             try:
-                data = self.socket.recv(most)
+                return self.socket.recv(most)
             except BlockingIOError:
                 await self._until(self.watch_readable)
             except OSError:
                 self.is_broken = True
                 raise
-            else:
-                self.buffer += data
-                return bool(data)
 
     async def discard(self) -> None:
         """Read to the end. Closing with bytes unread sends a reset, which can wipe out a reply."""
