@@ -56,7 +56,7 @@ class Http2Relay:
         await side.flush(must_wait=False)
         while side.stream.buffer or await self._fill(side):
             try:
-                for event in side.h2.receive_data(side.stream.take(len(side.stream.buffer))):
+                for event in side.take_events():
                     self._on_event(side, event)
                 self._advance()
             except H2Error as error:

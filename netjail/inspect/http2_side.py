@@ -5,12 +5,13 @@ from typing import Any
 
 from h2.config import H2Configuration
 from h2.connection import H2Connection
-from h2.events import ConnectionTerminated
+from h2.events import ConnectionTerminated, Event
 from h2.exceptions import StreamClosedError
 from h2.settings import SettingCodes, Settings
 from hpack import Encoder
 from hyperframe.frame import GoAwayFrame
 
+from netjail.inspect.data_frames import MAX_JOINED_BYTES, DataJoiner
 from netjail.relay.stream import Stream
 from netjail.wire.http import MAX_HEAD_BYTES, Headers
 
@@ -64,6 +65,13 @@ class Side:
         self.h2.increment_flow_control_window(CONNECTION_WINDOW - _DEFAULT_WINDOW)
         self._backlog = bytearray()
         self._is_flushing = False
+        self._joiner = DataJoiner() if is_server else None
+        if is_server:
+            self.h2.max_inbound_frame_size = MAX_JOINED_BYTES
+
+    def take_events(self) -> list[Event]:
+        data = self.stream.take(len(self.stream.buffer))
+        return self.h2.receive_data(self._joiner.feed(data) if self._joiner else data)
 
     def say_goodbye(self, last_stream_id: int, error_code: int = 0) -> None:
         frame = GoAwayFrame(last_stream_id=last_stream_id, error_code=error_code)
