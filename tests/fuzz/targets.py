@@ -7,6 +7,7 @@ from urllib.parse import unquote
 from netjail.audit import events
 from netjail.audit.tally import row_of
 from netjail.errors import PolicyError
+from netjail.inspect.scrubber import Messages, Scrubber, grpc_size, websocket_size
 from netjail.policy.addresses import endpoint
 from netjail.policy.editing import with_entries
 from netjail.policy.model import parse_policy
@@ -16,6 +17,7 @@ from netjail.policy.rules import parse_rule
 from netjail.wire import WireError, nflog, proxy_http
 from netjail.wire.first_bytes import GreetingReader
 from netjail.wire.http import parse_request, parse_response, without_tunnels
+from tests.unit.inspect import test_data_frames
 from tests.unit.wire import test_chunked, test_client_hello, test_http, test_nflog
 
 TARGETS = {}
@@ -33,6 +35,11 @@ def target(*seeds):
     return register
 
 
+def _in_two(data):
+    cut = sum(data) % (len(data) + 1)
+    return [data[:cut], data[cut:]]
+
+
 def _same_when_split(read, data):
     def outcome(pieces):
         try:
@@ -40,8 +47,7 @@ def _same_when_split(read, data):
         except WireError:
             return WireError
 
-    cut = sum(data) % (len(data) + 1)
-    assert outcome([data]) == outcome([data[:cut], data[cut:]])
+    assert outcome([data]) == outcome(_in_two(data))
 
 
 @target(_HELLO, test_client_hello.openssl_hello("a.example"))
@@ -116,3 +122,19 @@ def request_path(data):
         if surely_matches(["/open/**"], path):
             assert may_match(["/open/**"], path)
             assert posixpath.normpath(unquote(path) + "/x").startswith("/open/")
+
+
+@target(test_data_frames.data(1, b"a") * 2 + test_data_frames.PING)
+def data_frames(data):
+    joined = test_data_frames.joined(_in_two(data))
+    assert test_data_frames.meaning(joined) == test_data_frames.meaning(data)
+
+
+@target(b"\0\0\0\0\x07-secret", b"\x81\x7e\0\x07-secret")
+def scrubbed_messages(data):
+    for size_of in grpc_size, websocket_size:
+        whole, split = Messages(size_of), Messages(size_of)
+        assert whole.ends_with(data) == [split.ends_with(piece) for piece in _in_two(data)][-1]
+    scrubber = Scrubber({b"secret": b"XXXXXX"})
+    scrubbed = b"".join(map(scrubber.feed, _in_two(data))) + scrubber.flush()
+    assert scrubbed == data.replace(b"secret", b"XXXXXX")
