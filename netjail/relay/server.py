@@ -48,7 +48,7 @@ class Relay:
             *(each.server for each in self._connections if each.is_uploading),
             *(each for each in host_clients if not each.is_finished),
         ]:
-            if sent != (sent := sum(server.bytes_sent for server in uploads if server)):
+            if sent != (sent := sum(server.bytes_delivered() for server in uploads if server)):
                 progressed = clock()
             if clock() > min(progressed + _DRAIN_PATIENCE_SECONDS, began + _DRAIN_SECONDS):
                 break

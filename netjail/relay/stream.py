@@ -130,6 +130,9 @@ class Stream:
         limit, queued = _MEMORY.unpack(report)
         return int(limit - queued)
 
+    def bytes_delivered(self) -> int:
+        return self.bytes_sent - (self._unsent() if self.socket.fileno() >= 0 else 0)
+
     def finish(self) -> None:
         """Half-close: tell the peer that no more is coming."""
         self.is_finished = True

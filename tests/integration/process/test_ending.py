@@ -4,6 +4,10 @@ import queue
 import random
 import shlex
 import signal
+import socket
+import threading
+
+import pytest
 
 from tests.integration.commands import curl
 from tests.integration.process import session
@@ -27,18 +31,24 @@ def test_the_network_stays_up_for_a_graceful_exit(jail):
     assert (done.returncode, done.stdout) == (3, GREETING)
 
 
-def test_data_sent_just_before_exit_is_delivered(jail, world):
+@pytest.mark.parametrize("pause", [0, 0.12], ids=["fast server", "slow server"])
+def test_data_sent_just_before_exit_is_delivered(jail, world, pause):
     body = random.Random(0).randbytes(8 << 20)
     upload = b"PUT / HTTP/1.1\r\nHost: spare.example.com\r\nContent-Length: %d\r\n\r\n" % len(body)
-    arrivals = queue.Queue()
+    arrivals, has_ended = queue.Queue(), threading.Event()
 
     def read_all(connection):
-        with connection.makefile("rb") as stream:
-            arrivals.put(stream.read().endswith(body))
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)
+        received = bytearray()
+        while data := connection.recv(65536):
+            received += data
+            has_ended.wait(pause)
+        arrivals.put(received.endswith(body))
 
     world.serve(SPARE.v4, 80, read_all)
     world.dns.set("spare.example.com", SPARE.v4)
     done = jail.run([PYTHON, "-c", SEND_AND_EXIT], allow=["spare.example.com"], input=upload + body)
+    has_ended.set()
     assert done.returncode == 0, done.stderr
     assert arrivals.get(timeout=60)
 
