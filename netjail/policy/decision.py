@@ -63,6 +63,11 @@ class Decision(NamedTuple):
         return self.verdict is Verdict.ALLOW
 
     @property
+    def is_open_ended(self) -> bool:
+        """Whether the jail chose the name, since no rule spells it out."""
+        return self.rule is None or self.rule.is_wildcard
+
+    @property
     def passes(self) -> bool:
         return self.verdict is not Verdict.BLOCK
 

@@ -99,8 +99,7 @@ class Gate:
         decision = self.decide(target._replace(address=None))
         if not decision.passes:
             raise self.refusal(target, decision)
-        is_chosen = decision.rule is None or decision.rule.is_wildcard
-        if is_chosen and target.host not in self._chosen_names:
+        if decision.is_open_ended and target.host not in self._chosen_names:
             if len(self._chosen_names) >= self._max_names:
                 detail = f"{self._max_names:,} names through wildcards; raise limits.names"
                 raise self.refusal(target, Reason.LIMIT, detail)

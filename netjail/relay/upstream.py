@@ -107,6 +107,14 @@ class Upstream:
             addresses = await gate.resolve(target, is_proxied)
         self.target = target._replace(address=next(iter(addresses), None))
         self.proxy = gate.proxies.route(self.target)
+        is_on_proxys_port = self.proxy is not None and self.proxy.port == self._port
+        if (
+            is_on_proxys_port
+            and target.protocol == "tcp"
+            and not addresses
+            and decision.is_open_ended
+        ):
+            raise gate.refusal(self.target, Reason.PROXY_PORT, "this name could be the proxy's own")
         return decision, partial(dialler.connect_any, poller, addresses, self._port)
 
     async def _dial_other_addresses(self) -> dialler.Dialled:

@@ -40,6 +40,7 @@ BasicAuth alice {PASSWORD}
 ConnectPort 443
 ConnectPort 8443
 ConnectPort 22
+ConnectPort 3128
 """
 
 
@@ -214,6 +215,15 @@ def test_no_rule_makes_the_proxy_an_opaque_port(jail, world):
     done = jail.run(script, allow=[f"{host}:3128" for host in hosts], env=ENVIRONMENT)
     assert done.refusals(host="evil.example", reason="not-allowed") == len(hosts)
     assert done.refusals(reason="proxy-port") == len(hosts)
+    assert not world.seen.reached(*SPARE)
+
+
+def test_nor_does_a_wildcard_by_a_name_that_only_the_proxy_can_resolve(jail, world, cut_off):
+    world.dns.set("alias.example.com", SPARE.v4)
+    cut_off(*RESOLVER)
+    escape = talk("alias.example.com", 3128, b"\r\nCONNECT evil.example:443 HTTP/1.1\r\n\r\n")
+    done = jail.run(escape, allow=["*.example.com:3128"], env=ENVIRONMENT)
+    assert done.refusals(host="alias.example.com", reason="proxy-port")
     assert not world.seen.reached(*SPARE)
 
 
