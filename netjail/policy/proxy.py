@@ -77,8 +77,11 @@ class Proxies(NamedTuple):
     def scrubbed(self, environment: Mapping[str, str]) -> dict[str, str]:
         """Without the proxy variables, and without the password where a tool's own repeats it."""
         kept = {name: text for name, text in environment.items() if name.lower() not in _VARIABLES}
-        for secret in (f"{proxy.credentials}@" for proxy in self.all if proxy.credentials):
-            kept = {name: text.replace(secret, "") for name, text in kept.items()}
+        # Also those of a proxy that is not in use, as under `proxy: none`.
+        urls = (environment[name].strip() for name in environment.keys() - kept.keys())
+        logins = {url.split("://", 1)[-1].rpartition("@")[0] for url in urls}
+        for login in filter(None, logins | {proxy.credentials for proxy in self.all}):
+            kept = {name: text.replace(f"{login}@", "") for name, text in kept.items()}
         return kept
 
 

@@ -138,6 +138,12 @@ def test_an_exempt_host_is_dialled_directly(jail, world, setting):
     assert not world.seen.reached(*SPARE)
 
 
+def test_the_password_of_a_proxy_that_is_not_used_is_hidden_too(jail):
+    done = jail.run("env", policy="proxy: none", env=ENVIRONMENT | {"npm_config_proxy": PROXY_URL})
+    assert f"npm_config_proxy=http://{PROXY}\n" in done.stdout
+    assert_has_no_password(done)
+
+
 def test_an_opaque_port_goes_by_connect(jail, world):
     world.serve(WEB.v4, 22, lambda connection: connection.sendall(b"SSH-2.0-lab\n"))
     done = jail.run(talk("v4.example.com", 22, b""), allow=["v4.example.com:22"], env=ENVIRONMENT)
