@@ -144,6 +144,17 @@ def test_the_password_of_a_proxy_that_is_not_used_is_hidden_too(jail):
     assert_has_no_password(done)
 
 
+def test_inspection_and_secrets_work_behind_it(jail, world):
+    key = "sk-lab-0123456789"
+    policy = f"allow: [{{host: {NAME}, methods: [GET]}}]\nsecrets: {{KEY: {{hosts: [{NAME}]}}}}"
+    script = f'curl -s -H "X-Api-Key: $KEY" {URLS[0]}headers; curl -s -d x {" ".join(URLS)}'
+    done = jail.run(script, policy=policy, env=ENVIRONMENT | {"KEY": key})
+    assert [request.headers["X-Api-Key"] for request in world.seen.requests] == [key]
+    assert "x-api-key" in done.stdout.lower()
+    assert key not in done.stdout
+    assert done.refusals(method="POST", reason="not-allowed") == len(URLS)
+
+
 def test_an_opaque_port_goes_by_connect(jail, world):
     world.serve(WEB.v4, 22, lambda connection: connection.sendall(b"SSH-2.0-lab\n"))
     done = jail.run(talk("v4.example.com", 22, b""), allow=["v4.example.com:22"], env=ENVIRONMENT)
