@@ -13,7 +13,7 @@ from netjail.control.client import RunningJail, find_jail
 from netjail.errors import NetjailError
 from netjail.policy.editing import as_yaml, with_entries
 from netjail.policy.fields import written
-from netjail.policy.files import open_for_editing, overwrite
+from netjail.policy.files import lock, open_for_editing, overwrite
 from netjail.policy.model import Policy, parse_policy
 from netjail.policy.rules import Rule
 from netjail.text import counted, printable
@@ -55,6 +55,7 @@ def _policy_file(jail: RunningJail) -> TextIO:
         )
     if jail.uid not in (os.geteuid(), status.st_uid):  # root must not write where a user points
         raise NetjailError(f"{path} does not belong to the jail's user; edit it by hand")
+    lock(file)  # or of two changes saved at once, one would be lost
     return file
 
 

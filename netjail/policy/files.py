@@ -1,6 +1,8 @@
 """Reads and writes policy files: with the presets, the only I/O in this package."""
 
+import fcntl
 import os
+import time
 from contextlib import suppress
 from typing import TextIO
 
@@ -8,6 +10,7 @@ from netjail.errors import PolicyError
 from netjail.text import printable
 
 MAX_POLICY_CHARACTERS = 2 * 1024 * 1024
+_LOCK_SECONDS = 5.0
 
 
 def read_policy_file(path: str) -> str:
@@ -39,6 +42,16 @@ def open_for_editing(path: str, may_create: bool = False) -> TextIO:
             f"cannot write {printable(path)}: {error.strerror}; check the path"
         ) from None
     return open(descriptor, "r+", encoding="utf-8", newline="")
+
+
+def lock(file: TextIO) -> None:
+    """Until the file is closed. The wait has a limit, because a jail can hold the lock too."""
+    deadline = time.monotonic() + _LOCK_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(BlockingIOError):
+            return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.02)
+    raise PolicyError("another process keeps the policy locked; try again, or leave out --save")
 
 
 def overwrite(file: TextIO, text: str) -> None:

@@ -169,6 +169,18 @@ def test_save_keeps_comments_and_the_file_stays_guarded(jail, work, agent):
     )
 
 
+def test_changes_saved_at_once_are_all_kept(direct, work, agent):
+    names = [f"host{number}.example" for number in range(6)]
+    savers = [direct.popen([NETJAIL, "allow", "agent", name, "--save"]) for name in names]
+    assert [saver.wait() for saver in savers] == [0] * len(names)
+    assert set(names) <= set((work / "policy-1.yaml").read_text().split())
+
+
+def test_a_jail_that_locks_its_policy_cannot_hang_a_save(jail, agent):
+    assert agent.run("exec 3< policy-1.yaml; flock 3; sleep 600 &")[0] == 0
+    assert "leave out --save" in jail.netjail("deny", "agent", "www.example.com", "--save").stderr
+
+
 def test_save_does_not_follow_a_path_that_the_command_swapped(jail, direct, work):
     direct.run("mkdir policies; touch policies/p.yaml victim")
     agent = Agent(jail, "agent", policy=work / "policies/p.yaml")
