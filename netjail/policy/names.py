@@ -32,6 +32,11 @@ def parse_host(text: str) -> str | Address:
     return name
 
 
+def bracketed_if_ipv6(text: str) -> str:
+    """People write a bare IPv6 address, which then has no port."""
+    return f"[{text}]" if text.count(":") > 1 and not text.startswith("[") else text
+
+
 def split_authority(text: str) -> tuple[str, str | None]:
     """Split `host`, `host:port` or `[address]:port`."""
     match = _AUTHORITY.fullmatch(text)

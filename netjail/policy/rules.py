@@ -13,7 +13,7 @@ from netjail.policy.addresses import (
     endpoint,
     unwrapped,
 )
-from netjail.policy.names import parse_host, parse_port, split_authority
+from netjail.policy.names import bracketed_if_ipv6, parse_host, parse_port, split_authority
 from netjail.policy.paths import parse_pattern
 
 ANY_NAME = "*"
@@ -82,8 +82,7 @@ def parse_rule(text: str) -> Rule:
         raise ValueError("a rule holds no user name or password; remove the part up to the @")
     if any(character.isspace() for character in rest):
         raise ValueError("it has a space inside; give each rule an entry of its own")
-    is_bare_ipv6 = rest.count(":") > 1 and not rest.startswith("[")
-    host, port_text = (f"[{rest}]", None) if is_bare_ipv6 else split_authority(rest)
+    host, port_text = split_authority(bracketed_if_ipv6(rest))
     rule = _parse_host_pattern(host)
     if port_text is not None:
         ports = tuple(map(parse_port_range, port_text.split(",")))

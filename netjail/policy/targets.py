@@ -5,7 +5,7 @@ import string
 from urllib.parse import quote
 
 from netjail.policy.decision import Decision, Rulebook, Target, decide, needs_inspection
-from netjail.policy.names import parse_authority
+from netjail.policy.names import bracketed_if_ipv6, parse_authority
 from netjail.policy.paths import checked_path
 from netjail.policy.rules import LOCALHOST, LOOPBACKS, WEB_PORTS
 
@@ -25,9 +25,8 @@ def judge(rulebook: Rulebook, text: str, method: str = "GET") -> tuple[Target, D
     """`text` is a URL, `host:port`, or `host` for 443. Raises ValueError if it is none of them."""
     match = _URL.fullmatch(text.strip())
     assert match is not None  # every part is optional
-    scheme, authority = (match[1] or "").lower(), match[2]
-    is_bare_ipv6 = authority.count(":") > 1 and not authority.startswith("[")
-    host, port = parse_authority(f"[{authority}]" if is_bare_ipv6 else authority)
+    scheme = (match[1] or "").lower()
+    host, port = parse_authority(bracketed_if_ipv6(match[2]))
     if scheme in _SCHEMES:
         protocols, port = [_SCHEMES[scheme][0]], port or _SCHEMES[scheme][1]
     elif scheme and port is None:
