@@ -12,7 +12,7 @@ from contextlib import suppress
 from select import EPOLLHUP, EPOLLIN, EPOLLOUT
 
 READ_BYTES = 64 * 1024
-PIPE_BYTES = int(os.environ.get("PIPE", 256)) * 1024
+PIPE_BYTES = 256 * 1024
 _KEEPALIVE_SECONDS = 60
 _LINGER_SECONDS = 1.0
 _DELIVERY_PATIENCE_SECONDS = 10.0

@@ -107,13 +107,8 @@ class Upstream:
             addresses = await gate.resolve(target, is_proxied)
         self.target = target._replace(address=next(iter(addresses), None))
         self.proxy = gate.proxies.route(self.target)
-        is_on_proxys_port = self.proxy is not None and self.proxy.port == self._port
-        if (
-            is_on_proxys_port
-            and target.protocol == "tcp"
-            and not addresses
-            and decision.is_open_ended
-        ):
+        is_blind_tunnel = target.protocol == "tcp" and decision.is_open_ended and not addresses
+        if is_blind_tunnel and self.proxy and self.proxy.port == self._port:
             raise gate.refusal(self.target, Reason.PROXY_PORT, "this name could be the proxy's own")
         return decision, partial(dialler.connect_any, poller, addresses, self._port)
 
