@@ -3,6 +3,7 @@
 import os
 import socket
 import sys
+from contextlib import suppress
 from importlib.util import find_spec, module_from_spec
 from typing import Any
 
@@ -37,8 +38,6 @@ _SETTINGS = {
     # Every connection ends at one listener, so ports must be many and quickly free again.
     "ipv4/ip_local_port_range": "10000 64999",
     "ipv4/tcp_max_tw_buckets": "0",
-    # Nothing is lost on the way to the relay, and pacing, as BBR does it, only costs time.
-    "ipv4/tcp_congestion_control": "reno",
     "ipv4/ip_unprivileged_port_start": "0",
     "ipv4/ping_group_range": f"{os.getegid()} {os.getegid()}",
 }
@@ -50,6 +49,9 @@ def set_up() -> None:
     with step(Step.SETTINGS):
         for name, value in _SETTINGS.items():
             linux.write_setting(f"/proc/sys/net/{name}", value)
+    # Nothing is lost on the way to the relay, and pacing, as BBR does it, only costs time.
+    with suppress(PermissionError):  # the host allows only other algorithms, which are slower
+        linux.write_setting("/proc/sys/net/ipv4/tcp_congestion_control", "reno")
 
 
 def _add_links() -> None:
