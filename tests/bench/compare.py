@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from functools import partial
+from operator import truediv
 from statistics import median
 from typing import NamedTuple
 
@@ -33,9 +34,14 @@ ROWS = (
         for scheme in ("https", "http")
         for way in ("download", "upload")
     ),
-    Row("new HTTPS connection and request, new curl, ms", measures.new_process_request, EVERYONE),
     Row(
-        "new HTTPS connection and request, warm curl, ms", measures.new_connection_request, EVERYONE
+        "new HTTPS connection and request, new curl, ms", measures.new_process_request, EVERYONE, 2
+    ),
+    Row(
+        "new HTTPS connection and request, warm curl, ms",
+        measures.new_connection_request,
+        EVERYONE,
+        2,
     ),
     # wrk cannot use srt's proxy, and srt gives a program no DNS.
     Row(
@@ -43,7 +49,7 @@ ROWS = (
         measures.keep_alive,
         ("netjail", "direct", "HAProxy", "sandlock"),
     ),
-    Row("repeated DNS lookup, µs", measures.repeated_lookup, ("netjail", "direct")),
+    Row("repeated DNS lookup, µs", measures.repeated_lookup, ("netjail", "direct"), 3),
     Row("idle memory of one of 50, MiB PSS", measures.idle_memory, ("netjail", "srt"), 0),
     Row("rules: start to exit, ms", measures.start_up, ("10,000 rules", "netjail")),
     Row("rules: one decision, µs", measures.decision, ("10,000 rules", "netjail")),
@@ -52,8 +58,7 @@ ROWS = (
         Row(
             f"inspected: 1 GiB {title}, MB/s",
             partial(measures.bulk, "https", way, version=version),
-            INSPECTORS,
-            0.6,
+            (*INSPECTORS, "direct"),
         )
         for title, way, version in (
             ("download", "download", "--http1.1"),
@@ -96,10 +101,12 @@ def _samples(row: Row, contenders: dict[str, Contender], rounds: int) -> dict[st
 
 
 def _lines(row: Row, samples: dict[str, list[float]]) -> Iterator[str]:
-    ours = median(samples[row.contenders[0]])
+    ours = samples[row.contenders[0]]
     for number, (name, values) in enumerate(samples.items()):
         spread = f"{_figure(min(values))} to {_figure(max(values))}" if len(values) > 1 else ""
-        title, ratio = ("", f"{ours / median(values):.2f}") if number else (row.title, "")
+        # Round by round, because a shared machine's speed drifts more than the contenders differ.
+        paired = median(map(truediv, ours, values)) if number else None
+        title, ratio = ("", f"{paired:.2f}") if number else (row.title, "")
         yield f"| {title} | {name} | {_figure(median(values))} | {spread} | {ratio} |"
 
 
