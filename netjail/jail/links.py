@@ -31,7 +31,6 @@ from pyroute2.netlink.rtnl.rtmsg import rtmsg
 
 _MESSAGES = {RTM_NEWLINK: ifinfmsg, RTM_NEWADDR: ifaddrmsg, RTM_NEWROUTE: rtmsg}
 _MAIN_TABLE = 254
-_MTU = 65535  # connections size their segments by eth0, though they travel by loopback
 
 # All are settings of the jail's own network namespace.
 _SETTINGS = {
@@ -55,10 +54,10 @@ def set_up() -> None:
 
 
 def _add_links() -> None:
-    # Both ends of the veth stay in the jail.
+    # Both ends of the veth stay in the jail. A larger MTU would stall sockets with small buffers.
     peer = _attributes(VETH_INFO_PEER=_attributes(IFLA_IFNAME="nowhere"))
     veth = _attributes(IFLA_INFO_KIND="veth", IFLA_INFO_DATA=peer)
-    _request(RTM_NEWLINK, **_attributes(IFLA_IFNAME="eth0", IFLA_MTU=_MTU, IFLA_LINKINFO=veth))
+    _request(RTM_NEWLINK, **_attributes(IFLA_IFNAME="eth0", IFLA_LINKINFO=veth))
     has_ipv6 = "::1" in sockets.loopback_addresses()
     if has_ipv6:
         linux.write_setting("/proc/sys/net/ipv6/conf/nowhere/disable_ipv6", "1")
