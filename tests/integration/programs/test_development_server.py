@@ -25,8 +25,8 @@ def test_only_the_published_port_is_reached_and_only_on_loopback(jail, direct, w
     program, *arguments = SERVERS[kind]
     on_two_ports = ["sh", "-c", '"$@" 3000 & "$@" 3001', "sh", require(program), *arguments]
     running = jail.popen(on_two_ports, policy="publish: [3000]")
-    for _ in range(2):
-        assert "Serving" in running.process.stdout.readline()
+    both_lines = running.process.stdout.readline() + running.process.stdout.readline()
+    assert both_lines.count("Serving") == 2  # they can interleave
 
     assert direct.run(curl("http://localhost:3000/")).stdout == GREETING
     assert direct.run(curl("http://localhost:3001/")).returncode == CURL_COULD_NOT_CONNECT
