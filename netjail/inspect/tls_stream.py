@@ -42,7 +42,7 @@ class TlsStream(Stream):
                 await self._flush()
                 return
 
-    async def fill(self, most: int = _READ_BYTES) -> bool:
+    async def fill(self) -> bool:
         size = len(self.buffer)
         try:
             while self._decrypt() and len(self.buffer) == size:

@@ -76,9 +76,9 @@ class Stream:
         if code := self.socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
             raise OSError(code, os.strerror(code))
 
-    async def fill(self, most: int = READ_BYTES) -> bool:
+    async def fill(self) -> bool:
         """Add to the buffer. Returns False at the end of the stream."""
-        data = await self.receive(most)
+        data = await self.receive(READ_BYTES)
         self.buffer += data
         return bool(data)
 
