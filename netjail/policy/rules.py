@@ -7,13 +7,20 @@ from typing import NamedTuple
 from netjail.policy.addresses import (
     METADATA_NAMES,
     STAND_INS,
+    Address,
     AddressClass,
     Network,
     classify,
     endpoint,
     unwrapped,
 )
-from netjail.policy.names import bracketed_if_ipv6, parse_host, parse_port, split_authority
+from netjail.policy.names import (
+    bracketed_if_ipv6,
+    parse_authority,
+    parse_host,
+    parse_port,
+    split_authority,
+)
 from netjail.policy.paths import parse_pattern
 
 ANY_NAME = "*"
@@ -89,6 +96,12 @@ def parse_rule(text: str) -> Rule:
     else:
         ports = (range(SCHEME_PORTS[scheme], SCHEME_PORTS[scheme] + 1),) if scheme else ()
     return rule._replace(ports=ports, scheme=scheme, paths=(parse_pattern(path),) if path else ())
+
+
+def parse_destination(authority: str) -> tuple[str | Address, int | None]:
+    """A host and port to decide on. `localhost` is ruled by its address, not as a name."""
+    host, port = parse_authority(authority)
+    return LOOPBACKS[0][0] if host == LOCALHOST else host, port
 
 
 def parse_port_range(text: str) -> range:

@@ -5,9 +5,9 @@ import string
 from urllib.parse import quote
 
 from netjail.policy.decision import Decision, Rulebook, Target, decide, needs_inspection
-from netjail.policy.names import bracketed_if_ipv6, parse_authority
+from netjail.policy.names import bracketed_if_ipv6
 from netjail.policy.paths import checked_path
-from netjail.policy.rules import LOCALHOST, LOOPBACKS, WEB_PORTS
+from netjail.policy.rules import WEB_PORTS, parse_destination
 
 _SCHEMES = {
     "http": ("http", 80),
@@ -26,7 +26,7 @@ def judge(rulebook: Rulebook, text: str, method: str = "GET") -> tuple[Target, D
     match = _URL.fullmatch(text.strip())
     assert match is not None  # every part is optional
     scheme = (match[1] or "").lower()
-    host, port = parse_authority(bracketed_if_ipv6(match[2]))
+    host, port = parse_destination(bracketed_if_ipv6(match[2]))
     if scheme in _SCHEMES:
         protocols, port = [_SCHEMES[scheme][0]], port or _SCHEMES[scheme][1]
     elif scheme and port is None:
@@ -34,8 +34,6 @@ def judge(rulebook: Rulebook, text: str, method: str = "GET") -> tuple[Target, D
     else:
         port = port or 443
         protocols = [WEB_PORTS[port]] if port in WEB_PORTS else ["tcp", "tls", "http"]
-    if host == LOCALHOST:
-        host = LOOPBACKS[0][0]
     name, address = (host, None) if isinstance(host, str) else (None, host)
     targets = [Target(protocol, name, address, port) for protocol in protocols]
     if scheme and needs_inspection(rulebook, targets[0]):

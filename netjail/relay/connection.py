@@ -7,7 +7,7 @@ from itertools import islice
 from netjail.policy.addresses import Address
 from netjail.policy.decision import Decision, Reason, Target
 from netjail.policy.names import parse_authority, parse_host
-from netjail.policy.rules import LOCALHOST, LOOPBACKS, WEB_PORTS
+from netjail.policy.rules import LOCALHOST, WEB_PORTS, parse_destination
 from netjail.relay.gate import Gate, Refused
 from netjail.relay.opaque import checked_upload
 from netjail.relay.plain_http import (
@@ -190,9 +190,7 @@ class Connection:
         await self._route()
 
     def _aim_at(self, authority: bytes, protocol: str) -> None:
-        host, port = parse_authority(authority.decode())
-        if host == LOCALHOST:
-            host = LOOPBACKS[0][0]
+        host, port = parse_destination(authority.decode())
         if isinstance(host, str):
             self.target = Target(protocol, host, None, port or 80)
         else:
