@@ -24,12 +24,23 @@ def _networks(text: str) -> tuple[Network, ...]:
     return tuple(ip_network(word) for word in text.split())
 
 
+_METADATA = {
+    "link-local, which most clouds use": "169.254.0.0/16 fe80::/10",
+    "Akamai": "fd00:a9fe:a9fe::1",
+    "Alibaba": "100.100.100.200 fd00:100::100:200",
+    "AWS": "fd00:ec2::/32",
+    "Azure": "168.63.129.16",
+    "Google": "fd20:ce::254",
+    "Kingsoft": "11.255.255.100",
+    "Oracle": "192.0.0.192 fd00:c1::a9fe:a9fe",
+    "Scaleway": "fd00:42::42",
+    "UCloud": "100.80.80.80",
+    "Volcengine and BytePlus": "100.96.0.96",
+}
+
 # The first class that holds an address is its class.
 RANGES: dict[AddressClass, tuple[Network, ...]] = {
-    AddressClass.METADATA: _networks(
-        """169.254.0.0/16 168.63.129.16 100.100.100.200 192.0.0.192
-        fe80::/10 fd00:ec2::/32 fd20:ce::254 fd00:c1::a9fe:a9fe fd00:42::42 fd00:a9fe:a9fe::1"""
-    ),
+    AddressClass.METADATA: _networks(" ".join(_METADATA.values())),
     AddressClass.THIS_HOST: _networks("127.0.0.0/8 0.0.0.0/8 ::/127"),
     AddressClass.PRIVATE: _networks(
         """10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 198.18.0.0/15
@@ -43,7 +54,13 @@ RANGES: dict[AddressClass, tuple[Network, ...]] = {
 }
 
 METADATA_NAMES = frozenset(
-    {"metadata.google.internal", "metadata.tencentyun.com", "api.metadata.cloud.ibm.com"}
+    {
+        "metadata.google.internal",
+        "metadata.tencentyun.com",
+        "api.metadata.cloud.ibm.com",
+        "global.cloudinit.sdns.ksyun.com",
+        "metadata.platformequinix.com",
+    }
 )
 
 # IPv4-mapped and NAT64 addresses, which take the class of the IPv4 address in their last 32 bits.
