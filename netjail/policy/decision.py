@@ -6,7 +6,7 @@ from typing import NamedTuple
 from netjail.policy import paths
 from netjail.policy.addresses import METADATA_NAMES, Address, AddressClass, classify
 from netjail.policy.index import RuleIndex
-from netjail.policy.rules import SCHEME_PROTOCOLS, WEB_PORTS, Rule
+from netjail.policy.rules import SCHEME_PORTS, SCHEME_PROTOCOLS, WEB_PORTS, Rule
 
 
 class Verdict(StrEnum):
@@ -105,7 +105,7 @@ def decide(rulebook: Rulebook, target: Target) -> Decision:
         return Decision(Verdict.ALLOW, Reason.ALLOWED, rule)
     reason = Reason.NO_NAME if target.host is None else Reason.NOT_ALLOWED
     is_public_host = target.address is not None if target.host is None else "." in target.host
-    is_audited = rulebook.is_audit and is_public_host
+    is_audited = rulebook.is_audit and is_public_host and not _guards_a_secret(rulebook, target)
     return Decision(Verdict.WOULD_BLOCK if is_audited else Verdict.BLOCK, reason)
 
 
@@ -127,6 +127,22 @@ def needs_inspection(rulebook: Rulebook, target: Target) -> bool:
     )
 
 
+def treatment(rulebook: Rulebook, name: str) -> list[tuple[int, bool, bool]]:
+    """How TLS to a name fares: each port from which it passes, or is inspected, differently."""
+    edges = {1, 80, 81, 443, 444}
+    for rules in rulebook.allow, rulebook.deny, rulebook.secret_hosts:
+        for rule in rules.matching(name, None):
+            edges.update(edge for ports in rule.ports for edge in (ports.start, ports.stop))
+    changes: list[tuple[int, bool, bool]] = []
+    for port in sorted(edges):
+        target = Target("tls", name, None, port)
+        passes = decide(rulebook, target).passes
+        fate = passes, passes and needs_inspection(rulebook, target)
+        if not changes or changes[-1][1:] != fate:
+            changes.append((port, *fate))
+    return changes
+
+
 def covering_rule(rules: RuleIndex, target: Target) -> Rule | None:
     """The first rule that covers the target, read as `deny` is: no port means every port."""
     for rule in rules.matching(target.host, target.address):
@@ -135,9 +151,20 @@ def covering_rule(rules: RuleIndex, target: Target) -> Rule | None:
     return None
 
 
+def _guards_a_secret(rulebook: Rulebook, target: Target) -> bool:
+    """Whether this is a request to a host that gets a secret and has methods or paths."""
+    if target.method is None or not any(rulebook.secret_hosts.matching(target.host, None)):
+        return False
+    return any(rule.is_about_requests for rule in rulebook.allow.matching(target.host, None))
+
+
 def _covers_port(rule: Rule, target: Target) -> bool:
     if not rule.ports:
         return True
+    if rule.scheme and rule.is_about_requests and target.port is not None:
+        # A server has the same paths under both schemes, so changing scheme is no way round.
+        is_default = target.port in WEB_PORTS and rule.lists_port(SCHEME_PORTS[rule.scheme])
+        return is_default or rule.lists_port(target.port)
     if target.port is None or not rule.lists_port(target.port):
         return False
     return rule.scheme is None or target.protocol in ("tcp", SCHEME_PROTOCOLS[rule.scheme])

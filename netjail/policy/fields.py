@@ -18,7 +18,14 @@ from netjail.policy.paths import parse_pattern
 from netjail.policy.presets import check_preset
 from netjail.policy.proxy import Proxy, parse_proxy
 from netjail.policy.publication import Publication, parse_publication
-from netjail.policy.rules import ANY_NAME, Rule, check_allowable, parse_port_range, parse_rule
+from netjail.policy.rules import (
+    ANY_NAME,
+    Rule,
+    check_allowable,
+    names_ports,
+    parse_port_range,
+    parse_rule,
+)
 
 
 class Section(BaseModel):
@@ -79,7 +86,7 @@ class LongRule(Section):
 
     def as_rule(self) -> Rule:
         rule = parse_rule(self.host)
-        if self.ports and rule.ports and re.search(r":[\d,-]+/?$", self.host.strip()):
+        if self.ports and names_ports(self.host):
             raise ValueError("ports are given both in host and in ports; keep one")
         if self.paths and rule.paths:
             raise ValueError("paths are given both in host and in paths; keep one")

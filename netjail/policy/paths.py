@@ -7,7 +7,8 @@ denies it if it matches any.
 import re
 import string
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
+from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 MAX_PATH_LENGTH = 8192
@@ -39,22 +40,97 @@ def parse_pattern(text: str) -> str:
 
 
 def surely_matches(patterns: Iterable[str], path: str) -> bool:
-    readings = _readings(path)
-    return any(
-        all(_matches(*pair) for pair in zip(_readings(x), readings, strict=True)) for x in patterns
-    )
+    readings = _exact_readings(path)
+    return any(all(map(_Reading.matches, readings, _pattern(x).exact)) for x in patterns)
 
 
 def may_match(patterns: Iterable[str], path: str) -> bool:
-    return any(
-        _matches(pattern.lower(), spelling.lower())
-        for each in patterns
-        for pattern, reading in zip(_readings(each), _readings(path), strict=True)
-        for spelling in (reading, reading.rstrip("/"), f"{reading}/")
-    )
+    readings = _loose_readings(path)
+    return any(any(map(_Reading.matches, readings, _pattern(x).loose)) for x in patterns)
 
 
-@lru_cache(maxsize=1024)
+def prepare(patterns: Iterable[str]) -> None:
+    """Spares the first request the work of reading every pattern."""
+    for pattern in patterns:
+        _pattern(pattern)
+
+
+class _Glob(NamedTuple):
+    tokens: tuple[str, ...]  # each a character, * or **
+    segments: frozenset[str]  # those with no star, which a matching path must have too
+
+
+class _Pattern(NamedTuple):
+    """A glob for each reading."""
+
+    exact: tuple[_Glob, ...]
+    loose: tuple[_Glob, ...]
+
+
+class _Reading:
+    """Tracks every position in the path at once, as the bits of one number.
+
+    A pattern then costs a few operations for each of its own characters, whatever the path holds.
+    """
+
+    def __init__(self, text: str, lengths: Iterable[int]) -> None:
+        """A match may end at any of `lengths`."""
+        self._backwards = text[::-1].encode("latin-1")
+        self._segments = frozenset(text.split("/"))
+        self._ends = sum(1 << length for length in set(lengths))
+        self._everywhere = (2 << len(text)) - 1
+        self._places: dict[str, int] = {}
+        self._within_segments = self._everywhere >> 1 & ~self._places_of("/")
+
+    def matches(self, glob: _Glob) -> bool:
+        if not glob.segments <= self._segments:
+            return False
+        reached, within = 1, self._within_segments
+        for token in glob.tokens:
+            if token == "**":  # every position from the lowest one on
+                reached = self._everywhere & (reached | -reached)
+            elif token == "*":  # the sum's carry runs from each position to its segment's end
+                reached |= ((reached & within) + within) ^ within
+            else:
+                reached = (reached & self._places_of(token)) << 1
+            if not reached:
+                return False
+        return bool(reached & self._ends)
+
+    def _places_of(self, character: str) -> int:
+        if character not in self._places:
+            to_digits = (b"0" * ord(character) + b"1").ljust(256, b"0")
+            self._places[character] = int(self._backwards.translate(to_digits), 2)
+        return self._places[character]
+
+
+# Rule after rule asks about one path, so the last few are enough.
+@lru_cache(maxsize=4)
+def _exact_readings(path: str) -> list[_Reading]:
+    return [_Reading(text, [len(text)]) for text in _readings(path)]
+
+
+@lru_cache(maxsize=4)
+def _loose_readings(path: str) -> list[_Reading]:
+    """In lower case, and with or without a final slash."""
+    return [
+        _Reading(f"{text.lower()}/", [len(text.rstrip("/")), len(text), len(text) + 1])
+        for text in _readings(path)
+    ]
+
+
+@cache  # patterns come from the policy, never from the jail
+def _pattern(text: str) -> _Pattern:
+    readings = _readings(text)
+    return _Pattern(tuple(map(_glob, readings)), tuple(_glob(each.lower()) for each in readings))
+
+
+@lru_cache(maxsize=4)  # most patterns have one reading only
+def _glob(text: str) -> _Glob:
+    tokens = tuple(token[:2] for token in re.findall(r"\*+|.", text, re.DOTALL))
+    return _Glob(tokens, frozenset(each for each in text.split("/") if "*" not in each))
+
+
 def _readings(path: str) -> tuple[str, ...]:
     """As sent; decoded; and decoded twice, without parameters or empty segments."""
     decoded = unquote(re.sub("(?i)%2a", "\0", path), "latin-1")  # an encoded * is no wildcard
@@ -70,26 +146,3 @@ def _normalised(path: str) -> str:
         return character if character in _UNRESERVED else match[0].upper()
 
     return re.sub(r"%(..)", spell, path)
-
-
-def _matches(pattern: str, path: str) -> bool:
-    """Tracks every position in the pattern at once, as bits, so no path can make it slow."""
-    literals, stars, double_stars, end = _compile(pattern)
-    positions = 1
-    for character in path:
-        positions |= (positions & stars) << 1  # a star may match nothing
-        staying = positions & (double_stars if character == "/" else stars)
-        positions = staying | (positions & literals.get(character, 0)) << 1
-        if not positions:
-            return False
-    return bool((positions | (positions & stars) << 1) & end)
-
-
-@lru_cache(maxsize=4096)
-def _compile(pattern: str) -> tuple[dict[str, int], int, int, int]:
-    tokens = re.findall(r"\*+|.", pattern, re.DOTALL)
-    bits: dict[str, int] = {}
-    for position, token in enumerate(tokens):
-        bits[token[:2]] = bits.get(token[:2], 0) | 1 << position
-    double_stars = bits.pop("**", 0)
-    return bits, bits.pop("*", 0) | double_stars, double_stars, 1 << len(tokens)

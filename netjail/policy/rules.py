@@ -98,6 +98,12 @@ def parse_rule(text: str) -> Rule:
     return rule._replace(ports=ports, scheme=scheme, paths=(parse_pattern(path),) if path else ())
 
 
+def names_ports(text: str) -> bool:
+    """Whether a rule's short form spells out its ports, and does not leave them to its scheme."""
+    authority, _ = _split_path(_split_scheme(text.strip())[1])
+    return split_authority(bracketed_if_ipv6(authority))[1] is not None
+
+
 def parse_destination(authority: str) -> tuple[str | Address, int | None]:
     """A host and port to decide on. `localhost` is ruled by its address, not as a name."""
     host, port = parse_authority(authority)

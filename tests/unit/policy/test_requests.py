@@ -1,4 +1,5 @@
 import re
+import sys
 
 import pytest
 from hypothesis import given
@@ -86,6 +87,9 @@ def test_matching_agrees_with_a_regular_expression(parts, path):
     pattern = "/" + "".join(parts).lstrip("/")
     expression = re.sub(r"\*+", lambda stars: "[^/]*" if stars[0] == "*" else ".*", pattern)
     assert surely_matches([pattern], path) == bool(re.fullmatch(expression, path))
+    assert may_match([pattern], path) == any(
+        re.fullmatch(expression, x) for x in (path, path + "/")
+    )
 
 
 @pytest.mark.parametrize("broader", ["*", "*.example.com", "api.example.com"])
@@ -107,6 +111,64 @@ def test_a_deny_with_a_path_covers_those_requests_only():
     assert reason("GET", "https://api.example.com/x", **policy) == "allowed"
 
 
+@pytest.mark.parametrize(
+    ("denied", "url", "expected"),
+    [
+        ("https://a.example/upload/**", "http://a.example/upload/x", "denied"),
+        ("http://a.example/upload/**", "https://a.example/upload/x", "denied"),
+        ("https://a.example:8443/upload/**", "http://a.example:8443/upload/x", "denied"),
+        ({"host": "https://a.example", "methods": ["POST"]}, "http://a.example/", "denied"),
+        ("https://a.example/upload/**", "http://a.example/other", "allowed"),
+        ("https://a.example:8443/upload/**", "https://a.example/upload/x", "allowed"),
+        ("http://a.example", "https://a.example/upload/x", "allowed"),
+    ],
+)
+def test_a_denied_request_is_denied_under_the_other_scheme_too(denied, url, expected):
+    allow = ["a.example", "http://a.example:8443"]
+    assert reason("POST", url, allow=allow, deny=[denied]) == expected
+
+
+@pytest.mark.parametrize(
+    "origin", ["https://a.example", "https://a.example:8443", "http://a.example"]
+)
+def test_audit_mode_lifts_no_request_rule_of_a_host_that_gets_a_secret(origin):
+    def passes(method, **more):
+        policy = Policy(mode="audit", allow=[{"host": "a.example", "methods": ["GET"]}], **more)
+        return judge(rulebook_of(policy), f"{origin}/x", method)[1].passes
+
+    assert passes("DELETE")
+    assert passes("DELETE", secrets={"KEY": {"hosts": ["b.example"]}})
+    assert not passes("DELETE", secrets={"KEY": {"hosts": ["a.example"]}})
+
+
+def test_audit_mode_still_lets_a_secret_reach_a_host_with_no_request_rule():
+    policy = Policy(mode="audit", secrets={"KEY": {"hosts": ["a.example"]}})
+    assert judge(rulebook_of(policy), "https://a.example/x", "DELETE")[1].passes
+
+
+@pytest.mark.parametrize("pattern", ["/**/secret{}/**", "/**/*.key{}", "/**a*{}z"])
+def test_the_steps_of_matching_do_not_grow_with_the_path(pattern):
+    patterns = [pattern.format(number) for number in range(30)]
+
+    def steps(path):
+        lines = []
+        sys.settrace(lambda *_: lambda *_: lines.append(None))
+        try:
+            assert not may_match(patterns, path)
+        finally:
+            sys.settrace(None)
+        return len(lines)
+
+    steps("/")  # the patterns are prepared once
+    assert steps("/secret/a.key" * 600) < 2 * steps("/secret/a.key" * 6)
+
+
+@pytest.mark.parametrize("host", ["https://a.example/x:80/**", "https://[fd12::7]/"])
+def test_ports_may_stand_beside_a_host_that_names_none(host):
+    (rule,) = Policy(deny=[{"host": host, "ports": [9000]}]).deny
+    assert rule.ports == (range(9000, 9001),)
+
+
 def test_a_narrowed_port_is_not_opaque_but_ssh_beside_a_secret_is():
     secrets = {"TOKEN": {"hosts": ["api.example.com"]}}
     allow = [READ_ACME | {"ports": [8443]}, "api.example.com:22", "www.example.com"]
@@ -123,6 +185,8 @@ def test_a_narrowed_port_is_not_opaque_but_ssh_beside_a_secret_is():
         ({"allow": [READ_ACME | {"paths": None}]}, "empty"),
         ({"allow": [READ_ACME | {"paths": ["repos"]}]}, "starts with /"),
         ({"allow": ["https://a.example/x?y=1"]}, "no query"),
+        ({"deny": [{"host": "https://a.example:8443/x/**", "ports": [9000]}]}, "both in host"),
+        ({"allow": [{"host": "https://a.example:443/x", "ports": [9000]}]}, "both in host"),
         ({"allow": [READ_ACME | {"host": "10.0.0.5"}]}, "need a host name"),
         ({"secrets": {"TOKEN": {"hosts": ["http://a.example"]}}}, "over TLS"),
         ({"secrets": {"TOKEN": {"hosts": ["*"]}}}, "named hosts"),
