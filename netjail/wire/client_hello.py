@@ -12,6 +12,7 @@ _MAX_RECORD = 2**14  # RFC 8446 5.1
 _CLIENT_HELLO = 1
 _SERVER_NAME = 0
 _ALPN = 16
+_MAX_PROTOCOLS = 64
 _EXTENSION_HEADER = struct.Struct("!HH")
 
 
@@ -27,6 +28,11 @@ class ClientHelloReader:
         self._pending = bytearray()
         self._message = bytearray()
         self._taken = 0
+
+    @property
+    def surplus(self) -> int:
+        """How many of the bytes that it was fed come after the hello."""
+        return len(self._pending)
 
     def feed(self, data: bytes | bytearray) -> ClientHello | None:
         self._pending += data
@@ -130,4 +136,6 @@ def _protocols(extension: bytes) -> tuple[bytes, ...]:
     protocols = []
     while offered:
         protocols.append(offered.vector(1))
+        if len(protocols) > _MAX_PROTOCOLS:
+            raise WireError(f"the ClientHello offers more than {_MAX_PROTOCOLS} protocols")
     return tuple(protocols)

@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from netjail.wire import WireError
 from netjail.wire.client_hello import ClientHelloReader
 from netjail.wire.http import MAX_HEAD_BYTES, HeadReader, could_be_request, fields, values
 
@@ -10,6 +11,7 @@ _TLS_START = re.compile(rb"\x16\x03...\x01", re.DOTALL)
 _TLS_START_BYTES = 6
 _REQUEST_LINE = re.compile(rb"\S+ \S+ HTTP/1\.[01]\r?")
 _MAX_BLANK_BYTES = 64
+_MAX_HOSTS = 4
 
 
 class Greeting(NamedTuple):
@@ -25,6 +27,11 @@ class GreetingReader:
         self._hello = ClientHelloReader()
         self._head = HeadReader()
 
+    @property
+    def surplus(self) -> int:
+        """How many of the bytes that it was fed come after a ClientHello."""
+        return self._hello.surplus
+
     def feed(self, data: bytes) -> Greeting | None:
         if self.protocol != "tls":
             self._start += data
@@ -35,7 +42,7 @@ class GreetingReader:
             return hello and Greeting("tls", [hello.server_name] if hello.server_name else [])
         if self.protocol == "http":
             head = self._head.take(self._start)
-            return Greeting("http", values(fields(head), b"host")) if head else None
+            return Greeting("http", _hosts(head)) if head else None
         return Greeting("tcp", []) if self.protocol else None
 
     def _recognise(self) -> str | None:
@@ -57,3 +64,10 @@ class GreetingReader:
             return "tcp"
         del start[:blank]
         return "http"
+
+
+def _hosts(head: bytes) -> list[bytes]:
+    hosts = values(fields(head), b"host")
+    if len(hosts) > _MAX_HOSTS:
+        raise WireError(f"the head has more than {_MAX_HOSTS} Host fields")
+    return hosts

@@ -15,11 +15,13 @@ import h11
 from netjail.wire import WireError
 
 MAX_HEAD_BYTES = 64 * 1024
+MAX_FIELDS = 1000
 MAX_METHOD_BYTES = 32
 _HTTP2_PREFACE = b"PRI * HTTP/2"
 _HEAD_END = re.compile(rb"\n\r?\n")
 _METHOD_SO_FAR = re.compile(rb"[A-Za-z][A-Za-z_-]*(?: |\Z)")
 _ODD_LINE = re.compile(rb"(?<!\r)\n|\r(?!\n)|\n[ \t]")
+_FIELD_LINE = re.compile(rb"[-!#$%&'*+.^_`|~0-9A-Za-z]+:")
 _STATUS_LINE = re.compile(rb"HTTP/1\.[01] ([1-9][0-9][0-9])(?:[ \r\n])")
 _NAMES_HOSTS = re.compile(rb"h2|http|tls|spdy", re.IGNORECASE)
 
@@ -61,7 +63,7 @@ class HeadReader:
         end = _HEAD_END.search(buffer, self._searched, MAX_HEAD_BYTES)
         if end is None:
             if len(buffer) >= MAX_HEAD_BYTES:
-                raise WireError("the HTTP head is too long")
+                raise WireError("the HTTP head is too long; the limit is 64 KiB")
             self._searched = max(0, len(buffer) - 2)
             return None
         head = bytes(buffer[: end.end()])
@@ -80,7 +82,13 @@ def values(headers: Headers, name: bytes) -> list[bytes]:
     return [value for key, value in headers if key == name]
 
 
+def check_field_count(count: int) -> None:
+    if count > MAX_FIELDS:
+        raise WireError(f"the head has more than {MAX_FIELDS:,} fields")
+
+
 def parse_request(head: bytes) -> Request:
+    check_field_count(head.count(b"\n") - 2)
     if _ODD_LINE.search(head):
         raise WireError("a line is folded or does not end in CRLF")  # RFC 9112 2.2, 5.2
     parser = h11.Connection(h11.SERVER)
@@ -108,6 +116,7 @@ def parse_response(head: bytes, method: bytes) -> Response:
     status_line = _STATUS_LINE.match(head)
     if status_line is None:
         raise WireError("not an HTTP/1 response")
+    check_field_count(head.count(b"\n") - 2)
     status, headers = int(status_line[1]), fields(head)
     codings = b",".join(values(headers, b"transfer-encoding")).lower()
     lengths = set(values(headers, b"content-length"))
@@ -119,6 +128,16 @@ def parse_response(head: bytes, method: bytes) -> Response:
     elif lengths and not codings:
         body = _length(list(lengths))
     return Response(head, status, headers, body)
+
+
+def check_unambiguous(response: Response) -> None:
+    """Refuse a head in which a client could find a coding that `parse_response` did not."""
+    lines = response.raw.splitlines()[1:-1]
+    if not all(map(_FIELD_LINE.match, lines)):
+        raise WireError("a field is folded or has an invalid name")
+    codings = [value.lower() for value in values(response.headers, b"transfer-encoding")]
+    if codings not in ([], [b"chunked"], [b"identity"]):
+        raise WireError("the transfer coding is not plain chunked")
 
 
 def without_tunnels(request: Request) -> Request:

@@ -14,11 +14,18 @@ from netjail.policy.model import parse_policy
 from netjail.policy.names import BadName, parse_authority
 from netjail.policy.paths import BadPath, checked_path, may_match, surely_matches
 from netjail.policy.rules import parse_rule
-from netjail.wire import WireError, nflog, proxy_http
+from netjail.wire import WireError, http2, nflog, proxy_http
 from netjail.wire.first_bytes import GreetingReader
 from netjail.wire.http import parse_request, parse_response, without_tunnels
 from tests.unit.inspect import test_data_frames
-from tests.unit.wire import test_chunked, test_client_hello, test_http, test_nflog
+from tests.unit.wire import (
+    test_chunked,
+    test_client_hello,
+    test_http,
+    test_http2,
+    test_nflog,
+    test_server_hello,
+)
 
 TARGETS = {}
 _HELLO = test_client_hello.hello(test_client_hello.sni(b"a.example"), record_size=40)
@@ -128,6 +135,18 @@ def request_path(data):
 def data_frames(data):
     joined = test_data_frames.joined(_in_two(data))
     assert test_data_frames.meaning(joined) == test_data_frames.meaning(data)
+
+
+@target(test_http2.PING + test_http2.HEAD_START + test_http2.HEAD_END)
+def http2_batches(data):
+    with suppress(WireError):
+        size = http2.batch_size(data)
+        assert http2.batch_size(data[:size]) == size <= len(data)
+
+
+@target(*(data for data, _ in test_server_hello.CASES))
+def server_hello(data):
+    _same_when_split(test_server_hello.read, data)
 
 
 @target(b"\0\0\0\0\x07-secret", b"\x81\x7e\0\x07-secret")

@@ -77,6 +77,15 @@ def test_splitting_makes_no_difference(case):
     assert_split_makes_no_difference(read, *case)
 
 
+def test_a_hello_may_offer_64_protocols_and_no_more():
+    def offering(count):
+        return hello(b"\0\x10" + vector(2, vector(2, vector(1, b"h2") * count)))
+
+    assert len(read([offering(64)]).protocols) == 64
+    with pytest.raises(WireError, match="protocols"):
+        read([offering(65)])
+
+
 def test_no_sni_is_not_an_error():
     assert read([hello(padding(1))]) == ClientHello(None)
 

@@ -46,3 +46,8 @@ def test_an_endless_head_is_refused():
 @given(with_pieces(damaged(st.sampled_from([data for data, _ in GREETINGS.values()]))))
 def test_a_split_makes_no_difference(case):
     assert_split_makes_no_difference(read, *case)
+
+
+def test_a_greeting_may_not_name_hosts_without_end():
+    with pytest.raises(WireError, match="Host"):
+        GreetingReader().feed(b"GET / HTTP/1.1\n" + b"host:a\n" * 5000 + b"\n")
