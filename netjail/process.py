@@ -14,12 +14,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from netjail.audit.events import Event, from_line
+from netjail.audit.events import Event, as_lost, from_line, is_refusal, is_routine_lookup
 from netjail.cli import LAUNCH
 from netjail.errors import PolicyError, SetupError
 from netjail.jail.linux import memory_file
 from netjail.options import Options
 from netjail.policy.model import Policy, effective, plan_of
+
+MAX_REFUSALS_KEPT = 1000  # different ones, if events are not kept
 
 Word = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Command = Word | Sequence[Word]
@@ -29,6 +31,7 @@ class Popen(subprocess.Popen[Any]):
     """Like `subprocess.Popen`. It returns once the command runs, or raises why it cannot.
 
     `on_event` is called in a thread of its own. If it raises, the jail is ended and `wait` raises.
+    With `keep_events=False`, `events` stays empty.
     """
 
     def __init__(
@@ -40,6 +43,7 @@ class Popen(subprocess.Popen[Any]):
         log: str | os.PathLike[str] | None = None,
         name: str | None = None,
         quiet: bool = True,
+        keep_events: bool = True,
         shell: bool = False,
         executable: Word | None = None,
         env: Mapping[Any, Any] | None = None,
@@ -47,6 +51,8 @@ class Popen(subprocess.Popen[Any]):
         **options: Any,
     ) -> None:
         self.events: list[Event] = []
+        self._keeps_events = keep_events
+        self._refusals: dict[Event, Event] = {}
         self._on_event = on_event
         self._failure: BaseException | None = None
         self._is_settled = threading.Event()
@@ -80,13 +86,7 @@ class Popen(subprocess.Popen[Any]):
     @property
     def blocked(self) -> list[Event]:
         """The refusals so far, each once, with its repeats added to its `count`."""
-        refusals: dict[Event, Event] = {}
-        for event in self.events:
-            if (event.event, event.verdict) == ("decision", "block"):
-                same = replace(event, time="", count=0)
-                first = refusals.get(same, replace(event, count=0))
-                refusals[same] = replace(first, count=first.count + event.count)
-        return list(refusals.values())
+        return list(self._refusals.values())
 
     def poll(self) -> int | None:
         return None if super().poll() is None else self.wait()
@@ -144,9 +144,23 @@ class Popen(subprocess.Popen[Any]):
             self._has_run = True
             self._is_settled.set()
             return
-        self.events.append(event)
+        if self._keeps_events:
+            self.events.append(event)
+        if is_refusal(event) and not is_routine_lookup(event):
+            self._count_refusal(event)
         if self._on_event:
             self._on_event(event)
+
+    def _count_refusal(self, event: Event) -> None:
+        is_full = not self._keeps_events and len(self._refusals) >= MAX_REFUSALS_KEPT
+        if is_full and _kind_of(event) not in self._refusals:
+            event = as_lost(event)
+        first = self._refusals.get(_kind_of(event), replace(event, count=0))
+        self._refusals[_kind_of(event)] = replace(first, count=first.count + event.count)
+
+
+def _kind_of(refusal: Event) -> Event:
+    return replace(refusal, time="", count=0)
 
 
 def _policy(policy: Policy | str | os.PathLike[str] | None) -> Policy:

@@ -6,7 +6,7 @@ import gc
 import os
 import resource
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import uvloop
@@ -72,7 +72,6 @@ class Run:
         self._failure: SetupError | None = None
         self._status = -signal.SIGKILL.value
         self._left = 0
-        self._logs: list[Log] = []
         self.on_exec: Callable[[int], None] = self._explain_exec  # given an errno, or 0
 
     async def main(self, attach: Callable[["Run"], None] | None) -> Outcome:
@@ -92,26 +91,26 @@ class Run:
         control = ControlServer(network, recorder, self._plan, self._options)
         await control.start()
         self._record_start()
+        guarding = asyncio.create_task(self._guard(guarded, spec.files))
         try:
             network.publish()
             if not self._over.is_set():
                 await self._run_command()
+            guarding.cancel()
             await network.finish()
         except SetupError as failure:  # the log must still be closed
             self.fail(diagnose(failure) if isinstance(failure, StepFailed) else failure)
         self._record_exit()
         await control.finish()
-        for log in self._logs:
+        for log in recorder.logs:
             await log.flush()
-        if self._failure:
-            raise self._failure
-        guarded.check()
+        if complaints := [str(each) for each in (self._failure, guarded.complaint()) if each]:
+            raise SetupError("\n".join(complaints))
         return Outcome(self._status, recorder.blocked)
 
-    def add_log(self, descriptor: int, name: str) -> Log:
-        log = Log(descriptor, name, self.console.say, self.fail)
-        self._logs.append(log)
-        self.recorder.listeners.append(log.write)
+    def add_log(self, descriptor: int, name: str, warn: Callable[[str], None]) -> Log:
+        log = Log(descriptor, name, warn, self.fail)
+        self.recorder.add_log(log)
         return log
 
     def end(self) -> None:
@@ -122,7 +121,7 @@ class Run:
         if not self._options.quiet:
             self.recorder.listeners.append(Announcer(self.console.say, self._terminal.is_raw))
         if self._options.log is not None:
-            self.add_log(open_log(self._options.log), self._options.log)
+            self.add_log(open_log(self._options.log), self._options.log, self.console.say)
 
     async def _run_command(self) -> None:
         jail, loop = self._jail, asyncio.get_running_loop()
@@ -140,6 +139,12 @@ class Run:
             jail.end_processes()
         finally:
             job.finish()
+
+    async def _guard(self, guarded: GuardedFiles, hidden: Collection[str]) -> None:
+        try:
+            await guarded.watch(self._jail, hidden, self.console.say)
+        except SetupError as failure:
+            self.fail(failure)
 
     def _on_news(self, job: JobControl) -> None:
         if self._over.is_set():

@@ -10,6 +10,7 @@ from netjail.text import printable
 from netjail.threads import leave_signals_to_main_thread
 
 _FLUSH_SECONDS = 5.0
+_MAX_WAITING = 1000
 
 
 def say(message: str) -> None:
@@ -30,14 +31,20 @@ class Console:
 
     def say(self, message: str) -> None:
         if self._thread is None:
-            self._thread = Thread(target=self._speak, daemon=True)
-            self._thread.start()
-        self._messages.put(message)
+            with suppress(RuntimeError):  # the jail may have used up the user's processes for now
+                thread = Thread(target=self._speak, daemon=True)
+                thread.start()
+                self._thread = thread
+        if self._messages.qsize() < _MAX_WAITING:  # or nobody is reading them
+            self._messages.put(message)
 
     def close(self) -> None:
         if self._thread is not None:
             self._messages.put(None)
             self._thread.join(_FLUSH_SECONDS)
+            return
+        while not self._messages.empty():
+            say(str(self._messages.get()))
 
     def _speak(self) -> None:
         leave_signals_to_main_thread()  # also lets it write while the jail has the terminal

@@ -66,6 +66,23 @@ def from_line(line: bytes) -> Event | None:
     return Event(**known, details=fields)
 
 
+def as_lost(refusal: Event) -> Event:
+    """The refusal with only its count left, for when there is no room for more."""
+    return Event(
+        time=refusal.time,
+        jail=refusal.jail,
+        event="decision",
+        verdict="block",
+        reason="lost",
+        count=refusal.count,
+        details={} if is_violation(refusal) else {"ignored": True},
+    )
+
+
+def is_refusal(event: Event) -> bool:
+    return event.event == "decision" and event.verdict == "block"
+
+
 def is_violation(event: Event) -> bool:
     """Whether this is a refusal that the user should hear of, and that fails a CI step."""
     return event.verdict == "block" and event.reason != "quic" and _is_heeded(event)
@@ -73,6 +90,12 @@ def is_violation(event: Event) -> bool:
 
 def is_would_be_violation(event: Event) -> bool:
     return event.verdict == "would-block" and _is_heeded(event)
+
+
+def is_routine_lookup(event: Event) -> bool:
+    """Whether this asked for an address's name, as programs do unbidden. It is only logged."""
+    is_reverse = (event.protocol, event.reason) == ("dns", "unsupported")
+    return is_reverse and bool(event.details.get("ignored"))
 
 
 def _is_heeded(event: Event) -> bool:

@@ -30,7 +30,7 @@ _CAUSES: dict[str | None, str] = {
     Reason.PROXY_DOWN: "the upstream proxy cannot be reached",
     Reason.PROXY_REFUSED: "the upstream proxy refused it",
     Reason.PROXY_PORT: "it leads to the upstream proxy itself, which no rule can open",
-    Reason.LOST: "packets were rejected too fast to record each one",
+    Reason.LOST: "refusals came too fast to record each one",
 }
 
 
@@ -81,6 +81,8 @@ def name_rule(name: str, event: Event) -> str:
 
 def cause(event: Event) -> str:
     text = _CAUSES.get(event.reason, "see the log")
+    if (event.reason, event.protocol) == (Reason.UNSUPPORTED, "dns"):
+        text = "names under in-addr.arpa and ip6.arpa are never looked up"
     if event.reason == Reason.DENIED:
         text += f" by the rule {event.rule}"
     if detail := event.details.get("detail"):

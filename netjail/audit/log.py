@@ -7,15 +7,19 @@ import stat
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
-from netjail.audit.events import Event, to_line
+from netjail.audit.events import Event, as_lost, is_refusal, is_violation, to_line
 from netjail.errors import SetupError
 from netjail.text import printable
 
-MAX_BACKLOG_LINES = 20_000
-FINAL_FLUSH_SECONDS = 5.0
+# What a log holds for a reader that is behind, before:
+WAIT_BYTES = 4 * 1024 * 1024  # new connections, requests and lookups wait
+COUNT_BYTES = 8 * 1024 * 1024  # refusals are only counted
+FAIL_BYTES = 16 * 1024 * 1024  # the run ends
+PATIENCE_SECONDS = 5.0
 _RETRY_SECONDS = 0.02
-_PATIENCE_SECONDS = 1.0
+_WARNING_SECONDS = 1.0
 
 
 class Log:
@@ -28,35 +32,66 @@ class Log:
         warn: Callable[[str], None],
         on_failure: Callable[[SetupError], None],
     ) -> None:
+        self.has_failed = False
+        self.patience = PATIENCE_SECONDS  # with a reader that takes nothing while others wait
         self._descriptor = descriptor
         self._name = printable(name)
         self._warn = warn
         self._on_failure = on_failure
         self._backlog: deque[bytes] = deque()
+        self._backlog_bytes = 0
+        self._written_bytes = 0
+        self._lost: dict[bool, Event] = {}  # by whether they fail a CI step
         self._catching_up: asyncio.Task[None] | None = None
-        self._has_failed = False
+        self._is_closing = False
         self._has_warned = False
+        self._has_room = asyncio.Event()
+        self._has_room.set()
 
     def write(self, event: Event) -> None:
-        if self._has_failed:
+        if self.has_failed:
             return
-        self._backlog.append(to_line(event))
-        if len(self._backlog) > MAX_BACKLOG_LINES:
-            self._fail(f"its reader is {MAX_BACKLOG_LINES:,} lines behind; read it, or use a file")
+        if self._backlog_bytes > COUNT_BYTES and is_refusal(event):
+            earlier = self._lost.get(is_violation(event))
+            count = event.count + (earlier.count if earlier else 0)
+            self._lost[is_violation(event)] = as_lost(replace(event, count=count))
+            return
+        while self._lost:
+            self._hold(self._lost.popitem()[1])
+        self._hold(event)
+        if self._backlog_bytes > FAIL_BYTES:
+            self._fail("its reader is too far behind; read it, or use a file")
         elif self._catching_up is None and not self._write_backlog():
             self._catching_up = asyncio.create_task(self._catch_up())
 
+    async def until_room(self) -> None:
+        while not self._has_room.is_set():  # those who woke first may have filled it again
+            await self._has_room.wait()
+
     async def flush(self) -> None:
+        """Waits for as long as the reader goes on reading."""
+        self._is_closing = True
         if self._catching_up is not None:
-            _, unfinished = await asyncio.wait([self._catching_up], timeout=FINAL_FLUSH_SECONDS)
-            if unfinished:
-                self._fail("its reader stopped reading; read it to the end, or use a file")
+            await self._catching_up
+
+    def _hold(self, event: Event) -> None:
+        self._backlog.append(line := to_line(event))
+        self._backlog_bytes += len(line)
+        if self._backlog_bytes > WAIT_BYTES:
+            self._has_room.clear()
 
     async def _catch_up(self) -> None:
-        clock = asyncio.get_running_loop().time
-        began = clock()
+        # Counted in retries, since the reader may have been stopped together with us.
+        behind = stalled = 0.0
+        written = self._written_bytes
         while not self._write_backlog():
-            if clock() - began > _PATIENCE_SECONDS and not self._has_warned:
+            is_awaited = self._is_closing or not self._has_room.is_set()
+            is_stalled = is_awaited and written == self._written_bytes
+            stalled = stalled + _RETRY_SECONDS if is_stalled else 0.0
+            behind, written = behind + _RETRY_SECONDS, self._written_bytes
+            if stalled > self.patience:
+                self._fail("its reader stopped reading; read it to the end, or use a file")
+            elif behind > _WARNING_SECONDS and not self._has_warned:
                 self._has_warned = True
                 self._warn(f"the log {self._name} is not being read; holding its lines for now")
             await asyncio.sleep(_RETRY_SECONDS)
@@ -67,17 +102,23 @@ class Log:
         try:
             while self._backlog:
                 written = os.write(self._descriptor, self._backlog[0])
+                self._backlog_bytes -= written
+                self._written_bytes += written
                 if rest := self._backlog.popleft()[written:]:
                     self._backlog.appendleft(rest)
         except BlockingIOError:
-            return False
+            pass
         except OSError as error:
             self._fail(f"{error.strerror}; make room for it, or log somewhere else")
-        return True
+        if self._backlog_bytes <= WAIT_BYTES:
+            self._has_room.set()
+        return not self._backlog
 
     def _fail(self, cause_and_fix: str) -> None:
-        self._has_failed = True
+        self.has_failed = True
         self._backlog.clear()
+        self._backlog_bytes = 0
+        self._has_room.set()  # those who wait are refused
         self._on_failure(SetupError(f"cannot write the log {self._name}: {cause_and_fix}"))
 
 
@@ -99,6 +140,10 @@ def open_log(path: str) -> int:
 def _ends_torn(path: str) -> bool:
     """A full disk can leave half a line, which must not swallow the next run's first."""
     with suppress(OSError), open(path, "rb") as file:
-        file.seek(-1, os.SEEK_END)
-        return file.read() != b"\n"
+        size = file.seek(-1, os.SEEK_END) + 1
+        if file.read(1) == b"\n":
+            return False
+        # Another jail may be half-way through a write, whose lock on the file this waits for.
+        os.utime(file.fileno())
+        return os.fstat(file.fileno()).st_size == size
     return False

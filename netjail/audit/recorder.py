@@ -9,19 +9,35 @@ from ipaddress import ip_address
 from typing import Any
 
 from netjail.audit.events import Event, is_violation, is_would_be_violation
-from netjail.policy.decision import Decision, Target, Verdict
+from netjail.audit.log import Log
+from netjail.policy.decision import Decision, Target
 
 FOLD_SECONDS = 1.0
+_MAX_FOLDED = 512
 
 
 class Recorder:
     def __init__(self) -> None:
         self.jail_id = os.urandom(4).hex()
         self.listeners: list[Callable[[Event], None]] = []
+        self.logs: list[Log] = []
         self.allowed = 0
         self.blocked = 0
         self.would_block = 0
-        self._repeats: dict[Event, int] = {}
+        self._repeats: dict[tuple[Event, str | None], int] = {}
+
+    @property
+    def has_failed(self) -> bool:
+        return any(log.has_failed for log in self.logs)
+
+    def add_log(self, log: Log) -> None:
+        self.logs.append(log)
+        self.listeners.insert(0, log.write)  # first, so that no other listener's fault skips it
+
+    async def until_room(self) -> None:
+        """Call before letting anything new out, so that a slow reader loses no line."""
+        for log in self.logs:
+            await log.until_room()
 
     def note(self, kind: str, **details: Any) -> None:
         self._emit(Event(event=kind, details=details))
@@ -31,7 +47,7 @@ class Recorder:
         self.blocked += count * is_violation(event)
         self.would_block += count * is_would_be_violation(event)
         self.allowed += decision.passes and target.protocol != "dns" and target.method is None
-        if decision.verdict is Verdict.ALLOW or not self._is_folded(event):
+        if decision.passes or not self._is_folded(event):
             self._emit(event)
         return event
 
@@ -44,17 +60,20 @@ class Recorder:
 
     def flush(self) -> None:
         repeats, self._repeats = self._repeats, {}
-        for event, count in repeats.items():
+        for (event, _), count in repeats.items():
             if count:
                 self._emit(replace(event, count=count))
 
     def _is_folded(self, event: Event) -> bool:
-        if event in self._repeats:
-            self._repeats[event] += event.count
+        key = event, event.details.get("detail")  # events compare equal whatever their details
+        if key in self._repeats:
+            self._repeats[key] += event.count
             return True
+        if len(self._repeats) >= _MAX_FOLDED:
+            self.flush()
         if not self._repeats:
             asyncio.get_running_loop().call_later(FOLD_SECONDS, self.flush)
-        self._repeats[event] = 0
+        self._repeats[key] = 0
         return False
 
     def _emit(self, event: Event) -> None:

@@ -17,6 +17,7 @@ def main(supervisor: Channel, inheritance: Inheritance) -> None:
     spec = JailSpec(*supervisor.receive().body)
     mounts.set_up(spec)
     with step(Step.PROCESS):
+        mount_namespace = os.open("/proc/self/ns/mnt", os.O_RDONLY)
         linux.prctl(linux.PR_SET_DUMPABLE, 0)
         exec_result, exec_errors = os.pipe()  # closed, with nothing written, by a good exec
         command_pid = fork(
@@ -27,7 +28,8 @@ def main(supervisor: Channel, inheritance: Inheritance) -> None:
         with step(Step.PRIVILEGES):
             linux.set_capabilities(())
         witness = KeyboardWitness(supervisor, command_pid) if spec.has_terminal else None
-    supervisor.send("watching")
+    supervisor.send("watching", descriptors=[mount_namespace])
+    os.close(mount_namespace)
     supervisor.send("exec", int.from_bytes(os.read(exec_result, 1)))
     os.close(exec_result)
     status = _wait_for(command_pid, supervisor)

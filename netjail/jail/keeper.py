@@ -6,7 +6,7 @@ import socket
 from contextlib import suppress
 
 from netjail.errors import EXIT_NETJAIL_FAILED
-from netjail.jail import linux, sockets
+from netjail.jail import late_covers, linux, sockets
 from netjail.jail.caller import Inheritance
 from netjail.jail.channel import Channel, fork
 from netjail.jail.steps import Step, StepFailed, step
@@ -71,12 +71,13 @@ class _Keeper:
             "listen_abstract": sockets.listen_abstract,
             "new_socket": sockets.new_socket,
             "open_nflog": sockets.open_nflog,
+            "cover_again": late_covers.cover,
             "end_processes": self.end_processes,
         }
         while True:
             request = supervisor.receive()
             try:
-                result = handlers[request.kind](*request.body)  # type: ignore[operator]
+                result = handlers[request.kind](*request.body, *request.descriptors)  # type: ignore[operator]
             except StepFailed as failure:
                 supervisor.report(failure)
                 continue

@@ -53,12 +53,18 @@ class Jail:
         if replies.keys() != {"ready", "watching"}:
             raise _killed()
         self.command_pid, self.has_landlock = replies["ready"].sender, replies["ready"].body
+        self._mount_namespace = replies["watching"].descriptors[0]
 
     def start(self) -> None:
         self.init.send("start")
 
     def load_ruleset(self, ruleset: str) -> None:
         self._ask("load_ruleset", ruleset)
+
+    def cover_again(self, paths: list[str], must_hide: bool) -> None:
+        """Make these files read-only, or empty, in a jail that is running."""
+        self._keeper.send("cover_again", [paths, must_hide], [self._mount_namespace])
+        _reply(self._keeper)
 
     def rejected_packets(self) -> int:
         """Since `open_nflog`. Earlier ones are the kernel's own: no command was running yet."""

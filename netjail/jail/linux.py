@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import struct
 from collections.abc import Iterable
 
 CLONE_NEWNS = 0x00020000
@@ -25,6 +26,14 @@ PR_SET_SECCOMP = 22
 PR_CAPBSET_DROP = 24
 PR_SET_NO_NEW_PRIVS = 38
 
+_OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
+_OPEN_TREE_CLONE = 1
+_AT_EMPTY_PATH = 0x1000
+_MOUNT_ATTR_RDONLY = 1
+_MOVE_MOUNT_BY_DESCRIPTORS = 0x44
+_IN_ATTRIB = 0x4
+_IN_MOVED_TO = 0x80
+_IN_CREATE = 0x100
 _MFD_CLOEXEC = 1
 _MNT_DETACH = 2
 _CAPABILITY_VERSION_3 = 0x20080522
@@ -42,9 +51,34 @@ def unshare(flags: int) -> None:
     _checked(_libc.unshare(flags))
 
 
+def enter_namespace(descriptor: int, kind: int) -> None:
+    _checked(_libc.setns(descriptor, kind))
+
+
+def watch(paths: Iterable[str]) -> int:
+    """An inotify descriptor that is readable when one of them gains an entry or a link."""
+    descriptor = _checked(_libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+    for path in paths:  # one that cannot be watched only fails to wake the reader
+        _libc.inotify_add_watch(
+            descriptor, os.fsencode(path), _IN_ATTRIB | _IN_MOVED_TO | _IN_CREATE
+        )
+    return descriptor
+
+
 def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:
     paths = map(os.fsencode, (source, target, kind))
     _checked(_libc.mount(*paths, ctypes.c_ulong(flags), options.encode()), target)
+
+
+def bind_read_only(source: int, target: int) -> None:
+    """By descriptors, so that nobody can swap a path half-way. Needs Linux 5.12."""
+    tree = syscall(_OPEN_TREE, source, b"", _OPEN_TREE_CLONE | _AT_EMPTY_PATH | os.O_CLOEXEC)
+    try:
+        read_only = struct.pack("=4Q", _MOUNT_ATTR_RDONLY, 0, 0, 0)
+        syscall(_MOUNT_SETATTR, tree, b"", _AT_EMPTY_PATH, read_only, len(read_only))
+        syscall(_MOVE_MOUNT, tree, b"", target, b"", _MOVE_MOUNT_BY_DESCRIPTORS)
+    finally:
+        os.close(tree)
 
 
 def unmount(target: str) -> None:

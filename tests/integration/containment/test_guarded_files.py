@@ -3,6 +3,8 @@
 import pytest
 
 from tests.integration.containment.tools import failures, successes, trying
+from tests.integration.test_control import Agent
+from tests.lab import NETJAIL, require, wait_until
 
 POLICY = "allow: [api.example.com]\n"
 
@@ -50,3 +52,57 @@ def test_a_swap_by_changing_a_link_fails_the_run(jail, direct, work):
     done = jail.run("ln -sf other.yaml policy.yaml", policy=work / "policy.yaml")
     assert done.returncode == 125
     assert "was moved or replaced" in done.stderr
+
+
+def save_from_outside(direct, agent, path, saves):
+    """As `sed -i` does. On ext4 the second save gives the file its first inode number back."""
+    for _ in range(saves):
+        direct.run(["sed", "-i", "$a # saved", path]).check_returncode()
+    covers = f"grep -c ' {path} ' /proc/self/mountinfo"
+    wait_until(lambda: agent.run(covers)[0] == 0, "a new cover", timeout=10)
+
+
+@pytest.mark.parametrize("saves", [1, 2])
+def test_a_policy_that_is_saved_from_outside_is_covered_again(jail, direct, as_root, saves):
+    policy = direct.write("policy.yaml", POLICY)
+    agent = Agent(jail, "agent", policy=policy, as_root=as_root)
+    save_from_outside(direct, agent, policy, saves)
+    assert "covered again" in agent.running.process.stderr.readline()
+    assert agent.run(f"echo 'mode: audit' >> {policy}")[0] != 0
+    assert jail.netjail("allow", "agent", "evil.example", as_root=as_root).returncode == 0
+    assert agent.reaches("http://evil.example/")
+    assert agent.running.finish().returncode == 125
+    assert policy.read_text() == POLICY + "# saved\n" * saves
+
+
+def test_a_policy_with_a_password_is_hidden_again(jail, direct):
+    policy = direct.write("policy.yaml", "proxy: http://alice:hunter2@spare.example.com:3128\n")
+    agent = Agent(jail, "agent", policy=policy)
+    save_from_outside(direct, agent, policy, 1)
+    assert agent.run(f"cat {policy}") == (0, "")
+
+
+@pytest.mark.parametrize(("script", "status"), [("true", 0), ("echo 'mode: audit' >> other", 125)])
+def test_a_change_through_a_hard_link_is_reported(jail, direct, script, status):
+    policy = direct.write("policy.yaml", POLICY)
+    direct.run("ln policy.yaml other")
+    done = jail.run(script, policy=policy)
+    assert (done.returncode, "hard link" in done.stderr) == (status, bool(status))
+
+
+def test_so_is_one_through_a_link_that_is_made_during_the_run(jail, direct):
+    policy = direct.write("policy.yaml", POLICY)
+    agent = Agent(jail, "agent", policy=policy)
+    direct.run("ln policy.yaml backup")
+    agent.run("sleep 1; echo 'mode: audit' >> backup; rm backup")
+    done = agent.running.finish()
+    assert (done.returncode, "hard link" in done.stderr) == (125, True)
+
+
+def test_another_failure_does_not_hide_the_change(direct):
+    direct.run("touch policy.yaml && ln policy.yaml other")
+    script = "echo 'mode: audit' >> other; getent hosts $(seq -f name%g.example 30)"
+    run = [NETJAIL, "run", "--quiet", "--log", "log", "--policy", "policy.yaml"]
+    done = direct.run([require("prlimit"), "--fsize=2000", *run, "--", "sh", "-c", script])
+    assert "cannot write the log" in done.stderr
+    assert "hard link" in done.stderr
