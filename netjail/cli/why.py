@@ -8,11 +8,6 @@ from netjail.control import MAX_MESSAGE_BYTES, WHY_NAME
 from netjail.errors import NetjailError
 from netjail.text import printable
 
-_ADVICE = (
-    "These were refused by policy, not by an outage, so retrying will not help. "
-    "If you need one, ask the user to run: netjail allow {jail} RULE"
-)
-
 
 @click.command()
 def why() -> None:
@@ -24,6 +19,4 @@ def why() -> None:
             text = supervisor.makefile(encoding="utf-8", errors="replace").read(MAX_MESSAGE_BYTES)
     except OSError:
         raise NetjailError("this is not inside a jail; from outside, use netjail watch") from None
-    jail, *refusals = map(printable, text.splitlines() or ["JAIL"])
-    advice = _ADVICE.format(jail=jail) if refusals else "This jail has no refusals that still hold."
-    click.echo("\n".join([*refusals, advice]))
+    click.echo("\n".join(map(printable, text.splitlines())))

@@ -1,13 +1,12 @@
 """Inspected HTTP/1: the plain relay, with each request screened and each answer scrubbed."""
 
 import sys
-from collections import deque
 from collections.abc import Callable
 
 from netjail.inspect.screen import Exchange, Screen
 from netjail.inspect.scrubber import Scrubber
-from netjail.relay.plain_http import HttpRelay
-from netjail.relay.stream import Stream
+from netjail.relay.plain_http import Checks, HttpRelay
+from netjail.relay.stream import READ_BYTES, Stream
 from netjail.wire.chunked import MAX_LINE_BYTES, ChunkedBody
 from netjail.wire.http import Framing, Request, Response, edited
 
@@ -15,68 +14,65 @@ from netjail.wire.http import Framing, Request, Response, edited
 class Http1Screen:
     def __init__(self, screen: Screen) -> None:
         self._screen = screen
-        self.exchanges: deque[Exchange] = deque()
+        self.exchange: Exchange | None = None  # of the latest request
 
-    def admit(self, request: Request) -> Request:
+    async def admit(self, request: Request) -> Request:
+        await self._screen.gate.recorder.until_room()
         before = request.headers
-        exchange = self._screen.admit(request.method, request.target, request.host or b"", before)
-        self.exchanges.append(exchange)
-        if exchange.headers == before:
+        after, self.exchange = self._screen.admit(
+            request.method, request.target, request.host or b"", before
+        )
+        if after == before:
             return request
-        changed = {name for name, _ in set(before) ^ set(exchange.headers)}
-        fields = [(name.title(), value) for name, value in exchange.headers if name in changed]
+        changed = {name for name, _ in set(before) ^ set(after)}
+        fields = [(name.title(), value) for name, value in after if name in changed]
         return request._replace(raw=edited(request.raw, without=changed, plus=fields))
 
-    def relay(
-        self,
-        client: Stream,
-        server: Stream,
-        approve: Callable[[Request], bytes],
-        answer_once: Callable[[Response], bytes] | None = None,
-    ) -> HttpRelay:
-        relay = _ScrubbingRelay(client, server, approve, answer_once)
-        relay.exchanges = self.exchanges
-        return relay
+    def relay(self, client: Stream, server: Stream, checks: Checks) -> HttpRelay:
+        if self._screen.sends_secrets:
+            checks = checks._replace(refuse_unread=self._screen.refuse_unread)
+        return _ScrubbingRelay(client, server, checks, self)
 
 
 class _ScrubbingRelay(HttpRelay):
-    exchanges: deque[Exchange]
-    _latest: Scrubber | None = None
+    # No request goes out until the last answer is whole, so none follows an unreadable one.
+    max_pipelined = 0
 
-    @property
-    def _scrubber(self) -> Scrubber:
-        """Also for bytes that answer no request."""
-        if self._latest is None and self.exchanges:
-            self._latest = self.exchanges[0].scrubber
-        return Scrubber({}) if self._latest is None else self._latest
+    def __init__(self, client: Stream, server: Stream, checks: Checks, screen: Http1Screen) -> None:
+        super().__init__(client, server, checks)
+        self._screen = screen
+        self._scrubber = Scrubber({})
 
     def head_for_client(self, response: Response) -> bytes:
-        is_final = response.status >= 200
-        exchange = self.exchanges.popleft() if is_final else self.exchanges[0]
-        self._latest = exchange.scrubber
+        exchange = self._screen.exchange
+        assert exchange is not None  # an answer is read only after a request
+        self._scrubber = exchange.scrubber
         exchange.on_response(response.status, response.headers)
         return self._scrubber.whole(super().head_for_client(response))
 
-    async def pass_body(self, response: Response) -> bool:
+    async def pass_body(self, body: int | Framing) -> bool:
         if not self._scrubber:
-            return await super().pass_body(response)
-        if response.body is Framing.CHUNKED:
+            return await super().pass_body(body)
+        if not isinstance(body, int):
             return await self._pass_chunks()
-        size = response.body if isinstance(response.body, int) else sys.maxsize
-        is_whole = await self._pass(size, lambda data: data)
-        await self._client.send(self._scrubber.flush())
-        return is_whole
+        return await self._pass_plainly(body)
 
     async def pass_rest(self) -> None:
-        await self._pass(sys.maxsize, lambda data: data)
-        await self._client.send(self._scrubber.flush())
+        await self._pass_plainly(sys.maxsize)
+
+    async def _pass_plainly(self, size: int) -> bool:
+        is_whole = await self._pass(size, lambda data: data)
+        if is_whole or size == sys.maxsize:  # what was cut short may end in most of a secret
+            await self._client.send(self._scrubber.flush())
+        return is_whole
 
     async def _pass(self, size: int, framed: Callable[[bytes], bytes]) -> bool:
         server = self._server
         while size and (server.buffer or await server.fill()):
-            data = server.take(size)
+            data = server.take(min(size, READ_BYTES))
             size -= len(data)
             await self._client.send(framed(self._scrubber.feed(data)))
+            await server.turn()
         return not size
 
     async def _pass_chunks(self) -> bool:
@@ -94,6 +90,7 @@ class _ScrubbingRelay(HttpRelay):
                 return False
             if chunks.is_past_data:
                 await self._client.send(_chunk(self._scrubber.flush()) + self._scrubber.whole(line))
+                await server.turn()
         return True
 
 

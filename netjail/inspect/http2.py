@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from contextlib import nullcontext, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,16 +10,20 @@ from h2 import events
 from h2.errors import ErrorCodes
 from h2.exceptions import H2Error, ProtocolError, StreamClosedError
 
-from netjail.inspect.http2_side import Lane, Side
+from netjail.inspect.http2_lane import Lane
+from netjail.inspect.http2_side import DEFAULT_WINDOW, Side
 from netjail.inspect.screen import Exchange, Screen
 from netjail.policy.decision import Reason
 from netjail.relay.gate import Refused
+from netjail.relay.memory import HTTP2_STREAM_BYTES, OverLimit, Share
 from netjail.relay.pump import bridge
 from netjail.relay.stream import Stream
-from netjail.wire.http import Headers, values
+from netjail.wire import WireError
+from netjail.wire.http import Headers, check_field_count, values
 
 MAX_RESETS = 200  # in one period; each costs the server work and the client nothing
 _RESET_PERIOD_SECONDS = 10.0
+_SHORT_STEP_BYTES = 256  # one byte of HPACK can stand for a whole field
 
 
 @dataclass
@@ -27,6 +31,8 @@ class _Call:
     exchange: Exchange
     up: Lane
     down: Lane
+    lengths: list[bytes]  # the request's Content-Length
+    head_bytes: int  # of the request, part of which the exchange keeps
     reset_when_done: int | None = None
 
 
@@ -36,41 +42,72 @@ class Http2Relay:
         self._client, self._server = Side(client, is_server=False), Side(server, is_server=True)
         self._calls: dict[tuple[Side, int], _Call] = {}  # under both of its ids
         self._moved: dict[int, _Call] = {}
-        self._is_draining = False
+        self._is_draining = self._has_client_ended = self._has_failed = False
         self._progress = asyncio.Event()
         self._resets, self._period_ends = 0, 0.0
+        self._memory = client.poller.memory
+        self._streams_share = Share(self._memory.state)
+        self._head_bytes = 0
 
     async def run(self) -> None:
         client, server = self._client, self._server
-        try:
-            await bridge(
-                client.stream,
-                server.stream,
-                lambda *_: self._read(client, server),
-                lambda *_: self._read(server, client),
-            )
-        except Refused:
-            await client.stream.say_last(client.h2.data_to_send())
+        with self._streams_share, closing(client), closing(server):
+            try:
+                await bridge(
+                    client.stream,
+                    server.stream,
+                    lambda *_: self._read(client, server),
+                    lambda *_: self._read(server, client),
+                )
+            except Refused:
+                await client.stream.say_last(client.h2.data_to_send())
 
     async def _read(self, side: Side, other: Side) -> None:
         await side.flush(must_wait=False)
-        while side.stream.buffer or await self._fill(side):
-            try:
-                for event in side.take_events():
-                    self._on_event(side, event)
-                self._advance()
-            except H2Error as error:
-                detail = f"HTTP/2: {type(error).__name__}"  # its text may quote a header
-                raise self._screen.gate.refusal(
-                    self._screen.target, Reason.MALFORMED, detail
-                ) from None
-            await self._flush(other, must_wait=True)
-            await self._flush(side, must_wait=False)
-        if side is self._server:  # what it sent last may still await the client's window
+        try:
+            while await self._fill(side):
+                while await self._parse_in_turn(side):
+                    await self._flush(other, must_wait=True)
+                    await self._flush(side, must_wait=False)
+        except (H2Error, WireError, OverLimit) as error:
+            raise self._ending(error) from None
+        if side is self._client:
+            self._has_client_ended = True
+            self._progress.set()
+        else:  # what the server sent last may still await the client's window
             await self._until_delivered()
             if side.stream.is_broken:  # a reset now would fail the client's last window updates
                 other.stream.finish()
                 await asyncio.Event().wait()  # the client's closing ends the bridge
+
+    async def _parse_in_turn(self, side: Side) -> bool:
+        """Acts on a few frames. Returns False if more bytes must come first."""
+        if not side.stream.buffer:
+            return False
+        await side.stream.poller.turns.take(is_long=len(side.stream.buffer) > _SHORT_STEP_BYTES)
+        await self._screen.gate.recorder.until_room()
+        if self._has_failed or (received := side.take_events()) is None:
+            return False
+        for event in received:
+            check_field_count(len(getattr(event, "headers", ())))
+            self._on_event(side, event)
+        self._advance()
+        self._streams_share.set(self._size_of_streams())
+        return True
+
+    def _size_of_streams(self) -> int:
+        return HTTP2_STREAM_BYTES * len(self._client.h2.streams) + self._head_bytes
+
+    def _ending(self, error: Exception) -> Refused:
+        self._has_failed = True
+        gate, target = self._screen.gate, self._screen.target
+        if isinstance(error, H2Error):  # h2 has said goodbye itself; its text may quote a header
+            return gate.refusal(target, Reason.MALFORMED, f"HTTP/2: {type(error).__name__}")
+        if isinstance(error, OverLimit):
+            self._client.h2.close_connection(ErrorCodes.ENHANCE_YOUR_CALM)
+            return gate.refusal(target, Reason.LIMIT, error)
+        self._client.h2.close_connection(ErrorCodes.FRAME_SIZE_ERROR)
+        return gate.refusal(target, Reason.MALFORMED, error)
 
     # A server that is gone may have answered in full, so both sides must still be read.
     async def _fill(self, side: Side) -> bool:
@@ -95,7 +132,7 @@ class Http2Relay:
             self._moved[call.up.source_id] = call
             self._on_stream_event(call, call.up if side is self._client else call.down, event)
         elif isinstance(event, events.DataReceived):  # for a stream that was refused
-            side.h2.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
+            side.open_window(DEFAULT_WINDOW, event.stream_id)
         elif isinstance(event, events.WindowUpdated | events.RemoteSettingsChanged):
             self._moved.update((each.up.source_id, each) for each in self._calls.values())
 
@@ -104,6 +141,14 @@ class Http2Relay:
         limit = server.h2.remote_settings.max_concurrent_streams
         if self._is_draining or server.h2.open_outbound_streams >= limit:
             client.reset(stream_id, ErrorCodes.REFUSED_STREAM)  # which is safe to retry
+            return
+        head_bytes = sum(len(value) for _, value in headers)
+        try:
+            growth = self._size_of_streams() + head_bytes - self._streams_share.size
+            self._memory.state.require(growth)
+        except OverLimit as error:
+            self._screen.gate.refusal(self._screen.target, Reason.LIMIT, error)
+            client.reset(stream_id, ErrorCodes.ENHANCE_YOUR_CALM)
             return
         method, path, authority, host = (
             b"".join(values(headers, name))
@@ -117,34 +162,34 @@ class Http2Relay:
             if values(headers, b":scheme") != [b"https"]:  # some servers paste it into a URL
                 detail = "the scheme is not https"
                 raise self._screen.gate.refusal(self._screen.target, Reason.MALFORMED, detail)
-            exchange = self._screen.admit(method, path, authority or host, headers)
+            headers, exchange = self._screen.admit(method, path, authority or host, headers)
         except Refused as refusal:
             self._refuse(stream_id, refusal, has_body=method != b"HEAD")
             return
         server_id = server.h2.get_next_available_stream_id()
-        server.h2.send_headers(server_id, exchange.headers, end_stream=is_whole)
-        up, down = (
-            Lane(client, stream_id, server, server_id),
-            Lane(server, server_id, client, stream_id),
-        )
+        server.h2.send_headers(server_id, headers, end_stream=is_whole)
+        up = Lane(client, stream_id, server, server_id)
+        down = Lane(server, server_id, client, stream_id, self._memory.read_ahead())
         up.is_done = is_whole
-        self._calls[client, stream_id] = self._calls[server, server_id] = _Call(exchange, up, down)
+        call = _Call(exchange, up, down, values(headers, b"content-length"), head_bytes)
+        self._calls[client, stream_id] = self._calls[server, server_id] = call
+        self._moved[stream_id] = call
+        self._head_bytes += head_bytes
 
     def _on_stream_event(self, call: _Call, lane: Lane, event: Any) -> None:
         scrubber = call.exchange.scrubber if lane is call.down else None
         if isinstance(event, events.DataReceived):
-            data = scrubber.feed(event.data) if scrubber else event.data
-            lane.put(data, event.flow_controlled_length)
+            lane.put(scrubber.feed(event.data) if scrubber else event.data)
         elif isinstance(event, events.StreamEnded):
-            lane.put(scrubber.flush() if scrubber else b"", 0)
+            lane.put(scrubber.flush() if scrubber else b"")
             lane.ending = lane.ending or []
         elif isinstance(event, events.TrailersReceived):
             if lane is call.up:  # h2 checks the length only if a DATA frame ends the stream
-                for length in values(call.exchange.headers, b"content-length"):
+                for length in call.lengths:
                     if length != b"%d" % lane.size:
                         self._client.h2.close_connection(ErrorCodes.PROTOCOL_ERROR)
                         raise ProtocolError
-            lane.ending = _scrubbed(call, event.headers) if scrubber else list(event.headers)
+            lane.put_trailers(_scrubbed(call, event.headers) if scrubber else list(event.headers))
         elif isinstance(event, events.ResponseReceived | events.InformationalResponseReceived):
             self._on_response(call, list(event.headers), bool(getattr(event, "stream_ended", None)))
 
@@ -192,10 +237,14 @@ class Http2Relay:
                 if call.reset_when_done is not None:
                     self._client.reset(call.up.source_id, call.reset_when_done)
                 self._forget(call)
+        self._client.follow(self._server)
+        self._server.follow(self._client)
         self._progress.set()
 
     async def _until_delivered(self) -> None:
         while any(c.down.ending is not None and not c.down.is_done for c in self._calls.values()):
+            if self._has_client_ended:  # it will never open its window
+                break
             self._progress.clear()
             await self._progress.wait()
         await self._client.flush(must_wait=True)
@@ -203,7 +252,8 @@ class Http2Relay:
     def _forget(self, call: _Call) -> None:
         call.up.drop()
         call.down.drop()
-        self._calls.pop((self._client, call.up.source_id), None)
+        if self._calls.pop((self._client, call.up.source_id), None):
+            self._head_bytes -= call.head_bytes
         self._calls.pop((self._server, call.up.sink_id), None)
 
     def _refuse(self, stream_id: int, refusal: Refused, has_body: bool) -> None:
@@ -219,9 +269,7 @@ class Http2Relay:
             self._resets, self._period_ends = 0, time.monotonic() + _RESET_PERIOD_SECONDS
         self._resets += 1
         if self._resets > MAX_RESETS:
-            self._client.h2.close_connection(ErrorCodes.ENHANCE_YOUR_CALM)
-            detail = "too many HTTP/2 streams were reset"
-            raise self._screen.gate.refusal(self._screen.target, Reason.LIMIT, detail)
+            raise OverLimit("too many HTTP/2 streams were reset")
 
 
 def _scrubbed(call: _Call, headers: Any) -> Headers:

@@ -5,25 +5,31 @@ from typing import Any
 
 from h2.config import H2Configuration
 from h2.connection import H2Connection
-from h2.events import ConnectionTerminated, Event
+from h2.events import ConnectionTerminated, Event, RemoteSettingsChanged
 from h2.exceptions import StreamClosedError
 from h2.settings import SettingCodes, Settings
 from hpack import Encoder
 from hyperframe.frame import GoAwayFrame
 
 from netjail.inspect.data_frames import MAX_JOINED_BYTES, DataJoiner
+from netjail.relay.memory import Share
 from netjail.relay.stream import Stream
-from netjail.wire.http import MAX_HEAD_BYTES, Headers
+from netjail.wire.http import MAX_HEAD_BYTES
+from netjail.wire.http2 import batch_size
 
 MAX_STREAMS = 100
-STREAM_WINDOW = 1024 * 1024
-CONNECTION_WINDOW = 8 * STREAM_WINDOW  # with it, a bound on what is queued here
-_DEFAULT_WINDOW = 65_535
-_MAX_BACKLOG = 1024 * 1024
+DEFAULT_WINDOW = 65_535
+# A server reads our settings before any request, so its streams can start with next to nothing.
+_SERVERS_FIRST_WINDOW = 4096
+_MAX_WINDOW = 8 * 1024 * 1024  # a peer can take back what it gave, and leave us holding this much
+_MAX_BACKLOG = 64 * 1024
+_PREFACE_BYTES = 24
 
 
 class _Connection(H2Connection):
     """h2 ends a connection at GOAWAY, though streams under way may still finish (RFC 9113 6.8)."""
+
+    MAX_CLOSED_STREAMS = 2 * MAX_STREAMS  # h2 would remember 65,536
 
     def _receive_goaway_frame(self, frame: GoAwayFrame) -> tuple[list[Any], list[Any]]:
         event = ConnectionTerminated()
@@ -33,6 +39,10 @@ class _Connection(H2Connection):
 
 class _Encoder(Encoder):
     """Its table only shrinks: h2 would let the peer make it keep 4 GiB of headers."""
+
+    def encode(self, headers: Any, huffman: bool = False) -> bytes:
+        """hpack's Huffman coding takes time that grows with the square of a field's length."""
+        return super().encode(headers, huffman)
 
     @property
     def header_table_size(self) -> int:
@@ -56,22 +66,61 @@ class Side:
             initial_values={
                 SettingCodes.ENABLE_PUSH: 0,
                 SettingCodes.MAX_CONCURRENT_STREAMS: MAX_STREAMS,
-                SettingCodes.INITIAL_WINDOW_SIZE: STREAM_WINDOW,
+                SettingCodes.INITIAL_WINDOW_SIZE: _SERVERS_FIRST_WINDOW
+                if is_server
+                else DEFAULT_WINDOW,
                 SettingCodes.MAX_HEADER_LIST_SIZE: MAX_HEAD_BYTES,
             },
         )
         self.h2.encoder = _Encoder()
         self.h2.initiate_connection()
-        self.h2.increment_flow_control_window(CONNECTION_WINDOW - _DEFAULT_WINDOW)
+        self.queued = 0  # bytes from this side that await the other's window
+        self.ahead = 0  # how many of those its lanes have asked for
+        self._preface_left = 0 if is_server else _PREFACE_BYTES
         self._backlog = bytearray()
         self._is_flushing = False
         self._joiner = DataJoiner() if is_server else None
         if is_server:
             self.h2.max_inbound_frame_size = MAX_JOINED_BYTES
 
-    def take_events(self) -> list[Event]:
-        data = self.stream.take(len(self.stream.buffer))
-        return self.h2.receive_data(self._joiner.feed(data) if self._joiner else data)
+    def take_events(self) -> list[Event] | None:
+        """Those of the next few frames; None if more bytes must come first."""
+        size = min(self._preface_left, len(self.stream.buffer)) or batch_size(self.stream.buffer)
+        if not size:
+            return None
+        self._preface_left = max(0, self._preface_left - size)
+        data = self.stream.take(size)
+        events = self.h2.receive_data(self._joiner.feed(data) if self._joiner else data)
+        if any(isinstance(event, RemoteSettingsChanged) for event in events):
+            for unknown in self.h2.remote_settings.keys() - set(SettingCodes):
+                del self.h2.remote_settings[unknown]  # h2 would keep up to 65,536
+        return events
+
+    def window_given(self, stream_id: int) -> int:
+        """What this peer is ready to take on one stream, whatever the connection's window is."""
+        stream = self.h2.streams.get(stream_id)
+        return stream.outbound_flow_control_window if stream else 0
+
+    def follow(self, other: "Side") -> None:
+        """Give this peer the connection window that the other gave, and count what is held."""
+        spare = max(0, self.ahead - self.queued)
+        self.open_window(other.h2.outbound_flow_control_window + spare)
+        self.stream.keep(self.queued + spare)
+
+    def open_window(self, wanted: int, stream_id: int | None = None) -> None:
+        """Let this peer send about `wanted` bytes from now, on a stream or on the connection."""
+        wanted = min(wanted, _MAX_WINDOW - (0 if stream_id else self.queued))
+        if stream_id is None:
+            granted = self.h2.inbound_flow_control_window
+        elif (stream := self.h2.streams.get(stream_id)) and not stream.closed:
+            granted = stream.inbound_flow_control_window
+        else:
+            return
+        if wanted > 2 * granted:  # as h2 does, rather than answer every frame
+            self.h2.increment_flow_control_window(wanted - granted, stream_id)
+
+    def close(self) -> None:
+        vars(self.h2).clear()  # it refers to itself, and would wait for the garbage collector
 
     def say_goodbye(self, last_stream_id: int, error_code: int = 0) -> None:
         frame = GoAwayFrame(last_stream_id=last_stream_id, error_code=error_code)
@@ -90,58 +139,11 @@ class Side:
         try:
             while True:
                 data, self._backlog = bytes(self._backlog), bytearray()
-                await self.stream.send(data)
+                with Share(self.stream.poller.memory.buffers) as sending:
+                    # A window that opens sends a whole queue here, and TLS makes a copy of it.
+                    sending.set(2 * max(0, len(data) - self.stream.allowance))
+                    await self.stream.send(data)
                 if not self._backlog:
                     return
         finally:
             self._is_flushing = self._is_flushing and was_flushing
-
-
-class Lane:
-    """One direction of one stream. The source's window reopens only as the sink takes the data."""
-
-    def __init__(self, source: Side, source_id: int, sink: Side, sink_id: int) -> None:
-        self.source, self.source_id = source, source_id
-        self.sink, self.sink_id = sink, sink_id
-        self.ending: Headers | None = None  # trailers, or none, once the source has finished
-        self.is_done = False
-        self.size = 0
-        self._queue = bytearray()
-        self._owed = 0
-
-    def put(self, data: bytes, flow_controlled_length: int) -> None:
-        self._queue += data
-        self.size += len(data)
-        self._owed += flow_controlled_length
-
-    def advance(self) -> None:
-        h2 = self.sink.h2
-        if self.is_done:
-            self.drop()
-            return
-        try:
-            while self._queue and (window := h2.local_flow_control_window(self.sink_id)) > 0:
-                size = min(window, h2.max_outbound_frame_size)
-                chunk = bytes(self._queue[:size])
-                del self._queue[:size]
-                self.is_done = self.ending == [] and not self._queue
-                h2.send_data(self.sink_id, chunk, end_stream=self.is_done)
-            if self.ending is not None and not self._queue and not self.is_done:
-                self.is_done = True
-                if self.ending:
-                    h2.send_headers(self.sink_id, self.ending, end_stream=True)
-                else:
-                    h2.end_stream(self.sink_id)
-        except StreamClosedError:
-            self.drop()
-        self._repay()
-
-    def drop(self) -> None:
-        self.is_done = True
-        self._queue.clear()
-        self._repay()
-
-    def _repay(self) -> None:
-        if (amount := self._owed - len(self._queue)) > 0:
-            self._owed -= amount
-            self.source.h2.acknowledge_received_data(amount, self.source_id)

@@ -9,7 +9,8 @@ from netjail.inspect.vault import Credential, brings_other_credentials, swap_in
 from netjail.policy.decision import Reason, Target
 from netjail.policy.names import BadName, parse_authority
 from netjail.policy.paths import BadPath, checked_path
-from netjail.relay.gate import Gate
+from netjail.relay.gate import Gate, Refused
+from netjail.wire import WireError
 from netjail.wire.http import Headers, values
 
 _METHOD = re.compile(rb"[A-Za-z][A-Za-z_-]{0,31}")
@@ -18,8 +19,15 @@ _METHOD_OVERRIDES = (b"x-http-method-override", b"x-http-method", b"x-method-ove
 _PATH_OVERRIDES = (b"x-original-url", b"x-rewrite-url")
 _METHOD_PARAMETER = re.compile(r"(?:^|[&;])[_$.](?:http)?method=([^&;]*)", re.IGNORECASE)
 # With any of these the answer could come compressed, and hide a secret.
-_ENCODING_OFFERS = (b"accept-encoding", b"grpc-accept-encoding", b"sec-websocket-extensions")
+_ENCODING_OFFERS = (
+    b"accept-encoding",
+    b"connect-accept-encoding",
+    b"grpc-accept-encoding",
+    b"sec-websocket-extensions",
+)
+_GRPC_FRAMED = re.compile(rb"application/(?:grpc|grpc-web|connect)(?:\+|$)")
 _ENCODINGS = (
+    b"connect-content-encoding",
     b"content-encoding",
     b"grpc-encoding",
     b"transfer-encoding",
@@ -30,8 +38,7 @@ _ENCODINGS = (
 class Exchange:
     """One request that was let through, and its answer."""
 
-    def __init__(self, gate: Gate, target: Target, headers: Headers, scrubber: Scrubber) -> None:
-        self.headers = headers  # for the server
+    def __init__(self, gate: Gate, target: Target, scrubber: Scrubber) -> None:
         self.scrubber = scrubber
         self._gate = gate
         self._target = target
@@ -47,7 +54,7 @@ class Exchange:
             raise self._gate.refusal(self._target, Reason.UNINSPECTABLE, detail)
         if b"websocket" in map(bytes.lower, values(headers, b"upgrade")) and status == 101:
             self.scrubber.messages = Messages(websocket_size)
-        elif re.match(rb"application/grpc(?:\+|$)", b"".join(values(headers, b"content-type"))):
+        elif _GRPC_FRAMED.match(b"".join(values(headers, b"content-type"))):
             self.scrubber.messages = Messages(grpc_size)
 
 
@@ -55,12 +62,17 @@ class Screen:
     def __init__(self, gate: Gate, target: Target, credentials: Sequence[Credential]) -> None:
         self.gate = gate
         self.target = target
+        self.sends_secrets = bool(credentials) and target.protocol == "tls"
         self._credentials = credentials
+
+    def refuse_unread(self, error: WireError) -> Refused:
+        detail = f"an answer that cannot be read could hide a secret: {error}"
+        return self.gate.refusal(self.target, Reason.UNINSPECTABLE, detail)
 
     def admit(
         self, method: bytes, request_target: bytes, authority: bytes, headers: Headers
-    ) -> Exchange:
-        """Raises Refused, having recorded why."""
+    ) -> tuple[Headers, Exchange]:
+        """The headers for the server. Raises Refused, having recorded why."""
         gate = self.gate
         raw_path, _, raw_query = request_target.partition(b"?")
         query = unquote(raw_query.decode("latin-1"))
@@ -87,10 +99,10 @@ class Screen:
                 raise gate.refusal(target, Reason.OTHER_CREDENTIALS)
             headers = [field for field in headers if field[0] != b"cookie"]  # a session is one too
         gate.record(target, decision)
-        if not self._credentials or target.protocol != "tls":
-            return Exchange(gate, target, headers, Scrubber({}))
+        if not self.sends_secrets:
+            return headers, Exchange(gate, target, Scrubber({}))
         headers, swaps = swap_in(self._credentials, _uncompressed(headers))
-        return Exchange(gate, target, headers, Scrubber(swaps))
+        return headers, Exchange(gate, target, Scrubber(swaps))
 
 
 def _overrides(target: Target, headers: Headers, query: str) -> Iterator[Target]:

@@ -1,10 +1,13 @@
 """Swaps secrets back for their placeholders in a stream, however it is cut into pieces."""
 
+import string
 from collections.abc import Callable, Mapping
 
 # Given a message's first bytes, its whole size; None while that is not yet known.
 MessageSize = Callable[[bytes], int | None]
 _MAX_HEADER_BYTES = 10
+_IN_TOKENS = (string.ascii_letters + string.digits + "+/=_.~-").encode()
+_PRINTABLE = bytes(range(0x20, 0x7F))
 
 
 class Scrubber:
@@ -12,6 +15,8 @@ class Scrubber:
 
     def __init__(self, swaps: Mapping[bytes, bytes]) -> None:
         self._swaps = sorted(swaps.items(), key=lambda swap: -len(swap[0]))
+        are_tokens = not any(secret.translate(None, _IN_TOKENS) for secret in swaps)
+        self._alphabet = _IN_TOKENS if are_tokens else _PRINTABLE
         self._held = b""
         self.messages: Messages | None = None
 
@@ -24,12 +29,16 @@ class Scrubber:
         return data
 
     def feed(self, data: bytes) -> bytes:
-        """All but a tail that could be the start of a secret."""
+        """All but a tail that could be the start of any secret of this length and alphabet.
+
+        To hold back only the start of the real one would tell the jail when it had guessed right.
+        """
         if not self._swaps:
             return data
         is_complete = self.messages is not None and self.messages.ends_with(data)
         data = self.whole(self._held + data)
-        cut = len(data) if is_complete else min(_possible_start(data, x) for x, _ in self._swaps)
+        tail = b"" if is_complete else data[1 - len(self._swaps[0][0]) :]
+        cut = len(data) - len(tail) + len(tail.rstrip(self._alphabet))
         self._held = data[cut:]
         return data[:cut]
 
@@ -64,10 +73,3 @@ def websocket_size(start: bytes) -> int | None:
     if len(start) < 2 + extra:
         return None
     return 2 + extra + (int.from_bytes(start[2 : 2 + extra]) if extra else start[1] & 0x7F)
-
-
-def _possible_start(data: bytes, secret: bytes) -> int:
-    at = data.find(secret[0], max(0, len(data) - len(secret) + 1))
-    while at >= 0 and not secret.startswith(data[at:]):
-        at = data.find(secret[0], at + 1)
-    return len(data) if at < 0 else at

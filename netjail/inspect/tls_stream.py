@@ -4,6 +4,7 @@ import asyncio
 import ssl
 from contextlib import suppress
 
+from netjail.relay.memory import INSPECTED_TLS_BYTES, SMALL_READ_BYTES, Share
 from netjail.relay.stream import Stream
 
 _READ_BYTES = 256 * 1024
@@ -15,11 +16,18 @@ bytes(8 * _READ_BYTES)
 
 
 class TlsStream(Stream):
+    """A memory BIO never shrinks, so each is given only a record's worth at a time."""
+
     can_splice = False
+    allowance = 2 * _RECORD_BYTES
 
     def __init__(self, raw: Stream, context: ssl.SSLContext, host: str | None = None) -> None:
         """With a host, this is the client's end. It borrows the stream, whose owner closes it."""
+        self.poller = raw.poller
         self.buffer = bytearray()
+        self.kept = 0
+        self.share = Share(raw.poller.memory.buffers)
+        self._encrypted = memoryview(b"")  # received, and not yet given to OpenSSL
         self.is_broken = self.is_finished = False
         self._raw = raw
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
@@ -32,33 +40,37 @@ class TlsStream(Stream):
 
     async def handshake(self) -> None:
         while True:
+            await self.poller.turns.take(is_long=True)
             try:
                 self.tls.do_handshake()
             except ssl.SSLWantReadError:
                 await self._flush()
-                if not await self._receive():
+                if not (self._encrypted or await self._receive()):
                     raise ConnectionResetError("closed during the TLS handshake") from None
+                self._feed()
             else:
                 await self._flush()
                 return
 
     async def fill(self) -> bool:
-        size = len(self.buffer)
+        size = self.make_room()
         try:
-            while self._decrypt() and len(self.buffer) == size:
-                if not await self._receive():
+            while self._decrypt() and (self._encrypted or len(self.buffer) == size):
+                if not (self._encrypted or await self._receive()):
                     self.is_cut = True
                     break
+                await self.poller.turns.take(is_long=len(self._encrypted) >= SMALL_READ_BYTES)
+                self._feed()
         except OSError:
             self.is_broken = True
             raise
+        self.count_held()
+        await self.turn()
         return len(self.buffer) > size
 
     async def send(self, data: bytes) -> None:
         try:
-            if data:
-                self.tls.write(data)
-            await self._flush()
+            await self._flush(self._encrypt(data))
         except OSError:
             self.is_broken = True
             raise
@@ -77,6 +89,13 @@ class TlsStream(Stream):
         await self._raw.until_over()
         self.is_broken |= self._raw.is_broken
 
+    def count_held(self) -> None:
+        self.share.set(len(self.buffer) + len(self._encrypted) + self.kept)
+
+    def close(self) -> None:
+        self._give_back(INSPECTED_TLS_BYTES // 2)
+        self.peer = None
+
     async def reset(self) -> None:
         await self._raw.reset()
 
@@ -91,13 +110,27 @@ class TlsStream(Stream):
             pass
         return False
 
+    def _encrypt(self, data: bytes) -> bytes:
+        plain, records = memoryview(data), []
+        for start in range(0, len(plain), _RECORD_BYTES):
+            self.tls.write(plain[start : start + _RECORD_BYTES])
+            records.append(self._outgoing.read())
+        return b"".join(records)
+
     async def _receive(self) -> bool:
         raw = self._raw
-        if raw.buffer:
-            return bool(self._incoming.write(raw.take(len(raw.buffer))))
-        return bool(self._incoming.write(await raw.receive(_READ_BYTES)))
+        data = raw.take(len(raw.buffer)) or await raw.receive(_READ_BYTES)
+        self._encrypted = memoryview(data)
+        raw.count_held()
+        self.count_held()
+        return bool(data)
 
-    async def _flush(self) -> None:
+    def _feed(self) -> None:
+        self._incoming.write(self._encrypted[:_RECORD_BYTES])
+        # An empty view would keep the whole of what it was cut from.
+        self._encrypted = self._encrypted[_RECORD_BYTES:] or memoryview(b"")
+
+    async def _flush(self, records: bytes = b"") -> None:
+        records += self._outgoing.read()
         async with self._sending:
-            if data := self._outgoing.read():
-                await self._raw.send(data)
+            await self._raw.send(records)

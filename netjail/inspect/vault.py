@@ -16,6 +16,7 @@ from netjail.wire.http import Headers
 
 MIN_SECRET_LENGTH = 8
 _MARK = "netjail_"
+_MAX_BASIC_FIELDS = 4  # each is one more search of the whole answer; the rest keep the placeholder
 _CREDENTIAL_HEADER = re.compile(rb"authorization|(?:api|access|subscription)[-_]?key|token$|secret")
 _CREDENTIAL_PARAMETER = re.compile(
     r"(?:^|[&;])(?:key|api[-_]?key|(?:(?:access|auth|private|oauth)[-_]?)?token|sig|[\w-]*signature)=",
@@ -75,10 +76,11 @@ def swap_in(
 ) -> tuple[Headers, dict[bytes, bytes]]:
     """The headers with real values, and what to swap back should the server echo them."""
     swaps = dict(pair for credential in credentials for pair in _echoes(credential))
-    swapped = []
+    swapped, most_swaps = [], len(swaps) + _MAX_BASIC_FIELDS
     for name, value in headers:
         if name != b"host" and not name.startswith(b":"):
-            if (basic := _basic(value)) and (real := _with_values(credentials, basic)) != basic:
+            basic = _basic(value) if len(swaps) < most_swaps else None
+            if basic and (real := _with_values(credentials, basic)) != basic:
                 swaps[b64encode(real)] = b64encode(basic)
                 value = b"Basic " + b64encode(real)
             value = _with_values(credentials, value)

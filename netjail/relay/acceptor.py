@@ -7,12 +7,13 @@ import socket
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 
+from netjail.relay.memory import NO_DESCRIPTORS
 from netjail.relay.stream import Poller, Stream, reset
 
 Handler = Callable[[Stream], Coroutine[None, None, None]]
 OnExcess = Callable[[socket.socket, str], None]
 
-_BATCH = 64
+_BATCH = 8  # the rest wait in the kernel, not ahead of the connections that are open
 
 
 class Acceptor:
@@ -65,6 +66,7 @@ class Acceptor:
         def finish(task: asyncio.Task[None]) -> None:
             self.tasks.discard(task)
             stream.close()
+            self._poller.memory.garbage.collect_if_due()
             if not task.cancelled():
                 task.result()  # a bug goes to the loop's handler, and ends this connection only
 
@@ -83,7 +85,7 @@ class Acceptor:
             if self._spare_descriptor >= 0:
                 os.close(self._spare_descriptor)
                 self._spare_descriptor = -1
-            self._shed(listener.accept()[0], "no descriptors left; raise ulimit -Hn")
+            self._shed(listener.accept()[0], NO_DESCRIPTORS)
             has_shed = True
         with suppress(OSError):
             self._spare_descriptor = os.open(os.devnull, os.O_RDONLY)

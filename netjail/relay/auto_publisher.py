@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 
 from netjail.errors import SetupError
@@ -25,7 +25,7 @@ async def follow_listeners(
 ) -> None:
     followed: dict[int, Publication] = {}
     while True:
-        listening = set(_listening_ports(diagnostics)) - own_ports()
+        listening = await _listening_ports(diagnostics) - own_ports()
         for port in followed.keys() - listening:
             publisher.withdraw(followed.pop(port))
         fresh = listening - {publication.jail_port for publication in publisher.published}
@@ -38,7 +38,8 @@ async def follow_listeners(
         await asyncio.sleep(POLL_SECONDS)
 
 
-def _listening_ports(diagnostics: socket.socket) -> Iterator[int]:
+async def _listening_ports(diagnostics: socket.socket) -> set[int]:
+    ports = set()
     for family in (socket.AF_INET, socket.AF_INET6):
         request = struct.pack("=BB2xI48x", family, socket.IPPROTO_TCP, _LISTENING)
         header = struct.pack("=IHH8x", 16 + len(request), _SOCK_DIAG_BY_FAMILY, _DUMP_REQUEST)
@@ -47,4 +48,6 @@ def _listening_ports(diagnostics: socket.socket) -> Iterator[int]:
             while True:
                 for kind, body in netlink_messages(diagnostics.recv(65536)):
                     if kind == _SOCK_DIAG_BY_FAMILY:
-                        yield int.from_bytes(body[4:6])
+                        ports.add(int.from_bytes(body[4:6]))
+                await asyncio.sleep(0)  # the jail chooses how many there are
+    return ports

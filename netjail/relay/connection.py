@@ -1,7 +1,7 @@
 """One connection from the jail: learn what it is for, decide, dial, relay."""
 
-import asyncio
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 
 from netjail.policy.addresses import Address
@@ -9,10 +9,15 @@ from netjail.policy.decision import Decision, Reason, Target
 from netjail.policy.names import parse_authority, parse_host
 from netjail.policy.rules import LOCALHOST, WEB_PORTS, parse_destination
 from netjail.relay.gate import Gate, Refused
-from netjail.relay.opaque import checked_upload
+from netjail.relay.hellos import RetryWatch, read_hello
+from netjail.relay.memory import CONNECTION_BYTES, Share
+from netjail.relay.opaque import relay_opaque
+from netjail.relay.patience import patience
 from netjail.relay.plain_http import (
     HANDSHAKE_SECONDS,
+    Checks,
     HttpRelay,
+    asks_upgrade,
     handshake_deadline,
     read_request,
 )
@@ -24,10 +29,8 @@ from netjail.wire import WireError, proxy_http
 from netjail.wire.client_hello import (
     ACCESS_DENIED_ALERT,
     HANDSHAKE_RECORD,
-    ClientHello,
-    ClientHelloReader,
 )
-from netjail.wire.http import Request, Response, could_be_request, own_response, values
+from netjail.wire.http import Request, Response, could_be_request, own_response
 
 # For a connection that no rule is likely to allow: long enough to hear a name for the log.
 BRIEF_SECONDS = 0.7
@@ -50,8 +53,11 @@ class Connection:
         return not (self.server and self.server.is_finished)
 
     async def serve(self) -> None:
+        share = Share(self.client.poller.memory.state)
         try:
-            with self._gate.refusing_bad_input(lambda: self.target):
+            with share, self._gate.refusing_bad_input(lambda: self.target):
+                share.claim(CONNECTION_BYTES)
+                await self.client.turn()
                 await (self._act_as_proxy if self._gate.is_proxy(self.target) else self._route)()
         except Refused as refusal:
             await self._tell(refusal)
@@ -64,7 +70,7 @@ class Connection:
             return
         is_expected = self._is_expected()
         with suppress(TimeoutError, ConnectionError):
-            async with asyncio.timeout(HANDSHAKE_SECONDS if is_expected else BRIEF_SECONDS):
+            async with patience(HANDSHAKE_SECONDS if is_expected else BRIEF_SECONDS):
                 if not self.client.buffer:
                     await self.client.fill()
         first = self.client.buffer
@@ -111,28 +117,21 @@ class Connection:
         self.target = target
         upstream = self._upstream()
         async with upstream.opened() as server:
-            await bridge(self.client, server, checked_upload(self._gate, upstream))
+            await relay_opaque(self._gate, upstream, self.client, server)
 
     async def _relay_tls(self) -> None:
         self.target = self.target._replace(protocol="tls")
-        hello = await self._read_hello()
+        hello, size = await read_hello(self.client)
         self._take_name(parse_host(hello.server_name.decode()) if hello.server_name else None)
         upstream = self._upstream()
         async with upstream.opened() as server:
             if self._gate.inspector and self._gate.inspects(self.target):
                 await self._gate.inspector.relay_tls(self.client, server, upstream.target, hello)
             else:
-                await server.send(self.client.take(len(self.client.buffer)))  # it can begin at once
-                await bridge(self.client, server)
-
-    async def _read_hello(self) -> ClientHello:
-        reader, seen = ClientHelloReader(), 0
-        async with handshake_deadline():
-            while (hello := reader.feed(self.client.buffer[seen:])) is None:
-                seen = len(self.client.buffer)
-                if not await self.client.fill():
-                    raise WireError("the ClientHello is cut short")
-        return hello
+                await server.send(self.client.take(size))  # it can begin at once
+                watch = RetryWatch(self._gate)
+                upload = partial(watch.upload, upstream.target, hello.server_name)
+                await bridge(self.client, server, upload, watch.download)
 
     async def _first_request(self) -> Request:
         self.target = self.target._replace(protocol="http")
@@ -146,14 +145,14 @@ class Connection:
         upstream = self._upstream()
         inspector = self._gate.inspector if self._gate.inspects(self.target) else None
         screen = inspector and inspector.http1_screen(self.target)
-        needs_tunnel = bool(values(first.headers, b"upgrade"))
+        needs_tunnel = asks_upgrade(first)
 
-        def approve(request: Request) -> bytes:
+        async def approve(request: Request) -> bytes:
             if (named := _host_of(request)) != host:
                 other = self.target._replace(host=named if isinstance(named, str) else None)
                 raise self._gate.refusal(other, Reason.HOST_CHANGED)
             if screen:
-                request = screen.admit(request)
+                request = await screen.admit(request)
             if upstream.proxy is None or needs_tunnel:
                 return request.raw
             authority = upstream.authority.removesuffix(":80")
@@ -165,10 +164,20 @@ class Connection:
                 raise self._gate.refusal(upstream.target, Reason.PROXY_REFUSED, detail)
             return proxy_http.as_last(response)
 
+        def refuse_unread(error: WireError) -> Refused:
+            detail = f"an answer that cannot be read could quote its password: {error}"
+            return self._gate.refusal(upstream.target, Reason.PROXY_DOWN, detail)
+
         async with upstream.opened(needs_tunnel) as server:
-            once = answer_once if is_last or upstream.proxy else None
+            sends_password = upstream.proxy and upstream.proxy.credentials and not needs_tunnel
+            checks = Checks(
+                approve,
+                partial(self._gate.refusing_bad_input, lambda: self.target),
+                answer_once if is_last or upstream.proxy else None,
+                refuse_unread if sends_password else None,
+            )
             relay = screen.relay if screen else HttpRelay
-            await relay(self.client, server, approve, once).run(first)
+            await relay(self.client, server, checks).run(first)
 
     async def _act_as_proxy(self) -> None:
         """The tool's own settings name the upstream proxy. Each of its targets gets checked."""

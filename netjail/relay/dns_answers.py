@@ -1,9 +1,10 @@
 """What the jail is told about a name. A blocked name goes no further than here."""
 
-import asyncio
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager
+from itertools import islice
 from typing import NamedTuple
 
 import dns.message
@@ -17,11 +18,13 @@ from dns.rdtypes.IN.A import A
 from dns.rdtypes.IN.AAAA import AAAA
 
 from netjail.policy.addresses import Address, AddressClass, classify
-from netjail.policy.decision import Reason, Target
+from netjail.policy.decision import Reason, Target, block
 from netjail.policy.names import BadName, parse_host
 from netjail.policy.rules import LOOPBACKS
 from netjail.relay.gate import Gate, Refused
+from netjail.relay.memory import OverLimit
 from netjail.relay.resolver import Outage
+from netjail.relay.turns import Turns
 
 _ADDRESS_TYPES: dict[RdataType, tuple[int, Callable[..., Rdata]]] = {
     RdataType.A: (4, A),
@@ -30,6 +33,8 @@ _ADDRESS_TYPES: dict[RdataType, tuple[int, Callable[..., Rdata]]] = {
 _PASSED_TYPES = (RdataType.SRV, RdataType.TXT, RdataType.MX)
 _SERVICE_PREFIX = re.compile(r"^(?:_https?\._tcp|_[0-9]+\._https)\.")
 _REVERSE_ZONES = (".in-addr.arpa", ".ip6.arpa")
+_AN_ADDRESS_REVERSED = re.compile(r"(?:[0-9]{1,3}\.){4}in-addr\.arpa|(?:[0-9a-f]\.){32}ip6\.arpa")
+_MAX_NEIGHBOURS = 8
 
 
 class Answer(NamedTuple):
@@ -38,8 +43,9 @@ class Answer(NamedTuple):
 
 
 class DnsAnswers:
-    def __init__(self, gate: Gate) -> None:
+    def __init__(self, gate: Gate, turns: Turns) -> None:
         self._gate = gate
+        self._turns = turns
         # dnspython imports a type when it first meets it, and by then nothing may be imported.
         for kind in (*_PASSED_TYPES, RdataType.CNAME, RdataType.NS, RdataType.SOA):
             dns.rdata.get_rdata_class(IN, kind)  # type: ignore[no-untyped-call]
@@ -50,6 +56,9 @@ class DnsAnswers:
             return await self._answer(text, kind)
         except Refused:
             return Answer(NXDOMAIN)
+        except OverLimit as error:  # the name may well exist, so the program should try again
+            self._gate.refusal(Target("dns", self._name(text)), Reason.LIMIT, error)
+            return Answer(SERVFAIL)
         except Outage:
             return Answer(SERVFAIL)
 
@@ -60,6 +69,9 @@ class DnsAnswers:
         if name in self._own_names or name.endswith(".localhost"):
             return Answer(NOERROR, _records((each[0] for each in LOOPBACKS), kind))
         if name.endswith(_REVERSE_ZONES):
+            # Programs ask for an address's name of their own accord, and do without it.
+            is_routine = bool(_AN_ADDRESS_REVERSED.fullmatch(name))
+            self._gate.record(Target("dns", name), block(Reason.UNSUPPORTED), ignored=is_routine)
             return Answer(NXDOMAIN)
         if kind in _ADDRESS_TYPES:
             addresses = await self._addresses(name)
@@ -68,30 +80,52 @@ class DnsAnswers:
         host = _SERVICE_PREFIX.sub("", name)
         if host != name and self._gate.allows_name(Target("dns", host)):
             return Answer(NOERROR)
-        decision = self._gate.check_name(Target("dns", name))
+        target = Target("dns", name)
         if kind not in _PASSED_TYPES:
+            self._gate.check_name(target)
             return Answer(NOERROR)
-        self._gate.record(Target("dns", name), decision)
-        return _records_in(await self._gate.resolver.reply(name, kind), kind)
+        async with self._on_record(target):
+            reply = await self._gate.resolver_for(name).reply(name, kind)
+        await self._turns.take(is_long=True)
+        return _records_in(reply, kind)
+
+    @asynccontextmanager
+    async def _on_record(self, target: Target) -> AsyncIterator[None]:
+        decision = await self._gate.record_lookup(target)
+        try:
+            yield
+        except Outage as outage:
+            self._gate.record_outage(target, decision, outage)
+            raise
 
     async def _addresses(self, name: str) -> Sequence[Address]:
         gate, target = self._gate, Target("dns", name)
         if gate.proxies.is_named(name):  # for tools whose own settings name it
             return self._stand_in(target)
         is_proxied = gate.proxies.may_carry(name)
-        decision = gate.check_name(target)
-        try:
+        async with self._on_record(target):
             addresses = await gate.resolve(target, is_proxied)
-        except (Outage, asyncio.CancelledError) as failure:  # the name has left all the same
-            gate.record(target, decision, error=str(failure))
-            raise
-        gate.record(target, decision)
+        await self._turns.take()
         # Many agents refuse private addresses themselves, so real ones are given where they can be.
-        if all(classify(address) is AddressClass.PUBLIC for address in addresses):
+        is_public = all(classify(address) is AddressClass.PUBLIC for address in addresses)
+        if is_public and not self._has_unlike_neighbour(name, addresses):
             gate.book.remember(name, addresses)
             if addresses or not is_proxied:
                 return addresses
         return self._stand_in(target)
+
+    def _has_unlike_neighbour(self, name: str, addresses: Sequence[Address]) -> bool:
+        """A browser sends a name's requests down any HTTP/2 connection to the same address.
+
+        Names that share an address are all alike, so the latest few speak for the rest.
+        """
+        gate = self._gate
+        neighbours = {
+            other
+            for address in addresses
+            for other in islice(gate.book.names(address), _MAX_NEIGHBOURS)
+        }
+        return any(gate.treatment(other) != gate.treatment(name) for other in neighbours - {name})
 
     def _stand_in(self, target: Target) -> Sequence[Address]:
         if address := self._gate.book.stand_in(str(target.host)):

@@ -16,12 +16,13 @@ from dns.rcode import FORMERR, NOERROR, SERVFAIL, Rcode
 from netjail.policy.decision import Reason, Target
 from netjail.relay.acceptor import Acceptor
 from netjail.relay.dns_answers import DnsAnswers
-from netjail.relay.gate import Gate
+from netjail.relay.gate import Gate, Refused
+from netjail.relay.patience import patience
 from netjail.relay.resolver import CACHE_SECONDS
 from netjail.relay.stream import Poller, Stream
 
 MAX_QUERY_BYTES = 1500
-MAX_UDP_QUERIES = 1024  # waiting at once
+MAX_UDP_QUERIES = 2048  # waiting at once; more than both resolvers let wait
 MAX_TCP_CLIENTS = 128
 TCP_IDLE_SECONDS = 30.0
 _HEADER_BYTES = 12
@@ -29,13 +30,14 @@ _UDP_REPLY_BYTES = 512
 _TCP_REPLY_BYTES = 65535
 _MAX_CACHED_REPLIES = 1024
 _REPLY_CACHE_SECONDS = 0.5
-_BATCH = 16
+_BATCH = 8
 
 
 class DnsStub:
     def __init__(self, gate: Gate, poller: Poller) -> None:
         self._gate = gate
-        self._answers = DnsAnswers(gate)
+        self._answers = DnsAnswers(gate, poller.turns)
+        self._turns = poller.turns
         self._acceptor = Acceptor(poller, MAX_TCP_CLIENTS, lambda *_: self._record_excess())
         self._udp_sockets: list[socket.socket] = []
         self._queries: set[asyncio.Task[None]] = set()
@@ -56,7 +58,7 @@ class DnsStub:
         for udp in self._udp_sockets:
             while self._read_datagrams(udp):
                 await asyncio.sleep(0)
-        await asyncio.sleep(0)
+        await self._turns.until_idle()
         for query in self._queries:
             query.cancel()
         await self._acceptor.cancel_all()
@@ -89,14 +91,14 @@ class DnsStub:
             self._replies[query[2:]] = time.monotonic() + _REPLY_CACHE_SECONDS, reply[2:]
 
     async def _serve_tcp(self, client: Stream) -> None:
-        with suppress(OSError):
+        with suppress(OSError, Refused), self._gate.refusing_bad_input(lambda: Target("dns")):
             while (query := await _read_framed(client)) is not None:
                 reply = await self._reply(query, _TCP_REPLY_BYTES)
-                async with asyncio.timeout(TCP_IDLE_SECONDS):
+                async with patience(TCP_IDLE_SECONDS):
                     await client.send(len(reply).to_bytes(2) + reply)
-                await asyncio.sleep(0)  # a client that never pauses must not hold the loop
 
     async def _reply(self, wire: bytes, max_size: int) -> bytes:
+        await self._turns.take()
         if (query := _parse_query(wire)) is None:
             self._gate.refusal(Target("dns"), Reason.MALFORMED, "not a plain DNS query")
             return _bare_reply(wire, FORMERR)
@@ -137,7 +139,7 @@ def _send(udp: socket.socket, reply: bytes, client: Any) -> None:
 
 
 async def _read_framed(client: Stream) -> bytes | None:
-    async with asyncio.timeout(TCP_IDLE_SECONDS):
+    async with patience(TCP_IDLE_SECONDS):
         while len(client.buffer) < (end := 2 + int.from_bytes(client.buffer[:2])):
             if not await client.fill():
                 return None

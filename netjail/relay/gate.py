@@ -1,6 +1,6 @@
 """Puts each question to the policy and records the answer. The stub and the relay share it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
@@ -18,10 +18,12 @@ from netjail.policy.decision import (
     decide,
     is_ignored,
     needs_inspection,
+    treatment,
 )
 from netjail.policy.names import BadName
 from netjail.policy.proxy import Proxies, Proxy
 from netjail.relay.address_book import AddressBook
+from netjail.relay.memory import OverLimit
 from netjail.relay.own_addresses import OwnAddresses
 from netjail.relay.plain_http import SlowHandshake
 from netjail.relay.resolver import Outage, Resolver
@@ -32,6 +34,8 @@ if TYPE_CHECKING:
 
 # Behind a proxy the local resolver often knows no outside name, and may not even answer.
 PROXIED_LOOKUP_SECONDS = 2.0
+MAX_ADDRESSES = 32
+MAX_VETTED = 256
 _CACHED_DECISIONS = 256
 _STATUSES: dict[str, int] = {Reason.MALFORMED: 400, Reason.PROXY_DOWN: 502}
 
@@ -53,18 +57,21 @@ class Gate:
         max_names: int,
         proxies: Proxies,
         recorder: Recorder,
-        resolver: Resolver,
+        hosts_file: Mapping[str, Sequence[Address]],
     ) -> None:
         self.rulebook = rulebook
         self.proxies = proxies
         self.recorder = recorder
-        self.resolver = resolver
+        # Apart, so that names of the jail's choosing cannot hold up those that the policy lists.
+        self._for_listed_names = Resolver(hosts_file, "try again later")
+        self._for_other_names = Resolver(hosts_file, "give the name a rule of its own")
         self.inspector: Inspector | None = None
         self.book = AddressBook()
         self.proxy_endpoints: set[tuple[Address, int]] = set()
         self._own_addresses = OwnAddresses()
         self._max_names = max_names
         self._chosen_names: set[str] = set()  # by the jail, as no rule spells them out
+        self._looked_up: set[str] = set()  # on record
 
     @property
     def rulebook(self) -> Rulebook:
@@ -74,6 +81,7 @@ class Gate:
     def rulebook(self, rulebook: Rulebook) -> None:
         self._rulebook = rulebook
         self._decide = lru_cache(_CACHED_DECISIONS)(partial(decide, rulebook))  # it is pure
+        self.treatment = lru_cache(_CACHED_DECISIONS)(partial(treatment, rulebook))
 
     def decide(self, target: Target) -> Decision:
         if target.address is not None and target.address in self._own_addresses:
@@ -108,19 +116,43 @@ class Gate:
 
     async def resolve(self, target: Target, is_proxied: bool = False) -> list[Address]:
         """The addresses of the target's name that may be dialled; none if it does not exist."""
+        name = str(target.host)
         self.check_name(target)
-        addresses = await self._look_up(str(target.host), is_proxied)
-        decisions = {each: self.decide(target._replace(address=each)) for each in addresses}
+        if name not in self._looked_up:  # the client brought an address of its own
+            await self.record_lookup(target)
+        addresses = await self._look_up(name, is_proxied)
+        if is_proxied and len(addresses) > MAX_VETTED:
+            raise OverLimit(f"the name has more than {MAX_VETTED} addresses to vet for the proxy")
+        vetted = addresses[: MAX_VETTED if is_proxied else MAX_ADDRESSES]
+        decisions = {each: self.decide(target._replace(address=each)) for each in vetted}
         refused = [address for address, decision in decisions.items() if not decision.passes]
         # A proxy picks its own address, so there one bad address spoils the name.
         if refused and (is_proxied or len(refused) == len(decisions)):
             raise self.refusal(target._replace(address=refused[0]), decisions[refused[0]])
-        return [address for address in decisions if address not in refused]
+        return [address for address in decisions if address not in refused][:MAX_ADDRESSES]
+
+    async def record_lookup(self, target: Target) -> Decision:
+        """Before the name leaves."""
+        await self.recorder.until_room()
+        decision = self.check_name(target)  # only now: it may have been denied meanwhile
+        self.record(Target("dns", target.host), decision)
+        self._looked_up.add(str(target.host))
+        return decision
+
+    def record_outage(self, target: Target, decision: Decision, outage: Outage) -> None:
+        """It follows the lookup's own line, so it counts for nothing."""
+        self.record(Target("dns", target.host), decision, count=0, error=str(outage))
+
+    def resolver_for(self, name: str) -> Resolver:
+        is_listed = any(rule.host == name for rule in self.rulebook.allow.matching(name, None))
+        return self._for_listed_names if is_listed else self._for_other_names
 
     async def find_proxy(self, proxy: Proxy) -> Sequence[Address]:
         """Its addresses, which are exempt from the address classes and closed to every rule."""
         host = proxy.host
-        addresses = await self.resolver.addresses(host) if isinstance(host, str) else [host]
+        addresses = (
+            await self._for_listed_names.addresses(host) if isinstance(host, str) else [host]
+        )
         self.proxy_endpoints.update((unwrapped(address), proxy.port) for address in addresses)
         return addresses
 
@@ -151,15 +183,28 @@ class Gate:
             raise self.refusal(target(), Reason.MALFORMED, error) from None
         except SlowHandshake:
             raise self.refusal(target(), Reason.TIMEOUT) from None
+        except OverLimit as error:
+            raise self.refusal(target(), Reason.LIMIT, error) from None
 
-    def record(self, target: Target, decision: Decision, **details: object) -> Event:
-        ignored = not decision.is_by_rule and is_ignored(self.rulebook, target)
-        return self.recorder.decision(target, decision, 1, ignored=ignored, **details)
+    def record(
+        self,
+        target: Target,
+        decision: Decision,
+        ignored: bool = False,
+        count: int = 1,
+        **details: object,
+    ) -> Event:
+        """Raises Refused if the target passes but the log could not take the line."""
+        ignored |= not decision.is_by_rule and is_ignored(self.rulebook, target)
+        event = self.recorder.decision(target, decision, count, ignored=ignored, **details)
+        if decision.passes and self.recorder.has_failed:
+            raise self.refusal(target, Reason.LIMIT, "the log cannot be written")
+        return event
 
     async def _look_up(self, name: str, is_proxied: bool) -> Sequence[Address]:
         if not is_proxied:
-            return await self.resolver.addresses(name)
+            return await self.resolver_for(name).addresses(name)
         try:
-            return await self.resolver.addresses(name, PROXIED_LOOKUP_SECONDS)
+            return await self.resolver_for(name).addresses(name, PROXIED_LOOKUP_SECONDS)
         except Outage:
             return []  # the proxy's to resolve, and to vet

@@ -20,10 +20,11 @@ from netjail.policy.rules import Rule
 from netjail.relay.auto_publisher import NETLINK_SOCK_DIAG, follow_listeners
 from netjail.relay.dns_stub import DnsStub
 from netjail.relay.gate import Gate
+from netjail.relay.memory import Memory, OverLimit
 from netjail.relay.publisher import Publisher
 from netjail.relay.refusals import RecentRefusals
 from netjail.relay.rejections import Rejections
-from netjail.relay.resolver import Outage, Resolver
+from netjail.relay.resolver import Outage
 from netjail.relay.server import Relay
 from netjail.relay.stream import Poller
 
@@ -32,9 +33,9 @@ class Network:
     def __init__(self, jail: Jail, plan: Plan, proxies: Proxies, recorder: Recorder) -> None:
         self._jail = jail
         self._plan = plan
-        resolver = Resolver(parse_hosts(read_system_file("/etc/hosts")))
-        self.gate = Gate(plan.rulebook, plan.max_names, proxies, recorder, resolver)
-        poller = Poller()
+        hosts_file = parse_hosts(read_system_file("/etc/hosts"))
+        self.gate = Gate(plan.rulebook, plan.max_names, proxies, recorder, hosts_file)
+        poller = Poller(Memory(plan.max_connections))
         self._stub = DnsStub(self.gate, poller)
         self._relay = Relay(self.gate, poller, plan.max_connections)
         self._loopback_ports: set[tuple[str, int]] = set()
@@ -51,7 +52,7 @@ class Network:
             spec = self.gate.inspector.spec
         jail.describe(spec)
         for proxy in self.gate.proxies.all:
-            with suppress(Outage):  # each connection tries again, and says that it is down
+            with suppress(Outage, OverLimit):  # each connection tries again, and says why not
                 await self.gate.find_proxy(proxy)
         rules = self._address_rules(self.gate.rulebook)
         opened = (network for rule in rules for network in rule.networks)
@@ -93,7 +94,9 @@ class Network:
         for task in self._tasks:
             task.cancel()
         await self._stub.drain()
-        await self._relay.drain(self.publisher.clients)
+        if not self.gate.recorder.has_failed:
+            await self._relay.drain(self.publisher.clients)
+        await self._relay.cut_all()
         self._rejections.finish(self._jail.rejected_packets())
 
     def _address_rules(self, rulebook: Rulebook) -> list[Rule]:

@@ -1,5 +1,6 @@
 """Asks the kernel whether an address is this machine's. Interfaces come and go during a run."""
 
+import errno
 import socket
 import struct
 
@@ -10,6 +11,7 @@ _RTM_NEWROUTE = 24
 _RTM_GETROUTE = 26
 _RTA_DST = 1
 _DELIVERED_HERE = (2, 3, 4)  # RTN_LOCAL, RTN_BROADCAST, RTN_ANYCAST
+_COULD_NOT_LOOK = (errno.ENOMEM, errno.ENOBUFS)
 
 
 class OwnAddresses:
@@ -22,5 +24,7 @@ class OwnAddresses:
         family = socket.AF_INET if len(packed) == 4 else socket.AF_INET6
         body = struct.pack("=BB10xHH", family, 8 * len(packed), 4 + len(packed), _RTA_DST) + packed
         self._kernel.send(struct.pack("=IHHII", 16 + len(body), _RTM_GETROUTE, 1, 0, 0) + body)
-        kind, route_type = struct.unpack_from("=4xH17xB", self._kernel.recv(4096))
-        return kind == _RTM_NEWROUTE and route_type in _DELIVERED_HERE
+        kind, error, route_type = struct.unpack_from("=4xH10xi3xB", self._kernel.recv(4096))
+        if kind == _RTM_NEWROUTE:
+            return route_type in _DELIVERED_HERE
+        return -error in _COULD_NOT_LOOK  # any other error means that no route leads there

@@ -17,11 +17,12 @@ async def copy(source: Stream, sink: Stream, size: int = sys.maxsize) -> bool:
     """Copy `size` bytes. Returns False if the source ends first."""
     while size:
         if source.buffer:
-            data = source.take(size)
-            size -= len(data)
-            await sink.send(data)
+            taken = min(size, len(source.buffer))
+            size -= taken
+            await sink.send(source.take(taken))
             continue
         if source.can_splice:
+            source.count_held()
             size -= await _FastPath(source, sink, size).run()
         if size and not source.buffer and not await source.fill():
             return False
@@ -108,9 +109,11 @@ class _FastPath:
         if (room := self._sink.room()) <= 0:
             self._source.watch_readable(None)
             return self._sink.watch_writable(self._go_on)
-        pipe_out, pipe_in = self._source.poller.pipe
+        poller = self._source.poller
+        pipe_out, pipe_in = poller.pipe
+        most = PIPE_BYTES if poller.memory.buffers.has_room(PIPE_BYTES) else _SMALL_BYTES
         try:
-            taken = splice(self._from, pipe_in, min(self._left, room, PIPE_BYTES))
+            taken = splice(self._from, pipe_in, min(self._left, room, most))
         except OSError as error:
             return self._stop_reading(error)
         try:
@@ -139,6 +142,7 @@ class _FastPath:
 
     def _stop(self, unsent: bytes) -> None:
         self._source.buffer += unsent
+        self._source.count_held()
         self._source.on_readable = None
         if not self._stopped.done():
             self._stopped.set_result(None)

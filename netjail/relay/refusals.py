@@ -4,8 +4,9 @@ import asyncio
 import socket
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
-from netjail.audit.events import Event
+from netjail.audit.events import Event, is_routine_lookup
 from netjail.audit.explain import explain, subject
 from netjail.audit.recorder import target_of
 from netjail.policy.decision import Reason
@@ -19,6 +20,21 @@ _LIFTED_BY_RULES = (
     Reason.THIS_HOST,
     Reason.NO_NAME,
 )
+_FAILURES = (
+    Reason.TIMEOUT,
+    Reason.LIMIT,
+    Reason.LOST,
+    Reason.BAD_CERTIFICATE,
+    Reason.PROXY_DOWN,
+    Reason.PROXY_REFUSED,
+)
+_POLICY_ADVICE = (
+    "These were refused by policy, not by an outage, so retrying will not help. "
+    "If you need one, ask the user to run: netjail allow {jail} RULE"
+)
+_FAILURE_ADVICE = (
+    "These met an outage or a limit, which no rule lifts. Try later, or tell the user."
+)
 _BUSY_PAUSE_SECONDS = 0.01
 
 
@@ -26,6 +42,7 @@ class RecentRefusals:
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
         self._events: dict[tuple[str, str | None], Event] = {}
+        self._outages: dict[str | None, Event] = {}
         gate.recorder.listeners.append(self._remember)
 
     def recent(self) -> list[Event]:
@@ -43,14 +60,42 @@ class RecentRefusals:
                 asker, _ = await asyncio.get_running_loop().sock_accept(listener)
                 with asker:
                     catch_up()
-                    lines = (f"{event.time[11:19]} {explain(event)}\n" for event in self.recent())
-                    asker.send(f"{self._gate.recorder.jail_id}\n{''.join(lines)}".encode())
+                    asker.send(self._answer().encode())
             await asyncio.sleep(_BUSY_PAUSE_SECONDS)
 
+    def _answer(self) -> str:
+        refusals = self.recent()
+        by_policy = [event for event in refusals if event.reason not in _FAILURES]
+        failures = [event for event in refusals if event.reason in _FAILURES]
+        lines = list(map(_line, by_policy))
+        if by_policy:
+            lines.append(_POLICY_ADVICE.format(jail=self._gate.recorder.jail_id))
+        if failed := [*map(_line, failures), *map(_outage_line, self._outages.values())]:
+            lines += [*failed, _FAILURE_ADVICE]
+        return "\n".join(lines) or "This jail has no refusals that still hold."
+
     def _remember(self, event: Event) -> None:
-        if (event.event, event.verdict) == ("decision", "block") and event.reason != Reason.QUIC:
-            key = subject(event), event.reason
-            self._events.pop(key, None)
-            self._events[key] = event
-            if len(self._events) > MAX_RECENT:
-                del self._events[next(iter(self._events))]
+        if event.event != "decision":
+            return
+        if event.verdict == "block":
+            if event.reason != Reason.QUIC and not is_routine_lookup(event):
+                _keep_latest(self._events, (subject(event), event.reason), event)
+        elif "error" in event.details:
+            _keep_latest(self._outages, event.host, event)
+        elif event.protocol == "dns":  # tried again
+            self._outages.pop(event.host, None)
+
+
+def _keep_latest(events: dict[Any, Event], key: object, event: Event) -> None:
+    events.pop(key, None)
+    events[key] = event
+    if len(events) > MAX_RECENT:
+        del events[next(iter(events))]
+
+
+def _line(event: Event) -> str:
+    return f"{event.time[11:19]} {explain(event)}"
+
+
+def _outage_line(event: Event) -> str:
+    return f"{event.time[11:19]} could not look up {subject(event)}: {event.details['error']}"

@@ -3,45 +3,63 @@
 import asyncio
 import ctypes
 import socket
-import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
+from dataclasses import dataclass
 from functools import partial
 from ipaddress import ip_address
+from threading import Thread
 from typing import Any, TypeVar
 
 from netjail.policy.addresses import Address
+from netjail.relay.memory import OverLimit, raise_if_exhausted
+from netjail.relay.patience import patience
 from netjail.threads import leave_signals_to_main_thread
 
 CACHE_SECONDS = 5
 LOOKUP_SECONDS = 12.0
-MAX_ADDRESSES = 32
+OUTAGE = "the host's resolver failed or did not answer"
 _THREADS = 64  # so that names with dead servers do not hold up the others
-_MAX_WAITING = 1024
+_MAX_WAITING = 1000
+_FAIR_WAITING = 16  # for one question, once half of all places are taken
+_QUEUE_SECONDS = 2.5
+_MAX_CACHED = 512
 _MAX_REPLY_BYTES = 16 * 1024
 _CLASS_IN = 1
 _NOERROR_AND_NXDOMAIN = (0, 3)
 
 _Found = TypeVar("_Found")
+_Question = tuple[str, int]
 _libc = ctypes.CDLL(None)
+_libc.__errno_location.restype = ctypes.POINTER(ctypes.c_int)
 
 
 class Outage(Exception):
-    """The host's resolver gave no answer."""
+    """The host's resolver was asked, and gave no answer."""
+
+
+@dataclass
+class _Lookup:
+    result: asyncio.Future[Any]
+    waiting: int = 0
+    waited: float = 0.0  # the longest that anyone has waited for it in vain
 
 
 class Resolver:
-    def __init__(self, hosts_file: Mapping[str, Sequence[Address]]) -> None:
+    """Raises OverLimit, never Outage, for a question that it could not even ask."""
+
+    def __init__(self, hosts_file: Mapping[str, Sequence[Address]], advice: str) -> None:
         self._hosts_file = hosts_file
-        self._threads = ThreadPoolExecutor(_THREADS, initializer=leave_signals_to_main_thread)
-        self._lookups: dict[tuple[str, int], tuple[float, asyncio.Future[Any]]] = {}
+        self._busy = f"too many lookups are waiting for the host's resolver; {advice}"
+        self._free_threads = asyncio.Semaphore(_THREADS)
+        self._lookups: dict[_Question, _Lookup] = {}
         self._waiting = 0
 
-    async def addresses(self, name: str, patience: float = LOOKUP_SECONDS) -> Sequence[Address]:
+    async def addresses(self, name: str, seconds: float = LOOKUP_SECONDS) -> Sequence[Address]:
         """Unvetted, best first; empty if there is no such name."""
         if name in self._hosts_file:
             return self._hosts_file[name]
-        return await self._shared((name, 0), partial(_addresses, name), patience)
+        return await self._shared((name, 0), partial(_addresses, name), seconds)
 
     async def reply(self, name: str, record_type: int) -> bytes:
         """The name server's reply to a question that is built here, not forwarded."""
@@ -49,48 +67,100 @@ class Resolver:
         return await self._shared((name, record_type), ask, LOOKUP_SECONDS)
 
     async def _shared(
-        self, question: tuple[str, int], ask: Callable[[], _Found | None], patience: float
+        self, question: _Question, ask: Callable[[], _Found | None], seconds: float
     ) -> _Found:
-        if question not in self._lookups:
-            self._start(question, ask)
-        began, lookup = self._lookups[question]
-        if not lookup.done():
-            await asyncio.wait([lookup], timeout=max(0.0, began + patience - time.monotonic()))
-        found: _Found | None = lookup.result() if lookup.done() else None
+        lookup = self._lookups.get(question)
+        if lookup is None or not lookup.result.done():
+            is_crowded = lookup is not None and lookup.waiting >= _FAIR_WAITING
+            if self._waiting >= (_MAX_WAITING // 2 if is_crowded else _MAX_WAITING):
+                raise OverLimit(self._busy)
+            self._waiting += 1
+            try:
+                lookup = lookup or await self._start(question, ask)
+                await _wait(lookup, seconds)
+            finally:
+                self._waiting -= 1
+        found: _Found | None = lookup.result.result() if lookup.result.done() else None
         if found is None:
-            raise Outage("the host's resolver failed or did not answer")
+            raise Outage(OUTAGE)
         return found
 
-    def _start(self, question: tuple[str, int], ask: Callable[[], object]) -> None:
-        if self._waiting >= _MAX_WAITING:
-            raise Outage("too many lookups are waiting for the host's resolver")
-        loop = asyncio.get_running_loop()
-        lookup = loop.run_in_executor(self._threads, ask)
-        self._lookups[question] = time.monotonic(), lookup
-        self._waiting += 1
+    async def _start(self, question: _Question, ask: Callable[[], object]) -> _Lookup:
+        try:
+            async with patience(_QUEUE_SECONDS):
+                await self._free_threads.acquire()
+        except TimeoutError:
+            raise OverLimit(self._busy) from None
+        if question in self._lookups:  # someone ahead in the queue asked the same
+            self._free_threads.release()
+            return self._lookups[question]
+        try:
+            result = _in_a_thread(ask)
+        except RuntimeError:
+            self._free_threads.release()
+            raise OverLimit("no thread could be started for a lookup; raise ulimit -u") from None
+        result.add_done_callback(partial(self._keep_briefly, question))
+        return self._lookups.setdefault(question, _Lookup(result))
 
-        def keep_briefly(_: object) -> None:
-            self._waiting -= 1
-            loop.call_later(CACHE_SECONDS if lookup.result() else 0, self._lookups.pop, question)
+    def _keep_briefly(self, question: _Question, result: asyncio.Future[Any]) -> None:
+        self._free_threads.release()
+        is_kept = not result.exception() and result.result() and len(self._lookups) < _MAX_CACHED
+        result.get_loop().call_later(CACHE_SECONDS if is_kept else 0, self._lookups.pop, question)
 
-        lookup.add_done_callback(keep_briefly)
+
+async def _wait(lookup: _Lookup, seconds: float) -> None:
+    if lookup.waited < seconds:
+        lookup.waiting += 1
+        try:
+            async with patience(seconds):
+                await asyncio.wait([lookup.result])
+        except TimeoutError:
+            lookup.waited = max(lookup.waited, seconds)
+        finally:
+            lookup.waiting -= 1
+
+
+def _in_a_thread(ask: Callable[[], object]) -> asyncio.Future[Any]:
+    """A pool queues a job for which it cannot start a thread, and that looks like an outage."""
+    result: Future[object] = Future()
+
+    def run() -> None:
+        leave_signals_to_main_thread()
+        try:
+            result.set_result(ask())
+        except Exception as error:
+            result.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    return asyncio.wrap_future(result)
+
+
+def _cleared_errno() -> ctypes.c_int:
+    """This thread's own. With no descriptor left, glibc may say that there is no such name."""
+    code: ctypes.c_int = _libc.__errno_location().contents
+    code.value = 0
+    return code
 
 
 def _addresses(name: str) -> list[Address] | None:
     # The final dot keeps the search list from sending out a name that was never checked.
     absolute = f"{name}." if "." in name else name
+    code = _cleared_errno()
     try:
         found = socket.getaddrinfo(absolute.encode(), None, type=socket.SOCK_STREAM)
     except OSError as error:
+        raise_if_exhausted(code.value)
         return [] if error.errno in (socket.EAI_NONAME, socket.EAI_NODATA) else None
-    return list(dict.fromkeys(ip_address(entry[4][0]) for entry in found))[:MAX_ADDRESSES]
+    return list(dict.fromkeys(ip_address(entry[4][0]) for entry in found))
 
 
 def _reply(name: str, record_type: int) -> bytes | None:
     buffer = ctypes.create_string_buffer(_MAX_REPLY_BYTES)
+    code = _cleared_errno()
     size = _libc.res_query(f"{name}.".encode(), _CLASS_IN, record_type, buffer, len(buffer))
     if size > 0:
         return buffer.raw[:size]
+    raise_if_exhausted(code.value)
     # It calls an empty answer a failure, but leaves the header, which says which kind it was.
     flags = buffer.raw[2:4]
     is_answer = flags[0] & 0x80 and flags[1] & 0xF in _NOERROR_AND_NXDOMAIN

@@ -54,6 +54,9 @@ class Relay:
                 break
             await asyncio.sleep(pause)
             pause = min(2 * pause, 0.05)
+
+    async def cut_all(self) -> None:
+        self.acceptor.stop_all()
         await self.acceptor.cancel_all()
 
     async def _handle(self, client: Stream) -> None:

@@ -11,6 +11,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from select import EPOLLHUP, EPOLLIN, EPOLLOUT
 
+from netjail.relay.garbage import Remains
+from netjail.relay.memory import CONNECTION_BYTES, SMALL_READ_BYTES, Memory, Share
+from netjail.relay.turns import Turns
+
 READ_BYTES = 64 * 1024
 PIPE_BYTES = 256 * 1024
 _KEEPALIVE_SECONDS = 60
@@ -23,13 +27,15 @@ Callback = Callable[[], None]
 
 
 class Poller:
-    """Watches every stream through one epoll descriptor.
+    """Watches every stream through one epoll descriptor, and holds what the streams share.
 
     The event loop's own `add_reader` will not do: libuv stops watching a socket at its first
     error, and data that arrived before a reset must still be read.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, memory: Memory) -> None:
+        self.memory = memory
+        self.turns = Turns()
         self.epoll = select.epoll()
         self.streams: dict[int, Stream] = {}
         # One pipe serves every splice, since it is always left empty.
@@ -50,6 +56,7 @@ class Poller:
 
 class Stream:
     can_splice = True
+    allowance = SMALL_READ_BYTES  # what it may hold however full the jail's buffers are
 
     def __init__(self, connection: socket.socket, poller: Poller) -> None:
         connection.setblocking(False)
@@ -61,6 +68,8 @@ class Stream:
         self.descriptor = connection.fileno()
         self.poller = poller
         self.buffer = bytearray()
+        self.kept = 0
+        self.share = Share(poller.memory.buffers)
         self.bytes_sent = 0
         self.is_broken = False
         self.is_finished = False  # we will send no more
@@ -78,15 +87,39 @@ class Stream:
 
     async def fill(self) -> bool:
         """Add to the buffer. Returns False at the end of the stream."""
-        data = await self.receive(READ_BYTES)
-        self.buffer += data
-        return bool(data)
+        size = self.make_room()
+        self.buffer += await self.receive(READ_BYTES)
+        self.count_held()
+        await self.turn()
+        return len(self.buffer) > size
+
+    async def turn(self) -> None:
+        """Let other connections go first, if the loop is busy, before working on the buffer."""
+        await self.poller.turns.take(is_long=len(self.buffer) >= SMALL_READ_BYTES)
+
+    def count_held(self) -> None:
+        """Bytes stay counted after they are taken, until the next read: by then they are sent."""
+        self.share.set(len(self.buffer) + self.kept)
+
+    def make_room(self) -> int:
+        """Raises OverLimit if the buffer may not grow. Returns its size."""
+        self.count_held()
+        if len(self.buffer) >= self.allowance:
+            self.poller.memory.buffers.require(SMALL_READ_BYTES)
+        return len(self.buffer)
+
+    def keep(self, size: int) -> None:
+        """Count what a parser holds beside the buffer. Raises OverLimit if there is no room."""
+        if size > max(self.kept, self.allowance):
+            self.poller.memory.buffers.require(size - self.kept)
+        self.share.set(self.share.size + size - self.kept)
+        self.kept = size
 
     async def receive(self, most: int) -> bytes:
         """Straight from the socket, past the buffer. Empty at the end of the stream."""
         while True:
             try:
-                return self.socket.recv(most)
+                return self.socket.recv(self.poller.memory.read_size(most))
             except BlockingIOError:
                 await self._until(self.watch_readable)
             except OSError:
@@ -95,6 +128,7 @@ class Stream:
 
     async def discard(self) -> None:
         """Read to the end. Closing with bytes unread sends a reset, which can wipe out a reply."""
+        self.buffer.clear()
         while await self.fill():
             self.buffer.clear()
 
@@ -166,6 +200,11 @@ class Stream:
         self.on_readable = self.on_writable = None
         self._update_events()
         self.socket.close()
+        self._give_back(CONNECTION_BYTES // 2)
+
+    def _give_back(self, own_size: int) -> None:
+        self._remains = Remains(self.poller.memory.garbage, own_size + self.share.size)
+        self.share.set(0)
 
     def watch_readable(self, callback: Callback | None) -> None:
         self.on_readable = callback

@@ -1,16 +1,17 @@
 """The far half of a connection: vetted, put on record and dialled, directly or through a proxy."""
 
-import asyncio
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import partial
 
-from netjail.policy.addresses import Address, endpoint
+from netjail.policy.addresses import endpoint
 from netjail.policy.decision import Decision, Reason, Rulebook, Target, needs_inspection
 from netjail.policy.proxy import Proxy
 from netjail.relay import dialler
 from netjail.relay.gate import Gate
+from netjail.relay.memory import OverLimit, raise_if_exhausted
+from netjail.relay.patience import patience
 from netjail.relay.plain_http import read_head
 from netjail.relay.resolver import Outage
 from netjail.relay.stream import Stream, reset_on_close
@@ -51,6 +52,7 @@ class Upstream:
 
     @asynccontextmanager
     async def opened(self, needs_tunnel: bool = True) -> AsyncIterator[Stream]:
+        await self._gate.recorder.until_room()
         rulebook = self._gate.rulebook
         decision, dial = await (self._plan_by_name if self.target.host else self._plan_by_address)()
         self._gate.record(self.target, decision, proxy=self.proxy and str(self.proxy))
@@ -59,13 +61,13 @@ class Upstream:
             if self.proxy:
                 yield await self._through(self.proxy, needs_tunnel)
             else:
-                async with asyncio.timeout(dialler.DIAL_SECONDS):
+                async with _dialling():
                     self.server, address = await dial()
                 self.target = self.target._replace(address=address)
                 if self._gate.rulebook is not rulebook:  # the address may have been denied since
                     self._gate.check(self.target)
                 yield self.server
-        except (OSError, Outage) as failure:
+        except (OSError, Outage, OverLimit) as failure:
             error = _describe(failure)
             raise
         finally:
@@ -102,9 +104,12 @@ class Upstream:
         if chosen and is_ours and not is_proxied:
             first = partial(dialler.connect, poller, chosen, self._port)
             return decision, partial(dialler.race, [first, self._dial_other_addresses])
-        addresses: list[Address] = []
-        with suppress(Outage):
+        try:
             addresses = await gate.resolve(target, is_proxied)
+        except Outage as outage:
+            gate.record_outage(target, decision, outage)
+            self.target = target._replace(address=None)
+            return decision, partial(_fail, outage)
         self.target = target._replace(address=next(iter(addresses), None))
         self.proxy = gate.proxies.route(self.target)
         is_blind_tunnel = target.protocol == "tcp" and decision.is_open_ended and not addresses
@@ -119,8 +124,10 @@ class Upstream:
     async def _through(self, proxy: Proxy, needs_tunnel: bool) -> Stream:
         """There is no direct fallback."""
         try:
-            async with asyncio.timeout(dialler.DIAL_SECONDS):
+            async with _dialling():
                 addresses = await self._gate.find_proxy(proxy)
+                if self._gate.is_proxy(self.target):  # its addresses may be known only now
+                    raise self._gate.refusal(self.target, Reason.PROXY_PORT)
                 server, _ = await dialler.connect_any(self._client.poller, addresses, proxy.port)
                 self.server = server
                 if not needs_tunnel:
@@ -134,6 +141,20 @@ class Upstream:
         if status // 100 != 2:
             raise self._gate.refusal(self.target, Reason.PROXY_REFUSED, f"status {status}")
         return server
+
+
+@asynccontextmanager
+async def _dialling() -> AsyncIterator[None]:
+    try:
+        async with patience(dialler.DIAL_SECONDS):
+            yield
+    except OSError as error:
+        raise_if_exhausted(error.errno)
+        raise
+
+
+async def _fail(outage: Outage) -> dialler.Dialled:
+    raise outage
 
 
 def _describe(failure: Exception) -> str:

@@ -174,3 +174,54 @@ def test_save_leaves_alone_a_file_that_the_policy_only_extends(program, direct, 
         assert "no policy file" in done.stderr, done
     """)
     assert "evil" not in (work / "base.yaml").read_text()
+
+
+def test_a_slow_on_event_hears_everything(program):
+    program("""
+        import time
+        policy, seen = netjail.Policy(allow=["api.example.com"]), []
+        fetch = ["curl", "-s", "-H", "Connection: close", "http://api.example.com/[1-600]"]
+        done = netjail.run(
+            fetch, policy=policy, on_event=lambda x: (time.sleep(0.01), seen.append(x)), **TEXT
+        )
+        assert done.stdout == GREETING * 600
+        assert sum(event.event == "close" for event in seen) == 600
+    """)
+
+
+def test_events_need_not_be_kept_and_refusals_are_then_bounded(program):
+    program("""
+        seen = []
+        look_up = "getent ahostsv4 $(seq -f name%g.example 1100)"
+        done = netjail.run(look_up, shell=True, keep_events=False, on_event=seen.append)
+        assert done.events == [] and len(done.blocked) == 1001
+        assert done.blocked[0].host == "name1.example" and done.blocked[-1].reason == "lost"
+        assert sum(event.count for event in done.blocked) == seen[-1].details["blocked"]
+    """)
+
+
+def test_a_reverse_lookup_is_not_among_the_refusals(program):
+    program(f"""
+        done = netjail.run(["getent", "hosts", "{WEB.v4}"])
+        assert done.blocked == [] and any(x.reason == "unsupported" for x in done.events)
+    """)
+
+
+def test_on_event_may_kill_the_jail_and_wait_however_far_behind_it_is(program):
+    program("""
+        import time
+
+        def on_event(event):
+            if event.host == "name1.example" and not os.path.exists("killed"):
+                while not os.path.exists("done"):
+                    time.sleep(0.05)
+                process.kill()
+                process.wait()
+                os.mkdir("killed")
+
+        script = "read _; getent ahostsv4 $(seq -f name%g.example 2000); touch done; sleep 100"
+        process = netjail.Popen(script, shell=True, on_event=on_event, stdin=subprocess.PIPE)
+        process.stdin.close()
+        process.wait()
+        assert os.path.exists("killed")
+    """)

@@ -122,3 +122,31 @@ def test_a_listed_name_that_does_not_exist_is_no_refusal(jail):
     done = jail.run(ask(RESOLVER.v4, "missing.example.com"), allow=["*.example.com"])
     assert done.stdout == "NXDOMAIN\n"
     assert done.blocked == []
+
+
+@pytest.mark.parametrize(
+    ("rules", "is_shared"),
+    [
+        (["www.example.com"], True),
+        (["https://*.example.com"], True),
+        (["www.example.com", "https://www.example.com:8443"], False),
+        (["{host: www.example.com, inspect: true}"], False),
+    ],
+)
+def test_only_names_that_are_treated_alike_share_an_address(jail, rules, is_shared):
+    done = jail.run(ask(RESOLVER.v4, NAME, "www.example.com"), allow=[NAME, *rules])
+    first, second = done.stdout.splitlines()
+    assert first == f"NOERROR {WEB.v4}"
+    assert second == (first if is_shared else "NOERROR 198.19.0.1")
+
+
+@pytest.mark.parametrize("address", ["100.96.0.96", "100.80.80.80", "11.255.255.100"])
+def test_no_range_or_name_opens_a_clouds_own_metadata_address(assert_blocked, world, address):
+    world.serve_site(address, 80)
+    world.dns.set(NAME, address)
+    assert_blocked(
+        curl(f"http://{address}/", f"http://{NAME}/"),
+        allow=["100.64.0.0/10", NAME],
+        because={"address": address, "reason": "metadata"},
+        spares=[address],
+    )

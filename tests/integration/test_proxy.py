@@ -289,14 +289,24 @@ def test_the_password_is_nowhere_in_the_jail(jail, direct, world):
     assert_has_no_password(done)
 
 
-def test_an_error_page_that_quotes_the_request_is_withheld(jail, world):
+def fetch_from_a_proxy_that_quotes_the_request(jail, world, field):
     def quote(connection):
         request = connection.recv(65536)
-        connection.sendall(b"HTTP/1.1 503 Sorry\r\nX-Squid-Error: ERR_DNS_FAIL 0\r\n\r\n" + request)
+        connection.sendall(b"HTTP/1.1 503 Sorry\r\n" + field + b"\r\n\r\n" + request)
 
     world.serve(SPARE.v4, 3129, quote)
     policy = f"proxy: http://alice:{PASSWORD}@{SPARE.v4}:3129"
-    done = jail.run(talk(NAME, 80, get(NAME)), allow=[NAME], policy=policy)
+    return jail.run(talk(NAME, 80, get(NAME)), allow=[NAME], policy=policy)
+
+
+def test_an_error_page_that_quotes_the_request_is_withheld(jail, world):
+    done = fetch_from_a_proxy_that_quotes_the_request(jail, world, b"X-Squid-Error: ERR_DNS_FAIL 0")
     assert statuses(done.stdout) == [403]
     assert done.refusals(reason="proxy-refused", detail="status 503")
     assert_has_no_password(done)
+
+
+def test_an_answer_that_cannot_be_read_is_withheld_too(jail, world):
+    done = fetch_from_a_proxy_that_quotes_the_request(jail, world, b"Content-Length: many")
+    assert_has_no_password(done)
+    assert done.refusals(reason="proxy-down")

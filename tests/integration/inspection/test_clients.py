@@ -4,6 +4,7 @@ import hashlib
 import os
 import socket
 import struct
+from contextlib import suppress
 
 import pytest
 from h2 import events
@@ -14,7 +15,7 @@ from hyperframe.frame import GoAwayFrame
 from tests.integration.commands import curl
 from tests.integration.mirror import CONTENT, PACKAGE, Mirror
 from tests.integration.programs.service import SAMPLES
-from tests.lab import GREETING, PYTHON, SPARE, require
+from tests.lab import GREETING, PYTHON, SPARE, TIME_SCALE, require, wait_until
 
 NAME = "spare.example.com"
 INSPECTED = 'allow: [{host: "*.example.com", inspect: true}]'
@@ -257,3 +258,19 @@ def say_goodbye_twice(connection):
 def test_a_second_goaway_never_names_a_later_stream(talk_http2):
     done = talk_http2(server=say_goodbye_twice, client=LATE_REQUEST)
     assert set(done.stdout.split()) == {"1"}, done.stderr
+
+
+def test_the_server_hears_at_once_of_a_client_that_gives_up(lab, jail, world):
+    ends = []
+
+    def never_answer(connection):
+        connection.recv(65536)
+        with suppress(OSError):
+            connection.recv(1)
+        ends.append(None)
+
+    for address in SPARE:
+        world.serve(address, 443, never_answer, lab.ca.server_context(NAME))
+    running = jail.popen(f"curl -s -m {2 * TIME_SCALE} https://{NAME}/; cat", policy=INSPECTED)
+    wait_until(lambda: ends, "the server to see the end", timeout=10)
+    assert running.finish().select(method="GET")

@@ -200,3 +200,10 @@ def test_a_peer_cannot_enlarge_the_header_table():
     side.h2.receive_data(peer.data_to_send())
     assert side.h2.encoder.header_table_size == 4096
     assert side.h2.encoder.table_size_changes == []
+
+
+def test_a_path_that_is_denied_over_tls_is_denied_in_the_clear(jail, world):
+    policy = f'allow: [{NAME}]\ndeny: ["https://{NAME}/upload/**"]'
+    done = jail.run(f"curl -s -d x http://{NAME}/upload/x http://{NAME}/other", policy=policy)
+    assert done.refusals(protocol="http", path="/upload/x", reason="denied")
+    assert [request.path for request in world.seen.requests] == ["/other"]

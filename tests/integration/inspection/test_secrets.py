@@ -194,3 +194,11 @@ print(tls.makefile().read())
     direct.write("client.py", client)
     done = run(f"{PYTHON} client.py")
     assert done.stdout.count(done.placeholder) == 2, done.stderr
+
+
+def test_audit_mode_sends_the_secret_with_no_request_that_the_rules_refuse(run, world):
+    policy = POLICY.replace('"*.example.com"', f"{{host: {NAME}, methods: [GET]}}")
+    fetch = f'curl -s -H "X-Api-Key: $KEY" https://{NAME}/'
+    done = run(f"{fetch}; {fetch} -X DELETE", f"mode: audit\n{policy}")
+    assert [request.method for request in world.seen.requests] == ["GET"]
+    assert done.refusals(method="DELETE", reason="not-allowed")

@@ -3,16 +3,29 @@
 import os
 import shlex
 import signal
+import time
 
 import pytest
 
-from tests.integration.commands import curl
+from netjail.relay.plain_http import HANDSHAKE_SECONDS
+from tests.integration.commands import curl, get
 from tests.integration.process import session
 from tests.integration.process.wrappers import after, refusing
-from tests.lab import GREETING, NETJAIL, WEB
+from tests.lab import GREETING, NETJAIL, PYTHON, TIME_SCALE, WEB, read_log
 
 SMALL_DISK = "mkdir disk; mount -t tmpfs -o size=4k small disk"
 RUN_WITH_LOG = [NETJAIL, "run", "--quiet", "--log", "disk/log.jsonl", "--"]
+
+# Sends all of its requests before it reads any answer.
+BURST = f"""
+import socket, sys
+requests = [b"GET /%d HTTP/1.1\\r\\nHost: %b\\r\\n\\r\\n" % (n, (sys.argv[1] % {{"n": n}}).encode())
+            for n in range(300)]
+servers = [socket.create_connection(("{WEB.v4}", 80)) for _ in range(int(sys.argv[2]))]
+for number, request in enumerate(requests):
+    servers[number % len(servers)].sendall(request)
+input()
+"""
 
 
 def assert_failed_plainly(done, cause):
@@ -52,6 +65,45 @@ def test_a_disk_that_fills_up_ends_the_command(direct, work):
     done = direct.run([*after(SMALL_DISK), *RUN_WITH_LOG, "sh", "-c", script])
     assert_failed_plainly(done, "No space left")
     assert (work / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "host", "connections"),
+    [
+        (["--allow", "api.example.com"], "api.example.com", 300),
+        (["--allow", "*.example.com"], "n%(n)d.example.com", 300),
+        (["--mode", "audit"], "api.example.com", 300),
+        (["--allow", "{host: api.example.com, methods: [GET]}"], "api.example.com", 1),
+    ],
+    ids=["connections", "names", "audit", "inspected"],
+)
+def test_nothing_leaves_once_the_disk_is_full(direct, world, work, options, host, connections):
+    world.dns.set("*.example.com", WEB.v4)
+    run = [*RUN_WITH_LOG[:-1], *options, "--", PYTHON, "-c", BURST, host, str(connections)]
+    script = f"{shlex.join(map(str, run))} || status=$?; cp disk/log.jsonl .; exit $status"
+    running = direct.popen([*after(SMALL_DISK.replace("4k", "16k")), "sh", "-c", script])
+    assert running.wait(60 * TIME_SCALE) == 125
+    decisions = [event for event in read_log(work / "log.jsonl") if event.event == "decision"]
+    lines = [event for event in decisions if event.protocol == "http"]
+    assert len(world.seen.connections) <= sum("path" not in event for event in lines)
+    assert len(world.seen.requests) <= len(lines) < 300
+    assert world.seen.names <= {event.host for event in decisions}
+    assert decisions
+
+
+def test_a_request_outlives_a_stop_of_the_supervisor(jail, direct):
+    direct.write("request", get("api.example.com", "/", "Connection: close"))
+    halves = "head -c 20 request; echo sent >&2; read _; tail -c +21 request"
+    running = jail.popen(f"({halves}) | nc -N {WEB.v4} 80", allow=["api.example.com"])
+    assert running.process.stderr.readline() == "sent\n"
+    time.sleep(TIME_SCALE)  # nothing shows from outside when the first half has been read
+    os.kill(running.process.pid, signal.SIGSTOP)
+    time.sleep(HANDSHAKE_SECONDS + 2)
+    os.kill(running.process.pid, signal.SIGCONT)
+    time.sleep(0.2)  # for any timer that is overdue
+    done = running.finish("\n")
+    assert done.stdout.endswith(GREETING)
+    assert done.blocked == []
 
 
 def test_a_failed_fork_stops_the_run(direct):

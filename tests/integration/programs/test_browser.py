@@ -3,7 +3,7 @@
 import pytest
 
 from tests.integration.programs.service import NAME
-from tests.lab import EVIL, PYTHON, require
+from tests.lab import EVIL, NGINX, PYTHON, require
 
 PAGE = """<!DOCTYPE html><body>
 <script>const note = (text) => document.body.append(text.toUpperCase())</script>
@@ -58,3 +58,27 @@ def test_a_page_on_the_jails_localhost_needs_no_rule(jail, direct, world):
     done = jail.run([PYTHON, "-c", WITH_A_LOCAL_SERVER, "sh", "-c", load])
     assert "THE SCRIPT RAN" in done.stdout, done.stderr
     assert world.seen.packets == []
+
+
+@pytest.mark.usefixtures("_trust_the_lab")
+@pytest.mark.parametrize(
+    "policy",
+    [
+        'allow: ["*.example.com"]\ndeny: ["b.example.com:443"]',
+        'allow: [a.example.com, "b.example.com:22"]',
+        "allow: [a.example.com, {host: b.example.com, methods: [POST]}]",
+    ],
+    ids=["denied", "other port", "other method"],
+)
+def test_a_neighbour_cannot_ride_on_an_open_connection(nginx, direct, jail, world, policy):
+    world.dns.set("*.example.com", NGINX.v4)
+    (nginx.files / "rides.html").write_text('<script src="https://b.example.com/own.js"></script>')
+    load = chromium("https://a.example.com/rides.html")
+    direct.run(load)
+    assert any("b.example.com" in request for request in nginx.requests)
+    nginx.forget_requests()
+
+    done = jail.run(load, policy=policy)
+    assert "HTTP/2.0 GET a.example.com /rides.html 200" in nginx.requests
+    assert not any("b.example.com" in request for request in nginx.requests)
+    assert done.refusals(host="b.example.com")

@@ -23,6 +23,22 @@ def test_only_a_possible_start_is_held_back():
     assert scrubber.feed(b"data: ssec") == b"data: "
 
 
+@given(st.lists(st.text("secrt -\n!", max_size=7).map(str.encode), max_size=5))
+def test_what_is_held_back_says_nothing_of_the_secret(pieces):
+    ours, another = Scrubber({SECRET: PLACEHOLDER}), Scrubber({b"Z0123456": PLACEHOLDER})
+    assert [len(ours.feed(each)) for each in pieces] == [len(another.feed(each)) for each in pieces]
+
+
+@pytest.mark.parametrize("guess", [b"ssec", b"ssex"])
+def test_a_right_guess_is_held_like_a_wrong_one(guess):
+    assert Scrubber({SECRET: PLACEHOLDER}).feed(b"echo: " + guess) == b"echo: "
+
+
+def test_a_secret_with_spaces_and_signs_is_held_too():
+    scrubber = Scrubber({b"a b!c d?": PLACEHOLDER})
+    assert scrubber.feed(b"\na b!") + scrubber.feed(b"c d?\n") == b"\n" + PLACEHOLDER + b"\n"
+
+
 @pytest.mark.parametrize(
     ("size_of", "header"),
     [

@@ -27,6 +27,13 @@ def test_the_value_goes_into_headers_and_basic_credentials():
     assert [value for _, value in swapped] == [VALUE, basic(b"me:" + VALUE), b"/" + OURS]
 
 
+def test_past_four_basic_fields_the_placeholder_goes_out():
+    headers = [(b"x-login", basic(b"user%d:" % number + OURS)) for number in range(6)]
+    swapped, _ = swap_in([TOKEN], headers)
+    assert swapped[3] == (b"x-login", basic(b"user3:" + VALUE))
+    assert swapped[4:] == headers[4:]
+
+
 @pytest.mark.parametrize("user", [b"a:", b"ab:", b"abc:"])
 def test_basic_credentials_echoed_by_a_later_answer_are_hidden(user):
     _, swaps = swap_in([TOKEN], [])
