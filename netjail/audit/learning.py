@@ -7,7 +7,7 @@ from netjail.audit.explain import name_rule, needed_rule
 from netjail.audit.recorder import target_of
 from netjail.policy.addresses import AddressClass, classify, endpoint, unwrapped
 from netjail.policy.decision import Reason, Rulebook, Target, decide, is_ignored
-from netjail.policy.editing import as_yaml, with_entries
+from netjail.policy.editing import as_yaml
 from netjail.policy.rules import WEB_PORTS, check_allowable, parse_rule
 from netjail.text import counted
 
@@ -19,6 +19,7 @@ _INWARD = (Reason.PRIVATE, Reason.THIS_HOST)
 class Learner:
     def __init__(self, known: Rulebook) -> None:
         """`known` holds the rules that the file has already."""
+        self.is_full = False
         self._known = known
         self._connections: Counter[str] = Counter()
         self._lookups: Counter[str] = Counter()
@@ -32,6 +33,8 @@ class Learner:
             return
         target = target_of(event)
         if event.verdict == "block":
+            if event.protocol == "dns":  # its lookup was let out, but no plain rule would help
+                self._lookups.pop(str(event.host), None)
             if event.reason in _INWARD and not is_ignored(self._known, target):
                 self._suggest(needed_rule(event))
         elif not (decide(self._known, target).is_by_rule or is_ignored(self._known, target)):
@@ -44,16 +47,16 @@ class Learner:
             entries[as_yaml(name)] = f"{counted(self._lookups[name], 'lookup')}, no connection"
         return entries
 
-    def added_to(self, text: str, name: str) -> str:
-        notes = [
+    @property
+    def notes(self) -> list[str]:
+        return [
             f"  - {rule}  # tried, and kept closed; move it to allow if you trust it"
             for rule in sorted(self._suggestions)
-            if f"- {rule} " not in text
         ]
-        return with_entries(text, name, "allow", self.entries, notes)
 
     def _learn(self, event: Event, target: Target) -> None:
         if len(self._connections) + len(self._lookups) >= MAX_RULES:
+            self.is_full = True
             return
         try:
             if event.host:

@@ -6,13 +6,15 @@ from typing import Any
 import click
 
 from netjail.audit.console import say
-from netjail.audit.learning import Learner
+from netjail.audit.learning import MAX_RULES, Learner
 from netjail.cli.head_start import HeadStart
 from netjail.cli.run import TAKES_A_COMMAND, chosen_options, finish, run_options
 from netjail.cli.shared import FILE
-from netjail.errors import NetjailError
-from netjail.policy.files import open_for_editing, overwrite
+from netjail.errors import NetjailError, PolicyError
+from netjail.policy.files import open_for_editing
+from netjail.policy.learnt_file import LearntFile
 from netjail.policy.model import (
+    MAX_FILES,
     Policy,
     joined,
     plan_of,
@@ -20,10 +22,9 @@ from netjail.policy.model import (
     rulebook_of,
     with_flags,
 )
+from netjail.policy.presets import preset_names
 from netjail.supervisor import supervise
 from netjail.text import counted
-
-_HEADING = "# Written by netjail learn. Review each rule: it allows whatever the command reached.\n"
 
 
 @click.command(context_settings=TAKES_A_COMMAND)
@@ -40,26 +41,44 @@ def learn(head_start: HeadStart, /, output: str, **given: Any) -> None:
     """
     asked, is_new = policy_from_options(given), not os.path.lexists(output)
     try:
-        # Held open from now on, so that the command cannot put another file in its place.
-        with open_for_editing(output, may_create=True) as file:
-            known = Policy.load(output)
-            policy = joined(asked, known) if given["policy"] else joined(known, asked)
-            learner = Learner(rulebook_of(known))
+        open_for_editing(output, may_create=True).close()
+        known = Policy.load(output)
+        policy = joined(asked, known) if given["policy"] else joined(known, asked)
+        plan = plan_of(with_flags(policy, mode=given["mode"] or "audit"))
+        spare_files = MAX_FILES - len(plan.files) - len(preset_names())  # presets count as files
+        file = LearntFile(output, spare_files)
+        learner = Learner(rulebook_of(known))
+        try:
             outcome = supervise(
                 head_start.jail,
-                plan_of(with_flags(policy, mode=given["mode"] or "audit")),
+                plan,
                 chosen_options(given),
                 lambda run: run.recorder.listeners.append(learner),
             )
-            try:
-                text = file.read()  # only now: --save or the user may have added to it
-            except UnicodeDecodeError:
-                raise NetjailError(f"{output} is no longer UTF-8; save it as UTF-8") from None
-            overwrite(file, learner.added_to(text or _HEADING, output))
+        except NetjailError as failure:
+            _save_despite(failure, learner, file, output)
+            raise
+        report = _save(learner, file, output)
     except NetjailError:
         if is_new and os.path.isfile(output) and not os.path.getsize(output):
             os.unlink(output)
         raise
     if not given["quiet"]:
-        say(f"added {counted(len(learner.entries), 'rule')} to {output}; review it before use")
+        say(report)
     finish(outcome, given)
+
+
+def _save(learner: Learner, file: LearntFile, output: str) -> str:
+    beside = file.save(learner.entries, learner.notes)
+    if learner.is_full:
+        say(f"one run adds at most {MAX_RULES:,} rules; learn again for the rest")
+    where = f"{', '.join(beside)}, which {output} now extends" if beside else output
+    return f"added {counted(len(learner.entries), 'rule')} to {where}; review it before use"
+
+
+def _save_despite(failure: NetjailError, learner: Learner, file: LearntFile, output: str) -> None:
+    if learner.entries or learner.notes:
+        try:
+            say(_save(learner, file, output))
+        except PolicyError as error:
+            raise NetjailError(f"{failure}\n{error}") from None

@@ -9,6 +9,7 @@ import yaml
 
 from netjail.errors import PolicyError
 from netjail.policy.document import parse_document
+from netjail.policy.files import MAX_POLICY_CHARACTERS
 from netjail.text import printable
 
 _BOM = "\ufeff"
@@ -32,6 +33,11 @@ def with_entries(
         body = _insert(body, key, dict(sorted(entries.items(), key=lambda x: _sort_key(x[0]))))
         _check(before, body, name, key, len(entries))
     body += "".join(f"# {printable(note)}\n" for note in notes)
+    if len(body) > MAX_POLICY_CHARACTERS:
+        raise PolicyError(
+            f"{printable(name)}: it would grow past the limit of 2 MiB; "
+            "move some rules to a file that it extends"
+        )
     return _BOM * text.startswith(_BOM) + body.replace("\n", "\r\n" if "\r\n" in text else "\n")
 
 

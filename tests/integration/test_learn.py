@@ -6,6 +6,7 @@ import subprocess
 import pytest
 import yaml
 
+from netjail import Policy
 from tests.integration.commands import ask, curl, get, one_after_another, talk
 from tests.integration.mirror import CONTENT, PACKAGE, Mirror
 from tests.lab import EVIL, GREETING, METADATA, NETJAIL, PRIVATE, PYTHON, RESOLVER, SPARE, WEB, echo
@@ -147,3 +148,46 @@ def test_a_learnt_rule_does_not_lift_a_wildcards_methods(direct, learn):
     direct.write("p.yaml", 'allow:\n  - {host: "https://*.example.com", methods: [GET]}\n')
     _, text = learn("curl -s http://api.example.com")
     assert "api.example.com:80" in yaml.safe_load(text)["allow"]
+
+
+def hosts_allowed_by(path):
+    return {rule.host for rule in Policy.load(path).allow}
+
+
+@pytest.mark.parametrize("room", [80, 0], ids=["little room", "none"])
+def test_a_policy_is_not_grown_past_its_size_limit(direct, work, learn, room):
+    padding = "# " + "x" * (2 * 1024 * 1024 - room - 30) + "\n"
+    direct.write("p.yaml", f"allow:\n  - old.example.org\n{padding}")
+    names = {"api.example.com", "www.example.com", "evil.example"}
+    done, _ = learn(f"curl -s {' '.join(names)}")
+    assert "p.learnt-1.yaml" in done.stderr
+    assert hosts_allowed_by(work / "p.learnt-1.yaml") == names
+    assert hosts_allowed_by(work / "p.yaml") == {"old.example.org", *(names if room else ())}
+    assert done.returncode == (0 if room else 125)
+
+
+@pytest.mark.parametrize(
+    ("edit", "holder"),
+    [("s/old/new/", "p.yaml"), ("s/^allow:/{/", "p.learnt-1.yaml")],
+    ids=["sound", "broken"],
+)
+def test_a_save_from_outside_loses_nothing(direct, work, edit, holder):
+    direct.write("p.yaml", "allow:\n  - old.example.org\n")
+    script = "curl -s www.example.com; cat"
+    learning = direct.popen([NETJAIL, "learn", "--output", "p.yaml", "--", "sh", "-c", script])
+    assert learning.stdout.readline()
+    direct.run(["sed", "-i", edit, "p.yaml"])
+    _, errors = learning.communicate(timeout=60)
+    assert (learning.returncode, "replaced" in errors) == (125, True)
+    assert holder in errors
+    assert hosts_allowed_by(work / holder) - {"new.example.org"} == {"www.example.com"}
+    assert "allow:\n  - old" not in (work / "p.yaml").read_text()
+
+
+def test_the_command_cannot_lead_learn_to_another_file(jail, direct, work):
+    direct.run("mkdir kept && touch victim")
+    script = "curl -s www.example.com; mv kept moved; mkdir kept; ln -s ../victim kept/p.yaml"
+    done = jail.netjail("learn", "--output", "kept/p.yaml", "--", "sh", "-c", script)
+    assert done.returncode == 125
+    assert (work / "victim").read_text() == ""
+    assert hosts_allowed_by(work / "moved/p.yaml") == {"www.example.com"}
