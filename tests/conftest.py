@@ -2,6 +2,8 @@ import pytest
 
 from tests.lab import TIME_SCALE, Lab
 
+pytest.register_assert_rewrite("tests.integration.both_ends")  # the model test imports it early
+
 
 def pytest_addoption(parser):
     parser.addoption(
