@@ -16,18 +16,24 @@ MAX_GROWTH_MIB = 40
 POLICY = 'allow: [nginx.example.com, "*.example.net"]'
 
 
-class Loaded:
+def start(lab, policy=POLICY, **options):
     """A jail that runs the load client, started with a soft limit of 1,024 descriptors."""
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    running = Jail(lab.runner()).popen(
+        [PYTHON, load_client.__file__],
+        policy=policy,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (1024, hard)),
+        **options,
+    )
+    return Loaded(running)
 
-    def __init__(self, lab, policy=POLICY, **options):
-        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        self.running = Jail(lab.runner()).popen(
-            [PYTHON, load_client.__file__],
-            policy=policy,
-            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (1024, hard)),
-            **options,
-        )
-        self._proc = Path(f"/proc/{self.running.process.pid}")
+
+class Loaded:
+    """Steers a running load client, and measures its supervisor."""
+
+    def __init__(self, running, pid=None):
+        self.running = running
+        self._proc = Path(f"/proc/{pid or running.process.pid}")
         assert self.do("fetch")
         wait_until(lambda: self.sockets_to_servers() == 0, "the first connection to end")
         self.idle_descriptors, self.idle_mib = self.descriptors(), self.mib()
@@ -74,7 +80,7 @@ class Loaded:
 
 def many_at_once(lab, scale):
     count = max(600, int(5000 * scale))  # enough to pass the soft limit
-    jail = Loaded(lab, f"{POLICY}\nlimits: {{connections: {count}}}")
+    jail = start(lab, f"{POLICY}\nlimits: {{connections: {count}}}")
     assert jail.do("hold", count + 10) == count
     growth = jail.peak_growth()
     jail.do("release")
@@ -88,7 +94,7 @@ def many_at_once(lab, scale):
 
 def churn(lab, scale):
     count = int(100_000 * scale)
-    jail = Loaded(lab)
+    jail = start(lab)
     slowest = jail.do("churn", count)
     jail.settle()
     growth = jail.mib() - jail.idle_mib
@@ -104,7 +110,7 @@ def slow_reader_and_stalled_handshakes(lab, scale):
     count = int(1000 * scale)
     with open(lab.nginx.files / "big", "wb") as file:
         file.truncate(2**30)
-    jail = Loaded(lab)
+    jail = start(lab)
     assert jail.do("download_without_reading")
     jail.do("stall", count)
     assert jail.do("fetch")
@@ -123,7 +129,7 @@ def slow_reader_and_stalled_handshakes(lab, scale):
 def name_flood(lab, scale):
     count, cap = int(50_000 * scale), int(2000 * scale)
     lab.world.dns.set("*.example.net", "93.184.215.10")
-    jail = Loaded(lab, f"{POLICY}\nlimits: {{names: {cap}}}")
+    jail = start(lab, f"{POLICY}\nlimits: {{names: {cap}}}")
     jail.do("look_up", count, "evil.example")
     jail.do("look_up", count, "example.net")
     assert jail.do("fetch")
@@ -139,7 +145,7 @@ def name_flood(lab, scale):
 
 def packet_flood(lab, scale):
     count = int(500_000 * scale)
-    jail = Loaded(lab)
+    jail = start(lab)
     jail.do("send_packets", count)
     assert jail.do("fetch")
     growth = jail.peak_growth()
@@ -156,7 +162,7 @@ def dead_resolver(lab, scale):
     count = max(100, int(200 * scale))  # more than there are lookup threads
     lab.world.dns.set("*.example.net", SILENCE)
     lab.write_etc("resolv.conf", "nameserver 93.184.215.53\noptions timeout:30 attempts:1\n")
-    jail = Loaded(lab)
+    jail = start(lab)
     jail.do("look_up", count, "example.net", False)
     slowest = jail.do("churn", 100)
     wait_until(
@@ -175,7 +181,7 @@ def blocked_log(lab, scale):
     os.mkfifo(pipe)
     pipe.chmod(0o666)
     with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
-        jail = Loaded(lab, log=pipe)
+        jail = start(lab, log=pipe)
         slowest = jail.do("churn", count)
         assert "not being read" in jail.running.process.stderr.readline()
         jail.running.process.stdin.close()
@@ -192,7 +198,7 @@ def tenfold(lab, scale):
     """Figures only, since it is timed."""
     costs = []
     for count in int(1000 * scale), int(10_000 * scale):
-        jail = Loaded(lab)
+        jail = start(lab)
         before = jail.cpu_seconds()
         jail.do("churn", count)
         jail.do("hold", count // 2)

@@ -96,9 +96,14 @@ def send_packets(count):
                 sender.sendto(b"x", ("10.0.0.5", 1000 + number % 60_000))
 
 
-if __name__ == "__main__":
+def obey(actions):
+    global ADDRESS
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     ADDRESS = socket.gethostbyname(NAME)
     for line in sys.stdin:
         action, *arguments = json.loads(line)
-        print(json.dumps(globals()[action](*arguments)), flush=True)
+        print(json.dumps(actions[action](*arguments)), flush=True)
+
+
+if __name__ == "__main__":
+    obey(globals())

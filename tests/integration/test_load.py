@@ -2,9 +2,14 @@
 
 import pytest
 
-from tests.bench import load
+from tests.bench import load, wear
 
 
 @pytest.mark.parametrize("run", load.CHECKED, ids=lambda run: run.__name__)
 def test_steady_under(lab, nginx, run):
     assert run(lab, scale=0.02)
+
+
+@pytest.mark.parametrize("run", wear.CHECKED, ids=lambda run: run.__name__)
+def test_not_worn_down_by(lab, nginx, run):
+    assert run(lab, scale=0.1)
