@@ -1,0 +1,1 @@
+allow: [v4.example.com]
