@@ -6,15 +6,17 @@ command line comes through here too and must start fast.
 
 from importlib import import_module
 
+from netjail.version import VERSION
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from netjail.api import CompletedProcess, run, run_async
+    from netjail.api.process import Popen
+    from netjail.api.running import CompletedProcess, run, run_async
     from netjail.audit.events import Event
+    from netjail.config.model import Policy
     from netjail.errors import NetjailError, PolicyError, SetupError
-    from netjail.policy.model import Policy
-    from netjail.process import Popen
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "CompletedProcess",
     "Event",
@@ -27,12 +29,20 @@ __all__ = [
     "run_async",
 ]
 
-
-_HOMES = {"Event": "audit.events", "Policy": "policy.model", "Popen": "process"}
+_HOMES = {
+    "CompletedProcess": "api.running",
+    "Event": "audit.events",
+    "NetjailError": "errors",
+    "Policy": "config.model",
+    "PolicyError": "errors",
+    "Popen": "api.process",
+    "SetupError": "errors",
+    "run": "api.running",
+    "run_async": "api.running",
+}
 
 
 def __getattr__(name: str) -> object:
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module 'netjail' has no attribute {name!r}")
-    home = _HOMES.get(name, "errors" if name.endswith("Error") else "api")
-    return getattr(import_module(f"netjail.{home}"), name)
+    return getattr(import_module(f"netjail.{_HOMES[name]}"), name)

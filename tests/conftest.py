@@ -1,3 +1,6 @@
+import shlex
+import sys
+
 import pytest
 
 from tests.lab import TIME_SCALE, Lab
@@ -6,11 +9,19 @@ pytest.register_assert_rewrite("tests.integration.both_ends")  # the model test 
 
 
 def pytest_addoption(parser):
+    parser.addoption("--no-lab", action="store_true", help="start workers without a lab")
     parser.addoption(
         "--first-case",
         action="store_true",
         help="of a parametrised test, run only the first case and those named in full",
     )
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(config, specs):
+    if not config.getoption("--no-lab"):
+        for spec in specs:
+            spec.python = f"{shlex.quote(sys.executable)} -m tests.lab.worker"
 
 
 @pytest.hookimpl(trylast=True)  # after -k and -m have chosen
@@ -36,7 +47,7 @@ def _drop_repeats(config, items):
 
 @pytest.fixture(scope="session")
 def lab():
-    return Lab()
+    return Lab.entered or Lab()
 
 
 @pytest.fixture(scope="session", autouse=True)

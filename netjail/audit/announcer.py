@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from netjail.audit.events import Event, is_violation, is_would_be_violation
 from netjail.audit.explain import explain, subject
+from netjail.policy.decision import Rulebook
 from netjail.policy.rules import WEB_PORTS
 from netjail.text import counted
 
@@ -12,7 +13,13 @@ MAX_ANNOUNCED = 20
 
 
 class Announcer:
-    def __init__(self, say: Callable[[str], None], must_wait: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        say: Callable[[str], None],
+        must_wait: Callable[[], bool],
+        rulebook: Callable[[], Rulebook],
+    ) -> None:
+        self._rulebook = rulebook
         self._say = say
         self._must_wait = must_wait
         self._announced: set[tuple[str | None, str]] = set()
@@ -42,9 +49,10 @@ class Announcer:
         if refused in self._announced or len(self._announced) > MAX_ANNOUNCED:
             return
         self._announced.add(refused)
-        is_too_many = len(self._announced) > MAX_ANNOUNCED
-        message = "more is being blocked; --log records it all" if is_too_many else explain(event)
-        self._say_soon(message)
+        if len(self._announced) > MAX_ANNOUNCED:
+            self._say_soon("more is being blocked; --log records it all")
+        else:
+            self._say_soon(explain(event, self._rulebook()))
 
     def _say_soon(self, message: str) -> None:
         if self._must_wait():
@@ -58,12 +66,19 @@ class Announcer:
         totals = exit_event.details
         parts = []
         if totals["blocked"]:
-            parts.append(f"{counted(totals['blocked'], 'refusal')} (retries included)")
+            parts.append(self._count("block", "blocked", totals["blocked"]))
         if totals["would_block"]:
-            parts.append(f"{counted(totals['would_block'], 'refusal')} waived by audit mode")
+            parts.append(self._count("would-block", "waived by audit mode", totals["would_block"]))
         if totals["left"]:
             parts.append(
                 f"{counted(totals['left'], 'leftover process', 'leftover processes')} ended"
             )
         if parts:
             self._say(", ".join([f"{counted(totals['allowed'], 'connection')} allowed", *parts]))
+
+    def _count(self, verdict: str, fate: str, tries: int) -> str:
+        """One curl makes several lookups, so the number of tries alone would mislead."""
+        destinations = sum(1 for each, _ in self._announced if each == verdict)
+        at_least = "at least " if len(self._announced) > MAX_ANNOUNCED else ""
+        text = f"{at_least}{counted(max(1, destinations), 'destination')} {fate}"
+        return text if tries == destinations else f"{text} ({tries:,} tries, lookups included)"

@@ -6,8 +6,8 @@ from contextlib import suppress
 from queue import SimpleQueue
 from threading import Thread
 
+from netjail.linux.threads import leave_signals_to_main_thread
 from netjail.text import printable
-from netjail.threads import leave_signals_to_main_thread
 
 _FLUSH_SECONDS = 5.0
 _MAX_WAITING = 1000

@@ -1,12 +1,15 @@
 """A refusal in words, the same for the user and for the blocked program."""
 
-from ipaddress import ip_address
 from urllib.parse import quote
 
 from netjail.audit.events import Event
+from netjail.audit.recorder import target_of
 from netjail.policy.addresses import AddressClass, endpoint
-from netjail.policy.decision import Reason
-from netjail.policy.rules import WEB_PORTS
+from netjail.policy.decision import Rulebook
+from netjail.policy.rules import Rule
+from netjail.policy.spelling import rule_as_hint
+from netjail.policy.suggestion import suggest
+from netjail.policy.target import Reason
 from netjail.text import inert, printable
 
 _MAX_PATH_SHOWN = 200
@@ -51,32 +54,8 @@ def _plain_path(event: Event) -> str:
     return quote((event.path or "")[:_MAX_PATH_SHOWN], safe="/%@=+,")
 
 
-def needed_rule(event: Event) -> str | None:
-    """The narrowest rule that would allow what was refused, if a rule can."""
-    if event.protocol not in ("dns", "tls", "http", "tcp"):
-        return None
-    match event.reason:
-        case Reason.NOT_ALLOWED if event.host and event.method:
-            request = f'methods: [{inert(event.method)}], paths: ["{_plain_path(event)}"]'
-            return f"{{host: {name_rule(event.host, event)}, {request}}}"
-        case Reason.NOT_ALLOWED if event.host:
-            return name_rule(event.host, event)
-        case Reason.PRIVATE if event.host:
-            return f"{{host: {name_rule(event.host, event)}, private: true}}"
-        case Reason.PRIVATE | Reason.THIS_HOST | Reason.NO_NAME if event.address:
-            if ip_address(event.address).is_loopback or ip_address(event.address).is_unspecified:
-                return f"localhost:{event.port}" if event.port and not event.host else None
-            return endpoint(event.address, event.port)
-    return None
-
-
-def name_rule(name: str, event: Event) -> str:
-    if event.port is None or (
-        event.port in WEB_PORTS and event.protocol in ("tcp", WEB_PORTS[event.port])
-    ):
-        return name
-    scheme = {"tls": "https://", "http": "http://"}.get(event.protocol or "", "")
-    return f"{scheme}{name}:{event.port}"
+def needed_rule(event: Event, rulebook: Rulebook) -> Rule | None:
+    return suggest(rulebook, target_of(event), event.reason)
 
 
 def cause(event: Event) -> str:
@@ -90,16 +69,21 @@ def cause(event: Event) -> str:
     return printable(text)
 
 
-def explain(event: Event) -> str:
+def explain(event: Event, rulebook: Rulebook) -> str:
     resolved = f" at {event.address}" if event.host and _is_about_address(event) else ""
     verb = "would block" if event.verdict == "would-block" else "blocked"
     text = f"{verb} {subject(event)}{resolved} [{event.protocol or 'ip'}, {event.reason}]"
-    return printable(f"{text}: {advice(event)}")
+    return printable(f"{text}: {advice(event, rulebook)}")
 
 
-def advice(event: Event) -> str:
-    rule = needed_rule(event)
-    return cause(event) + (f"; to allow it, add: {rule}" if rule else "")
+def advice(event: Event, rulebook: Rulebook) -> str:
+    rule = needed_rule(event, rulebook)
+    if rule is None:
+        return cause(event)
+    text = f"{cause(event)}; to allow it, add: {rule_as_hint(rule)}"
+    if event.port is None and not rule.networks:  # a lookup does not say which port is meant
+        text += f" (for ports 80 and 443; name any other, as in {rule.host}:22)"
+    return text
 
 
 def _is_about_address(event: Event) -> bool:

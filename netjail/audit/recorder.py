@@ -10,7 +10,7 @@ from typing import Any
 
 from netjail.audit.events import Event, is_violation, is_would_be_violation
 from netjail.audit.log import Log
-from netjail.policy.decision import Decision, Target
+from netjail.policy.target import Decision, Reason, Target
 
 FOLD_SECONDS = 1.0
 _MAX_FOLDED = 512
@@ -42,14 +42,16 @@ class Recorder:
     def note(self, kind: str, **details: Any) -> None:
         self._emit(Event(event=kind, details=details))
 
-    def decision(self, target: Target, decision: Decision, count: int = 1, **details: Any) -> Event:
+    def decision(self, target: Target, decision: Decision, count: int = 1, **details: Any) -> None:
         event = decision_event(target, decision, count, **details)
-        self.blocked += count * is_violation(event)
-        self.would_block += count * is_would_be_violation(event)
-        self.allowed += decision.passes and target.protocol != "dns" and target.method is None
+        if is_violation(event):
+            self.blocked += count
+        if is_would_be_violation(event):
+            self.would_block += count
+        if decision.passes and target.protocol != "dns" and target.method is None:
+            self.allowed += 1
         if decision.passes or not self._is_folded(event):
             self._emit(event)
-        return event
 
     def close(self, target: Target, decision: Decision, **details: Any) -> None:
         verdict, reason = decision.verdict.value, decision.reason.value
@@ -85,6 +87,7 @@ class Recorder:
 
 
 def decision_event(target: Target, decision: Decision, count: int = 1, **details: Any) -> Event:
+    details["detail"] = decision.detail
     return _event(
         "decision",
         target,
@@ -98,7 +101,10 @@ def decision_event(target: Target, decision: Decision, count: int = 1, **details
 
 def target_of(event: Event) -> Target:
     address = ip_address(event.address) if event.address else None
-    return Target(event.protocol, event.host, address, event.port, event.method, event.path)
+    is_own_address = event.reason == Reason.THIS_HOST
+    return Target(
+        event.protocol, event.host, address, event.port, event.method, event.path, is_own_address
+    )
 
 
 def _event(kind: str, target: Target, **fields: Any) -> Event:

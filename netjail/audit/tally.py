@@ -66,7 +66,8 @@ class Tally:
 
 
 def row_of(event: Event) -> Row:
-    is_decision = event.event == "decision"
+    is_allowed_request = event.method is not None and event.verdict == "allow"
+    is_counted = event.event == "decision" and not is_allowed_request  # its connection is
     return Row(
         inert(event.host or event.address or ""),
         _amount(event.port),
@@ -75,7 +76,7 @@ def row_of(event: Event) -> Row:
         inert(event.reason or ""),
         bool(event.details.get("ignored")),
         inert(event.address or ""),
-        _amount(event.count) if is_decision else 0,
+        _amount(event.count) if is_counted else 0,
         _amount(event.details.get("sent")),
         _amount(event.details.get("received")),
     )

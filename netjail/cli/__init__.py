@@ -1,4 +1,8 @@
-"""The command line: one file a command."""
+"""The command line, with one file for each command.
+
+It runs in the process that the caller started. For `run`, `learn` and `doctor`, that process goes
+on to become the supervisor.
+"""
 
 import gc
 import os
@@ -6,9 +10,9 @@ import signal
 import sys
 
 from netjail.errors import EXIT_NETJAIL_FAILED, NetjailError
+from netjail.host.options import LAUNCH_FOR_API
 
-LAUNCH = "--launch-for-api"  # private to netjail.process
-_NEED_A_JAIL = ("run", "learn", "doctor", LAUNCH)
+_NEED_A_JAIL = ("run", "learn", "doctor", LAUNCH_FOR_API)
 
 
 def main() -> None:
@@ -24,22 +28,22 @@ def main() -> None:
 
 
 def _run(wanted: str) -> int:
-    head_start = None
+    early_start = None
     if wanted in _NEED_A_JAIL:
         # Start-up is nearly all imports, so the other processes fork first and do their own.
         gc.disable()
-        from netjail.cli.head_start import HeadStart
+        from netjail.cli.early_start import EarlyStart
 
-        descriptors = list(map(int, sys.argv[2:])) if wanted == LAUNCH else []
-        head_start = HeadStart(descriptors, loads_policy=wanted == "run")
-        if wanted == LAUNCH:
-            from netjail import launcher
+        descriptors = list(map(int, sys.argv[2:])) if wanted == LAUNCH_FOR_API else []
+        early_start = EarlyStart(descriptors, loads_policy=wanted == "run")
+        if wanted == LAUNCH_FOR_API:
+            from netjail.host import api_entry
 
-            launcher.main(head_start.jail, *descriptors)
+            api_entry.main(early_start.jail, *descriptors)
     from netjail.cli.group import dispatch
 
     try:
-        return dispatch(head_start)
+        return dispatch(early_start)
     finally:
-        if head_start:
-            head_start.close()
+        if early_start:
+            early_start.close()

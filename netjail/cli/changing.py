@@ -3,19 +3,19 @@
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import TextIO
+from typing import Literal, TextIO
 
 import click
 
 from netjail.cli.shared import options
-from netjail.control.changes import as_message
-from netjail.control.client import RunningJail, find_jail
+from netjail.config.editing import with_entries
+from netjail.config.files import lock, open_for_editing, overwrite
+from netjail.config.model import Policy, parse_policy
 from netjail.errors import NetjailError
-from netjail.policy.editing import as_yaml, with_entries
-from netjail.policy.fields import written
-from netjail.policy.files import lock, open_for_editing, overwrite
-from netjail.policy.model import Policy, parse_policy
+from netjail.host.control.client import RunningJail, find_jail
+from netjail.host.control.messages import ChangeRules, RuleMessage
 from netjail.policy.rules import Rule
+from netjail.policy.spelling import rule_as_yaml, written
 from netjail.text import counted, printable
 
 change_options = options(
@@ -25,22 +25,27 @@ change_options = options(
 )
 
 
-def change_rules(wanted: str, action: str, texts: Sequence[str], save: bool) -> str:
+def change_rules(
+    wanted: str, action: Literal["allow", "deny"], texts: Sequence[str], save: bool
+) -> str:
     """Every rule takes effect or none does. Returns what to tell the user."""
     rules: tuple[Rule, ...] = getattr(Policy(lambda _: "rule", **{action: texts}), action)
     jail = find_jail(wanted)
     with ExitStack() as stack:
         file = stack.enter_context(_policy_file(jail)) if save else None
         edited = file and _edited(file, jail.status["policy"], action, rules)
-        cut = jail.ask(action, rules=list(map(as_message, rules)), is_saved=save)["cut"]
+        messages = list(map(RuleMessage.of, rules))
+        cut = jail.ask(ChangeRules(action=action, rules=messages, is_saved=save))["cut"]
         if file and edited:
             try:
                 overwrite(file, edited)  # in place, so the jail's read-only view of it holds
             except NetjailError as error:
                 raise NetjailError(f"the change is in force, but not saved: {error}") from None
     parts = [f"{jail.id}: {action} {', '.join(map(str, rules))}"]
-    parts += [f"cut {counted(cut, 'connection')}"] * bool(cut)
-    parts += [f"saved to {jail.status['policy']}"] * save
+    if cut:
+        parts.append(f"cut {counted(cut, 'connection')}")
+    if save:
+        parts.append(f"saved to {jail.status['policy']}")
     return printable("; ".join(parts))
 
 
@@ -63,5 +68,5 @@ def _edited(file: TextIO, path: str, key: str, rules: Sequence[Rule]) -> str:
     Policy.load(path)  # says what is wrong with a file that has been edited since
     text = file.read()
     present = list(map(written, getattr(parse_policy(text.removeprefix("\ufeff"), path)[0], key)))
-    entries = {as_yaml(written(rule)): "" for rule in rules if written(rule) not in present}
+    entries = {rule_as_yaml(rule): "" for rule in rules if written(rule) not in present}
     return with_entries(text, path, key, entries)

@@ -1,6 +1,7 @@
 """netjail check"""
 
 import json
+import os
 from typing import Any
 
 import click
@@ -10,13 +11,16 @@ from netjail.audit.console import say
 from netjail.audit.explain import advice, subject
 from netjail.audit.recorder import decision_event
 from netjail.cli.shared import coloured, policy_options
-from netjail.errors import NetjailError
-from netjail.jail import ruleset
-from netjail.jail.host_sockets import socket_warnings
+from netjail.config.choice import PolicyChoice
+from netjail.config.model import Policy, chosen_policy, rulebook_of
+from netjail.errors import NetjailError, PolicyError
+from netjail.host import ruleset
+from netjail.host.unix_sockets import socket_warnings
 from netjail.policy import review
-from netjail.policy.decision import Decision, Target
-from netjail.policy.model import Policy, policy_from_options, rulebook_of
-from netjail.policy.targets import judge
+from netjail.policy.decision import Rulebook
+from netjail.policy.dry_run import judge
+from netjail.policy.proxy import NO_PROXIES, Proxies
+from netjail.policy.target import Decision, Target
 from netjail.text import counted, printable, quoted
 
 
@@ -39,8 +43,8 @@ def check(show: bool, schema: bool, method: str, targets: tuple[str, ...], **giv
     if schema:
         click.echo(json.dumps(Policy.model_json_schema(), indent=2))
         return 0
-    policy = policy_from_options(given)
-    rulebook = rulebook_of(policy)
+    policy = chosen_policy(PolicyChoice.from_options(given))
+    rulebook = rulebook_of(policy)._replace(proxies=_proxies(policy))
     verdicts = []
     for text in targets:
         try:
@@ -53,18 +57,27 @@ def check(show: bool, schema: bool, method: str, targets: tuple[str, ...], **giv
         say(warning)
     if show:
         click.echo(yaml.safe_dump(policy.model_dump(mode="json"), sort_keys=False))
-        opened = (network for rule in policy.allow for network in rule.networks)
+        opened = ruleset.opened_networks(rulebook)
         click.echo(ruleset.render(opened, rulebook.is_audit))
     for target, decision in verdicts:
-        click.echo(coloured(_verdict_line(target, decision)))
+        click.echo(coloured(_verdict_line(target, decision, rulebook)))
     if not (show or targets):
         click.echo(f"valid: {counted(len(policy.allow), 'allow rule')}, {policy.mode} mode")
     return 0 if all(decision.passes for _, decision in verdicts) else 1
 
 
-def _verdict_line(target: Target, decision: Decision) -> str:
+def _proxies(policy: Policy) -> Proxies:
+    """Those that `run` would use here. A variable's fault does not make the policy invalid."""
+    try:
+        return Proxies.choose(policy.proxy, os.environ)
+    except PolicyError as error:
+        say(f"warning: {error}")
+        return NO_PROXIES
+
+
+def _verdict_line(target: Target, decision: Decision, rulebook: Rulebook) -> str:
     event = decision_event(target, decision)
-    why = f"by the rule {decision.rule}" if decision.is_by_rule else advice(event)
+    why = f"by the rule {decision.rule}" if decision.is_by_rule else advice(event, rulebook)
     origin = f" ({decision.rule.origin})" if decision.rule else ""
     return printable(
         f"{decision.verdict} {subject(event)} [{target.protocol}, {decision.reason}]: {why}{origin}"

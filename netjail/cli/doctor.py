@@ -9,15 +9,15 @@ from pathlib import Path
 
 import click
 
-from netjail.cli.head_start import HeadStart
+from netjail.cli.early_start import EarlyStart
+from netjail.config.model import Policy, plan_of
 from netjail.errors import EXIT_NETJAIL_FAILED
-from netjail.jail.diagnosis import Diagnosis
-from netjail.jail.launch import Jail
-from netjail.jail.spec import RELAY_PORT
-from netjail.jail.steps import Step, step
-from netjail.options import Options
-from netjail.policy.model import Policy, plan_of
-from netjail.supervisor import supervise
+from netjail.host.diagnosis import Diagnosis
+from netjail.host.jail_handle import JailHandle
+from netjail.host.options import Options
+from netjail.host.supervisor import supervise
+from netjail.linux.steps import Step, step
+from netjail.policy.addresses import RELAY_PORT
 
 # In the order of the probe's bits, each with the set-up steps that build it.
 _LAYERS: dict[str, tuple[str, ...]] = {
@@ -39,14 +39,14 @@ Findings = dict[str, tuple[str, str]]
 
 @click.command()
 @click.pass_obj
-def doctor(head_start: HeadStart) -> int:
+def doctor(early_start: EarlyStart) -> int:
     """Start a real jail and report on each layer.
 
     Exits with 0 only if a jail can run here. Nothing is sent to any network.
     """
     with open(os.dup(1), "w") as output:  # the jail takes the original
         with step("make a test socket in $TMPDIR"):
-            findings = _examine(head_start.jail)
+            findings = _examine(early_start.jail)
         for layer, (state, note) in findings.items():
             first, _, rest = note.partition("\n")
             label = click.style(state, fg=_COLOURS[state]) + " " * (8 - len(state))
@@ -55,7 +55,7 @@ def doctor(head_start: HeadStart) -> int:
     return EXIT_NETJAIL_FAILED if any(state == "missing" for state, _ in findings.values()) else 0
 
 
-def _examine(jail: Jail) -> Findings:
+def _examine(jail: JailHandle) -> Findings:
     probe = str(Path(__file__).with_name("doctor_probe.py"))
     with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
         listener.bind(f"{folder}/socket")

@@ -4,9 +4,9 @@ from importlib import import_module
 
 import click
 
-from netjail import __version__
 from netjail.errors import NetjailError
 from netjail.text import did_you_mean, quoted
+from netjail.version import VERSION
 
 _COMMANDS = (
     "run",
@@ -38,7 +38,7 @@ class _LazyGroup(click.Group):
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(__version__, message="netjail %(version)s")
+@click.version_option(VERSION, message="netjail %(version)s")
 def netjail() -> None:
     """Run a command so that it reaches only the hosts that a policy allows.
 
@@ -54,9 +54,9 @@ def netjail() -> None:
     """
 
 
-def dispatch(head_start: object) -> int:
+def dispatch(early_start: object) -> int:
     try:
-        return int(netjail.main(prog_name="netjail", obj=head_start, standalone_mode=False) or 0)
+        return int(netjail.main(prog_name="netjail", obj=early_start, standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         raise NetjailError("name a command") from None

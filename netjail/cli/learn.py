@@ -7,30 +7,31 @@ import click
 
 from netjail.audit.console import say
 from netjail.audit.learning import MAX_RULES, Learner
-from netjail.cli.head_start import HeadStart
+from netjail.cli.early_start import EarlyStart
 from netjail.cli.run import TAKES_A_COMMAND, chosen_options, finish, run_options
 from netjail.cli.shared import FILE
-from netjail.errors import NetjailError, PolicyError
-from netjail.policy.files import open_for_editing
-from netjail.policy.learnt_file import LearntFile
-from netjail.policy.model import (
+from netjail.config.choice import PolicyChoice
+from netjail.config.files import open_for_editing
+from netjail.config.learnt_file import LearntFile
+from netjail.config.model import (
     MAX_FILES,
     Policy,
+    chosen_policy,
     joined,
     plan_of,
-    policy_from_options,
     rulebook_of,
     with_flags,
 )
-from netjail.policy.presets import preset_names
-from netjail.supervisor import supervise
+from netjail.config.presets import preset_names
+from netjail.errors import NetjailError, PolicyError
+from netjail.host.supervisor import supervise
 from netjail.text import counted
 
 
 @click.command(context_settings=TAKES_A_COMMAND)
 @click.option("--output", required=True, type=FILE, metavar="FILE", help="The policy to add to.")
 @run_options
-def learn(head_start: HeadStart, /, output: str, **given: Any) -> None:
+def learn(early_start: EarlyStart, /, output: str, **given: Any) -> None:
     """Run COMMAND in audit mode and write the policy that it needs.
 
     Every public host is reachable meanwhile, so learn only from a run that you trust.
@@ -39,7 +40,7 @@ def learn(head_start: HeadStart, /, output: str, **given: Any) -> None:
     Example:
       netjail learn --output p.yaml -- make test
     """
-    asked, is_new = policy_from_options(given), not os.path.lexists(output)
+    asked, is_new = chosen_policy(PolicyChoice.from_options(given)), not os.path.lexists(output)
     try:
         open_for_editing(output, may_create=True).close()
         known = Policy.load(output)
@@ -50,7 +51,7 @@ def learn(head_start: HeadStart, /, output: str, **given: Any) -> None:
         learner = Learner(rulebook_of(known))
         try:
             outcome = supervise(
-                head_start.jail,
+                early_start.jail,
                 plan,
                 chosen_options(given),
                 lambda run: run.recorder.listeners.append(learner),

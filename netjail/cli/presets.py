@@ -3,8 +3,8 @@
 import click
 
 from netjail.cli.shared import complete_preset
+from netjail.config.presets import check_preset, preset_names, preset_text
 from netjail.errors import PolicyError
-from netjail.policy.presets import check_preset, preset_names, preset_text
 from netjail.text import quoted
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from netjail.control.client import RunningJail, running_jails
+from netjail.host.control.client import RunningJail, running_jails
 from netjail.text import printable
 
 _FIELDS = ("name", "command", "age", "allowed", "blocked", "mode", "policy")

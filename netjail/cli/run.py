@@ -4,11 +4,12 @@ from typing import Any
 
 import click
 
-from netjail.cli.head_start import HeadStart
+from netjail.cli.early_start import EarlyStart
 from netjail.cli.shared import FILE, options, policy_options
-from netjail.jail.caller import exit_as
-from netjail.options import Options
-from netjail.supervisor import Outcome, supervise
+from netjail.config.choice import PolicyChoice
+from netjail.host.options import Options
+from netjail.host.supervisor import Outcome, supervise
+from netjail.linux.caller import exit_as
 
 EXIT_BLOCKED = 123
 TAKES_A_COMMAND = {"allow_interspersed_args": False}
@@ -38,7 +39,7 @@ run_options = options(
 
 @click.command(context_settings=TAKES_A_COMMAND)
 @run_options
-def run(head_start: HeadStart, /, **given: Any) -> None:
+def run(early_start: EarlyStart, /, **given: Any) -> None:
     """Run COMMAND so that it reaches only what the policy allows.
 
     \b
@@ -47,9 +48,9 @@ def run(head_start: HeadStart, /, **given: Any) -> None:
       netjail run --preset anthropic --allow localhost:5432 -- python agent.py
       netjail run --policy ci.yaml --fail-on-block --log net.jsonl -- make test
     """
-    assert head_start.loader is not None
-    plan = head_start.loader.load(given)
-    finish(supervise(head_start.jail, plan, chosen_options(given)), given)
+    assert early_start.loader is not None
+    plan = early_start.loader.load(PolicyChoice.from_options(given))
+    finish(supervise(early_start.jail, plan, chosen_options(given)), given)
 
 
 def chosen_options(given: dict[str, Any]) -> Options:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
-from netjail.policy.presets import preset_names
+from netjail.config.presets import preset_names
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _COLOURS = {

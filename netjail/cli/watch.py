@@ -13,11 +13,11 @@ from contextlib import contextmanager, suppress
 import click
 
 from netjail.audit.events import Event, from_line
-from netjail.audit.explain import needed_rule
 from netjail.cli.changing import change_rules
 from netjail.cli.report import decision_line
-from netjail.control.client import RunningJail, find_jail
 from netjail.errors import NetjailError
+from netjail.host.control.client import RunningJail, find_jail
+from netjail.host.control.messages import Watch
 from netjail.text import printable
 
 _QUIT = "q"
@@ -51,9 +51,13 @@ class _Watcher:
 
     def run(self) -> None:
         jail = self._jail
-        recent = [json.dumps(each).encode() for each in jail.ask("watch")["recent"]]
-        click.echo(f"watching {jail.id}" + "; a key in [ ] allows, q quits" * self._has_keyboard)
-        sources = [jail.socket.fileno(), *[0] * self._has_keyboard]
+        recent = [json.dumps(each).encode() for each in jail.ask(Watch(action="watch"))["recent"]]
+        sources = [jail.socket.fileno()]
+        if self._has_keyboard:
+            click.echo(f"watching {jail.id}; a key in [ ] allows, q quits")
+            sources.append(0)
+        else:
+            click.echo(f"watching {jail.id}")
         while True:
             for event in filter(None, map(from_line, recent + jail.whole_lines())):
                 if event.event == "exit":
@@ -74,7 +78,8 @@ class _Watcher:
                 ) from None
 
     def _offer(self, event: Event) -> str:
-        if event.verdict == "allow" or (rule := needed_rule(event)) is None:
+        rule = event.details.get("suggestion")
+        if not isinstance(rule, str):
             return ""
         if self._has_keyboard and rule not in self._keys and len(self._keys) < len(_KEYS):
             self._keys[rule] = _KEYS[len(self._keys)]

@@ -4,8 +4,8 @@ import socket
 
 import click
 
-from netjail.control import MAX_MESSAGE_BYTES, WHY_NAME
 from netjail.errors import NetjailError
+from netjail.host.control import MAX_MESSAGE_BYTES, WHY_NAME
 from netjail.text import printable
 
 

@@ -42,6 +42,7 @@ _METADATA = {
 RANGES: dict[AddressClass, tuple[Network, ...]] = {
     AddressClass.METADATA: _networks(" ".join(_METADATA.values())),
     AddressClass.THIS_HOST: _networks("127.0.0.0/8 0.0.0.0/8 ::/127"),
+    # 161.26/16 and 166.8/14 look public, but are IBM Cloud's private service networks.
     AddressClass.PRIVATE: _networks(
         """10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 198.18.0.0/15
         161.26.0.0/16 166.8.0.0/14 192.0.2.0/24 198.51.100.0/24 203.0.113.0/24
@@ -66,8 +67,15 @@ METADATA_NAMES = frozenset(
 # IPv4-mapped and NAT64 addresses, which take the class of the IPv4 address in their last 32 bits.
 IPV4_CARRIERS = (IPv6Network("::ffff:0:0/96"), IPv6Network("64:ff9b::/96"))
 
-# Given to the jail in place of addresses that are private or unknown.
+# Given to the jail in place of an address that is private, unknown, or shared with a name that the
+# policy treats differently.
 STAND_INS = IPv4Network("198.19.0.0/16")
+
+# The jail's own addresses. The IPv4 one is reserved, so no host that a rule opens can have it.
+JAIL_IPV4 = "192.0.0.2"
+JAIL_IPV6 = "fd6e:6574:6a61:696c::2"
+RELAY_PORT = 4  # unassigned, so no program in the jail wants it
+DNS_PORT = 53
 
 
 def unwrapped(address: Address) -> Address:

@@ -7,7 +7,7 @@ denies it if it matches any.
 import re
 import string
 from collections.abc import Iterable
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
@@ -50,9 +50,9 @@ def may_match(patterns: Iterable[str], path: str) -> bool:
 
 
 def prepare(patterns: Iterable[str]) -> None:
-    """Spares the first request the work of reading every pattern."""
-    for pattern in patterns:
-        _pattern(pattern)
+    """Read a policy's patterns once and for all. Never give it one that the jail chose."""
+    for text in patterns:
+        _PREPARED[text] = _pattern(text)
 
 
 class _Glob(NamedTuple):
@@ -119,8 +119,15 @@ def _loose_readings(path: str) -> list[_Reading]:
     ]
 
 
-@cache  # patterns come from the policy, never from the jail
+_PREPARED: dict[str, _Pattern] = {}
+
+
 def _pattern(text: str) -> _Pattern:
+    return _PREPARED.get(text) or _read_pattern(text)
+
+
+@lru_cache(maxsize=16)  # a suggested rule's pattern is made from the jail's own path
+def _read_pattern(text: str) -> _Pattern:
     readings = _readings(text)
     return _Pattern(tuple(map(_glob, readings)), tuple(_glob(each.lower()) for each in readings))
 

@@ -9,11 +9,12 @@ from typing import Literal, NamedTuple, Self
 from urllib.parse import unquote_to_bytes
 
 from netjail.errors import PolicyError
-from netjail.policy.addresses import Address, endpoint
-from netjail.policy.decision import Target, covering_rule
+from netjail.policy.addresses import Address, AddressClass, endpoint, unwrapped
 from netjail.policy.index import RuleIndex
 from netjail.policy.names import parse_authority
+from netjail.policy.precedence import covering_rule
 from netjail.policy.rules import Rule, parse_rule
+from netjail.policy.target import Target
 
 _VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "ftp_proxy", "no_proxy")
 
@@ -47,18 +48,52 @@ def parse_proxy(value: object) -> Proxy | Literal["none"]:
     return Proxy(host, port or 80, credentials)
 
 
+class ProxyAddress(NamedTuple):
+    address: Address
+    port: int
+    is_this_host: bool  # if so, every other address of this machine may lead to it too
+
+
 class Proxies(NamedTuple):
     for_http: Proxy | None
     for_tunnels: Proxy | None
     exempt: RuleIndex  # from NO_PROXY
+    addresses: frozenset[ProxyAddress] = frozenset()  # all that the proxies were ever found at
 
     @classmethod
     def choose(cls, setting: Proxy | str | None, environment: Mapping[str, str]) -> Self:
         exempt = RuleIndex(_exemptions(_variable(environment, "no_proxy")[1]))
-        if setting is not None:
-            proxy = setting if isinstance(setting, Proxy) else None
-            return cls(proxy, proxy, exempt)
-        return cls(_named_in(environment, "http"), _named_in(environment, "https"), exempt)
+        if setting is None:
+            proxies = cls(_named_in(environment, "http"), _named_in(environment, "https"), exempt)
+        else:
+            named = setting if isinstance(setting, Proxy) else None
+            proxies = cls(named, named, exempt)
+        spelt_out = [
+            Target("tcp", None, proxy.host, proxy.port)
+            for proxy in proxies.all
+            if not isinstance(proxy.host, str)
+        ]
+        return proxies.found_at(spelt_out)
+
+    def found_at(self, places: Iterable[Target]) -> Self:
+        found = {
+            ProxyAddress(unwrapped(each.address), each.port, _is_this_host(each))
+            for each in places
+            if each.address and each.port
+        }
+        return self._replace(addresses=self.addresses | found)
+
+    def is_one_of_them(self, target: Target) -> bool:
+        if not (self.for_http or self.for_tunnels):
+            return False
+        if any((target.host, target.port) == (proxy.host, proxy.port) for proxy in self.all):
+            return True
+        return target.address is not None and any(
+            each.address == unwrapped(target.address)
+            or (each.is_this_host and _is_this_host(target))
+            for each in self.addresses
+            if each.port == target.port
+        )
 
     @property
     def all(self) -> set[Proxy]:
@@ -85,11 +120,20 @@ class Proxies(NamedTuple):
         return kept
 
 
+NO_PROXIES = Proxies(None, None, RuleIndex(()))
+
+
+def _is_this_host(target: Target) -> bool:
+    return target.address_class is AddressClass.THIS_HOST
+
+
 def _variable(environment: Mapping[str, str], *names: str) -> tuple[str, str]:
-    spellings = (spelling for name in names for spelling in (name, name.upper()))
-    return next(
-        ((x, environment[x]) for x in spellings if environment.get(x, "").strip()), ("", "")
-    )
+    """The name and the value of the first one that is set, in lower or upper case."""
+    for name in names:
+        for spelling in name, name.upper():
+            if environment.get(spelling, "").strip():
+                return spelling, environment[spelling]
+    return "", ""
 
 
 def _named_in(environment: Mapping[str, str], scheme: str) -> Proxy | None:

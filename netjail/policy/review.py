@@ -1,8 +1,10 @@
 """Finds rules that do nothing, or that are wider than they look."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from netjail.policy.addresses import RANGES, AddressClass, Network
+from netjail.policy.comparison import MAX_RULES_COMPARED, keeps_all, telling_ports
 from netjail.policy.decision import Rulebook
 from netjail.policy.index import RuleIndex
 from netjail.policy.rules import ANY_NAME, WEB_PORTS, Rule
@@ -44,9 +46,22 @@ def _shadow(rule: Rule, rulebook: Rulebook) -> str | None:
     for other in _as_wide(rulebook.allow, rule):
         is_past_itself |= other is rule
         is_later_twin = is_past_itself and other._replace(origin="") == rule._replace(origin="")
-        if not is_later_twin and _includes(other, rule):
+        if not is_later_twin and _includes(other, rule) and _can_go(rule, rulebook):
             return f"adds nothing: it is shadowed by {other} ({other.origin})"
     return None
+
+
+def _can_go(rule: Rule, rulebook: Rulebook) -> bool:
+    """A rule that a wider one includes may still matter, since it outranks that one."""
+    if rule.networks:
+        return True
+    about_it = list(islice(rulebook.allow.matching(rule.host, None), MAX_RULES_COMPARED + 1))
+    if len(about_it) > MAX_RULES_COMPARED:
+        return False
+    others = RuleIndex(other for other in about_it if other is not rule)
+    without = rulebook._replace(allow=others)
+    name, ports = rule.host, telling_ports(rulebook, rule.host)
+    return keeps_all(rulebook, without, name, ports) and keeps_all(without, rulebook, name, ports)
 
 
 def _as_wide(index: RuleIndex, rule: Rule) -> Iterator[Rule]:

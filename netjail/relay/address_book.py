@@ -4,7 +4,6 @@ from collections import OrderedDict
 from collections.abc import Iterable
 
 from netjail.policy.addresses import STAND_INS, Address
-from netjail.policy.decision import Target
 
 MAX_ENTRIES = 65_536
 
@@ -23,11 +22,8 @@ class AddressBook:
             self._stood_in_for[address] = name
         return self._stand_ins.get(name)
 
-    def target(self, protocol: str | None, address: Address, port: int | None) -> Target:
-        """The best guess at what was meant by a packet to this address."""
-        if address in self._stood_in_for:
-            return Target(protocol, self._stood_in_for[address], None, port)
-        return Target(protocol, next(iter(self.names(address)), None), address, port)
+    def stood_in_for(self, address: Address) -> str | None:
+        return self._stood_in_for.get(address)
 
     def remember(self, name: str, addresses: Iterable[Address]) -> None:
         for address in addresses:

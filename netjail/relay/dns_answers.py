@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
+from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -17,14 +18,18 @@ from dns.rdatatype import RdataType
 from dns.rdtypes.IN.A import A
 from dns.rdtypes.IN.AAAA import AAAA
 
+from netjail.net.errors import Outage, OverLimit
+from netjail.net.turns import Turns
 from netjail.policy.addresses import Address, AddressClass, classify
-from netjail.policy.decision import Reason, Target, block
+from netjail.policy.cases import decide_address_as_name
+from netjail.policy.comparison import Stretch, treatment
+from netjail.policy.decision import decide
 from netjail.policy.names import BadName, parse_host
 from netjail.policy.rules import LOOPBACKS
-from netjail.relay.gate import Gate, Refused
-from netjail.relay.memory import OverLimit
-from netjail.relay.resolver import Outage
-from netjail.relay.turns import Turns
+from netjail.policy.target import Target
+from netjail.relay.admission import Admission
+from netjail.relay.failures import Refused
+from netjail.relay.grant import Grant
 
 _ADDRESS_TYPES: dict[RdataType, tuple[int, Callable[..., Rdata]]] = {
     RdataType.A: (4, A),
@@ -32,9 +37,8 @@ _ADDRESS_TYPES: dict[RdataType, tuple[int, Callable[..., Rdata]]] = {
 }
 _PASSED_TYPES = (RdataType.SRV, RdataType.TXT, RdataType.MX)
 _SERVICE_PREFIX = re.compile(r"^(?:_https?\._tcp|_[0-9]+\._https)\.")
-_REVERSE_ZONES = (".in-addr.arpa", ".ip6.arpa")
-_AN_ADDRESS_REVERSED = re.compile(r"(?:[0-9]{1,3}\.){4}in-addr\.arpa|(?:[0-9a-f]\.){32}ip6\.arpa")
 _MAX_NEIGHBOURS = 8
+_CACHED_TREATMENTS = 256
 
 
 class Answer(NamedTuple):
@@ -43,105 +47,109 @@ class Answer(NamedTuple):
 
 
 class DnsAnswers:
-    def __init__(self, gate: Gate, turns: Turns) -> None:
-        self._gate = gate
+    def __init__(self, admission: Admission, turns: Turns) -> None:
+        self._admission = admission
         self._turns = turns
         # dnspython imports a type when it first meets it, and by then nothing may be imported.
         for kind in (*_PASSED_TYPES, RdataType.CNAME, RdataType.NS, RdataType.SOA):
             dns.rdata.get_rdata_class(IN, kind)  # type: ignore[no-untyped-call]
         self._own_names = ("localhost", os.uname().nodename.lower())
+        self._treatment = lru_cache(_CACHED_TREATMENTS)(self._work_out_treatment)
+
+    def forget(self) -> None:
+        """Call when the rules have changed."""
+        self._treatment.cache_clear()
 
     async def answer(self, text: str, kind: RdataType) -> Answer:
+        if text == ".":  # resolvers probe the root to see whether a server is there
+            return Answer(NOERROR)
+        target = Target("dns", text[:255])
         try:
-            return await self._answer(text, kind)
-        except Refused:
+            target = _target_of(text)
+            return await self._answer(target, kind)
+        except (Refused, BadName) as refusal:
+            self._admission.records.failed(refusal, target)
             return Answer(NXDOMAIN)
         except OverLimit as error:  # the name may well exist, so the program should try again
-            self._gate.refusal(Target("dns", self._name(text)), Reason.LIMIT, error)
+            self._admission.records.failed(error, target)
             return Answer(SERVFAIL)
         except Outage:
             return Answer(SERVFAIL)
 
-    async def _answer(self, text: str, kind: RdataType) -> Answer:
-        if text == ".":  # resolvers probe the root to see whether a server is there
-            return Answer(NOERROR)
-        name = self._name(text)
+    async def _answer(self, target: Target, kind: RdataType) -> Answer:
+        admission, name = self._admission, target.host
+        if name is None:
+            target = admission.with_address(target, target.address)
+            raise Refused(target, decide_address_as_name(admission.rulebook, target))
         if name in self._own_names or name.endswith(".localhost"):
             return Answer(NOERROR, _records((each[0] for each in LOOPBACKS), kind))
-        if name.endswith(_REVERSE_ZONES):
-            # Programs ask for an address's name of their own accord, and do without it.
-            is_routine = bool(_AN_ADDRESS_REVERSED.fullmatch(name))
-            self._gate.record(Target("dns", name), block(Reason.UNSUPPORTED), ignored=is_routine)
-            return Answer(NXDOMAIN)
         if kind in _ADDRESS_TYPES:
             addresses = await self._addresses(name)
             return Answer(NOERROR, _records(addresses, kind)) if addresses else Answer(NXDOMAIN)
         # Clients ask these of their own accord. HTTPS and SVCB would offer QUIC and hide the SNI.
         host = _SERVICE_PREFIX.sub("", name)
-        if host != name and self._gate.allows_name(Target("dns", host)):
+        if host != name and decide(admission.rulebook, Target("dns", host)).passes:
             return Answer(NOERROR)
-        target = Target("dns", name)
         if kind not in _PASSED_TYPES:
-            self._gate.check_name(target)
+            admission.check_name(target)
             return Answer(NOERROR)
-        async with self._on_record(target):
-            reply = await self._gate.resolver_for(name).reply(name, kind)
+        async with self._admitted(name) as grant:
+            reply = await admission.lookups.reply(grant, kind)
         await self._turns.take(is_long=True)
         return _records_in(reply, kind)
 
-    @asynccontextmanager
-    async def _on_record(self, target: Target) -> AsyncIterator[None]:
-        decision = await self._gate.record_lookup(target)
-        try:
-            yield
-        except Outage as outage:
-            self._gate.record_outage(target, decision, outage)
-            raise
-
     async def _addresses(self, name: str) -> Sequence[Address]:
-        gate, target = self._gate, Target("dns", name)
-        if gate.proxies.is_named(name):  # for tools whose own settings name it
-            return self._stand_in(target)
-        is_proxied = gate.proxies.may_carry(name)
-        async with self._on_record(target):
-            addresses = await gate.resolve(target, is_proxied)
+        admission = self._admission
+        if admission.rulebook.proxies.is_named(name):  # for tools whose own settings name it
+            return self._stand_in(name)
+        is_proxied = admission.rulebook.proxies.may_carry(name)
+        async with self._admitted(name) as grant:
+            found = await admission.lookups.addresses(grant, is_proxied)
+        addresses = admission.vetted(grant.target, found, is_proxied)
         await self._turns.take()
+        if is_proxied and not addresses:  # only the proxy can tell whether the name exists
+            return self._stand_in(name)
         # Many agents refuse private addresses themselves, so real ones are given where they can be.
         is_public = all(classify(address) is AddressClass.PUBLIC for address in addresses)
-        if is_public and not self._has_unlike_neighbour(name, addresses):
-            gate.book.remember(name, addresses)
-            if addresses or not is_proxied:
-                return addresses
-        return self._stand_in(target)
+        if not is_public or self._shares_address_with_other_rules(name, addresses):
+            return self._stand_in(name)
+        admission.book.remember(name, addresses)
+        return addresses
 
-    def _has_unlike_neighbour(self, name: str, addresses: Sequence[Address]) -> bool:
-        """A browser sends a name's requests down any HTTP/2 connection to the same address.
+    @asynccontextmanager
+    async def _admitted(self, name: str) -> AsyncIterator[Grant]:
+        grant = await self._admission.admit_lookup(name)
+        try:
+            yield grant
+        except Outage as outage:
+            self._admission.records.outage(name, grant.decision, outage)
+            raise
 
+    def _shares_address_with_other_rules(self, name: str, addresses: Sequence[Address]) -> bool:
+        """Whether an address was given for another name that the policy treats differently.
+
+        A browser sends a name's requests down any HTTP/2 connection to the same address.
         Names that share an address are all alike, so the latest few speak for the rest.
         """
-        gate = self._gate
         neighbours = {
             other
             for address in addresses
-            for other in islice(gate.book.names(address), _MAX_NEIGHBOURS)
+            for other in islice(self._admission.book.names(address), _MAX_NEIGHBOURS)
         }
-        return any(gate.treatment(other) != gate.treatment(name) for other in neighbours - {name})
+        return any(self._treatment(other) != self._treatment(name) for other in neighbours - {name})
 
-    def _stand_in(self, target: Target) -> Sequence[Address]:
-        if address := self._gate.book.stand_in(str(target.host)):
+    def _work_out_treatment(self, name: str) -> list[Stretch]:
+        return treatment(self._admission.rulebook, name)
+
+    def _stand_in(self, name: str) -> Sequence[Address]:
+        if address := self._admission.book.stand_in(name):
             return [address]
-        raise self._gate.refusal(target, Reason.LIMIT, "every stand-in address is taken")
+        raise OverLimit("every stand-in address is taken")
 
-    def _name(self, text: str) -> str:
-        try:
-            host = parse_host(text)
-        except BadName as error:
-            raise self._gate.refusal(Target("dns", text[:255]), Reason.MALFORMED, error) from None
-        if isinstance(host, str):
-            return host
-        target = Target("dns", None, host)
-        decision = self._gate.decide(target)
-        raise self._gate.refusal(target, Reason.NO_NAME if decision.passes else decision)
+
+def _target_of(text: str) -> Target:
+    host = parse_host(text)
+    return Target("dns", host) if isinstance(host, str) else Target("dns", None, host)
 
 
 def _records_in(reply: bytes, kind: RdataType) -> Answer:

@@ -2,33 +2,31 @@
 
 from contextlib import nullcontext
 
-from netjail.policy.decision import Reason
+from netjail.net.pump import bridge, copy
+from netjail.net.stream import Stream
+from netjail.net.tcp_stream import TcpStream
+from netjail.net.time_limits import handshake_deadline
 from netjail.policy.names import parse_authority
-from netjail.relay.gate import Gate
-from netjail.relay.hellos import RetryWatch
-from netjail.relay.plain_http import handshake_deadline
-from netjail.relay.pump import bridge, copy
-from netjail.relay.stream import Stream
-from netjail.relay.upstream import Upstream
+from netjail.relay.carry import Carrier
+from netjail.relay.tls import AfterHello
 from netjail.wire import WireError
 from netjail.wire.first_bytes import Greeting, GreetingReader
 
 
-async def relay_opaque(gate: Gate, upstream: Upstream, client: Stream, server: Stream) -> None:
-    watch = RetryWatch(gate)
+async def relay_opaque(carrier: Carrier, server: TcpStream) -> None:
+    after_hello = AfterHello(carrier)
 
     async def upload(client: Stream, server: Stream) -> None:
-        greeting, size = await _read_greeting(client, server)
-        _check(gate, upstream, greeting)
-        await server.send(client.take(size))
-        if greeting.protocol == "tls":
-            await watch.upload(
-                upstream.target, next(iter(greeting.authorities), None), client, server
-            )
-        else:
-            await copy(client, server)
+        with carrier.recording_refusals():
+            greeting, size = await _read_greeting(client, server)
+            _admit(carrier, greeting)
+            await server.send(client.buffer.take(size))
+            if greeting.protocol == "tls":
+                await after_hello.upload(next(iter(greeting.authorities), None), client, server)
+            else:
+                await copy(client, server)
 
-    await bridge(client, server, upload, watch.download)
+    await bridge(carrier.client, server, upload, after_hello.download)
 
 
 async def _read_greeting(client: Stream, server: Stream) -> tuple[Greeting, int]:
@@ -38,33 +36,23 @@ async def _read_greeting(client: Stream, server: Stream) -> tuple[Greeting, int]
         # Bytes that could still be anything go on at once: the client may await a reply to them.
         if reader.protocol is None:
             passed += len(client.buffer)
-            await server.send(client.take(len(client.buffer)))
+            await server.send(client.buffer.take())
         seen = len(client.buffer)
-        client.keep(passed + seen)  # the reader's copy
+        client.buffer.keep(passed + seen)  # the reader's copy
         async with handshake_deadline() if reader.protocol else nullcontext():
             has_more = await client.fill()
         if not has_more:
             if reader.protocol:
                 raise WireError("the greeting is cut short")
             return Greeting("tcp", []), 0
-    client.keep(0)
+    client.buffer.keep(0)
     return greeting, len(client.buffer) - reader.surplus
 
 
-def _check(gate: Gate, upstream: Upstream, greeting: Greeting) -> None:
-    target = upstream.target
+def _admit(carrier: Carrier, greeting: Greeting) -> None:
     for authority in filter(None, greeting.authorities):
         host, _ = parse_authority(authority.decode("ascii", "backslashreplace"))
-        if not isinstance(host, str):
-            continue
-        named = target._replace(protocol=greeting.protocol, host=host)
-        upstream.greeted.append(named)
-        decision = gate.decide(named._replace(address=None))
-        if gate.inspects(named._replace(protocol="tcp" if target.host else named.protocol)):
-            raise gate.refusal(named, Reason.UNINSPECTABLE)
-        if target.host is None and decision.reason is Reason.NOT_ALLOWED:
-            continue  # an address rule asks for no name, but one that is denied stays denied
-        if not decision.passes:
-            raise gate.refusal(named, decision)
-        if host != target.host and not decision.is_by_rule:
-            gate.record(named, decision)
+        if isinstance(host, str):
+            greeted = carrier.target._replace(protocol=greeting.protocol, host=host)
+            carrier.greeted.append(greeted)
+            carrier.admission.admit_greeting(carrier.target, greeted)

@@ -2,30 +2,32 @@
 
 import errno
 import socket
+from collections.abc import Callable
 from functools import partial
 from ipaddress import ip_address
 
 from netjail.audit.recorder import Recorder
 from netjail.errors import SetupError
-from netjail.jail.launch import Jail
-from netjail.jail.spec import DNS_PORT, JAIL_IPV4, RELAY_PORT
+from netjail.net import dialler
+from netjail.net.acceptor import Acceptor
+from netjail.net.pump import bridge
+from netjail.net.tcp_stream import TcpStream
+from netjail.policy.addresses import DNS_PORT, JAIL_IPV4, RELAY_PORT
 from netjail.policy.publication import AUTO, Publication
-from netjail.relay import dialler
-from netjail.relay.acceptor import Acceptor
-from netjail.relay.pump import bridge
-from netjail.relay.stream import Stream
 
 # A server in the jail may listen on any one of these.
 _JAIL_ADDRESSES = tuple(map(ip_address, ("127.0.0.1", "::1", JAIL_IPV4)))
 
 
 class Publisher:
-    def __init__(self, jail: Jail, acceptor: Acceptor, recorder: Recorder) -> None:
-        self._jail = jail
+    def __init__(
+        self, socket_in_jail: Callable[[int], socket.socket], acceptor: Acceptor, recorder: Recorder
+    ) -> None:
+        self._socket_in_jail = socket_in_jail
         self._acceptor = acceptor
         self._recorder = recorder
         self.published: dict[Publication, list[socket.socket]] = {}
-        self.clients: set[Stream] = set()
+        self.clients: set[TcpStream] = set()
 
     def publish(self, wanted: Publication) -> Publication:
         if wanted in self.published:
@@ -54,9 +56,9 @@ class Publisher:
         for listener in self.published.pop(publication):
             self._acceptor.stop(listener)
 
-    async def _carry(self, port: int, client: Stream) -> None:
+    async def _carry(self, port: int, client: TcpStream) -> None:
         connect = partial(
-            dialler.connect, client.poller, port=port, new_socket=self._jail.new_socket
+            dialler.connect, client.poller, port=port, new_socket=self._socket_in_jail
         )
         try:
             server, _ = await dialler.race(partial(connect, each) for each in _JAIL_ADDRESSES)

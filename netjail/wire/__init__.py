@@ -1,4 +1,8 @@
-"""Parsers with no I/O: bytes in; a value, None for "need more", or WireError out."""
+"""Reads and writes protocols, with no I/O. Any process may run it.
+
+A parser takes bytes and has three outcomes: a value, None for "need more", or WireError.
+A *head* is an HTTP message's first line and its fields.
+"""
 
 
 class WireError(Exception):

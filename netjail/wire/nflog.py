@@ -1,16 +1,10 @@
-"""NFLOG, through which nftables reports the packets that it rejects (nfnetlink_log.h)."""
+"""Reads the packets that nftables rejects, and reports through NFLOG."""
 
-import struct
-from collections.abc import Iterator
 from ipaddress import IPv4Address, IPv6Address
 from typing import NamedTuple
 
-from netjail.wire import WireError
+from netjail.wire import WireError, netlink
 
-_PACKET_MESSAGE = 4 << 8
-_PAYLOAD_ATTRIBUTE = 9
-_NETLINK_HEADER = 16
-_NETFILTER_HEADER = 4
 _PROTOCOLS = {1: "icmp", 6: "tcp", 17: "udp", 58: "icmp"}
 _IPV6_OPTIONS = (0, 43, 60)
 _IPV6_FRAGMENT = 44
@@ -25,17 +19,7 @@ class Packet(NamedTuple):
 
 def parse_datagram(datagram: bytes) -> list[Packet]:
     """The destination of each packet in one netlink datagram, which always arrives whole."""
-    return [
-        parse_packet(value)
-        for kind, message in netlink_messages(datagram)
-        if kind == _PACKET_MESSAGE
-        for attribute, value in _records(message[_NETFILTER_HEADER:], "=HH", 4)
-        if attribute == _PAYLOAD_ATTRIBUTE
-    ]
-
-
-def netlink_messages(datagram: bytes) -> Iterator[tuple[int, bytes]]:
-    return _records(datagram, "=IH", _NETLINK_HEADER)
+    return [parse_packet(packet) for packet in netlink.logged_packets(datagram)]
 
 
 def parse_packet(packet: bytes) -> Packet:
@@ -65,13 +49,3 @@ def _skip_extensions(number: int, payload: bytes) -> tuple[int, bytes]:
         else:
             break
     return number, payload
-
-
-def _records(data: bytes, length_and_kind: str, header: int) -> Iterator[tuple[int, bytes]]:
-    at = 0
-    while at + header <= len(data):
-        length, kind = struct.unpack_from(length_and_kind, data, at)
-        if not header <= length <= len(data) - at:
-            raise WireError("a netlink record has an impossible length")
-        yield kind, data[at + header : at + length]
-        at += (length + 3) & ~3

@@ -7,8 +7,9 @@ from pathlib import Path
 from statistics import median
 from time import perf_counter
 
-from netjail.policy.decision import Target, decide
-from netjail.policy.model import Policy, rulebook_of
+from netjail.config.model import Policy, rulebook_of
+from netjail.policy.decision import decide
+from netjail.policy.target import Target
 from tests.lab import NGINX, PYTHON, wait_until
 from tests.lab.nginx import Nginx
 

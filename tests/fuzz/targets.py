@@ -6,14 +6,14 @@ from urllib.parse import unquote
 
 from netjail.audit import events
 from netjail.audit.tally import row_of
+from netjail.config.editing import with_entries
+from netjail.config.model import parse_policy
 from netjail.errors import PolicyError
-from netjail.inspect.scrubber import Messages, Scrubber, grpc_size, websocket_size
 from netjail.policy.addresses import endpoint
-from netjail.policy.editing import with_entries
-from netjail.policy.model import parse_policy
 from netjail.policy.names import BadName, parse_authority
 from netjail.policy.paths import BadPath, checked_path, may_match, surely_matches
 from netjail.policy.rules import parse_rule
+from netjail.relay.inspect.scrubber import Messages, Scrubber, grpc_size, websocket_size
 from netjail.wire import WireError, http2, nflog, proxy_http
 from netjail.wire.first_bytes import GreetingReader
 from netjail.wire.http import parse_request, parse_response, without_tunnels

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from netjail.relay.plain_http import HANDSHAKE_SECONDS
+from netjail.net.time_limits import HANDSHAKE_SECONDS
 
 pytest_plugins = ["tests.integration.both_ends"]
 

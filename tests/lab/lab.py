@@ -21,6 +21,8 @@ class Lab:
     `capture=False` leaves out the packet record, which would slow a benchmark.
     """
 
+    entered: "Lab | None" = None  # in a worker that was started inside one
+
     def __init__(self, capture: bool = True) -> None:
         if len(os.listdir("/proc/self/task")) > 1:
             raise RuntimeError("enter the lab before starting threads: they would stay outside")

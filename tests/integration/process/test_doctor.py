@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from netjail.jail import linux
+from netjail import linux
 from tests.integration.process import session
 from tests.integration.process.wrappers import after, refusing
 from tests.lab import NETJAIL

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from netjail.relay.plain_http import HANDSHAKE_SECONDS
+from netjail.net.time_limits import HANDSHAKE_SECONDS
 from tests.integration.commands import curl, get
 from tests.integration.process import session
 from tests.integration.process.wrappers import after, refusing

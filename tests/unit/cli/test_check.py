@@ -79,3 +79,11 @@ def test_the_published_schema_is_current_and_fits_the_examples(netjail):
     )
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"alow": []}, schema)
+
+
+@pytest.mark.parametrize("proxy", ["proxy.example:3128", "10.1.2.3:3128"])
+def test_the_policys_own_proxy_is_blocked_as_under_run(netjail, proxy):
+    Path("p.yaml").write_text(f"proxy: http://{proxy}\nallow: ['{proxy}']")
+    done = netjail("check", "--policy", "p.yaml", proxy)
+    assert done.returncode == 1
+    assert done.stdout.startswith(f"block {proxy} [tcp, proxy-port]")

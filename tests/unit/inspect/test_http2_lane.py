@@ -1,5 +1,5 @@
-from netjail.inspect.http2_lane import Lane
-from netjail.inspect.http2_side import DEFAULT_WINDOW, Side
+from netjail.relay.inspect.http2_lane import Lane
+from netjail.relay.inspect.http2_side import DEFAULT_WINDOW, Side
 
 REQUEST = [(":method", "POST"), (":scheme", "https"), (":authority", "a.example"), (":path", "/")]
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from netjail.inspect.scrubber import Messages, Scrubber, grpc_size, websocket_size
+from netjail.relay.inspect.scrubber import Messages, Scrubber, grpc_size, websocket_size
 from tests.unit.wire.inputs import with_pieces
 
 SECRET, PLACEHOLDER = b"ssecrets", b"XXXXXXXX"

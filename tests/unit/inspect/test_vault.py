@@ -3,9 +3,9 @@ from base64 import b64encode
 import pytest
 
 from netjail import Policy, SetupError
-from netjail.inspect.scrubber import Scrubber
-from netjail.inspect.vault import brings_other_credentials, open_vault, swap_in
-from netjail.policy.model import plan_of
+from netjail.config.model import plan_of
+from netjail.relay.inspect.scrubber import Scrubber
+from netjail.relay.inspect.vault import brings_other_credentials, open_vault, swap_in
 
 SECRETS = plan_of(Policy(secrets={"TOKEN": {"hosts": ["a.example"]}})).secrets
 VALUE = b"sk-0123456789-abcdefghijklmnop"

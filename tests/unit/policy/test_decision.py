@@ -2,8 +2,9 @@ from ipaddress import ip_address
 
 import pytest
 
-from netjail.policy.decision import Target, decide
-from netjail.policy.model import Policy, rulebook_of
+from netjail.config.model import Policy, rulebook_of
+from netjail.policy.decision import decide
+from netjail.policy.target import Target
 
 
 def reason(question, **policy):

@@ -2,10 +2,10 @@ from ipaddress import ip_address
 
 import pytest
 
+from netjail.config.model import Policy
 from netjail.errors import PolicyError
-from netjail.policy.decision import Target
-from netjail.policy.model import Policy
 from netjail.policy.proxy import Proxies, Proxy, parse_proxy
+from netjail.policy.target import Target
 
 PROXY = Proxy("proxy.test", 3128)
 TLS, HTTP = Target("tls", "example.com", None, 443), Target("http", "example.com", None, 80)

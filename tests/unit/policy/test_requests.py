@@ -6,10 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from netjail import Policy, PolicyError
-from netjail.policy.decision import Target, decide, needs_inspection
-from netjail.policy.model import rulebook_of
+from netjail.config.model import rulebook_of
+from netjail.policy.decision import decide, needs_inspection
+from netjail.policy.dry_run import judge
 from netjail.policy.paths import BadPath, checked_path, may_match, surely_matches
-from netjail.policy.targets import judge
+from netjail.policy.target import Target
 
 READ_ACME = {"host": "api.example.com", "methods": ["get"], "paths": ["/repos/acme/**"]}
 
@@ -134,7 +135,8 @@ def test_a_denied_request_is_denied_under_the_other_scheme_too(denied, url, expe
 def test_audit_mode_lifts_no_request_rule_of_a_host_that_gets_a_secret(origin):
     def passes(method, **more):
         policy = Policy(mode="audit", allow=[{"host": "a.example", "methods": ["GET"]}], **more)
-        return judge(rulebook_of(policy), f"{origin}/x", method)[1].passes
+        rulebook = rulebook_of(policy)
+        return decide(rulebook, judge(rulebook, f"{origin}/x", method)[0]).passes
 
     assert passes("DELETE")
     assert passes("DELETE", secrets={"KEY": {"hosts": ["b.example"]}})

@@ -1,6 +1,6 @@
 import pytest
 
-from netjail.policy.model import Policy, rulebook_of
+from netjail.config.model import Policy, rulebook_of
 from netjail.policy.review import warnings
 
 
@@ -34,3 +34,8 @@ def test_a_tidy_policy_gets_no_warning():
     allow = ["example.com", "*.example.com", "https://a.example.com:8443", "*.acme.github.io"]
     allow += [{"host": "b.example.com", "private": True}, "10.1.0.0/16:5432", "localhost:80"]
     assert found(allow, deny=["example.com:80", "up.example.com"]) == []
+
+
+@pytest.mark.parametrize("more", [{"private": True}, {"methods": ["GET"]}, {"inspect": True}])
+def test_a_rule_that_outranks_a_different_wildcard_is_not_said_to_add_nothing(more):
+    assert found([{"host": "*.corp.example", **more}, "a.corp.example"]) == []

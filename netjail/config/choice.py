@@ -1,0 +1,16 @@
+"""What a command line says about its policy."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+
+class PolicyChoice(NamedTuple):
+    policy: str | None = None
+    preset: Sequence[str] = ()
+    allow: Sequence[str] = ()
+    mode: str | None = None
+    publish: Sequence[str] = ()
+
+    @classmethod
+    def from_options(cls, given: Mapping[str, Any]) -> "PolicyChoice":
+        return cls(**{name: given[name] for name in cls._fields if name in given})

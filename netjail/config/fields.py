@@ -1,0 +1,177 @@
+"""How each kind of value in a policy is read and written."""
+
+import re
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainSerializer,
+    PlainValidator,
+    model_validator,
+)
+
+from netjail.config.document import parse_document
+from netjail.config.presets import check_preset
+from netjail.policy.paths import parse_pattern
+from netjail.policy.proxy import Proxy, parse_proxy
+from netjail.policy.publication import Publication, parse_publication
+from netjail.policy.rules import (
+    ANY_NAME,
+    Rule,
+    check_allowable,
+    names_ports,
+    parse_port_range,
+    parse_rule,
+)
+from netjail.policy.spelling import written
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, defer_build=True, hide_input_in_errors=True
+    )
+    keeps_nulls: ClassVar[bool] = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_means_absent(cls, data: Any) -> Any:
+        if cls.keeps_nulls or not isinstance(data, dict):
+            return data
+        return {k: v for k, v in data.items() if v is not None or k not in cls.model_fields}
+
+
+def _word(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _version(value: Any) -> int:
+    if str(value).strip() != "1":
+        raise ValueError("this netjail reads version 1 only; upgrade netjail, or write version: 1")
+    return 1
+
+
+def _ports(value: Any) -> tuple[range, ...]:
+    return tuple(parse_port_range(str(entry)) for entry in _listed(value))
+
+
+def _listed(value: Any) -> list[Any]:
+    if value is None or value == [] or value == ():  # which could mean "none" as well as "any"
+        raise ValueError("the list is empty; fill it in, or remove the key")
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _method(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z_-]*", text.strip()):
+        raise ValueError("a method is one word, such as GET; list several as [GET, HEAD]")
+    return text.strip().upper()
+
+
+_Ports = int | str | list[int | str]
+Flag = Annotated[bool, BeforeValidator(_word)]
+Method = Annotated[str, AfterValidator(_method)]
+PathPattern = Annotated[str, AfterValidator(parse_pattern)]
+
+
+class LongRule(Section):
+    keeps_nulls: ClassVar[bool] = True  # a bare `methods:` must not quietly mean every method
+
+    host: str
+    ports: Annotated[tuple[range, ...], PlainValidator(_ports, json_schema_input_type=_Ports)] = ()
+    private: Flag = False
+    methods: Annotated[tuple[Method, ...], BeforeValidator(_listed)] = ()
+    paths: Annotated[tuple[PathPattern, ...], BeforeValidator(_listed)] = ()
+    inspect: Flag = False
+
+    def as_rule(self) -> Rule:
+        rule = parse_rule(self.host)
+        if self.ports and names_ports(self.host):
+            raise ValueError("ports are given both in host and in ports; keep one")
+        if self.paths and rule.paths:
+            raise ValueError("paths are given both in host and in paths; keep one")
+        return rule._replace(
+            ports=self.ports or rule.ports,
+            private=self.private,
+            methods=self.methods,
+            paths=self.paths or rule.paths,
+            inspect=self.inspect,
+        )
+
+
+def _rule(entry: Any) -> Rule:
+    if isinstance(entry, Rule):
+        return entry
+    if isinstance(entry, str) and entry.lstrip().startswith("{"):  # the long form, as a flag
+        return _rule(parse_document(entry, "rule").data)
+    if isinstance(entry, str):
+        return parse_rule(entry)
+    if isinstance(entry, list):
+        raise ValueError('YAML read this entry as a list; quote it, as in "[fd12::7]"')
+    if not isinstance(entry, dict):
+        raise ValueError("a rule is one word, such as api.example.com")
+    if len(entry) == 1 and re.search(r"[.:]|^localhost$", str(*entry)):
+        raise ValueError("YAML read this entry as a key; put no space or line end after its colon")
+    return LongRule.model_validate(entry).as_rule()
+
+
+def _check_inspectable(rule: Rule) -> Rule:
+    if rule.is_inspected and rule.networks:
+        raise ValueError("methods, paths and inspect need a host name; name one, or remove them")
+    return rule
+
+
+def _check_secret_host(rule: Rule) -> Rule:
+    if rule.networks or rule.host == ANY_NAME or rule.scheme == "http" or rule.is_inspected:
+        raise ValueError("a secret goes to named hosts over TLS; write one as api.example.com")
+    return check_allowable(rule)
+
+
+def _variable_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError("a secret's key is the name of a variable, with no $")
+    return name
+
+
+def _check_deniable(rule: Rule) -> Rule:
+    if rule.private or rule.inspect:
+        raise ValueError('"private" and "inspect" mean nothing here; remove them')
+    return rule
+
+
+def _socket_path(text: str) -> str:
+    if not text.strip().startswith(("/", "~", "$")) or not text.strip().isprintable():
+        raise ValueError("a socket's path starts with /, ~ or a $VARIABLE, and is one plain line")
+    return text.strip()
+
+
+Version = Annotated[Literal[1], BeforeValidator(_version)]
+Mode = Annotated[Literal["enforce", "audit"], BeforeValidator(_word)]
+PresetName = Annotated[str, BeforeValidator(_word), AfterValidator(check_preset)]
+_AnyRule = Annotated[
+    Rule,
+    PlainValidator(_rule, json_schema_input_type=str | LongRule),
+    AfterValidator(_check_inspectable),
+    PlainSerializer(written),
+]
+AllowRule = Annotated[_AnyRule, AfterValidator(check_allowable)]
+DenyRule = Annotated[_AnyRule, AfterValidator(_check_deniable)]
+SocketPath = Annotated[str, AfterValidator(_socket_path)]
+PublishedPort = Annotated[
+    Publication,
+    PlainValidator(parse_publication, json_schema_input_type=int | str),
+    PlainSerializer(str),
+]
+ProxyUrl = Annotated[
+    Proxy | Literal["none"],
+    PlainValidator(parse_proxy, json_schema_input_type=str),
+    PlainSerializer(str),
+]
+VariableName = Annotated[str, AfterValidator(_variable_name)]
+SecretHost = Annotated[_AnyRule, AfterValidator(_check_secret_host)]
+
+
+class Secret(Section):
+    hosts: Annotated[tuple[SecretHost, ...], BeforeValidator(_listed)]
+    require: Flag = False

@@ -1,0 +1,197 @@
+"""The policy as a pydantic model, and how files, presets and flags are joined into one."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import Field, PrivateAttr, ValidationError
+
+from netjail.config.choice import PolicyChoice
+from netjail.config.document import Path, parse_document
+from netjail.config.fields import (
+    AllowRule,
+    DenyRule,
+    Flag,
+    LongRule,
+    Mode,
+    PresetName,
+    ProxyUrl,
+    PublishedPort,
+    Secret,
+    Section,
+    SocketPath,
+    VariableName,
+    Version,
+)
+from netjail.config.files import read_policy_file
+from netjail.config.mistakes import policy_error
+from netjail.config.presets import preset_text
+from netjail.errors import PolicyError
+from netjail.policy.decision import Rulebook
+from netjail.policy.index import RuleIndex
+from netjail.policy.plan import Plan, SecretUse
+from netjail.policy.publication import check_publications
+from netjail.text import printable
+
+MAX_FILES = 32
+_RULE_LISTS = ("allow", "deny", "ignore")
+_LISTS = (*_RULE_LISTS, "publish", "unix_sockets")
+
+
+class Limits(Section):
+    connections: int = Field(8192, ge=1, le=100_000, description="Connections open at once.")
+    names: int = Field(10_000, ge=1, le=1_000_000, description="Names that wildcards may admit.")
+
+
+class Policy(Section):
+    """What a jail may reach. With no rules, nothing."""
+
+    version: Version = 1
+    mode: Mode = Field("enforce", description="audit lets unlisted public hosts pass, logged.")
+    extends: tuple[str, ...] = Field((), description="Policy files whose lists are joined.")
+    presets: tuple[PresetName, ...] = Field((), description="See `netjail presets`.")
+    allow: tuple[AllowRule, ...] = Field((), description="What may be reached.")
+    deny: tuple[DenyRule, ...] = Field((), description="Beats allow. No port means every port.")
+    ignore: tuple[DenyRule, ...] = Field((), description="Refusals not to announce or fail on.")
+    publish: tuple[PublishedPort, ...] = Field((), description="[HOSTPORT:]PORT of the jail.")
+    unix_sockets: tuple[SocketPath, ...] = Field((), description="Host sockets to leave open.")
+    nested_sandboxes: Flag = Field(False, description="Let the command mount in namespaces.")
+    proxy: ProxyUrl | None = Field(None, description="An http:// URL, or none.")
+    secrets: dict[VariableName, Secret] = Field(
+        {}, description="Variables that the jail never sees."
+    )
+    limits: Limits = Limits.model_construct()
+
+    _files: tuple[str, ...] = PrivateAttr(())
+    _own_file: str | None = PrivateAttr(None)
+
+    def __init__(self, where: Callable[[Path], str] | None = None, /, **settings: Any) -> None:
+        """Takes a policy file's keys. Raises PolicyError."""
+        locate = where or (lambda path: "Policy")
+        try:
+            super().__init__(**settings)
+        except ValidationError as error:
+            raise policy_error(error, locate, _KNOWN_KEYS) from None
+        for key in _RULE_LISTS:
+            rules = enumerate(getattr(self, key))
+            located = (r._replace(origin=r.origin or locate((key, i))) for i, r in rules)
+            self.__dict__[key] = tuple(located)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Policy":
+        """Read a YAML policy and those it extends. Raises PolicyError with file, line and fix."""
+        return _Joiner().load(os.fspath(path), chain=())
+
+
+_KNOWN_KEYS = {
+    "": list(Policy.model_fields),
+    "secrets": list(Secret.model_fields),
+    "limits": list(Limits.model_fields),
+    **{key: list(LongRule.model_fields) for key in _RULE_LISTS},
+}
+
+
+def parse_policy(text: str, name: str) -> tuple[Policy, Callable[[Path], str]]:
+    document = parse_document(text, name)
+    if not isinstance(document.data, dict | None):
+        example = '"key: value" lines, such as "allow: [api.example.com]"'
+        raise PolicyError(f"{document.where(())}: a policy must be made of {example}")
+    return Policy(document.where, **(document.data or {})), document.where
+
+
+def effective(policy: Policy) -> Policy:
+    """The policy with its `extends` and `presets` written out."""
+    return _Joiner().flatten(policy, "", lambda path: "Policy", chain=())
+
+
+def with_flags(policy: Policy, **flags: Any) -> Policy:
+    """The policy with the command line's lists joined to its own, and its settings on top."""
+    given = {key: value for key, value in flags.items() if value}
+    extra = effective(Policy(lambda path: f"--{path[0]}".removesuffix("s"), **given))
+    settings = {"mode": extra.mode} if "mode" in given else {}
+    return joined(policy.model_copy(update=settings), extra)
+
+
+def joined(top: Policy, *others: Policy) -> Policy:
+    """Lists come from all of them; single settings only from the top one."""
+    policies = (top, *others)
+    lists = {key: sum((getattr(each, key) for each in policies), ()) for key in _LISTS}
+    secrets = {name: each.secrets[name] for each in reversed(policies) for name in each.secrets}
+    policy = top.model_copy(update={**lists, "secrets": secrets, "extends": (), "presets": ()})
+    policy._files = sum((each._files for each in policies), ())
+    check_publications(policy.publish, policy.allow)
+    return policy
+
+
+class _Joiner:
+    def __init__(self) -> None:
+        self._seen: set[str] = set()
+
+    def load(self, path: str, chain: tuple[str, ...]) -> Policy:
+        self._seen.add(os.path.realpath(path))
+        policy, where = parse_policy(read_policy_file(path), path)
+        policy._own_file = os.path.join(os.getcwd(), path)
+        policy._files = (policy._own_file,)
+        return self.flatten(policy, os.path.dirname(path), where, (*chain, os.path.realpath(path)))
+
+    def flatten(
+        self, policy: Policy, folder: str, where: Callable[[Path], str], chain: tuple[str, ...]
+    ) -> Policy:
+        others = []
+        for index, entry in enumerate(policy.extends):
+            path = os.path.join(folder, os.path.expanduser(entry.strip()))
+            place = f"{where(('extends', index))}: extends {printable(path)}"
+            if "\0" in path or not os.path.isfile(path):
+                raise PolicyError(f"{place}: no such file; paths are relative to this policy")
+            if os.path.realpath(path) in chain:
+                raise PolicyError(f"{place}: the policies extend each other in a circle; cut it")
+            if os.path.realpath(path) not in self._seen:
+                if len(self._seen) >= MAX_FILES:
+                    raise PolicyError(f"{place}: more than {MAX_FILES} files; merge some")
+                others.append(self.load(path, chain))
+        for name in policy.presets:
+            if name not in self._seen:
+                self._seen.add(name)
+                others.append(parse_policy(preset_text(name), f"preset {name}")[0])
+        return joined(policy, *others)
+
+
+def chosen_policy(choice: PolicyChoice) -> Policy:
+    """The policy that a command's options add up to."""
+    policy = Policy() if choice.policy is None else Policy.load(choice.policy)
+    return with_flags(
+        policy, presets=choice.preset, allow=choice.allow, mode=choice.mode, publish=choice.publish
+    )
+
+
+def rulebook_of(policy: Policy) -> Rulebook:
+    allow, deny, ignore = (RuleIndex(getattr(policy, key)) for key in _RULE_LISTS)
+    secret_hosts = RuleIndex(host for secret in policy.secrets.values() for host in secret.hosts)
+    return Rulebook(allow, deny, ignore, secret_hosts, is_audit=policy.mode == "audit")
+
+
+def _inspected_hosts(policy: Policy) -> set[str]:
+    rules = (rule for rule in (*policy.allow, *policy.deny) if rule.is_inspected)
+    secret_hosts = (host for secret in policy.secrets.values() for host in secret.hosts)
+    return {rule.host for rule in (*rules, *secret_hosts)}
+
+
+def plan_of(policy: Policy) -> Plan:
+    return Plan(
+        rulebook=rulebook_of(policy),
+        mode=policy.mode,
+        publish=policy.publish,
+        unix_sockets=policy.unix_sockets,
+        nested_sandboxes=policy.nested_sandboxes,
+        proxy=policy.proxy,
+        secrets={
+            name: SecretUse(RuleIndex(x.hosts), x.require) for name, x in policy.secrets.items()
+        },
+        inspected_hosts=_inspected_hosts(policy),
+        max_connections=policy.limits.connections,
+        max_names=policy.limits.names,
+        files=policy._files,
+        own_file=policy._own_file,
+        digest="sha256:" + hashlib.sha256(policy.model_dump_json().encode()).hexdigest(),
+    )

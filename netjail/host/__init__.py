@@ -1,0 +1,8 @@
+"""The supervisor: the process that the caller started. It stays outside the jail, as the caller.
+
+It has the host's network, and no capability that the caller lacks. Start with `supervisor.py`.
+
+- The *handle* is its end of the channels to the jail's processes.
+- The *ruleset* is the jail's nftables table. It steers packets to the relay and rejects the rest.
+- *Guarded files* are the policy and the log, which the command must not change.
+"""

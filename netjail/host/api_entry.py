@@ -1,0 +1,45 @@
+"""Where the supervisor starts when the Python API has launched it."""
+
+import asyncio
+import math
+import os
+import pickle
+from contextlib import suppress
+from typing import NoReturn
+
+from netjail.audit.events import Event, to_line
+from netjail.audit.log import PATIENCE_SECONDS, Log
+from netjail.errors import EXIT_NETJAIL_FAILED, NetjailError
+from netjail.host.jail_handle import JailHandle
+from netjail.host.supervisor import Run, supervise
+from netjail.linux.caller import exit_as
+
+
+def main(jail: JailHandle, request: int, link: int) -> NoReturn:
+    """`request` holds the policy and options. `link` takes events; its end means "kill"."""
+
+    killed: list[Log] = []
+
+    def attach(run: Run) -> None:
+        os.set_blocking(link, False)
+        log = run.add_log(link, "that the Python API reads", warn=lambda _: None)
+        run.on_exec = lambda code: log.write(Event(event="exec", details={"errno": code}))
+        log.patience = math.inf  # `on_event` takes as long as its author likes
+        asyncio.get_running_loop().add_reader(link, kill, run, log)
+
+    def kill(run: Run, log: Log) -> None:
+        killed.append(log)
+        log.patience = PATIENCE_SECONDS  # `on_event` itself may now be waiting for our exit
+        asyncio.get_running_loop().remove_reader(link)
+        run.end()
+
+    with open(request, "rb") as file:
+        plan, options = pickle.load(file)  # from our parent, before any command exists
+    try:
+        exit_as(supervise(jail, plan, options, attach).status)
+    except NetjailError as error:
+        failure = Event(event="error", details={"kind": type(error).__name__, "text": str(error)})
+        with suppress(OSError):
+            os.set_blocking(link, not any(log.has_failed for log in killed))
+            os.write(link, b"\n" + to_line(failure))
+        os._exit(EXIT_NETJAIL_FAILED)

@@ -1,0 +1,47 @@
+"""What the CLI and a running supervisor say to each other: one JSON object a line."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, TypedDict
+
+from netjail.policy.rules import Rule, parse_rule
+
+
+class RuleMessage(NamedTuple):
+    destination: str
+    private: bool
+    methods: Sequence[str]
+    paths: Sequence[str]
+    inspect: bool
+
+    @classmethod
+    def of(cls, rule: Rule) -> "RuleMessage":
+        return cls(rule.destination, rule.private, rule.methods, rule.paths, rule.inspect)
+
+    def as_rule(self, origin: str) -> Rule:
+        return parse_rule(self.destination)._replace(
+            private=self.private,
+            methods=tuple(self.methods),
+            paths=tuple(self.paths),
+            inspect=self.inspect,
+            origin=origin,
+        )
+
+
+class ChangeRules(TypedDict):
+    action: Literal["allow", "deny"]
+    rules: list[RuleMessage]
+    is_saved: bool
+
+
+class Publish(TypedDict):
+    action: Literal["publish"]
+    port: str
+
+
+class Watch(TypedDict):
+    """Events follow the answer. A refusal has the rule that would lift it, as `suggestion`."""
+
+    action: Literal["watch"]
+
+
+ControlRequest = ChangeRules | Publish | Watch

@@ -1,0 +1,138 @@
+"""The supervisor's end of the control channel. It answers its own user, and root."""
+
+import asyncio
+import json
+import os
+import socket
+import time
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from netjail.audit.events import Event, to_line
+from netjail.audit.explain import needed_rule
+from netjail.audit.recorder import Recorder
+from netjail.errors import NetjailError
+from netjail.host.control import MAX_MESSAGE_BYTES, NAME_PREFIX
+from netjail.host.control.messages import ChangeRules, ControlRequest, RuleMessage
+from netjail.host.network import Network
+from netjail.host.options import Options
+from netjail.linux.peers import Peer, peer_of
+from netjail.policy import changes
+from netjail.policy.plan import Plan
+from netjail.policy.publication import check_publications, parse_publication
+from netjail.policy.spelling import rule_as_hint
+
+_MAX_COMMAND_SHOWN = 4096
+
+
+class ControlServer:
+    def __init__(self, network: Network, recorder: Recorder, plan: Plan, options: Options) -> None:
+        self._network = network
+        self._recorder = recorder
+        self._inspected = plan.inspected_hosts
+        self._began = time.time()
+        self._watchers: set[asyncio.StreamWriter] = set()
+        self._identity = {
+            "id": recorder.jail_id,
+            "name": options.name,
+            "command": [word[:_MAX_COMMAND_SHOWN] for word in options.command[:64]],
+            "mode": plan.mode,
+            **_policy_file(plan),
+        }
+
+    async def start(self) -> None:
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(f"\0{NAME_PREFIX}{os.geteuid()}/{self._recorder.jail_id}")
+        self._server = await asyncio.start_unix_server(
+            self._serve, sock=listener, limit=MAX_MESSAGE_BYTES
+        )
+        self._recorder.listeners.append(self._tell_watchers)
+
+    async def finish(self) -> None:
+        self._server.close()
+        await asyncio.sleep(0)  # lets the last events out
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with suppress(OSError, ValueError):
+            peer = peer_of(writer.get_extra_info("socket"))
+            if peer.uid in (0, os.geteuid()):
+                # The client waits for this, so no change lies queued while the jail is stopped.
+                _send(writer, self._status())
+                while line := await reader.readline():
+                    _send(writer, self._answer(json.loads(line), peer, writer))
+        self._watchers.discard(writer)
+        writer.close()
+
+    def _status(self) -> dict[str, Any]:
+        counts = {"allowed": self._recorder.allowed, "blocked": self._recorder.blocked}
+        return self._identity | counts | {"age": round(time.time() - self._began)}
+
+    def _answer(
+        self, request: ControlRequest, peer: Peer, writer: asyncio.StreamWriter
+    ) -> dict[str, Any]:
+        try:
+            if request["action"] == "allow" or request["action"] == "deny":
+                return self._change_rules(request, peer)
+            if request["action"] == "publish":
+                return self._publish(request["port"], peer)
+            if request["action"] == "watch":
+                return self._watch(writer)
+        except (NetjailError, ValueError) as error:
+            return {"error": str(error)}
+        except (KeyError, TypeError):
+            pass
+        return {"error": "the jail does not know this request; use the netjail that started it"}
+
+    def _change_rules(self, request: ChangeRules, peer: Peer) -> dict[str, Any]:
+        network, action = self._network, request["action"]
+        origin = "saved at run time" if request["is_saved"] else changes.RUN_TIME
+        rules = [RuleMessage(*fields).as_rule(origin) for fields in request["rules"]]
+        rulebook = changes.changed(network.rulebook, action, rules, self._inspected)
+        check_publications(network.publisher.published, rulebook.allow.rules)
+        network.prepare_for(rulebook)
+        self._record(action, peer, rules=list(map(str, rules)))
+        return {"cut": network.switch_to(rulebook)}
+
+    def _publish(self, text: str, peer: Peer) -> dict[str, Any]:
+        wanted = parse_publication(text)
+        check_publications([wanted], self._network.rulebook.allow.rules)
+        publication = self._network.publisher.publish(wanted)
+        self._record("publish", peer, ports=str(publication))
+        return publication._asdict()
+
+    def _watch(self, writer: asyncio.StreamWriter) -> dict[str, Any]:
+        self._watchers.add(writer)
+        recent = self._network.refusals.recent()
+        return {"recent": [json.loads(self._line_for_watchers(event)) for event in recent]}
+
+    def _line_for_watchers(self, event: Event) -> bytes:
+        """Only the supervisor has the rules as they stand, so it works out the suggestion."""
+        could_need_a_rule = event.event == "decision" and event.verdict != "allow"
+        if could_need_a_rule and (rule := needed_rule(event, self._network.rulebook)):
+            event = replace(event, details={**event.details, "suggestion": rule_as_hint(rule)})
+        return to_line(event)
+
+    def _record(self, action: str, peer: Peer, **details: Any) -> None:
+        self._recorder.note("change", action=action, **details, uid=peer.uid, pid=peer.pid)
+
+    def _tell_watchers(self, event: Event) -> None:
+        for writer in tuple(self._watchers):
+            if writer.is_closing() or writer.transport.get_write_buffer_size() > MAX_MESSAGE_BYTES:
+                self._watchers.remove(writer)
+                writer.transport.abort()
+            else:
+                writer.write(self._line_for_watchers(event))
+
+
+def _policy_file(plan: Plan) -> dict[str, Any]:
+    """With its identity, since the command might put another file at that path."""
+    path = plan.own_file or ""
+    if not os.path.isfile(path):
+        return {"policy": None}
+    status = os.stat(path)
+    return {"policy": os.path.realpath(path), "policy_inode": [status.st_dev, status.st_ino]}
+
+
+def _send(writer: asyncio.StreamWriter, message: dict[str, Any]) -> None:
+    writer.write(json.dumps(message).encode() + b"\n")

@@ -1,0 +1,145 @@
+"""The supervisor's handle on a jail."""
+
+import os
+import signal
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
+
+from netjail.host.diagnosis import diagnose
+from netjail.host.id_maps import map_ids
+from netjail.jail.keeper import main as keeper
+from netjail.jail.messages import (
+    CommandReady,
+    CommandSpec,
+    CountRejectedPackets,
+    CoverAgain,
+    Done,
+    EndProcesses,
+    IdsMapped,
+    InitReady,
+    JailSpec,
+    Listen,
+    ListenAbstract,
+    LoadRuleset,
+    NewSocket,
+    OpenNflog,
+    Start,
+)
+from netjail.linux import caller
+from netjail.linux.channel import Channel, Message, Received, fork
+from netjail.linux.steps import Step, StepFailed, step
+
+
+class JailHandle:
+    """Forks at once, so that the jail is set up while the supervisor loads the policy."""
+
+    def __init__(self, not_for_the_jail: Sequence[int] = ()) -> None:
+        self._not_for_the_jail = not_for_the_jail
+        for descriptor in not_for_the_jail:
+            os.set_inheritable(descriptor, False)
+        caller.occupy_closed_streams()
+        self.inheritance = caller.Inheritance()
+        self.command_pid = 0
+        self.has_landlock = False
+        self._rejected_before_nflog = 0
+        self._failure: StepFailed | None = None
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        try:
+            self._fork_keeper()
+        except StepFailed as failure:
+            raise diagnose(failure) from None
+        try:
+            _reply(self._keeper, Done)
+            map_ids(self._keeper_pid)
+            self._keeper.send(IdsMapped())
+        except StepFailed as failure:
+            self._failure = failure  # `--help` and policy errors come first
+
+    def build(self, jail: JailSpec, command: CommandSpec, ruleset: str) -> None:
+        """Finish the set-up. The command's process then exists, locked down, awaiting `start`."""
+        if self._failure:
+            raise self._failure
+        self.init.send(jail)
+        self.init.send(command)
+        self.load_ruleset(ruleset)
+        # Init and the command's process each finish their own part, in either order.
+        for _ in range(2):
+            ready, descriptors, sender = _reply(self.init, InitReady, CommandReady)
+            if isinstance(ready, CommandReady):
+                self.command_pid, self.has_landlock = sender, ready.has_landlock
+            else:
+                self._mount_namespace = descriptors[0]
+
+    def start(self) -> None:
+        self.init.send(Start())
+
+    def load_ruleset(self, ruleset: str) -> None:
+        self._ask(LoadRuleset(ruleset))
+
+    def cover_again(self, paths: list[str], must_hide: bool) -> None:
+        """Make these files read-only, or empty, in a jail that is running."""
+        self._ask(CoverAgain(paths, must_hide), [self._mount_namespace])
+
+    def rejected_packets(self) -> int:
+        """Since `open_nflog`. Earlier ones are the kernel's own: no command was running yet."""
+        return self._ask(CountRejectedPackets()).message.number - self._rejected_before_nflog
+
+    def listen(self, address: str, port: int, kind: int = socket.SOCK_STREAM) -> socket.socket:
+        """A socket bound inside the jail. It keeps that namespace wherever it is used."""
+        return self._socket(Listen(address, port, kind))
+
+    def listen_abstract(self, name: str) -> socket.socket:
+        return self._socket(ListenAbstract(name))
+
+    def new_socket(
+        self, family: int, kind: int = socket.SOCK_STREAM, protocol: int = 0
+    ) -> socket.socket:
+        return self._socket(NewSocket(family, kind, protocol))
+
+    def open_nflog(self) -> socket.socket:
+        nflog = self._socket(OpenNflog())
+        self._rejected_before_nflog += self.rejected_packets()
+        return nflog
+
+    def end_processes(self) -> None:
+        """Return once nothing runs in the jail. Its network stays."""
+        self._ask(EndProcesses())
+
+    def close(self) -> None:
+        self.init.close()
+        self._keeper.close()
+        with suppress(ChildProcessError):
+            os.waitpid(self._keeper_pid, 0)
+
+    def _fork_keeper(self) -> None:
+        with step(Step.PROCESS):
+            caller.require_spare_descriptors()
+            self._keeper, keeper_end = Channel.pair()
+            self.init, init_end = Channel.pair()
+            self._keeper_pid = fork(keeper_end, lambda: self._become_keeper(keeper_end, init_end))
+        keeper_end.close()
+        init_end.close()
+
+    def _become_keeper(self, keeper_end: Channel, init_end: Channel) -> None:
+        self._keeper.close()
+        self.init.close()
+        for descriptor in self._not_for_the_jail:
+            os.close(descriptor)
+        keeper.main(keeper_end, init_end, self.inheritance)
+
+    def _ask(self, request: tuple[object, ...], descriptors: Sequence[int] = ()) -> Received[Done]:
+        self._keeper.send(request, descriptors)
+        return _reply(self._keeper, Done)
+
+    def _socket(self, request: tuple[object, ...]) -> socket.socket:
+        made = socket.socket(fileno=self._ask(request).descriptors[0])
+        made.setblocking(False)
+        return made
+
+
+def _reply(channel: Channel, *expected: type[Message]) -> Received[Message]:
+    try:
+        return channel.receive(*expected)
+    except EOFError:
+        raise StepFailed("keep the jail", "one of its processes was killed") from None

@@ -1,0 +1,147 @@
+"""All that the supervisor serves to one jail, wired to that jail's sockets."""
+
+import asyncio
+import socket
+from contextlib import ExitStack, suppress
+
+from netjail.audit.recorder import Recorder
+from netjail.host import ruleset
+from netjail.host.control import WHY_NAME
+from netjail.host.jail_handle import JailHandle
+from netjail.host.resolver_files import parse_hosts
+from netjail.jail.messages import CommandSpec, JailSpec
+from netjail.linux.system_files import loopback_addresses, read_system_file
+from netjail.net.errors import Outage, OverLimit
+from netjail.net.memory import Memory
+from netjail.net.own_addresses import OwnAddresses
+from netjail.net.poller import Poller
+from netjail.policy import paths
+from netjail.policy.addresses import DNS_PORT, RELAY_PORT
+from netjail.policy.decision import Rulebook
+from netjail.policy.plan import Plan
+from netjail.policy.proxy import Proxies
+from netjail.policy.publication import AUTO
+from netjail.relay.admission import Admission
+from netjail.relay.auto_publisher import follow_listeners
+from netjail.relay.dns_server import DnsServer
+from netjail.relay.lookups import Lookups
+from netjail.relay.publisher import Publisher
+from netjail.relay.rejected_packets import RejectedPackets
+from netjail.relay.tcp_server import TcpServer
+from netjail.relay.why import RecentRefusals
+from netjail.wire import netlink
+
+
+class Network:
+    def __init__(self, jail: JailHandle, plan: Plan, proxies: Proxies, recorder: Recorder) -> None:
+        self._jail = jail
+        self._plan = plan
+        self._recorder = recorder
+        rulebook = plan.rulebook._replace(proxies=proxies)
+        lookups = Lookups(parse_hosts(read_system_file("/etc/hosts")))
+        self._admission = Admission(rulebook, plan.max_names, recorder, lookups, OwnAddresses())
+        poller = Poller(Memory(plan.max_connections))
+        self._dns = DnsServer(self._admission, poller)
+        self._tcp = TcpServer(self._admission, poller, plan.max_connections)
+        self._loopback_ports: set[tuple[str, int]] = set()
+        self._tasks: list[asyncio.Task[None]] = []
+        self.refusals = RecentRefusals(self._admission, poller.turns)
+        self.publisher = Publisher(jail.new_socket, self._tcp.acceptor, recorder)
+
+    @property
+    def rulebook(self) -> Rulebook:
+        return self._admission.rulebook
+
+    async def build(self, spec: JailSpec, command: CommandSpec) -> None:
+        jail = self._jail
+        _prepare_paths(self.rulebook)
+        if self._plan.inspected_hosts:
+            spec, command = self._set_up_inspection(spec, command)
+        for proxy in self.rulebook.proxies.all:
+            with suppress(Outage, OverLimit):  # each connection tries again, and says why not
+                await self._admission.find_proxy(proxy)
+        opened = ruleset.opened_networks(self.rulebook)
+        jail.build(spec, command, ruleset.render(opened, self.rulebook.is_audit))
+        self._rejected = RejectedPackets(self._admission, jail.open_nflog())
+        for address in loopback_addresses():
+            udp = jail.listen(address, DNS_PORT, socket.SOCK_DGRAM)
+            self._dns.serve(udp, jail.listen(address, DNS_PORT))
+            self._tcp.serve(jail.listen(address, RELAY_PORT))
+        self._take_loopback_ports(self.rulebook)
+        why = self.refusals.serve(jail.listen_abstract(WHY_NAME), self._rejected.read_batch)
+        self._tasks.append(asyncio.create_task(why))
+
+    def publish(self) -> None:
+        for publication in self._plan.publish:
+            if publication != AUTO:
+                self.publisher.publish(publication)
+        if AUTO in self._plan.publish:
+            diagnostics = self._jail.new_socket(
+                socket.AF_NETLINK, socket.SOCK_RAW, netlink.NETLINK_SOCK_DIAG
+            )
+            follower = follow_listeners(diagnostics, self.publisher, self._own_ports)
+            self._tasks.append(asyncio.create_task(follower))
+
+    def prepare_for(self, rulebook: Rulebook) -> None:
+        """The part of a change that can fail. It only steers: admission still has the last word."""
+        _prepare_paths(rulebook)
+        self._take_loopback_ports(rulebook)
+        self._jail.load_ruleset(ruleset.render_opened(ruleset.opened_networks(rulebook)))
+
+    def switch_to(self, rulebook: Rulebook) -> int:
+        """Returns how many open connections were cut."""
+        before, self._admission.rulebook = self.rulebook, rulebook
+        self._dns.forget_replies()
+        return self._tcp.cut_denied(before)
+
+    async def finish(self) -> None:
+        """Call when nothing runs in the jail any more."""
+        for task in self._tasks:
+            task.cancel()
+        await self._dns.drain()
+        if not self._recorder.has_failed:
+            await self._tcp.drain(self.publisher.clients)
+        await self._tcp.cut_all()
+        self._rejected.finish(self._jail.rejected_packets())
+
+    def _set_up_inspection(
+        self, spec: JailSpec, command: CommandSpec
+    ) -> tuple[JailSpec, CommandSpec]:
+        from netjail.relay.inspect.inspector import Inspector  # no other policy pays for the import
+
+        inspector = Inspector(
+            self._plan, self._recorder.jail_id, command.arguments, command.environment
+        )
+        self._tcp.inspection = inspector
+        return (
+            spec._replace(files=spec.files | inspector.files),
+            command._replace(environment=inspector.environment),
+        )
+
+    def _take_loopback_ports(self, rulebook: Rulebook) -> None:
+        has_ipv6 = "::1" in loopback_addresses()
+        wanted = {
+            (str(network[0]), port)
+            for rule in ruleset.address_rules(rulebook)
+            if rule.is_loopback
+            for network in rule.networks
+            if network.version == 4 or has_ipv6
+            for ports in rule.ports
+            for port in ports
+            if port not in (DNS_PORT, RELAY_PORT)
+        }
+        with ExitStack() as taken:  # all of them or none
+            fresh = wanted - self._loopback_ports
+            listeners = [taken.enter_context(self._jail.listen(*each)) for each in fresh]
+            taken.pop_all()
+        for listener in listeners:
+            self._tcp.serve(listener)
+        self._loopback_ports |= fresh
+
+    def _own_ports(self) -> set[int]:
+        return {DNS_PORT, RELAY_PORT, *(port for _, port in self._loopback_ports)}
+
+
+def _prepare_paths(rulebook: Rulebook) -> None:
+    for rules in rulebook.allow, rulebook.deny, rulebook.ignore:
+        paths.prepare(pattern for rule in rules.rules for pattern in rule.paths)

@@ -1,0 +1,16 @@
+"""What one run is asked to do, beyond its policy."""
+
+from typing import NamedTuple
+
+LAUNCH_FOR_API = "--launch-for-api"  # a private first argument, which leads to `api_entry`
+
+
+class Options(NamedTuple):
+    command: list[str]
+    log: str | None = None
+    user: str | None = None
+    name: str | None = None
+    quiet: bool = False
+    program: str | None = None  # what to run, if not command[0]
+    environment: dict[str, str] | None = None  # the command's, if not netjail's own
+    lends_terminal: bool = True  # at once, not only when the command asks for it

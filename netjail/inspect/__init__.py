@@ -1,1 +1,0 @@
-"""TLS termination and secrets. Imported only when a policy asks for them."""

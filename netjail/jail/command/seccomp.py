@@ -1,0 +1,97 @@
+"""Refuses the system calls that reach past a network namespace.
+
+libseccomp is called directly: its Python binding is compiled for the system's interpreter only.
+"""
+
+import ctypes
+import os
+import socket
+import struct
+import termios
+from collections.abc import Iterator
+from errno import EAFNOSUPPORT, ENOSYS, EPERM
+from typing import NamedTuple
+
+from netjail.linux import calls
+from netjail.linux.steps import Step, StepFailed, step
+
+_CONFINED_FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
+_IO_URING = "io_uring_setup io_uring_enter io_uring_register"
+_MOUNTING = (
+    "mount umount umount2 pivot_root open_tree move_mount "
+    "fsopen fsconfig fsmount fspick mount_setattr"
+)
+_OPEN_TREE_ATTR = 467  # on every architecture
+# A call through an entry point that is not listed kills the process.
+_OTHER_ENTRY_POINTS = {"x86_64": ("x86", "x32"), "aarch64": ("arm",), "s390x": ("s390",)}
+
+_ALLOW = 0x7FFF0000
+_ERRNO = 0x00050000
+_NOT_EQUAL, _EQUAL, _GREATER, _MASKED_EQUAL = 1, 4, 6, 7
+_MODE_FILTER = 2
+
+
+class _Condition(NamedTuple):
+    argument: int
+    operator: int
+    first: int
+    second: int = 0
+
+
+def install(allow_mounts: bool) -> None:
+    with step(Step.LIBSECCOMP):
+        library = ctypes.CDLL("libseccomp.so.2")
+    library.seccomp_init.restype = ctypes.c_void_p
+    with step(Step.SECCOMP):
+        context = ctypes.c_void_p(library.seccomp_init(_ALLOW))
+        for name in _OTHER_ENTRY_POINTS.get(os.uname().machine, ()):
+            architecture = library.seccomp_arch_resolve_name(name.encode())
+            _check(library.seccomp_arch_add(context, architecture))
+        for name, code, condition in _refusals(allow_mounts):
+            if (call := library.seccomp_syscall_resolve_name(name.encode())) == -1:
+                raise StepFailed(Step.LIBSECCOMP, f"this version does not know {name}")
+            packed = struct.pack("=IIQQ", *condition) if condition else None
+            _check(
+                library.seccomp_rule_add_array(context, _ERRNO | code, call, bool(packed), packed)
+            )
+        _check(library.seccomp_load(context))
+        if not allow_mounts:
+            _refuse_by_number(_OPEN_TREE_ATTR)
+
+
+def _refusals(allow_mounts: bool) -> Iterator[tuple[str, int, _Condition | None]]:
+    highest = max(_CONFINED_FAMILIES)
+    for name in ("socket", "socketpair"):
+        yield name, EAFNOSUPPORT, _Condition(0, _GREATER, highest)
+        for family in set(range(highest)).difference(_CONFINED_FAMILIES):
+            yield name, EAFNOSUPPORT, _Condition(0, _EQUAL, family)
+    for name in _IO_URING.split():  # it opens sockets without calling socket()
+        yield name, ENOSYS, None
+    for request in (termios.TIOCSTI, termios.TIOCLINUX):  # they type into the caller's shell
+        yield "ioctl", EPERM, _Condition(1, _MASKED_EQUAL, 0xFFFFFFFF, request)
+    # With a callout, the kernel runs a helper on the host, and one helper looks up names.
+    yield "request_key", EPERM, _Condition(2, _NOT_EQUAL, 0)
+    if not allow_mounts:
+        for name in _MOUNTING.split():
+            yield name, EPERM, None
+
+
+def _refuse_by_number(call: int) -> None:
+    """For a call that is newer than the distributions' libseccomp."""
+    instructions = [
+        (0x20, 0, 0, 0),  # load the call's number
+        (0x54, 0, 0, ~0x40000000 & 0xFFFFFFFF),  # clear the x32 bit
+        (0x15, 0, 1, call),  # if it is not this call, skip one
+        (0x06, 0, 0, _ERRNO | ENOSYS),
+        (0x06, 0, 0, _ALLOW),
+    ]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *x) for x in instructions))
+    program = ctypes.create_string_buffer(
+        struct.pack("HP", len(instructions), ctypes.addressof(code))
+    )
+    calls.prctl(calls.PR_SET_SECCOMP, _MODE_FILTER, ctypes.addressof(program))
+
+
+def _check(result: int) -> None:
+    if result < 0:
+        raise OSError(-result, os.strerror(-result))

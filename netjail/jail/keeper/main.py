@@ -1,0 +1,129 @@
+"""The keeper: makes the namespaces, then does for the supervisor what must be done inside them."""
+
+import os
+import signal
+import socket
+from contextlib import suppress
+
+from netjail.errors import EXIT_NETJAIL_FAILED
+from netjail.jail.keeper import late_covers, sockets
+from netjail.jail.keeper.nft import Firewall
+from netjail.jail.messages import (
+    CountRejectedPackets,
+    CoverAgain,
+    Done,
+    EndProcesses,
+    IdsMapped,
+    Listen,
+    ListenAbstract,
+    LoadRuleset,
+    NewSocket,
+    OpenNflog,
+)
+from netjail.linux import calls
+from netjail.linux.caller import Inheritance
+from netjail.linux.channel import Channel, fork
+from netjail.linux.steps import Step, StepFailed, step
+
+_REQUESTS = (
+    LoadRuleset,
+    CountRejectedPackets,
+    Listen,
+    ListenAbstract,
+    NewSocket,
+    OpenNflog,
+    CoverAgain,
+    EndProcesses,
+)
+
+
+def main(supervisor: Channel, init_channel: Channel, inheritance: Inheritance) -> None:
+    os.setpgid(0, 0)  # signals for the caller's group are the supervisor's to pass on
+    with step(Step.USER_NAMESPACE):
+        calls.unshare(calls.CLONE_NEWUSER)
+    supervisor.send(Done())
+    supervisor.receive(IdsMapped)
+    with step(Step.NETWORK_NAMESPACE):
+        calls.unshare(calls.CLONE_NEWNET | calls.CLONE_NEWIPC)
+    with step(Step.PROCESS):
+        # A process of its own, so that pyroute2's memory is not held for the jail's life.
+        links_pid = fork(supervisor, _set_up_links)
+    with step(Step.PID_NAMESPACE):
+        calls.unshare(calls.CLONE_NEWPID)
+        init_pid = fork(init_channel, lambda: _become_init(supervisor, init_channel, inheritance))
+    init_channel.close()
+    keeper = _Keeper(init_pid)
+    try:
+        inheritance.release_descriptors()
+        keeper.serve(supervisor, links_pid)
+    finally:
+        keeper.end_processes()
+        with suppress(ChildProcessError):
+            os.wait()
+
+
+# Each process imports only its own part, and all do so at the same time.
+def _set_up_links() -> None:
+    from netjail.jail.keeper import links
+
+    links.set_up()
+
+
+def _become_init(supervisor: Channel, init_channel: Channel, inheritance: Inheritance) -> None:
+    calls.prctl(calls.PR_SET_PDEATHSIG, signal.SIGKILL)
+    supervisor.close()
+    from netjail.jail.init import main as init
+
+    init.main(init_channel, inheritance)
+
+
+class _Keeper:
+    def __init__(self, init_pid: int) -> None:
+        self._init_pid: int | None = init_pid
+
+    def serve(self, supervisor: Channel, links_pid: int) -> None:
+        firewall = Firewall()
+        if status := os.waitstatus_to_exitcode(os.waitpid(links_pid, 0)[1]):
+            if status == EXIT_NETJAIL_FAILED:
+                return  # it has said why
+            raise StepFailed(Step.LINKS, "its process was killed")
+        while True:
+            request, descriptors, _ = supervisor.receive(*_REQUESTS)
+            try:
+                result = self._carry_out(request, descriptors, firewall)
+            except StepFailed as failure:
+                supervisor.report(failure)
+                continue
+            if isinstance(result, socket.socket):
+                with result:
+                    supervisor.send(Done(), [result.fileno()])
+            else:
+                supervisor.send(Done(result))
+
+    def _carry_out(
+        self, request: object, descriptors: list[int], firewall: Firewall
+    ) -> socket.socket | int:
+        match request:
+            case LoadRuleset(ruleset):
+                firewall.load(ruleset)
+            case CountRejectedPackets():
+                return firewall.rejected_packets()
+            case Listen(address, port, kind):
+                return sockets.listen(address, port, kind)
+            case ListenAbstract(name):
+                return sockets.listen_abstract(name)
+            case NewSocket(family, kind, protocol):
+                return sockets.new_socket(family, kind, protocol)
+            case OpenNflog():
+                return sockets.open_nflog()
+            case CoverAgain(paths, must_hide):
+                late_covers.cover(paths, must_hide, mount_namespace=descriptors[0])
+            case EndProcesses():
+                self.end_processes()
+        return 0
+
+    def end_processes(self) -> None:
+        if self._init_pid is not None:
+            os.kill(self._init_pid, signal.SIGKILL)
+            os.waitpid(self._init_pid, 0)  # returns when the whole PID namespace is empty
+            self._init_pid = None

@@ -1,0 +1,106 @@
+"""Typed messages between netjail's processes. Each is a NamedTuple, sent as JSON."""
+
+import errno
+import json
+import os
+import socket
+import struct
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Generic, NamedTuple, NoReturn, TypeVar
+
+from netjail.errors import EXIT_NETJAIL_FAILED
+from netjail.linux.steps import StepFailed
+
+_LENGTH = struct.Struct("=I")
+_ANCILLARY_BYTES = 256
+
+
+Message = TypeVar("Message", bound=tuple[object, ...], covariant=True)
+
+
+class Received(NamedTuple, Generic[Message]):
+    message: Message
+    descriptors: list[int]
+    sender: int  # a process id as the receiver sees it
+
+
+class _Failed(NamedTuple):
+    step: str
+    cause: str
+    code: int | None
+
+
+class Channel:
+    def __init__(self, end: socket.socket) -> None:
+        self.socket = end
+
+    @classmethod
+    def pair(cls) -> tuple["Channel", "Channel"]:
+        ours, theirs = socket.socketpair()
+        ours.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+        return cls(ours), cls(theirs)
+
+    def send(self, message: tuple[object, ...], descriptors: Sequence[int] = ()) -> None:
+        payload = json.dumps([type(message).__name__, message]).encode()
+        data = _LENGTH.pack(len(payload)) + payload
+        # A peer that died has left its reason for the next `receive`.
+        with suppress(ConnectionError):
+            sent = socket.send_fds(self.socket, [data], descriptors) if descriptors else 0
+            self.socket.sendall(data[sent:], socket.MSG_NOSIGNAL)
+
+    def receive(self, *expected: type[Message]) -> Received[Message]:
+        """The next message. Raises what the peer raised, or EOFError when it is gone."""
+        try:
+            header, ancillary, flags, _ = self.socket.recvmsg(
+                _LENGTH.size, _ANCILLARY_BYTES, socket.MSG_CMSG_CLOEXEC
+            )
+        except ConnectionError:
+            raise EOFError from None
+        if not header:
+            raise EOFError
+        name, fields = json.loads(self._read(_LENGTH.unpack(header)[0]))
+        if name == _Failed.__name__:
+            raise StepFailed(*fields)
+        kind = next((each for each in expected if each.__name__ == name), None)
+        if kind is None:
+            raise StepFailed("keep the jail", "one of its processes sent a message out of turn")
+        if flags & socket.MSG_CTRUNC:
+            raise StepFailed("receive a socket", os.strerror(errno.EMFILE), errno.EMFILE)
+        numbers = {name: memoryview(data).cast("i").tolist() for _, name, data in ancillary}
+        sender = numbers.get(socket.SCM_CREDENTIALS, [0])[0]
+        return Received(kind(*fields), numbers.get(socket.SCM_RIGHTS, []), sender)
+
+    def report(self, error: Exception) -> None:
+        if not isinstance(error, StepFailed):
+            error = StepFailed("set up the jail", f"{type(error).__name__}: {error}")
+        self.send(_Failed(error.step, error.cause, error.code))
+
+    def close(self) -> None:
+        self.socket.close()
+
+    def _read(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            if not (more := self.socket.recv(size - len(data))):
+                raise EOFError
+            data += more
+        return data
+
+
+def fork(channel: Channel, main: Callable[[], None]) -> int:
+    """Run `main` in a child, which reports a failure on the channel and never returns."""
+    return os.fork() or _run_child(channel, main)
+
+
+def _run_child(channel: Channel, main: Callable[[], None]) -> NoReturn:
+    status = EXIT_NETJAIL_FAILED
+    try:
+        main()
+        status = 0
+    except EOFError:
+        pass  # the supervisor is gone
+    except Exception as error:
+        channel.report(error)
+    finally:
+        os._exit(status)

@@ -1,0 +1,163 @@
+"""Resolves names by the host's own means. Only `relay.lookups` may call it."""
+
+import asyncio
+import ctypes
+import socket
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import partial
+from ipaddress import ip_address
+from threading import Thread
+from typing import Any, TypeVar
+
+from netjail.linux.threads import leave_signals_to_main_thread
+from netjail.net.errors import Outage, OverLimit, raise_if_exhausted
+from netjail.net.time_limits import time_limit
+from netjail.policy.addresses import Address
+
+CACHE_SECONDS = 5
+LOOKUP_SECONDS = 12.0
+OUTAGE = "the host's resolver failed or did not answer"
+_THREADS = 64  # so that names with dead servers do not hold up the others
+_MAX_WAITING = 1000
+_FAIR_WAITING = 16  # for one question, once half of all places are taken
+_QUEUE_SECONDS = 2.5
+_MAX_CACHED = 512
+_MAX_REPLY_BYTES = 16 * 1024
+_CLASS_IN = 1
+_NOERROR_AND_NXDOMAIN = (0, 3)
+
+_Found = TypeVar("_Found")
+_Question = tuple[str, int]
+_libc = ctypes.CDLL(None)
+_libc.__errno_location.restype = ctypes.POINTER(ctypes.c_int)
+
+
+@dataclass
+class _Lookup:
+    result: asyncio.Future[Any]
+    waiting: int = 0
+    waited: float = 0.0  # the longest that anyone has waited for it in vain
+
+
+class Resolver:
+    """Raises OverLimit, never Outage, for a question that it could not even ask."""
+
+    def __init__(self, hosts_file: Mapping[str, Sequence[Address]], advice: str) -> None:
+        self._hosts_file = hosts_file
+        self._busy = f"too many lookups are waiting for the host's resolver; {advice}"
+        self._free_threads = asyncio.Semaphore(_THREADS)
+        self._lookups: dict[_Question, _Lookup] = {}
+        self._waiting = 0
+
+    async def addresses(self, name: str, seconds: float = LOOKUP_SECONDS) -> Sequence[Address]:
+        """Unvetted, best first; empty if there is no such name."""
+        if name in self._hosts_file:
+            return self._hosts_file[name]
+        return await self._shared((name, 0), partial(_addresses, name), seconds)
+
+    async def reply(self, name: str, record_type: int) -> bytes:
+        """The name server's reply to a question that is built here, not forwarded."""
+        ask = partial(_reply, name, record_type)
+        return await self._shared((name, record_type), ask, LOOKUP_SECONDS)
+
+    async def _shared(
+        self, question: _Question, ask: Callable[[], _Found | None], seconds: float
+    ) -> _Found:
+        lookup = self._lookups.get(question)
+        if lookup is None or not lookup.result.done():
+            is_crowded = lookup is not None and lookup.waiting >= _FAIR_WAITING
+            if self._waiting >= (_MAX_WAITING // 2 if is_crowded else _MAX_WAITING):
+                raise OverLimit(self._busy)
+            self._waiting += 1
+            try:
+                lookup = lookup or await self._start(question, ask)
+                await _wait(lookup, seconds)
+            finally:
+                self._waiting -= 1
+        found: _Found | None = lookup.result.result() if lookup.result.done() else None
+        if found is None:
+            raise Outage(OUTAGE)
+        return found
+
+    async def _start(self, question: _Question, ask: Callable[[], object]) -> _Lookup:
+        try:
+            async with time_limit(_QUEUE_SECONDS):
+                await self._free_threads.acquire()
+        except TimeoutError:
+            raise OverLimit(self._busy) from None
+        if question in self._lookups:  # someone ahead in the queue asked the same
+            self._free_threads.release()
+            return self._lookups[question]
+        try:
+            result = _in_a_thread(ask)
+        except RuntimeError:
+            self._free_threads.release()
+            raise OverLimit("no thread could be started for a lookup; raise ulimit -u") from None
+        result.add_done_callback(partial(self._keep_briefly, question))
+        return self._lookups.setdefault(question, _Lookup(result))
+
+    def _keep_briefly(self, question: _Question, result: asyncio.Future[Any]) -> None:
+        self._free_threads.release()
+        is_kept = not result.exception() and result.result() and len(self._lookups) < _MAX_CACHED
+        result.get_loop().call_later(CACHE_SECONDS if is_kept else 0, self._lookups.pop, question)
+
+
+async def _wait(lookup: _Lookup, seconds: float) -> None:
+    if lookup.waited < seconds:
+        lookup.waiting += 1
+        try:
+            async with time_limit(seconds):
+                await asyncio.wait([lookup.result])
+        except TimeoutError:
+            lookup.waited = max(lookup.waited, seconds)
+        finally:
+            lookup.waiting -= 1
+
+
+def _in_a_thread(ask: Callable[[], object]) -> asyncio.Future[Any]:
+    """A pool queues a job for which it cannot start a thread, and that looks like an outage."""
+    result: Future[object] = Future()
+
+    def run() -> None:
+        leave_signals_to_main_thread()
+        try:
+            result.set_result(ask())
+        except Exception as error:
+            result.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    return asyncio.wrap_future(result)
+
+
+def _cleared_errno() -> ctypes.c_int:
+    """This thread's own. With no descriptor left, glibc may say that there is no such name."""
+    code: ctypes.c_int = _libc.__errno_location().contents
+    code.value = 0
+    return code
+
+
+def _addresses(name: str) -> list[Address] | None:
+    # The final dot keeps the search list from sending out a name that was never checked.
+    absolute = f"{name}." if "." in name else name
+    code = _cleared_errno()
+    try:
+        found = socket.getaddrinfo(absolute.encode(), None, type=socket.SOCK_STREAM)
+    except OSError as error:
+        raise_if_exhausted(code.value)
+        return [] if error.errno in (socket.EAI_NONAME, socket.EAI_NODATA) else None
+    return list(dict.fromkeys(ip_address(entry[4][0]) for entry in found))
+
+
+def _reply(name: str, record_type: int) -> bytes | None:
+    buffer = ctypes.create_string_buffer(_MAX_REPLY_BYTES)
+    code = _cleared_errno()
+    size = _libc.res_query(f"{name}.".encode(), _CLASS_IN, record_type, buffer, len(buffer))
+    if size > 0:
+        return buffer.raw[:size]
+    raise_if_exhausted(code.value)
+    # It calls an empty answer a failure, but leaves the header, which says which kind it was.
+    flags = buffer.raw[2:4]
+    is_answer = flags[0] & 0x80 and flags[1] & 0xF in _NOERROR_AND_NXDOMAIN
+    return bytes(2) + flags + bytes(8) if is_answer else None

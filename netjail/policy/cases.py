@@ -1,0 +1,99 @@
+"""Decisions that take more facts than one target holds. Each builds on `decide`."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from netjail.policy.decision import Rulebook, decide, needs_inspection
+from netjail.policy.flow import Flow
+from netjail.policy.proxy import Proxy
+from netjail.policy.rules import WEB_PORTS
+from netjail.policy.target import Decision, Reason, Target, block
+
+_QUIC = ("udp", 443)
+
+
+class RequestFacts(NamedTuple):
+    """One inspected request."""
+
+    target: Target  # its connection's, with the method and the path
+    names_own_host: bool  # its Host is the one that the connection was admitted for
+    overrides: Sequence[Target] = ()  # what a server that honours override headers would see
+    has_other_credentials: bool = False  # where the policy requires its own secret
+
+
+def decide_request(rulebook: Rulebook, request: RequestFacts) -> tuple[Target, Decision]:
+    """The decision, and the reading of the request that it is about."""
+    if not request.names_own_host:
+        return request.target, host_changed("Host differs from the SNI")
+    decision = decide(rulebook, request.target.name_only)
+    if not decision.passes:
+        return request.target, decision
+    for override in request.overrides:
+        if not (as_overridden := decide(rulebook, override.name_only)).passes:
+            return override, as_overridden
+    if request.has_other_credentials:
+        return request.target, block(Reason.OTHER_CREDENTIALS)
+    return request.target, decision
+
+
+def host_changed(detail: str = "") -> Decision:
+    """A connection serves the one host that it was admitted for, even if another is allowed."""
+    return block(Reason.HOST_CHANGED, detail=detail)
+
+
+def decide_nameless(rulebook: Rulebook, flow: Flow, has_spoken: bool) -> Decision:
+    """For a flow that was to give a name, and stayed silent or spoke neither TLS nor HTTP."""
+    by_address = decide(rulebook, flow.target.address_only)
+    by_name = decide(rulebook, flow.target.name_only) if flow.likely_name else None
+    if by_name and by_name.reason is Reason.DENIED:
+        return by_name
+    if by_address.passes and has_spoken:  # as in audit mode
+        return by_address
+    if by_name and not by_name.passes and flow.port not in WEB_PORTS:
+        return by_name  # which says more, and leads to a better rule
+    return block(Reason.NO_NAME) if by_address.passes else by_address
+
+
+def decide_greeting(rulebook: Rulebook, admitted: Target, greeted: Target) -> Decision | None:
+    """For a name in the first bytes on an opaque port. None means that it changes nothing."""
+    if needs_inspection(rulebook, greeted._replace(protocol="tcp") if admitted.host else greeted):
+        return block(Reason.UNINSPECTABLE)
+    decision = decide(rulebook, greeted.name_only)
+    if admitted.host is None and decision.reason is Reason.NOT_ALLOWED:
+        return None  # an address rule asks for no name, but one that is denied stays denied
+    if decision.is_by_rule or (decision.passes and greeted.host == admitted.host):
+        return None
+    return decision
+
+
+def decide_unresolved(target: Target, by_name: Decision, proxy: Proxy) -> Decision:
+    """For a name that only the upstream proxy can resolve, so that no address can be vetted."""
+    if target.protocol == "tcp" and by_name.is_open_ended and target.port == proxy.port:
+        return block(Reason.PROXY_PORT, detail="this name could be the proxy's own")
+    return by_name
+
+
+def decide_address_as_name(rulebook: Rulebook, target: Target) -> Decision:
+    """For a lookup of a name that spells an address. None is ever made."""
+    decision = decide(rulebook, target)
+    return block(Reason.NO_NAME) if decision.passes else decision
+
+
+def decide_rejected_packet(rulebook: Rulebook, target: Target) -> Decision:
+    """The ruleset has refused this packet already. This only finds the reason."""
+    is_quic = target.host and (target.protocol, target.port) == _QUIC
+    if is_quic and decide(rulebook, target.name_only._replace(protocol="tls")).passes:
+        return block(Reason.QUIC)
+    decision = decide(rulebook, target)
+    return block(Reason.UNSUPPORTED) if decision.passes else decision
+
+
+def decide_after_change(before: Rulebook, after: Rulebook, target: Target) -> Decision | None:
+    """Why an open connection must be cut now that the rules have changed, if it must."""
+    detail = "an open connection was cut"
+    decision = decide(after, target)
+    if decision.reason is Reason.DENIED:
+        return decision._replace(detail=detail)
+    if needs_inspection(after, target) and not needs_inspection(before, target):
+        return block(Reason.UNINSPECTABLE, detail=detail)  # its requests are passing unread
+    return None

@@ -1,0 +1,83 @@
+"""Compares how two names, or two rulebooks, are treated on every port."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from netjail.policy.decision import Rulebook, decide, guards_a_secret, needs_inspection
+from netjail.policy.precedence import name_rules
+from netjail.policy.rules import WEB_PORTS, Rule
+from netjail.policy.target import Target
+
+MAX_RULES_COMPARED = 200  # about one name; more would hold up other connections
+
+
+class Stretch(NamedTuple):
+    first_port: int
+    passes: bool
+    is_inspected: bool
+
+
+def treatment(rulebook: Rulebook, name: str) -> list[Stretch]:
+    """How TLS to a name fares, as the stretches of ports on which it fares alike."""
+    stretches: list[Stretch] = []
+    for port in telling_ports(rulebook, name):
+        target = Target("tls", name, None, port)
+        passes = decide(rulebook, target).passes
+        stretch = Stretch(port, passes, passes and needs_inspection(rulebook, target))
+        if not stretches or stretches[-1] != stretch._replace(first_port=stretches[-1].first_port):
+            stretches.append(stretch)
+    return stretches
+
+
+def telling_ports(rulebook: Rulebook, name: str) -> list[int]:
+    """Each port at which the name may fare differently from the port before."""
+    ports = {1, *WEB_PORTS, *(port + 1 for port in WEB_PORTS)}
+    for rule in rules_about(rulebook, name):
+        for listed in rule.ports:
+            ports.update((listed.start, listed.stop))
+    return sorted(ports)
+
+
+def rules_about(rulebook: Rulebook, name: str) -> Iterator[Rule]:
+    for rules in rulebook.allow, rulebook.deny, rulebook.secret_hosts:
+        yield from rules.matching(name, None)
+
+
+def keeps_all(before: Rulebook, after: Rulebook, name: str, ports: Iterable[int]) -> bool:
+    """Whether all that passed to these ports still passes, and is still inspected if it was.
+
+    A new allow rule can take something away, as it outranks a wildcard. In doubt this is False.
+    """
+    if after.is_audit and guards_a_secret(after, name) and not guards_a_secret(before, name):
+        return False
+    return all(
+        _keeps(before, after, Target(protocol, name, None, port))
+        for port in ports
+        for protocol in ("tcp", "tls", "http")
+    )
+
+
+def _keeps(before: Rulebook, after: Rulebook, target: Target) -> bool:
+    old, new = decide(before, target), decide(after, target)
+    if not old.passes:
+        return True
+    if not new.passes:
+        return False
+    if needs_inspection(before, target) and not needs_inspection(after, target):
+        return False
+    rules_after = name_rules(after.allow, target)
+    return all(
+        rule in rules_after or any(admits_as_much(other, rule) for other in rules_after)
+        for rule in name_rules(before.allow, target)
+    )
+
+
+def admits_as_much(wide: Rule, narrow: Rule) -> bool:
+    """On a port that both open: whether `wide` admits every request and address of `narrow`."""
+    has_methods = _lists_all(wide.methods, narrow.methods)
+    return has_methods and _lists_all(wide.paths, narrow.paths) and wide.private >= narrow.private
+
+
+def _lists_all(wide: tuple[str, ...], narrow: tuple[str, ...]) -> bool:
+    """An empty list stands for everything."""
+    return not wide or (bool(narrow) and set(narrow) <= set(wide))

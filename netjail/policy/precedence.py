@@ -1,0 +1,108 @@
+"""Which rule decides on a target. docs/policy.md has a worked table.
+
+A deny rule *covers* a target, and is read widely. An allow rule *admits* one, and is read narrowly.
+So any doubt ends in a refusal. The *web ports* are 80 and 443, which a rule with no port allows.
+"""
+
+from netjail.policy import paths
+from netjail.policy.addresses import AddressClass, classify
+from netjail.policy.index import RuleIndex
+from netjail.policy.rules import SCHEME_PORTS, SCHEME_PROTOCOLS, WEB_PORTS, Rule
+from netjail.policy.target import Target
+
+
+def covering_rule(rules: RuleIndex, target: Target) -> Rule | None:
+    """The first rule that covers the target, read as `deny` is: no port means every port."""
+    for rule in rules.matching(target.host, target.address):
+        if covers_port(rule, target) and _covers_request(rule, target):
+            return rule
+    return None
+
+
+def covers_port(rule: Rule, target: Target) -> bool:
+    if not rule.ports:
+        return True
+    if target.port is None:
+        return False
+    if rule.scheme and rule.is_about_requests:
+        # A server has the same paths under both schemes, so changing scheme is no way round.
+        is_default = target.port in WEB_PORTS and rule.lists_port(SCHEME_PORTS[rule.scheme])
+        return is_default or rule.lists_port(target.port)
+    has_protocol = rule.scheme is None or target.protocol in ("tcp", SCHEME_PROTOCOLS[rule.scheme])
+    return has_protocol and rule.lists_port(target.port)
+
+
+def address_rule(allow: RuleIndex, target: Target) -> Rule | None:
+    """The allow rule, if any, that opens the target's address."""
+    if target.address is None:
+        return None
+    if target.host is not None and classify(target.address) is AddressClass.THIS_HOST:
+        return None  # no name leads to this machine's loopback
+    for rule in allow.for_address(target.address):
+        is_range = rule.networks[0].num_addresses > 1
+        if is_range and target.address_class is AddressClass.THIS_HOST:
+            continue  # only the exact address opens this machine
+        if _admits_port(rule, target.port) and _admits_protocol(rule, target):
+            return rule
+    return None
+
+
+def name_rule(allow: RuleIndex, target: Target) -> Rule | None:
+    """The allow rule that admits the target's name. Of several, one that says `private` wins."""
+    return max(name_rules(allow, target), key=lambda rule: rule.private, default=None)
+
+
+def name_rules(allow: RuleIndex, target: Target) -> list[Rule]:
+    if target.port is None:  # a lookup, which any rule about the name may need
+        return list(allow.matching(target.host, None))
+    in_force = rules_in_force(allow, target)
+    # A plain rule that is just as specific, as from a preset, must not lift methods or paths.
+    about_requests = [rule for rule in in_force if rule.is_about_requests]
+    return [
+        rule
+        for rule in about_requests or in_force
+        if _admits_protocol(rule, target) and _admits_request(rule, target)
+    ]
+
+
+def rules_in_force(allow: RuleIndex, target: Target) -> list[Rule]:
+    """The rules of the most specific pattern that has one for this port. Wider ones do not count.
+
+    A pattern with methods or paths also shuts the wider ones out of both web ports.
+    """
+    for rules in allow.for_name(str(target.host)):
+        on_port = [rule for rule in rules if _admits_port(rule, target.port)]
+        is_about_requests = any(rule.is_about_requests for rule in rules)
+        if on_port or (is_about_requests and target.port in WEB_PORTS):
+            return on_port
+    return []
+
+
+def _admits_port(rule: Rule, port: int | None) -> bool:
+    return port is None or (rule.lists_port(port) if rule.ports else port in WEB_PORTS)
+
+
+def _admits_protocol(rule: Rule, target: Target) -> bool:
+    if target.port is None:
+        return True
+    if rule.scheme is not None:
+        return target.protocol == SCHEME_PROTOCOLS[rule.scheme]
+    if rule.networks or target.port not in WEB_PORTS:
+        return True
+    if rule.ports:  # web ports are shared by many names, so the client must say which it means
+        return target.protocol in ("tls", "http")
+    return target.protocol == WEB_PORTS[target.port]  # HTTP on 80, and TLS on 443
+
+
+def _covers_request(rule: Rule, target: Target) -> bool:
+    if target.method is None or target.path is None:
+        return not rule.is_about_requests
+    has_method = not rule.methods or target.method.upper() in rule.methods
+    return has_method and (not rule.paths or paths.may_match(rule.paths, target.path))
+
+
+def _admits_request(rule: Rule, target: Target) -> bool:
+    if target.method is None or target.path is None:
+        return True
+    has_method = not rule.methods or target.method in rule.methods
+    return has_method and (not rule.paths or paths.surely_matches(rule.paths, target.path))

@@ -1,0 +1,65 @@
+"""How the relay finds out where a new connection is going. A route by itself allows nothing."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from netjail.policy.decision import Rulebook, decide, needs_inspection
+from netjail.policy.flow import Flow
+from netjail.policy.precedence import address_rule
+from netjail.policy.rules import WEB_PORTS
+from netjail.policy.target import Decision, Target
+
+MAX_NAMES_TRIED = 256
+_NAMING = ("tls", "http")  # the protocols in which a client names its host
+
+
+class Way(Enum):
+    AS_PROXY = auto()  # it came to the upstream proxy's address, so netjail answers as a proxy
+    OPAQUE = auto()  # the server may speak first, so ask for admission at once
+    AWAIT_NAME = auto()  # read the SNI or the Host first
+    AWAIT_NAME_BRIEFLY = auto()  # the same, where no rule is likely to allow it
+
+
+class Route(NamedTuple):
+    way: Way
+    name: str | None = None  # what an opaque flow is judged by. None means its address.
+
+
+def route(rulebook: Rulebook, flow: Flow) -> Route:
+    if rulebook.proxies.is_one_of_them(flow.target):
+        return Route(Way.AS_PROXY)
+    return route_past_proxy(rulebook, flow)
+
+
+def route_past_proxy(rulebook: Rulebook, flow: Flow) -> Route:
+    """Also for the destination that a tool names in a CONNECT."""
+    if _is_opened_by_address(rulebook, flow):
+        return Route(Way.OPAQUE)
+    if flow.port in WEB_PORTS:  # many names share these, so the client must say which it means
+        return _await_name(rulebook, flow)
+    for name in flow.looked_up[:MAX_NAMES_TRIED]:
+        if decide(rulebook, Target("tcp", name, None, flow.port)).is_by_rule:
+            return Route(Way.OPAQUE, name)
+    if rulebook.is_audit and _likely_decision(rulebook, flow, "tcp").passes:
+        has_rule_with_scheme = any(_likely_decision(rulebook, flow, x).is_by_rule for x in _NAMING)
+        if not has_rule_with_scheme:
+            return Route(Way.OPAQUE, flow.likely_name)
+    return _await_name(rulebook, flow)
+
+
+def _await_name(rulebook: Rulebook, flow: Flow) -> Route:
+    is_likely_allowed = any(_likely_decision(rulebook, flow, x).passes for x in _NAMING)
+    return Route(Way.AWAIT_NAME if is_likely_allowed else Way.AWAIT_NAME_BRIEFLY)
+
+
+def _is_opened_by_address(rulebook: Rulebook, flow: Flow) -> bool:
+    if address_rule(rulebook.allow, flow.target.address_only) is None:
+        return False
+    is_allowed = decide(rulebook, flow.target.address_only).is_by_rule
+    return is_allowed and not needs_inspection(rulebook, flow.speaking("tls").target)
+
+
+def _likely_decision(rulebook: Rulebook, flow: Flow, protocol: str) -> Decision:
+    """What would be decided if the client spoke this protocol, to the name that it looked up."""
+    target = flow.speaking(protocol).target
+    return decide(rulebook, target.name_only if target.host else target)

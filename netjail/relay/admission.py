@@ -1,0 +1,193 @@
+"""Puts each connection, lookup and request to the policy. Nothing else makes a Grant.
+
+Each `admit` method puts what passes on record before it returns. The other methods only check.
+Whatever does not pass raises Refused, which the caller's `Records.refusals` puts on record.
+"""
+
+from collections.abc import Container, Sequence
+from itertools import islice
+
+from netjail.audit.recorder import Recorder
+from netjail.net.errors import Outage, OverLimit
+from netjail.policy.addresses import Address, AddressClass
+from netjail.policy.cases import RequestFacts, decide_greeting, decide_request, decide_unresolved
+from netjail.policy.decision import Rulebook, decide
+from netjail.policy.flow import Flow
+from netjail.policy.proxy import Proxy
+from netjail.policy.route import MAX_NAMES_TRIED
+from netjail.policy.rules import WEB_PORTS
+from netjail.policy.target import Decision, Target
+from netjail.relay.address_book import AddressBook
+from netjail.relay.failures import Refused
+from netjail.relay.grant import Grant
+from netjail.relay.lookups import Lookups
+from netjail.relay.records import Records
+
+MAX_ADDRESSES = 32
+MAX_VETTED_FOR_A_PROXY = 256
+
+
+class Admission:
+    def __init__(
+        self,
+        rulebook: Rulebook,
+        max_names: int,
+        recorder: Recorder,
+        lookups: Lookups,
+        own_addresses: Container[Address],
+    ) -> None:
+        self.rulebook = rulebook  # replaced whole when the rules change
+        self.records = Records(recorder, lambda: self.rulebook)
+        self.book = AddressBook()
+        self.lookups = lookups
+        self._own_addresses = own_addresses
+        self._max_names = max_names
+        self._chosen_names: set[str] = set()  # by the jail, as no rule spells them out
+        self._names_on_record: set[str] = set()
+
+    def new_flow(self, address: Address, port: int) -> Flow:
+        """All that is known of a connection to this address before it has said anything."""
+        if name := self.book.stood_in_for(address):
+            return Flow(port, looked_up=(name,))
+        # On a web port the client must give a name itself, so the latest is enough for the log.
+        names = islice(self.book.names(address), 1 if port in WEB_PORTS else MAX_NAMES_TRIED)
+        return Flow(port, address, address in self._own_addresses, tuple(names))
+
+    def with_address(self, target: Target, address: Address | None) -> Target:
+        """The same question about one address, with what this machine knows of it just now."""
+        is_own_address = address is not None and address in self._own_addresses
+        return target._replace(address=address, is_own_address=is_own_address)
+
+    async def admit(self, flow: Flow) -> Grant:
+        """For a connection. The client chose its address, so that is never trusted by itself."""
+        assert flow.is_identified
+        await self.records.recorder.until_room()
+        target = self.with_address(flow.target, flow.address)
+        grant = await self._by_name(target) if flow.name else self._by_address(target)
+        self.records.passed(grant.target, grant.decision, grant.proxy)
+        return grant
+
+    async def grant_other_addresses(self, grant: Grant) -> Grant:
+        """For a connection that is on record, and whose first address is slow or dead."""
+        addresses = await self._resolve(grant.target, is_proxied=False)
+        others = [address for address in addresses if address not in grant.addresses]
+        return Grant(grant.target, grant.decision, others)
+
+    async def admit_lookup(self, name: str) -> Grant:
+        await self.records.recorder.until_room()
+        grant = self._lookup_grant(name)  # only now: it may have been denied during the wait
+        self.records.passed(grant.target, grant.decision)
+        self._names_on_record.add(name)
+        return grant
+
+    def admit_request(self, request: RequestFacts) -> None:
+        """For an inspected request. Its connection has a grant already."""
+        target, decision = decide_request(self.rulebook, request)
+        self.records.passed(target, _required(target, decision))
+
+    def admit_greeting(self, admitted: Target, greeted: Target) -> None:
+        """For a name in the first bytes on an opaque port."""
+        if decision := decide_greeting(self.rulebook, admitted, greeted):
+            self.records.passed(greeted, _required(greeted, decision))
+
+    def check(self, target: Target) -> Decision:
+        return _required(target, decide(self.rulebook, target))
+
+    def check_name(self, target: Target) -> Decision:
+        """Decide on the name alone, before it is resolved. The address is only for the record."""
+        assert target.host is not None
+        decision = _required(target, decide(self.rulebook, target.name_only))
+        if decision.is_open_ended and target.host not in self._chosen_names:
+            if len(self._chosen_names) >= self._max_names:
+                raise OverLimit(f"{self._max_names:,} names through wildcards; raise limits.names")
+            self._chosen_names.add(target.host)
+        return decision
+
+    def vetted(
+        self, target: Target, addresses: Sequence[Address], is_proxied: bool
+    ) -> list[Address]:
+        """Those of a name's addresses that the policy allows. Raises Refused if it allows none."""
+        if is_proxied and len(addresses) > MAX_VETTED_FOR_A_PROXY:
+            raise OverLimit(
+                f"the name has more than {MAX_VETTED_FOR_A_PROXY} addresses to vet for the proxy"
+            )
+        allowed, refusals = [], []
+        for address in addresses if is_proxied else addresses[:MAX_ADDRESSES]:
+            resolved = self.with_address(target, address)
+            decision = decide(self.rulebook, resolved)
+            if decision.passes:
+                allowed.append(address)
+            else:
+                refusals.append((resolved, decision))
+        # A proxy picks its own address, so there one bad address spoils the name.
+        if refusals and (is_proxied or not allowed):
+            raise Refused(*refusals[0])
+        return allowed[:MAX_ADDRESSES]
+
+    async def find_proxy(self, proxy: Proxy) -> Sequence[Address]:
+        """Its addresses. They are exempt from the address classes, and closed to every rule."""
+        addresses = await self.lookups.proxy_addresses(proxy)
+        places = [
+            self.with_address(Target("tcp", port=proxy.port), address) for address in addresses
+        ]
+        self.rulebook = self.rulebook._replace(proxies=self.rulebook.proxies.found_at(places))
+        return addresses
+
+    def _by_address(self, target: Target) -> Grant:
+        decision = self.check(target)
+        assert target.address is not None  # with neither a name nor an address, nothing passes
+        if target.address_class is not AddressClass.THIS_HOST:
+            return Grant(target, decision, [target.address], self.rulebook.proxies.route(target))
+        # For localhost, the host's server may be on either family.
+        listed = [network[0] for network in decision.rule.networks] if decision.rule else []
+        addresses = list(dict.fromkeys([target.address, *listed]))
+        return Grant(target, decision, self.vetted(target, addresses, is_proxied=False))
+
+    async def _by_name(self, target: Target) -> Grant:
+        """The client's own address will do if we gave it for this name. Otherwise we look it up."""
+        decision = self.check_name(target)
+        is_proxied = self.rulebook.proxies.route(target.name_only) is not None
+        if target.address and not is_proxied and self._is_from_our_answer(target):
+            return Grant(target, decision, [target.address], may_have_other_addresses=True)
+        try:
+            addresses = await self._resolve(target, is_proxied)
+        except Outage as outage:
+            # The policy allows it, so it is logged as allowed. Its dial then fails.
+            self.records.outage(str(target.host), decision, outage)
+            return Grant(target.name_only, decision, addresses=(), outage=outage)
+        return self._by_resolved_name(target, addresses)
+
+    def _is_from_our_answer(self, target: Target) -> bool:
+        """Whether our DNS gave the jail this address for this name, and it still passes."""
+        was_given = target.address is not None and self.book.gave(str(target.host), target.address)
+        return was_given and decide(self.rulebook, target).passes
+
+    def _by_resolved_name(self, target: Target, vetted: Sequence[Address]) -> Grant:
+        decision = self.check_name(target)  # again: the rules may have changed during the lookup
+        resolved = self.with_address(target, vetted[0] if vetted else None)
+        proxy = self.rulebook.proxies.route(resolved)
+        if proxy and not vetted:
+            _required(resolved, decide_unresolved(resolved, decision, proxy))
+        return Grant(resolved, decision, vetted, proxy)
+
+    async def _resolve(self, target: Target, is_proxied: bool) -> list[Address]:
+        name = str(target.host)
+        try:
+            if name in self._names_on_record:
+                grant = self._lookup_grant(name)
+            else:  # the client brought an address of its own
+                grant = await self.admit_lookup(name)
+        except Refused as refusal:  # it is the connection that the log should name
+            raise Refused(target, refusal.decision) from None
+        return self.vetted(target, await self.lookups.addresses(grant, is_proxied), is_proxied)
+
+    def _lookup_grant(self, name: str) -> Grant:
+        target = Target("dns", name)
+        has_own_rule = any(rule.host == name for rule in self.rulebook.allow.matching(name, None))
+        return Grant(target, self.check_name(target), has_own_rule=has_own_rule)
+
+
+def _required(target: Target, decision: Decision) -> Decision:
+    if not decision.passes:
+        raise Refused(target, decision)
+    return decision

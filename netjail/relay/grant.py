@@ -1,0 +1,22 @@
+"""Permission for one connection or lookup."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from netjail.net.errors import Outage
+from netjail.policy.addresses import Address
+from netjail.policy.proxy import Proxy
+from netjail.policy.target import Decision, Target
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    """Only `Admission` makes one, and `upstream` and `lookups` demand one."""
+
+    target: Target
+    decision: Decision
+    addresses: Sequence[Address] = ()  # all that may be dialled, each of them vetted
+    proxy: Proxy | None = None  # if given, this is dialled in their place
+    may_have_other_addresses: bool = False  # which are looked up only if this one is slow
+    has_own_rule: bool = False  # for a lookup: a rule spells the name out, with no wildcard
+    outage: Outage | None = None  # why there are no addresses

@@ -1,0 +1,283 @@
+"""Inspected HTTP/2: each stream is admitted alone, and a refused one spares its neighbours."""
+
+import asyncio
+import time
+from contextlib import closing, nullcontext, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from h2 import events
+from h2.errors import ErrorCodes
+from h2.exceptions import H2Error, ProtocolError, StreamClosedError
+
+from netjail.net.errors import OverLimit
+from netjail.net.memory import HTTP2_STREAM_BYTES, Share
+from netjail.net.pump import bridge
+from netjail.net.stream import Stream, say_last
+from netjail.relay.failures import Refused
+from netjail.relay.inspect.http2_lane import Lane
+from netjail.relay.inspect.http2_side import DEFAULT_WINDOW, Side
+from netjail.relay.inspect.requests import Exchange, RequestChecker
+from netjail.wire import WireError
+from netjail.wire.http import Headers, check_field_count, values
+
+MAX_RESETS = 200  # in one period; each costs the server work and the client nothing
+_RESET_PERIOD_SECONDS = 10.0
+_SHORT_STEP_BYTES = 256  # one byte of HPACK can stand for a whole field
+
+
+@dataclass
+class _Call:
+    exchange: Exchange
+    up: Lane
+    down: Lane
+    lengths: list[bytes]  # the request's Content-Length
+    head_bytes: int  # of the request, part of which the exchange keeps
+    reset_when_done: int | None = None
+
+
+class Http2Relay:
+    def __init__(self, checker: RequestChecker, client: Stream, server: Stream) -> None:
+        self._checker = checker
+        self._records = checker.records
+        self._client, self._server = Side(client, is_server=False), Side(server, is_server=True)
+        self._calls: dict[tuple[Side, int], _Call] = {}  # under both of its ids
+        self._moved: dict[int, _Call] = {}
+        self._is_draining = self._has_client_ended = self._has_failed = False
+        self._progress = asyncio.Event()
+        self._resets, self._period_ends = 0, 0.0
+        self._memory = client.poller.memory
+        self._streams_share = Share(self._memory.state)
+        self._head_bytes = 0
+
+    async def run(self) -> None:
+        client, server = self._client, self._server
+        with self._streams_share, closing(client), closing(server):
+            try:
+                await bridge(
+                    client.stream,
+                    server.stream,
+                    lambda *_: self._read(client, server),
+                    lambda *_: self._read(server, client),
+                )
+            except Refused:
+                await say_last(client.stream, client.h2.data_to_send())
+
+    async def _read(self, side: Side, other: Side) -> None:
+        await side.flush(must_wait=False)
+        try:
+            while await self._fill(side):
+                while await self._parse_in_turn(side):
+                    await self._flush(other, must_wait=True)
+                    await self._flush(side, must_wait=False)
+        except (H2Error, WireError, OverLimit) as error:
+            raise self._ending(error) from None
+        if side is self._client:
+            self._has_client_ended = True
+            self._progress.set()
+        else:  # what the server sent last may still await the client's window
+            await self._until_delivered()
+            if side.stream.is_broken:  # a reset now would fail the client's last window updates
+                other.stream.finish()
+                await asyncio.Event().wait()  # the client's closing ends the bridge
+
+    async def _parse_in_turn(self, side: Side) -> bool:
+        """Acts on a few frames. Returns False if more bytes must come first."""
+        if not side.stream.buffer:
+            return False
+        await side.stream.poller.turns.take(is_long=len(side.stream.buffer) > _SHORT_STEP_BYTES)
+        await self._records.recorder.until_room()
+        if self._has_failed or (received := side.take_events()) is None:
+            return False
+        for event in received:
+            check_field_count(len(getattr(event, "headers", ())))
+            self._on_event(side, event)
+        self._advance()
+        self._streams_share.set(self._size_of_streams())
+        return True
+
+    def _size_of_streams(self) -> int:
+        return HTTP2_STREAM_BYTES * len(self._client.h2.streams) + self._head_bytes
+
+    def _ending(self, error: Exception) -> Refused:
+        self._has_failed = True
+        if isinstance(error, H2Error):  # h2 has said goodbye itself; its text may quote a header
+            error = WireError(f"HTTP/2: {type(error).__name__}")
+        elif isinstance(error, OverLimit):
+            self._client.h2.close_connection(ErrorCodes.ENHANCE_YOUR_CALM)
+        else:
+            self._client.h2.close_connection(ErrorCodes.FRAME_SIZE_ERROR)
+        return self._records.failed(error, self._checker.target)
+
+    # A server that is gone may have answered in full, so both sides must still be read.
+    async def _fill(self, side: Side) -> bool:
+        with suppress(OSError) if side is self._server else nullcontext():
+            return await side.stream.fill()
+        return False
+
+    async def _flush(self, side: Side, must_wait: bool) -> None:
+        with suppress(OSError) if side is self._server else nullcontext():
+            await side.flush(must_wait)
+
+    def _on_event(self, side: Side, event: Any) -> None:
+        call = self._calls.get((side, getattr(event, "stream_id", 0)))
+        if isinstance(event, events.RequestReceived):
+            self._on_request(event.stream_id, list(event.headers), bool(event.stream_ended))
+        elif isinstance(event, events.ConnectionTerminated):
+            if side is self._server:
+                self._on_goodbye(event.last_stream_id or 0)
+        elif isinstance(event, events.StreamReset):
+            self._on_reset(side, call, event.error_code)
+        elif call is not None:
+            self._moved[call.up.source_id] = call
+            self._on_stream_event(call, call.up if side is self._client else call.down, event)
+        elif isinstance(event, events.DataReceived):  # for a stream that was refused
+            side.open_window(DEFAULT_WINDOW, event.stream_id)
+        elif isinstance(event, events.WindowUpdated | events.RemoteSettingsChanged):
+            self._moved.update((each.up.source_id, each) for each in self._calls.values())
+
+    def _on_request(self, stream_id: int, headers: Headers, is_whole: bool) -> None:
+        client, server = self._client, self._server
+        limit = server.h2.remote_settings.max_concurrent_streams
+        if self._is_draining or server.h2.open_outbound_streams >= limit:
+            client.reset(stream_id, ErrorCodes.REFUSED_STREAM)  # which is safe to retry
+            return
+        head_bytes = sum(len(value) for _, value in headers)
+        try:
+            growth = self._size_of_streams() + head_bytes - self._streams_share.size
+            self._memory.state.require(growth)
+        except OverLimit as error:
+            self._records.failed(error, self._checker.target)
+            client.reset(stream_id, ErrorCodes.ENHANCE_YOUR_CALM)
+            return
+        method, path, authority, host = (
+            b"".join(values(headers, name))
+            for name in (b":method", b":path", b":authority", b"host")
+        )
+        try:
+            with self._records.refusals(lambda: self._checker.target):
+                _check_unambiguous(headers, is_whole)
+                headers, exchange = self._checker.admit(method, path, authority or host, headers)
+        except Refused as refusal:
+            self._refuse(stream_id, refusal, has_body=method != b"HEAD")
+            return
+        server_id = server.h2.get_next_available_stream_id()
+        server.h2.send_headers(server_id, headers, end_stream=is_whole)
+        up = Lane(client, stream_id, server, server_id)
+        down = Lane(server, server_id, client, stream_id, self._memory.read_ahead())
+        up.is_done = is_whole
+        call = _Call(exchange, up, down, values(headers, b"content-length"), head_bytes)
+        self._calls[client, stream_id] = self._calls[server, server_id] = call
+        self._moved[stream_id] = call
+        self._head_bytes += head_bytes
+
+    def _on_stream_event(self, call: _Call, lane: Lane, event: Any) -> None:
+        scrubber = call.exchange.scrubber if lane is call.down else None
+        if isinstance(event, events.DataReceived):
+            lane.put(scrubber.feed(event.data) if scrubber else event.data)
+        elif isinstance(event, events.StreamEnded):
+            lane.put(scrubber.flush() if scrubber else b"")
+            lane.ending = lane.ending or []
+        elif isinstance(event, events.TrailersReceived):
+            if lane is call.up:  # h2 checks the length only if a DATA frame ends the stream
+                for length in call.lengths:
+                    if length != b"%d" % lane.size:
+                        self._client.h2.close_connection(ErrorCodes.PROTOCOL_ERROR)
+                        raise ProtocolError
+            lane.put_trailers(_scrubbed(call, event.headers) if scrubber else list(event.headers))
+        elif isinstance(event, events.ResponseReceived | events.InformationalResponseReceived):
+            self._on_response(call, list(event.headers), bool(getattr(event, "stream_ended", None)))
+
+    def _on_response(self, call: _Call, headers: Headers, is_whole: bool) -> None:
+        status = b"".join(values(headers, b":status"))
+        try:
+            call.exchange.on_response(int(status) if status.isdigit() else 0, headers)
+        except Refused as refusal:
+            self._records.refused(refusal)
+            self._server.reset(call.up.sink_id, ErrorCodes.CANCEL)
+            self._refuse(call.up.source_id, refusal, has_body=True)
+            self._forget(call)
+            return
+        call.down.is_done = is_whole
+        with suppress(StreamClosedError):
+            self._client.h2.send_headers(call.down.sink_id, _scrubbed(call, headers), is_whole)
+
+    def _on_reset(self, side: Side, call: _Call | None, error_code: int) -> None:
+        if side is self._client:
+            self._count_reset()
+        if call is None:
+            return
+        if side is self._server:  # after an early answer, which must still arrive whole
+            call.up.drop()
+            call.reset_when_done = error_code
+            self._moved[call.up.source_id] = call
+            call.down.advance()
+            call.down.is_done |= call.down.ending is None
+        else:
+            self._server.reset(call.up.sink_id, error_code)
+            self._forget(call)
+
+    def _on_goodbye(self, last_server_id: int) -> None:
+        for call in [each for each in self._calls.values() if each.up.sink_id > last_server_id]:
+            self._client.reset(call.up.source_id, ErrorCodes.REFUSED_STREAM)
+            self._forget(call)
+        if not self._is_draining:  # a second one must not name a later stream (RFC 9113 6.8)
+            self._client.say_goodbye(self._client.h2.highest_inbound_stream_id)
+        self._is_draining = True
+
+    def _advance(self) -> None:
+        moved, self._moved = self._moved, {}
+        for call in moved.values():
+            call.up.advance()
+            call.down.advance()
+            if call.up.is_done and call.down.is_done:
+                if call.reset_when_done is not None:
+                    self._client.reset(call.up.source_id, call.reset_when_done)
+                self._forget(call)
+        self._client.follow(self._server)
+        self._server.follow(self._client)
+        self._progress.set()
+
+    async def _until_delivered(self) -> None:
+        while any(c.down.ending is not None and not c.down.is_done for c in self._calls.values()):
+            if self._has_client_ended:  # it will never open its window
+                break
+            self._progress.clear()
+            await self._progress.wait()
+        await self._client.flush(must_wait=True)
+
+    def _forget(self, call: _Call) -> None:
+        call.up.drop()
+        call.down.drop()
+        if self._calls.pop((self._client, call.up.source_id), None):
+            self._head_bytes -= call.head_bytes
+        self._calls.pop((self._server, call.up.sink_id), None)
+
+    def _refuse(self, stream_id: int, refusal: Refused, has_body: bool) -> None:
+        h2 = self._client.h2
+        status, text = self._records.as_http(refusal)
+        headers = [(":status", str(status)), ("content-type", "text/plain; charset=utf-8")]
+        with suppress(StreamClosedError):
+            room = max(0, h2.local_flow_control_window(stream_id)) if has_body else 0
+            h2.send_headers(stream_id, headers)
+            h2.send_data(stream_id, text.encode()[:room], end_stream=True)
+
+    def _count_reset(self) -> None:
+        if time.monotonic() > self._period_ends:
+            self._resets, self._period_ends = 0, time.monotonic() + _RESET_PERIOD_SECONDS
+        self._resets += 1
+        if self._resets > MAX_RESETS:
+            raise OverLimit("too many HTTP/2 streams were reset")
+
+
+def _check_unambiguous(headers: Headers, is_whole: bool) -> None:
+    # h2 checks the length against DATA frames only, and a whole request has none.
+    if is_whole and values(headers, b"content-length") not in ([], [b"0"]):
+        raise WireError("a request with no body has a Content-Length")
+    if values(headers, b":scheme") != [b"https"]:  # some servers paste it into a URL
+        raise WireError("the scheme is not https")
+
+
+def _scrubbed(call: _Call, headers: Any) -> Headers:
+    whole = call.exchange.scrubber.whole
+    return [(whole(name).lower(), whole(value)) for name, value in headers]

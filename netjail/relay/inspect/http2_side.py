@@ -1,0 +1,149 @@
+"""One side of an inspected HTTP/2 connection: its state, its queues and its socket."""
+
+from contextlib import suppress
+from typing import Any
+
+from h2.config import H2Configuration
+from h2.connection import H2Connection
+from h2.events import ConnectionTerminated, Event, RemoteSettingsChanged
+from h2.exceptions import StreamClosedError
+from h2.settings import SettingCodes, Settings
+from hpack import Encoder
+from hyperframe.frame import GoAwayFrame
+
+from netjail.net.memory import Share
+from netjail.net.stream import Stream
+from netjail.relay.inspect.data_frames import MAX_JOINED_BYTES, DataJoiner
+from netjail.wire.http import MAX_HEAD_BYTES
+from netjail.wire.http2 import batch_size
+
+MAX_STREAMS = 100
+DEFAULT_WINDOW = 65_535
+# A server reads our settings before any request, so its streams can start with next to nothing.
+_SERVERS_FIRST_WINDOW = 4096
+_MAX_WINDOW = 8 * 1024 * 1024  # a peer can take back what it gave, and leave us holding this much
+_MAX_BACKLOG = 64 * 1024
+_PREFACE_BYTES = 24
+
+
+# These two classes use private parts of h2 and hpack, so pyproject.toml bounds both versions.
+class _Connection(H2Connection):
+    """h2 ends a connection at GOAWAY, though streams under way may still finish (RFC 9113 6.8)."""
+
+    MAX_CLOSED_STREAMS = 2 * MAX_STREAMS  # h2 would remember 65,536
+
+    def _receive_goaway_frame(self, frame: GoAwayFrame) -> tuple[list[Any], list[Any]]:
+        event = ConnectionTerminated()
+        event.error_code, event.last_stream_id = frame.error_code, frame.last_stream_id
+        return [], [event]
+
+
+class _Encoder(Encoder):
+    """Its table only shrinks: h2 would let the peer make it keep 4 GiB of headers."""
+
+    def encode(self, headers: Any, huffman: bool = False) -> bytes:
+        """hpack's Huffman coding takes time that grows with the square of a field's length."""
+        return super().encode(headers, huffman)
+
+    @property
+    def header_table_size(self) -> int:
+        return self.header_table.maxsize
+
+    @header_table_size.setter
+    def header_table_size(self, value: int) -> None:
+        if value < self.header_table.maxsize:
+            self.header_table.maxsize = value
+            self.table_size_changes.append(value)
+
+
+class Side:
+    def __init__(self, stream: Stream, is_server: bool) -> None:
+        self.stream = stream
+        self.h2 = _Connection(
+            H2Configuration(client_side=is_server, normalize_inbound_headers=False)
+        )
+        first_window = _SERVERS_FIRST_WINDOW if is_server else DEFAULT_WINDOW
+        self.h2.local_settings = Settings(
+            client=is_server,
+            initial_values={
+                SettingCodes.ENABLE_PUSH: 0,
+                SettingCodes.MAX_CONCURRENT_STREAMS: MAX_STREAMS,
+                SettingCodes.INITIAL_WINDOW_SIZE: first_window,
+                SettingCodes.MAX_HEADER_LIST_SIZE: MAX_HEAD_BYTES,
+            },
+        )
+        self.h2.encoder = _Encoder()
+        self.h2.initiate_connection()
+        self.queued = 0  # bytes from this side that await the other's window
+        self.ahead = 0  # how many of those its lanes have asked for
+        self._preface_left = 0 if is_server else _PREFACE_BYTES
+        self._backlog = bytearray()
+        self._is_flushing = False
+        self._joiner = DataJoiner() if is_server else None
+        if is_server:
+            self.h2.max_inbound_frame_size = MAX_JOINED_BYTES
+
+    def take_events(self) -> list[Event] | None:
+        """Those of the next few frames; None if more bytes must come first."""
+        size = min(self._preface_left, len(self.stream.buffer)) or batch_size(self.stream.buffer)
+        if not size:
+            return None
+        self._preface_left = max(0, self._preface_left - size)
+        data = self.stream.buffer.take(size)
+        events = self.h2.receive_data(self._joiner.feed(data) if self._joiner else data)
+        if any(isinstance(event, RemoteSettingsChanged) for event in events):
+            for unknown in self.h2.remote_settings.keys() - set(SettingCodes):
+                del self.h2.remote_settings[unknown]  # h2 would keep up to 65,536
+        return events
+
+    def window_given(self, stream_id: int) -> int:
+        """What this peer is ready to take on one stream, whatever the connection's window is."""
+        stream = self.h2.streams.get(stream_id)
+        return stream.outbound_flow_control_window if stream else 0
+
+    def follow(self, other: "Side") -> None:
+        """Give this peer the connection window that the other gave, and count what is held."""
+        spare = max(0, self.ahead - self.queued)
+        self.open_window(other.h2.outbound_flow_control_window + spare)
+        self.stream.buffer.keep(self.queued + spare)
+
+    def open_window(self, wanted: int, stream_id: int | None = None) -> None:
+        """Let this peer send about `wanted` bytes from now, on a stream or on the connection."""
+        wanted = min(wanted, _MAX_WINDOW - (0 if stream_id else self.queued))
+        if stream_id is None:
+            granted = self.h2.inbound_flow_control_window
+        elif (stream := self.h2.streams.get(stream_id)) and not stream.closed:
+            granted = stream.inbound_flow_control_window
+        else:
+            return
+        if wanted > 2 * granted:  # as h2 does, rather than answer every frame
+            self.h2.increment_flow_control_window(wanted - granted, stream_id)
+
+    def close(self) -> None:
+        vars(self.h2).clear()  # it refers to itself, and would wait for the garbage collector
+
+    def say_goodbye(self, last_stream_id: int, error_code: int = 0) -> None:
+        frame = GoAwayFrame(last_stream_id=last_stream_id, error_code=error_code)
+        self._backlog += self.h2.data_to_send() + frame.serialize()
+
+    def reset(self, stream_id: int, error_code: int) -> None:
+        with suppress(StreamClosedError):
+            self.h2.reset_stream(stream_id, error_code)
+
+    async def flush(self, must_wait: bool) -> None:
+        """If the other direction is sending already, it takes ours along, up to a bound."""
+        self._backlog += self.h2.data_to_send()
+        if self._is_flushing and not must_wait and len(self._backlog) < _MAX_BACKLOG:
+            return
+        was_flushing, self._is_flushing = self._is_flushing, True
+        try:
+            while True:
+                data, self._backlog = bytes(self._backlog), bytearray()
+                with Share(self.stream.poller.memory.buffers) as sending:
+                    # A window that opens sends a whole queue here, and TLS makes a copy of it.
+                    sending.set(2 * max(0, len(data) - self.stream.buffer.allowance))
+                    await self.stream.send(data)
+                if not self._backlog:
+                    return
+        finally:
+            self._is_flushing = self._is_flushing and was_flushing

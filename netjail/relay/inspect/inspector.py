@@ -1,0 +1,99 @@
+"""Inspection for one jail: terminates TLS for the hosts that the policy names."""
+
+import os
+import ssl
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+
+from netjail.net.memory import INSPECTED_TLS_BYTES, Share
+from netjail.net.stream import Stream, say_last
+from netjail.net.tcp_stream import TcpStream
+from netjail.net.time_limits import handshake_deadline
+from netjail.policy.plan import Plan
+from netjail.policy.precedence import covering_rule
+from netjail.relay.carry import Carrier
+from netjail.relay.failures import BadCertificate, Refused, Uninspectable
+from netjail.relay.http1 import Checks
+from netjail.relay.inspect.authority import Authority
+from netjail.relay.inspect.http1 import InspectedHttpRelay
+from netjail.relay.inspect.http2 import Http2Relay
+from netjail.relay.inspect.requests import RequestChecker
+from netjail.relay.inspect.tls_stream import TlsStream
+from netjail.relay.inspect.trust import Trust
+from netjail.relay.inspect.vault import check_arguments, jail_environment, open_vault
+from netjail.wire.client_hello import ClientHello
+from netjail.wire.http import Request, own_response
+
+_PROTOCOLS = ("h2", "http/1.1")
+
+
+class Inspector:
+    def __init__(
+        self, plan: Plan, jail_id: str, command: Sequence[str], environment: Mapping[str, str]
+    ) -> None:
+        """The jail must get `self.environment` in place of `environment`, and see `self.files`."""
+        self._vault = open_vault(plan.secrets, {**os.environ, **environment})
+        check_arguments(self._vault, [*sys.argv, *command])
+        self._authority = Authority(plan.inspected_hosts, jail_id)
+        trust = Trust(environment, self._authority.certificate)
+        self._upstream_context = trust.upstream_context()
+        self.environment = jail_environment(self._vault, environment) | trust.variables
+        self.files = trust.files
+
+    async def relay_http(
+        self, carrier: Carrier, server: TcpStream, checks: Checks, first: Request
+    ) -> None:
+        await InspectedHttpRelay(carrier.client, server, checks, self._checker(carrier)).run(first)
+
+    async def relay_tls(self, carrier: Carrier, server: TcpStream, hello: ClientHello) -> None:
+        """The server goes first: it is verified before any request, and it picks the protocol."""
+        client, name = carrier.client, str(carrier.target.host)
+        with Share(client.poller.memory.state) as share:
+            share.claim(INSPECTED_TLS_BYTES)
+            await client.poller.turns.take(is_long=True)
+            with closing(self._toward_server(server, name, hello)) as far:
+                await _shake_hands_with_server(far)
+                protocol = far.tls.selected_alpn_protocol()
+                with closing(TlsStream(client, self._authority.context(name, protocol))) as near:
+                    near.peer, far.peer = far, near
+                    await _shake_hands_with_client(near)
+                    if protocol == "h2":
+                        await Http2Relay(self._checker(carrier), near, far).run()
+                    else:
+                        await self._relay_http1(carrier, near, far)
+
+    def _toward_server(self, server: TcpStream, name: str, hello: ClientHello) -> TlsStream:
+        offered = [protocol for protocol in _PROTOCOLS if protocol.encode() in hello.protocols]
+        self._upstream_context.set_alpn_protocols(offered)  # copied by the next line
+        return TlsStream(server, self._upstream_context, name)
+
+    async def _relay_http1(self, carrier: Carrier, near: Stream, far: Stream) -> None:
+        checks = Checks(carrier.recording_refusals)
+        try:
+            await InspectedHttpRelay(near, far, checks, self._checker(carrier)).run(None)
+        except Refused as refusal:
+            await say_last(near, own_response(*carrier.admission.records.as_http(refusal)))
+
+    def _checker(self, carrier: Carrier) -> RequestChecker:
+        held = [each for each in self._vault.values() if covering_rule(each.hosts, carrier.target)]
+        return RequestChecker(carrier, held)
+
+
+async def _shake_hands_with_server(far: TlsStream) -> None:
+    try:
+        async with handshake_deadline():
+            await far.handshake()
+    except ssl.SSLCertVerificationError as error:
+        raise BadCertificate(error.verify_message) from None
+
+
+async def _shake_hands_with_client(near: TlsStream) -> None:
+    try:
+        async with handshake_deadline():
+            await near.handshake()
+    except (ssl.SSLError, ConnectionError) as error:  # Node hangs up with no alert
+        sign = error.reason if isinstance(error, ssl.SSLError) else "it hung up"
+        raise Uninspectable(
+            f"the client refused the jail's CA, or pins a certificate: {sign}"
+        ) from None

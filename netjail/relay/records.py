@@ -1,0 +1,62 @@
+"""The one place where the relay's decisions are put on record."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from netjail.audit.explain import explain
+from netjail.audit.recorder import Recorder, decision_event
+from netjail.net.errors import Outage, OverLimit
+from netjail.policy.decision import Rulebook, is_ignored
+from netjail.policy.proxy import Proxy
+from netjail.policy.target import Decision, Target
+from netjail.relay.failures import ENDS_IN_A_REFUSAL, Refused, refusal_for
+
+_STATUSES = {"malformed": 400, "proxy-down": 502}
+
+
+class Records:
+    def __init__(self, recorder: Recorder, rulebook: Callable[[], Rulebook]) -> None:
+        self.recorder = recorder
+        self._rulebook = rulebook
+
+    def passed(self, target: Target, decision: Decision, proxy: Proxy | None = None) -> None:
+        """Call before anything goes out. Raises OverLimit if the log could not take the line.
+
+        A file has the line when this returns. For a pipe that is full, it waits in a bounded queue.
+        """
+        self._write(target, decision, proxy=proxy and str(proxy))
+        if self.recorder.has_failed:
+            raise OverLimit("the log cannot be written")
+
+    def outage(self, name: str, decision: Decision, outage: Outage) -> None:
+        """Repeats the lookup's line with the error, and with a count of 0 so that totals hold."""
+        self._write(Target("dns", name), decision, count=0, error=str(outage))
+
+    def refused(self, refusal: Refused, count: int = 1) -> None:
+        """Once for each refusal, however many handlers it passes on its way up."""
+        if not refusal.is_recorded:
+            refusal.is_recorded = True
+            self._write(refusal.target, refusal.decision, count)
+
+    def failed(self, failure: Exception, target: Target) -> Refused:
+        refusal = refusal_for(failure, target)
+        self.refused(refusal)
+        return refusal
+
+    @contextmanager
+    def refusals(self, target: Callable[[], Target]) -> Iterator[None]:
+        """Records a refusal, or a failure as a refusal of `target()`, and raises it as Refused."""
+        try:
+            yield
+        except ENDS_IN_A_REFUSAL as failure:
+            raise self.failed(failure, target()) from None
+
+    def as_http(self, refusal: Refused) -> tuple[int, str]:
+        """The status and the text that tell the program."""
+        event = decision_event(refusal.target, refusal.decision)
+        status = _STATUSES.get(refusal.decision.reason, 403)
+        return status, f"netjail: {explain(event, self._rulebook())}\n"
+
+    def _write(self, target: Target, decision: Decision, count: int = 1, **details: object) -> None:
+        ignored = not decision.is_by_rule and is_ignored(self._rulebook(), target)
+        self.recorder.decision(target, decision, count, ignored=ignored, **details)

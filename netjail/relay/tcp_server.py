@@ -1,0 +1,95 @@
+"""Takes the TCP connections that the ruleset diverts."""
+
+import asyncio
+import socket
+from collections.abc import Collection, Iterable
+from ipaddress import IPv4Address, IPv6Address, ip_address
+from typing import Any
+
+from netjail.net.acceptor import Acceptor
+from netjail.net.errors import OverLimit
+from netjail.net.poller import Poller
+from netjail.net.tcp_stream import TcpStream
+from netjail.policy.addresses import Address
+from netjail.policy.decision import Rulebook
+from netjail.relay.admission import Admission
+from netjail.relay.connection import Connection
+from netjail.relay.inspection import Inspection
+
+_SO_ORIGINAL_DST = 80
+_DRAIN_PATIENCE_SECONDS = 1.0
+_DRAIN_SECONDS = 30.0
+
+
+class TcpServer:
+    def __init__(self, admission: Admission, poller: Poller, max_connections: int) -> None:
+        self.acceptor = Acceptor(poller, max_connections, self._record_excess)
+        self.inspection: Inspection | None = None
+        self._admission = admission
+        self._connections: dict[Connection, asyncio.Task[Any] | None] = {}
+
+    def serve(self, listener: socket.socket) -> None:
+        self.acceptor.serve(listener, self._handle)
+
+    def cut_denied(self, before: Rulebook) -> int:
+        """Reset the connections that a deny rule now covers. Returns how many."""
+        cut = 0
+        for connection, task in self._connections.items():
+            carrier = connection.carrier
+            if task and not task.cancelling() and carrier and carrier.cut_if_denied(before):
+                task.cancel()
+                cut += 1
+        return cut
+
+    async def drain(self, host_clients: Collection[TcpStream] = ()) -> None:
+        """Deliver what the jail sent just before it ended, as the kernel would have."""
+        self.acceptor.stop_all()
+        await asyncio.sleep(0)
+        clock = asyncio.get_running_loop().time
+        began = progressed = clock()
+        delivered_before, pause = 0, 0.001
+        while receivers := self._unfinished_receivers(host_clients):
+            delivered = sum(each.bytes_delivered() for each in receivers if each is not None)
+            if delivered != delivered_before:
+                delivered_before, progressed = delivered, clock()
+            if clock() > min(progressed + _DRAIN_PATIENCE_SECONDS, began + _DRAIN_SECONDS):
+                break
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, 0.05)
+
+    async def cut_all(self) -> None:
+        self.acceptor.stop_all()
+        await self.acceptor.cancel_all()
+
+    def _unfinished_receivers(self, host_clients: Iterable[TcpStream]) -> list[TcpStream | None]:
+        """None stands for a server that is not dialled yet."""
+        servers = [each.carrier.server if each.carrier else None for each in self._connections]
+        return [each for each in (*servers, *host_clients) if each is None or not each.is_finished]
+
+    async def _handle(self, client: TcpStream) -> None:
+        flow = self._admission.new_flow(*_original_destination(client.socket))
+        connection = Connection(self._admission, self.inspection, client, flow)
+        self._connections[connection] = asyncio.current_task()
+        try:
+            await connection.serve()
+        finally:
+            del self._connections[connection]
+
+    def _record_excess(self, connection: socket.socket, why: str) -> None:
+        flow = self._admission.new_flow(*_original_destination(connection))
+        self._admission.records.failed(OverLimit(why), flow.target)
+
+
+def _original_destination(connection: socket.socket) -> tuple[Address, int]:
+    address: Address
+    try:
+        if connection.family == socket.AF_INET:
+            raw = connection.getsockopt(socket.IPPROTO_IP, _SO_ORIGINAL_DST, 16)
+            address = IPv4Address(raw[4:8])
+        else:
+            raw = connection.getsockopt(socket.IPPROTO_IPV6, _SO_ORIGINAL_DST, 28)
+            address = IPv6Address(raw[8:24])
+    except OSError:  # not diverted, or already forgotten: it came to the listener's own address
+        host, port = connection.getsockname()[:2]
+        return ip_address(host), port
+    return address, int.from_bytes(raw[2:4])

@@ -1,0 +1,102 @@
+"""TLS that is not inspected: reads the ClientHello, and a second one if the server asks for it."""
+
+import asyncio
+from functools import partial
+
+from netjail.net.pump import bridge, copy
+from netjail.net.stream import Stream
+from netjail.net.tcp_stream import TcpStream
+from netjail.net.time_limits import handshake_deadline
+from netjail.policy.addresses import Address
+from netjail.policy.cases import host_changed
+from netjail.policy.names import parse_host
+from netjail.relay.carry import Carrier
+from netjail.relay.failures import Refused
+from netjail.wire import WireError
+from netjail.wire.client_hello import ClientHello, ClientHelloReader
+from netjail.wire.server_hello import RetryReader
+
+# ChangeCipherSpec, an alert and early data, which may all come between the two hellos.
+_NAMELESS_RECORDS = (20, 21, 23)
+_RECORD_HEADER_BYTES = 5
+
+
+async def read_hello(client: Stream) -> tuple[ClientHello, int]:
+    """The hello, and how many bytes it takes at the start of the buffer, where it stays."""
+    reader, seen = ClientHelloReader(), 0
+    async with handshake_deadline():
+        while (hello := reader.feed(client.buffer[seen:])) is None:
+            seen = len(client.buffer)
+            client.buffer.keep(seen)  # the reader's copy
+            if not await client.fill():
+                raise WireError("the ClientHello is cut short")
+    client.buffer.keep(0)
+    return hello, len(client.buffer) - reader.surplus
+
+
+def name_in(hello: ClientHello) -> str | Address | None:
+    return parse_host(hello.server_name.decode()) if hello.server_name else None
+
+
+async def relay_tls(carrier: Carrier, server: TcpStream, hello: ClientHello, size: int) -> None:
+    """The hello is still in the client's buffer, and takes `size` bytes there."""
+    await server.send(carrier.client.buffer.take(size))
+    after_hello = AfterHello(carrier)
+    upload = partial(after_hello.upload, hello.server_name)
+    await bridge(carrier.client, server, upload, after_hello.download)
+
+
+class AfterHello:
+    """Moves what follows the first hello. Some servers take the name from the second."""
+
+    def __init__(self, carrier: Carrier) -> None:
+        self._carrier = carrier
+        self._has_answered = asyncio.Event()
+        self._is_retry = False
+
+    async def download(self, server: Stream, client: Stream) -> None:
+        with self._carrier.recording_refusals():
+            try:
+                self._is_retry = await _asks_for_retry(server, client)
+            finally:
+                self._has_answered.set()
+            await copy(server, client)
+
+    async def upload(self, first_name: bytes | None, client: Stream, server: Stream) -> None:
+        with self._carrier.recording_refusals():
+            if await self._reach_second_hello(client, server):
+                second, _ = await read_hello(client)
+                if second.server_name != first_name:
+                    raise self._refusal_of(second)
+            await copy(client, server)
+
+    def _refusal_of(self, second: ClientHello) -> Refused:
+        host = name_in(second)
+        name = host if isinstance(host, str) else None
+        other = self._carrier.target._replace(protocol="tls", host=name)
+        return Refused(other, host_changed("the second ClientHello differs from the first"))
+
+    async def _reach_second_hello(self, client: Stream, server: Stream) -> bool:
+        """Passes on what comes before it. Returns False if there is to be none."""
+        while client.buffer or await client.fill():
+            if self._has_answered.is_set() and not self._is_retry:
+                return False
+            if client.buffer[0] not in _NAMELESS_RECORDS:
+                await self._has_answered.wait()  # a client need not wait to be asked
+                return self._is_retry
+            if len(client.buffer) >= _RECORD_HEADER_BYTES:
+                size = _RECORD_HEADER_BYTES + int.from_bytes(client.buffer[3:5])
+                await copy(client, server, size)
+                await client.buffer.turn()
+            elif not await client.fill():
+                break
+        return False
+
+
+async def _asks_for_retry(server: Stream, client: Stream) -> bool:
+    reader = RetryReader()
+    while server.buffer or await server.fill():
+        if (is_retry := reader.feed(server.buffer)) is not None:
+            return is_retry
+        await client.send(server.buffer.take())
+    return False

@@ -1,0 +1,101 @@
+"""The netlink messages that pyroute2 has no class for, or whose class would be slow to import."""
+
+import socket
+import struct
+from collections.abc import Iterator
+
+from netjail.wire import WireError
+
+NETLINK_SOCK_DIAG = 4
+NETLINK_NETFILTER = 12
+
+_HEADER = struct.Struct("=IHH8x")  # length, kind and flags; no sequence number or port is needed
+_ATTRIBUTE = struct.Struct("=HH")  # length and kind
+_NLM_F_REQUEST = 0x1
+_NLM_F_ACK = 0x4
+_NLM_F_DUMP = 0x300
+
+_NFULNL_MSG_PACKET = 0x400
+_NFULNL_MSG_CONFIG = 0x401
+_NFULA_CFG_CMD = 1
+_NFULA_CFG_MODE = 2
+_NFULA_PAYLOAD = 9
+_NFULNL_CFG_CMD_BIND = 1
+_NFULNL_COPY_PACKET = 2
+_NETFILTER_HEADER = struct.Struct("!BxH")  # family and group
+
+_RTM_NEWROUTE = 24
+_RTM_GETROUTE = 26
+_RTA_DST = 1
+_ROUTE_TYPE_AT = _HEADER.size + 7
+
+_SOCK_DIAG_BY_FAMILY = 20
+_TCP_LISTEN = 10
+
+
+def error_in(reply: bytes) -> int:
+    """The errno in an acknowledgement, or 0."""
+    return -int(struct.unpack_from("=i", reply, _HEADER.size)[0])
+
+
+def nflog_subscription(group: int, bytes_of_each_packet: int) -> bytes:
+    body = _NETFILTER_HEADER.pack(socket.AF_UNSPEC, group)
+    body += _attribute(_NFULA_CFG_CMD, bytes([_NFULNL_CFG_CMD_BIND]))
+    body += _attribute(
+        _NFULA_CFG_MODE, struct.pack("!IBx", bytes_of_each_packet, _NFULNL_COPY_PACKET)
+    )
+    return _message(_NFULNL_MSG_CONFIG, _NLM_F_ACK, body)
+
+
+def logged_packets(datagram: bytes) -> Iterator[bytes]:
+    for kind, message in _records(datagram, _HEADER):
+        if kind == _NFULNL_MSG_PACKET:
+            attributes = _records(message[_NETFILTER_HEADER.size :], _ATTRIBUTE)
+            yield from (value for name, value in attributes if name == _NFULA_PAYLOAD)
+
+
+def route_question(packed_address: bytes) -> bytes:
+    family = socket.AF_INET if len(packed_address) == 4 else socket.AF_INET6
+    body = struct.pack("=BB10x", family, 8 * len(packed_address))
+    return _message(_RTM_GETROUTE, 0, body + _attribute(_RTA_DST, packed_address))
+
+
+def route_type_in(reply: bytes) -> int | None:
+    """None if the reply is an error."""
+    _, kind, _ = _HEADER.unpack_from(reply)
+    return reply[_ROUTE_TYPE_AT] if kind == _RTM_NEWROUTE else None
+
+
+def listeners_question(family: int) -> bytes:
+    body = struct.pack("=BB2xI48x", family, socket.IPPROTO_TCP, 1 << _TCP_LISTEN)
+    return _message(_SOCK_DIAG_BY_FAMILY, _NLM_F_DUMP, body)
+
+
+def listening_ports_in(datagram: bytes) -> Iterator[int]:
+    for kind, body in _records(datagram, _HEADER):
+        if kind == _SOCK_DIAG_BY_FAMILY:
+            yield int.from_bytes(body[4:6])
+
+
+def _message(kind: int, flags: int, body: bytes) -> bytes:
+    return _HEADER.pack(_HEADER.size + len(body), kind, _NLM_F_REQUEST | flags) + body
+
+
+def _attribute(kind: int, value: bytes) -> bytes:
+    attribute = _ATTRIBUTE.pack(_ATTRIBUTE.size + len(value), kind) + value
+    return attribute.ljust(_aligned(len(attribute)), b"\0")
+
+
+def _records(data: bytes, header: struct.Struct) -> Iterator[tuple[int, bytes]]:
+    """The kind and the body of each message, or of each attribute."""
+    at = 0
+    while at + header.size <= len(data):
+        length, kind, *_ = header.unpack_from(data, at)
+        if not header.size <= length <= len(data) - at:
+            raise WireError("a netlink record has an impossible length")
+        yield kind, data[at + header.size : at + length]
+        at += _aligned(length)
+
+
+def _aligned(size: int) -> int:
+    return (size + 3) & ~3

@@ -1,0 +1,40 @@
+"""The manual's examples and lists stay true."""
+
+import re
+
+import pytest
+import yaml
+
+from netjail.config.model import Policy, effective, rulebook_of
+from netjail.policy.dry_run import judge
+from tests.lab import REPOSITORY
+
+
+def section(page, heading):
+    text = (REPOSITORY / page).read_text()
+    return re.search(rf"(?ms)^#+ {heading}\n(.*?)^##", text)[1]
+
+
+def policy_in(text):
+    return effective(Policy(**yaml.safe_load(re.search(r"(?s)```yaml\n(.*?)```", text)[1])))
+
+
+PRECEDENCE = section("docs/policy.md", "Which rule decides")
+WORKED_ROWS = re.findall(r"(?m)^\| `(\w+) (\S+)` \| (\w+) \|", PRECEDENCE)
+
+
+@pytest.mark.parametrize(("method", "url", "verdict"), WORKED_ROWS)
+def test_the_worked_table_of_precedence(method, url, verdict):
+    assert judge(rulebook_of(policy_in(PRECEDENCE)), url, method)[1].verdict == verdict
+
+
+def test_the_readmes_policy_lets_the_agent_read_but_not_write():
+    rulebook = rulebook_of(policy_in((REPOSITORY / "README.md").read_text()))
+    assert judge(rulebook, "https://api.github.com/x", "GET")[1].passes
+    assert not judge(rulebook, "https://api.github.com/x", "POST")[1].passes
+
+
+def test_every_file_on_the_reading_list_exists():
+    files = re.findall(r"`([\w/]+\.py)`", section("docs/security.md", "Reading list"))
+    assert len(files) > 20
+    assert [file for file in files if not (REPOSITORY / "netjail" / file).is_file()] == []
