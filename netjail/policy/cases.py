@@ -41,6 +41,11 @@ def host_changed(detail: str = "") -> Decision:
     return block(Reason.HOST_CHANGED, detail=detail)
 
 
+def too_many_names(limit: int) -> Decision:
+    """Names of the jail's own choosing can carry data out, so their number is limited."""
+    return block(Reason.LIMIT, detail=f"{limit:,} names through wildcards; raise limits.names")
+
+
 def decide_nameless(rulebook: Rulebook, flow: Flow, has_spoken: bool) -> Decision:
     """For a flow that was to give a name, and stayed silent or spoke neither TLS nor HTTP."""
     by_address = decide(rulebook, flow.target.address_only)

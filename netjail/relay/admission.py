@@ -10,7 +10,13 @@ from itertools import islice
 from netjail.audit.recorder import Recorder
 from netjail.net.errors import Outage, OverLimit
 from netjail.policy.addresses import Address, AddressClass
-from netjail.policy.cases import RequestFacts, decide_greeting, decide_request, decide_unresolved
+from netjail.policy.cases import (
+    RequestFacts,
+    decide_greeting,
+    decide_request,
+    decide_unresolved,
+    too_many_names,
+)
 from netjail.policy.decision import Rulebook, decide
 from netjail.policy.flow import Flow
 from netjail.policy.proxy import Proxy
@@ -99,7 +105,7 @@ class Admission:
         decision = _required(target, decide(self.rulebook, target.name_only))
         if decision.is_open_ended and target.host not in self._chosen_names:
             if len(self._chosen_names) >= self._max_names:
-                raise OverLimit(f"{self._max_names:,} names through wildcards; raise limits.names")
+                raise Refused(target, too_many_names(self._max_names))
             self._chosen_names.add(target.host)
         return decision
 

@@ -144,6 +144,7 @@ def unfinished_heads(lab, scale):
     count, jail, figures = int(8000 * scale), start(lab), []
     with watched(jail, scale, figures):
         jail.do("plain_heads", count, 100, 1, False)
+        wait_until(lambda: '"reason":"limit"' in jail.running.log.read_text(), "a refusal")
         assert jail.do("fetch")
     refused = jail.finish().refusals(reason="limit")
     assert refused

@@ -121,7 +121,6 @@ def test_a_timeout_and_a_cancellation_end_the_whole_jail(program):
     """)
 
 
-@pytest.mark.timeout(300)
 @pytest.mark.parametrize(
     "start_all",
     [

@@ -113,7 +113,6 @@ def blocked_hosts(log):
     return {event["host"] for event in events if event.get("verdict") == "block"}
 
 
-@pytest.mark.timeout(300)
 @pytest.mark.parametrize("restricted", [1, 0], ids=["apparmor", "no-apparmor"])
 def test_the_action_installs_netjail_and_runs_a_step(github, direct, work, restricted):
     github.stand_in("sysctl", f"echo {restricted}")

@@ -47,7 +47,6 @@ def git_url(succeed, source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.timeout(300)
 @pytest.mark.parametrize("origin", ["wheel", "git_url"])
 def test_a_plain_virtual_environment_runs_a_jail(succeed, source, request, origin):
     succeed(PYTHON, "-m", "venv", "venv")

@@ -90,8 +90,8 @@ def test_other_hosts_keep_their_own_certificate_and_the_authority_is_constrained
 def test_a_policy_that_does_not_ask_imports_nothing_for_it(jail):
     done = jail.run("true", allow=[NAME], env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "netjail.supervisor" in imported
-    assert not imported & {"netjail.inspect", "cryptography", "h2"}
+    assert "netjail.host.supervisor" in imported
+    assert not imported & {"netjail.relay.inspect", "cryptography", "h2"}
 
 
 @pytest.mark.parametrize("version", ["--http1.1", "--http2"])

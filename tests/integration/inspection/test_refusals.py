@@ -61,7 +61,9 @@ def test_methods_and_paths(jail, world, scheme):
     assert [(each.method, each.path) for each in world.seen.requests] == [
         ("GET", "/open/a?key=hush")
     ]
-    assert f'add: {{host: {NAME}, methods: [POST], paths: ["/open/a"]}}' in done.stdout
+    # The policy's rule is a wildcard, which a narrower suggestion would shut out.
+    merged = 'methods: [GET, HEAD, POST], paths: ["/", "/open/**", "/open/a"]'
+    assert f"add: {{host: {NAME}, {merged}}}" in done.stdout
     assert [(x.method, x.path) for x in done.blocked] == [("GET", "/shut"), ("POST", "/open/a")]
     assert done.select(event="response", path="/open/a", status=200)
     assert "hush" not in done.log.read_text()

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from netjail import linux
+from netjail.linux import calls
 from tests.integration.process import session
 from tests.integration.process.wrappers import after, refusing
 from tests.lab import NETJAIL
@@ -29,7 +29,7 @@ FAULTS = {
     "no bindings": (after, [HIDE_BINDINGS], "nftables", "python3-nftables"),
     "no netfilter": (refusing, ["socket:2=12", "EPROTONOSUPPORT"], "nftables", "nf_tables"),
     "ruleset refused": (refusing, ["sendmsg", "EOPNOTSUPP"], "nftables", "nftables ruleset"),
-    "no covers": (refusing, [f"mount:3={linux.MS_BIND}"], "Unix sockets", "cover the host's"),
+    "no covers": (refusing, [f"mount:3={calls.MS_BIND}"], "Unix sockets", "cover the host's"),
     "init cannot hide": (refusing, ["prctl:0=4"], "namespaces", "start a process"),
     "no capset": (refusing, ["capset"], "namespaces", "drop privileges"),
     "no seccomp": (refusing, ["seccomp,prctl:0=22", "EINVAL"], "seccomp", "CONFIG_SECCOMP"),
@@ -42,7 +42,7 @@ def states(report):
 
 def has_landlock_for_sockets():
     try:
-        return linux.syscall(444, None, 0, 1) >= 9  # the ABI of Linux 7.1
+        return calls.syscall(444, None, 0, 1) >= 9  # the ABI of Linux 7.1
     except OSError:
         return False
 

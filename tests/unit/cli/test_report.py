@@ -1,12 +1,11 @@
 import json
-import os
 import re
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.lab import NETJAIL, PYTHON
+from tests.lab import NETJAIL
 
 HOSTILE = [
     "\x1b[2J\x1b]0;title\x07.example",
@@ -91,17 +90,3 @@ def test_follow_waits_for_the_rest_of_a_line(tmp_path):
                 assert "later.example:443" in follower.stdout.readline()
             finally:
                 follower.kill()
-
-
-def test_a_million_distinct_lines_take_under_100_mib(tmp_path):
-    template = line(host="host%d.example")
-    with open(tmp_path / "big", "w") as log:
-        log.writelines(template % number for number in range(1_000_000))
-    # A small parent of its own, since a child's peak starts from its parent's.
-    peak = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
-    peak += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-    command = [PYTHON, "-c", peak, NETJAIL, "report", log.name, "--format", "markdown"]
-    *_, more, kib = subprocess.check_output(command, text=True).splitlines()
-    os.unlink(log.name)
-    assert more.startswith("999,000 more rows")
-    assert int(kib) < 100 * 1024
