@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from difflib import get_close_matches
 
 
 def printable(text: str) -> str:
@@ -23,8 +24,6 @@ def quoted(text: str, limit: int = 100) -> str:
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    from difflib import get_close_matches  # only a mistake pays for the import
-
     choices = list(choices)
     close = get_close_matches(word[:100], choices, n=1)
     return f'did you mean "{close[0]}"?' if close else f"choose from {', '.join(choices)}"

@@ -76,10 +76,8 @@ class PolicyLoader:
     def _serve(self, supervisor: Channel) -> None:
         calls.prctl(calls.PR_SET_PDEATHSIG, signal.SIGKILL)
         self._channel.close()
-        os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"  # spares a search of every package
-        from netjail.config.model import Policy, chosen_policy, plan_of
+        from netjail.config.model import chosen_policy, plan_of
 
-        Policy()  # builds the validators while the request is on its way
         result: Plan | PolicyError
         try:
             result = plan_of(chosen_policy(supervisor.receive(PolicyChoice).message))

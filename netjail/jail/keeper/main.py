@@ -6,6 +6,7 @@ import socket
 from contextlib import suppress
 
 from netjail.errors import EXIT_NETJAIL_FAILED
+from netjail.jail.init import main as init
 from netjail.jail.keeper import late_covers, sockets
 from netjail.jail.keeper.nft import Firewall
 from netjail.jail.messages import (
@@ -62,9 +63,8 @@ def main(supervisor: Channel, init_channel: Channel, inheritance: Inheritance) -
             os.wait()
 
 
-# Each process imports only its own part, and all do so at the same time.
 def _set_up_links() -> None:
-    from netjail.jail.keeper import links
+    from netjail.jail.keeper import links  # only this process needs pyroute2
 
     links.set_up()
 
@@ -72,8 +72,6 @@ def _set_up_links() -> None:
 def _become_init(supervisor: Channel, init_channel: Channel, inheritance: Inheritance) -> None:
     calls.prctl(calls.PR_SET_PDEATHSIG, signal.SIGKILL)
     supervisor.close()
-    from netjail.jail.init import main as init
-
     init.main(init_channel, inheritance)
 
 
