@@ -31,14 +31,18 @@ class Rulebook(NamedTuple):
 
 def decide(rulebook: Rulebook, target: Target) -> Decision:
     """Judges only what the target holds. So ask again about each address of a name that passes."""
-    decision = _refusal_whatever_is_allowed(rulebook, target) or _by_allow_rules(rulebook, target)
+    address_class = target.address_class
+    if refusal := _refusal_whatever_is_allowed(rulebook, target, address_class):
+        return refusal
+    decision = _by_allow_rules(rulebook, target, address_class)
     if decision.passes and rulebook.proxies.is_one_of_them(target):
         return block(Reason.PROXY_PORT)  # it would carry the jail to any host
     return decision
 
 
-def _refusal_whatever_is_allowed(rulebook: Rulebook, target: Target) -> Decision | None:
-    address_class = target.address_class
+def _refusal_whatever_is_allowed(
+    rulebook: Rulebook, target: Target, address_class: AddressClass
+) -> Decision | None:
     if target.host in METADATA_NAMES or address_class is AddressClass.METADATA:
         return block(Reason.METADATA)
     if target.protocol == "dns" and (target.host or "").endswith(_REVERSE_ZONES):
@@ -53,10 +57,9 @@ def _refusal_whatever_is_allowed(rulebook: Rulebook, target: Target) -> Decision
     return None
 
 
-def _by_allow_rules(rulebook: Rulebook, target: Target) -> Decision:
+def _by_allow_rules(rulebook: Rulebook, target: Target, address_class: AddressClass) -> Decision:
     for_address = address_rule(rulebook.allow, target)
     rule = for_address if target.host is None else name_rule(rulebook.allow, target)
-    address_class = target.address_class
     if address_class is not AddressClass.PUBLIC:
         name_may_be_private = rule and rule.private and address_class is AddressClass.PRIVATE
         if not (for_address or name_may_be_private):

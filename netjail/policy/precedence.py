@@ -36,9 +36,9 @@ def address_rule(allow: RuleIndex, target: Target) -> Rule | None:
     """The allow rule, if any, that opens the target's address."""
     if target.address is None:
         return None
-    if target.host is not None and classify(target.address) is AddressClass.THIS_HOST:
-        return None  # no name leads to this machine's loopback
     for rule in allow.for_address(target.address):
+        if target.host is not None and classify(target.address) is AddressClass.THIS_HOST:
+            return None  # no name leads to this machine's loopback
         is_range = rule.networks[0].num_addresses > 1
         if is_range and target.address_class is AddressClass.THIS_HOST:
             continue  # only the exact address opens this machine
