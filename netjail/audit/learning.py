@@ -12,13 +12,12 @@ from netjail.policy.dry_run import dry_run
 from netjail.policy.rules import Rule, parse_rule
 from netjail.policy.spelling import rule_as_yaml
 from netjail.policy.suggestion import suggest
-from netjail.policy.target import Reason, Target
+from netjail.policy.target import INWARD_REASONS, Target
 from netjail.text import counted
 
 MAX_RULES = 20_000
 MAX_NOTES = 100
 _CACHED_RULES = 1024
-_INWARD = (Reason.PRIVATE, Reason.THIS_HOST)
 
 
 class Learner:
@@ -44,7 +43,7 @@ class Learner:
             return
         if event.verdict != "block":
             self._learn(target, event.count)
-        elif event.reason in _INWARD and len(self._notes) < MAX_NOTES:
+        elif event.reason in INWARD_REASONS and len(self._notes) < MAX_NOTES:
             self._note_closed(needed_rule(event, self._known))
 
     @property

@@ -72,9 +72,8 @@ def _connect(rulebook: Rulebook, target: Target) -> Decision:
     if target.protocol == "tcp" and way is not Way.AS_PROXY:
         decision = decide_nameless(rulebook, flow, has_spoken=True)
         if target.host and rulebook.is_audit and decision.reason is not Reason.DENIED:
-            return Decision(
-                Verdict.WOULD_BLOCK, Reason.NO_NAME
-            )  # by its address, if that is public
+            # The relay would let it pass by its address, which is unknown here, if that is public.
+            return Decision(Verdict.WOULD_BLOCK, Reason.NO_NAME)
         return decision
     decision = decide(rulebook, _without_request(target))
     if decision.passes and target.method:

@@ -53,9 +53,10 @@ def _await_name(rulebook: Rulebook, flow: Flow) -> Route:
 
 
 def _is_opened_by_address(rulebook: Rulebook, flow: Flow) -> bool:
-    if address_rule(rulebook.allow, flow.target.address_only) is None:
+    by_address = flow.target.address_only
+    if address_rule(rulebook.allow, by_address) is None:
         return False
-    is_allowed = decide(rulebook, flow.target.address_only).is_by_rule
+    is_allowed = decide(rulebook, by_address).is_by_rule
     return is_allowed and not needs_inspection(rulebook, flow.speaking("tls").target)
 
 

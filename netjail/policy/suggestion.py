@@ -11,13 +11,20 @@ from netjail.policy.decision import Rulebook, decide
 from netjail.policy.index import RuleIndex
 from netjail.policy.paths import parse_pattern
 from netjail.policy.precedence import rules_in_force
-from netjail.policy.rules import LOCALHOST, LOOPBACKS, WEB_PORTS, Rule, check_allowable, parse_rule
-from netjail.policy.target import Reason, Target
+from netjail.policy.rules import (
+    LOCALHOST,
+    LOOPBACKS,
+    SCHEME_PROTOCOLS,
+    WEB_PORTS,
+    Rule,
+    check_allowable,
+    parse_rule,
+)
+from netjail.policy.target import INWARD_REASONS, Reason, Target
 
 MAX_PATH_LENGTH_SUGGESTED = 200
 MAX_PATHS_SUGGESTED = 10
-_SCHEMES = {"tls": "https", "http": "http"}
-_INWARD = (Reason.PRIVATE, Reason.THIS_HOST)
+_SCHEMES = {protocol: scheme for scheme, protocol in SCHEME_PROTOCOLS.items()}
 
 
 def suggest(rulebook: Rulebook, target: Target, reason: str | None) -> Rule | None:
@@ -27,8 +34,10 @@ def suggest(rulebook: Rulebook, target: Target, reason: str | None) -> Rule | No
     try:
         if target.host and reason in (Reason.NOT_ALLOWED, Reason.PRIVATE):
             return _for_name(rulebook, target, private=reason == Reason.PRIVATE)
-        if reason in (*_INWARD, Reason.NO_NAME):
-            return _for_address(rulebook, target if reason in _INWARD else target.address_only)
+        if reason in INWARD_REASONS:
+            return _for_address(rulebook, target)
+        if reason == Reason.NO_NAME:
+            return _for_address(rulebook, target.address_only)
     except ValueError:  # no policy could hold such a rule, as for a.localhost
         pass
     return None

@@ -39,6 +39,9 @@ class Reason(StrEnum):
     PROXY_PORT = "proxy-port"
 
 
+INWARD_REASONS = (Reason.PRIVATE, Reason.THIS_HOST)  # the address is closed, but a rule can open it
+
+
 class Target(NamedTuple):
     """May `protocol` go to this destination? A part that is None is not asked about."""
 

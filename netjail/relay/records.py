@@ -8,10 +8,10 @@ from netjail.audit.recorder import Recorder, decision_event
 from netjail.net.errors import Outage, OverLimit
 from netjail.policy.decision import Rulebook, is_ignored
 from netjail.policy.proxy import Proxy
-from netjail.policy.target import Decision, Target
+from netjail.policy.target import Decision, Reason, Target
 from netjail.relay.failures import ENDS_IN_A_REFUSAL, Refused, refusal_for
 
-_STATUSES = {"malformed": 400, "proxy-down": 502}
+_STATUSES = {Reason.MALFORMED: 400, Reason.PROXY_DOWN: 502}
 
 
 class Records:

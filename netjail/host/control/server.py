@@ -117,12 +117,15 @@ class ControlServer:
         self._recorder.note("change", action=action, **details, uid=peer.uid, pid=peer.pid)
 
     def _tell_watchers(self, event: Event) -> None:
+        if not self._watchers:
+            return
+        line = self._line_for_watchers(event)
         for writer in tuple(self._watchers):
             if writer.is_closing() or writer.transport.get_write_buffer_size() > MAX_MESSAGE_BYTES:
                 self._watchers.remove(writer)
                 writer.transport.abort()
             else:
-                writer.write(self._line_for_watchers(event))
+                writer.write(line)
 
 
 def _policy_file(plan: Plan) -> dict[str, Any]:
