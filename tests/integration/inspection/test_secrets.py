@@ -202,3 +202,11 @@ def test_audit_mode_sends_the_secret_with_no_request_that_the_rules_refuse(run, 
     done = run(f"{fetch}; {fetch} -X DELETE", f"mode: audit\n{policy}")
     assert [request.method for request in world.seen.requests] == ["GET"]
     assert done.refusals(method="DELETE", reason="not-allowed")
+
+
+def test_a_port_that_only_audit_mode_opens_never_gets_the_secret(run, world):
+    world.serve_site(SPARE.v4, 8443, tls=True)
+    policy = POLICY.replace('"*.example.com"', f"{{host: {NAME}, methods: [GET]}}")
+    run(f'curl -s -X DELETE -H "X-Api-Key: $KEY" https://{NAME}:8443/', f"mode: audit\n{policy}")
+    [request] = world.seen.requests
+    assert request.headers["X-Api-Key"] != KEY

@@ -143,6 +143,14 @@ def test_audit_mode_lifts_no_request_rule_of_a_host_that_gets_a_secret(origin):
     assert not passes("DELETE", secrets={"KEY": {"hosts": ["a.example"]}})
 
 
+@pytest.mark.parametrize("origin", ["https://a.example", "http://a.example"])
+def test_and_check_says_so(origin):
+    """On another port audit mode passes TLS unread, and so with no secret in it."""
+    rule, secrets = {"host": "a.example", "methods": ["GET"]}, {"KEY": {"hosts": ["a.example"]}}
+    policy = Policy(mode="audit", allow=[rule], secrets=secrets)
+    assert not judge(rulebook_of(policy), f"{origin}/x", "DELETE")[1].passes
+
+
 def test_audit_mode_still_lets_a_secret_reach_a_host_with_no_request_rule():
     policy = Policy(mode="audit", secrets={"KEY": {"hosts": ["a.example"]}})
     assert judge(rulebook_of(policy), "https://a.example/x", "DELETE")[1].passes

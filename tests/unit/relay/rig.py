@@ -112,6 +112,8 @@ class Rig:
         self.poller = SimpleNamespace(memory=Memory(10), turns=Turns())
         self.dns = DnsAnswers(self.admission, self.poller.turns)
         self.server = None
+        self.inspection = self
+        self.during_dial = lambda: None
 
     @property
     def refusals(self):
@@ -139,9 +141,10 @@ class Rig:
         client = End(self.poller, words[target.protocol])
         flow = self.admission.new_flow(address, target.port)
         with patch("netjail.relay.upstream.dial", self._dial):
-            await Connection(self.admission, self, client, flow).serve()
+            await Connection(self.admission, self.inspection, client, flow).serve()
 
     async def _dial(self, admission, poller, grant):
+        self.during_dial()
         self.server = End(poller, waits=True)
         return self.server, grant.addresses[0]
 
