@@ -31,6 +31,7 @@ from tests.lab import (
     require,
     wait_until,
 )
+from tests.lab.jail import Result
 
 
 def ask(name, kind="A", send=dns.query.udp, timeout=10):
@@ -207,3 +208,17 @@ def test_a_checkout_in_a_closed_folder_is_usable(root, direct, work):
     assert direct.run(read).returncode != 0
     done = direct.run([PYTHON, "-m", "tests.lab", *read], cwd=checkout, as_root=True)
     assert done.stdout == "# readable\n"
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "netjail: blocked\ncurl: (7) failed\nlast",
+        "cnetjail: blocked\nurl: (7) failed\nlast",
+        "curl: (7) failednetjail: blocked\n\nlast",
+    ],
+)
+def test_a_result_has_both_lines_whole_when_netjail_interrupts_the_command(work, written):
+    done = Result(7, "", written, work / "log.jsonl", [])
+    assert done.stderr == "netjail: blocked\ncurl: (7) failed\nlast"
+    assert done.messages == ["netjail: blocked"]

@@ -3,14 +3,12 @@
 import re
 
 from tests.lab import REPOSITORY
-
-NETJAILS_LINE = re.compile(r"netjail: .*\n")
+from tests.lab.jail import untangled
 
 
 def comparable(output):
-    """netjail's line may land in the middle of curl's, whose words vary with its version."""
-    rest = re.sub(r"(curl: \(\d+\)).*", r"\1", NETJAILS_LINE.sub("", output))
-    return sorted(NETJAILS_LINE.findall(output) + rest.splitlines())
+    """curl's words vary with its version, and netjail's line may come before or after them."""
+    return sorted(re.sub(r"(curl: \(\d+\)).*", r"\1", untangled(output)).splitlines())
 
 
 def test_the_first_screen_gets_from_nothing_to_an_enforced_policy(direct):

@@ -26,6 +26,23 @@ def read_log(path: Path) -> list[Event]:
     return [Event(json.loads(line)) for line in whole_lines]
 
 
+def untangled(stderr: str) -> str:
+    """Moves each line of netjail's in front of the line of the command's that it interrupted.
+
+    netjail writes a line in one call, but curl writes an error a byte at a time.
+    """
+    whole_lines, interrupted = [], ""
+    for line in stderr.splitlines(keepends=True):
+        commands_part, prefix, message = line.partition("netjail: ")
+        if prefix:
+            whole_lines.append(prefix + message)
+            interrupted += commands_part
+        else:
+            whole_lines.append(interrupted + line)
+            interrupted = ""
+    return "".join(whole_lines) + interrupted
+
+
 @dataclass
 class Result:
     returncode: int
@@ -33,6 +50,10 @@ class Result:
     stderr: str | bytes
     log: Path
     events: list[Event]
+
+    def __post_init__(self) -> None:
+        if isinstance(self.stderr, str):
+            self.stderr = untangled(self.stderr)
 
     def select(self, **fields) -> list[Event]:
         return [event for event in self.events if fields.items() <= event.items()]
@@ -70,38 +91,92 @@ class Running:
         return Result(done.returncode, done.stdout, done.stderr, self.log, self.events)
 
 
+@dataclass
+class Started:
+    """A jail that `netjail start` made. `options` are the runner's, for each later call too."""
+
+    runner: Runner
+    start: subprocess.CompletedProcess
+    log: Path
+    options: dict
+
+    @property
+    def id(self) -> str:
+        assert self.start.returncode == 0, self.start.stderr
+        return self.start.stdout.strip()
+
+    @property
+    def supervisor(self) -> int:
+        rows = json.loads(self.runner.run([NETJAIL, "ps", "--json"], **self.options).stdout)
+        return next(row["pid"] for row in rows if row["id"] == self.id)
+
+    def popen(self, command: Command, **options) -> subprocess.Popen:
+        words = [NETJAIL, "exec", self.id, "--", *arguments(command)]
+        return self.runner.popen(words, **self.options | options)
+
+    def run(self, command: Command, *, input=None, **options) -> subprocess.CompletedProcess:
+        return finish(self.popen(command, **options), input)
+
+    def stop(self, *flags: str) -> Result:
+        done = self.runner.run([NETJAIL, "stop", self.id, *flags], **self.options)
+        return Result(done.returncode, done.stdout, done.stderr, self.log, read_log(self.log))
+
+    def close(self) -> None:
+        is_running = not any(event.event == "exit" for event in read_log(self.log))
+        if self.start.returncode == 0 and is_running:
+            self.stop()
+
+
 class Jail:
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
+        self._started: list[Started] = []
         self._numbers = itertools.count(1)
 
     def netjail(self, *words: str | Path, **options) -> subprocess.CompletedProcess:
         """Any subcommand, with nothing added."""
         return self._runner.run([NETJAIL, *words], **options)
 
-    def popen(
+    def popen(self, command: Command, **options) -> Running:
+        words, log, popen_options = self._words("run", **options)
+        return Running(
+            self._runner.popen([*words, "--", *arguments(command)], **popen_options), log
+        )
+
+    def start(self, **options) -> Started:
+        words, log, popen_options = self._words("start", **options)
+        shared = {
+            key: popen_options[key] for key in popen_options.keys() & {"as_root", "env", "cwd"}
+        }
+        self._started.append(Started(self._runner, self._runner.run(words, **shared), log, shared))
+        return self._started[-1]
+
+    def close(self) -> None:
+        for started in self._started:
+            started.close()
+
+    def run(self, command: Command, *, input=None, timeout: float = TIMEOUT, **options) -> Result:
+        options.setdefault("text", not isinstance(input, bytes))
+        return self.popen(command, **options).finish(input, timeout)
+
+    def _words(
         self,
-        command: Command,
+        subcommand: str,
         *,
         allow: Sequence[str] = (),
         policy: str | Path | None = None,
         options: Sequence[str | Path] = (),
         log: Path | None = None,
         **popen_options,
-    ) -> Running:
-        """`policy` is YAML text or a file; `options` go to `netjail run`."""
+    ) -> tuple[list, Path, dict]:
+        """`policy` is YAML text or a file; `options` go to netjail."""
         number = next(self._numbers)
         log = log or self._runner.work / f"log-{number}.jsonl"
         if isinstance(policy, str):
             policy = self._runner.write(f"policy-{number}.yaml", policy)
-        words = [NETJAIL, "run", "--log", log, *options]
+        words = [NETJAIL, subcommand, "--log", log, *options]
         if policy is not None:
             words += ["--policy", policy]
         for rule in allow:
             words += ["--allow", rule]
-        process = self._runner.popen([*words, "--", *arguments(command)], **popen_options)
-        return Running(process, log)
-
-    def run(self, command: Command, *, input=None, timeout: float = TIMEOUT, **options) -> Result:
-        options.setdefault("text", not isinstance(input, bytes))
-        return self.popen(command, **options).finish(input, timeout)
+        return words, log, popen_options
