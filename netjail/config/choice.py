@@ -12,6 +12,9 @@ class PolicyChoice(NamedTuple):
     publish: Sequence[str] = ()
     fake_ip_range: Sequence[str] = ()
     nested_sandboxes: bool = False
+    write: Sequence[str] = ()
+    read_only: Sequence[str] = ()
+    hide: Sequence[str] = ()
 
     @classmethod
     def from_options(cls, given: Mapping[str, Any]) -> "PolicyChoice":

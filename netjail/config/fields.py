@@ -59,10 +59,10 @@ def _version(value: Any) -> int:
 
 
 def _ports(value: Any) -> tuple[range, ...]:
-    return tuple(parse_port_range(str(entry)) for entry in _listed(value))
+    return tuple(parse_port_range(str(entry)) for entry in listed(value))
 
 
-def _listed(value: Any) -> list[Any]:
+def listed(value: Any) -> list[Any]:
     if value is None or value == [] or value == ():  # which could mean "none" as well as "any"
         raise ValueError("the list is empty; fill it in, or remove the key")
     return list(value) if isinstance(value, list | tuple) else [value]
@@ -86,8 +86,8 @@ class LongRule(Section):
     host: str
     ports: Annotated[tuple[range, ...], PlainValidator(_ports, json_schema_input_type=_Ports)] = ()
     private: Flag = False
-    methods: Annotated[tuple[Method, ...], BeforeValidator(_listed)] = ()
-    paths: Annotated[tuple[PathPattern, ...], BeforeValidator(_listed)] = ()
+    methods: Annotated[tuple[Method, ...], BeforeValidator(listed)] = ()
+    paths: Annotated[tuple[PathPattern, ...], BeforeValidator(listed)] = ()
     inspect: Flag = False
 
     def as_rule(self) -> Rule:
@@ -191,8 +191,3 @@ ProxyUrl = Annotated[
 ]
 VariableName = Annotated[str, AfterValidator(_variable_name)]
 SecretHost = Annotated[_AnyRule, AfterValidator(_check_secret_host)]
-
-
-class Secret(Section):
-    hosts: Annotated[tuple[SecretHost, ...], BeforeValidator(_listed)]
-    require: Flag = False

@@ -13,6 +13,15 @@ MAX_POLICY_CHARACTERS = 2 * 1024 * 1024
 _LOCK_SECONDS = 5.0
 
 
+def anchored(path: str) -> str:
+    """The path from the root. Its links and its `..` stay, unlike with `abspath`."""
+    try:
+        return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+    except FileNotFoundError:
+        message = f"{printable(path)}: the working folder is gone; start in one that exists"
+        raise PolicyError(message) from None
+
+
 def read_policy_file(path: str) -> str:
     name = printable(path)
     try:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable
+from itertools import permutations
 from typing import Any
 
 from pydantic import Field, PrivateAttr, ValidationError
@@ -19,30 +20,26 @@ from netjail.config.fields import (
     PresetName,
     ProxyUrl,
     PublishedPort,
-    Secret,
     Section,
     SocketPath,
     VariableName,
     Version,
 )
-from netjail.config.files import read_policy_file
+from netjail.config.files import anchored, read_policy_file
 from netjail.config.mistakes import policy_error
 from netjail.config.presets import preset_text
+from netjail.config.sections import Files, Limits, Secret
 from netjail.errors import PolicyError
 from netjail.policy.decision import Rulebook
 from netjail.policy.index import RuleIndex
-from netjail.policy.plan import Plan, SecretUse
+from netjail.policy.placeholders import default_placeholder
+from netjail.policy.plan import FileRules, Plan, SecretUse
 from netjail.policy.publication import check_publications
 from netjail.text import printable
 
 MAX_FILES = 32
 _RULE_LISTS = ("allow", "deny", "ignore")
 _LISTS = (*_RULE_LISTS, "publish", "unix_sockets", "fake_ip_ranges")
-
-
-class Limits(Section):
-    connections: int = Field(8192, ge=1, le=100_000, description="Connections open at once.")
-    names: int = Field(10_000, ge=1, le=1_000_000, description="Names that wildcards may admit.")
 
 
 class Policy(Section):
@@ -57,6 +54,7 @@ class Policy(Section):
     ignore: tuple[DenyRule, ...] = Field((), description="Refusals not to announce or fail on.")
     publish: tuple[PublishedPort, ...] = Field((), description="[HOSTPORT:]PORT of the jail.")
     unix_sockets: tuple[SocketPath, ...] = Field((), description="Host sockets to leave open.")
+    files: Files = Field(default_factory=Files.model_construct)
     nested_sandboxes: Flag = Field(False, description="Let the command mount in namespaces.")
     proxy: ProxyUrl | None = Field(None, description="An http:// URL, or none.")
     fake_ip_ranges: tuple[FakeIpRange, ...] = Field(
@@ -67,7 +65,7 @@ class Policy(Section):
     )
     limits: Limits = Field(default_factory=Limits.model_construct)
 
-    _files: tuple[str, ...] = PrivateAttr(())
+    _policy_files: tuple[str, ...] = PrivateAttr(())
     _own_file: str | None = PrivateAttr(None)
 
     def __init__(self, where: Callable[[Path], str] | None = None, /, **settings: Any) -> None:
@@ -91,6 +89,7 @@ class Policy(Section):
 _KNOWN_KEYS = {
     "": list(Policy.model_fields),
     "secrets": list(Secret.model_fields),
+    "files": list(Files.model_fields),
     "limits": list(Limits.model_fields),
     **{key: list(LongRule.model_fields) for key in _RULE_LISTS},
 }
@@ -118,7 +117,8 @@ def with_flags(policy: Policy, **flags: Any) -> Policy:
 
 
 def _flag_of(path: Path) -> str:
-    return f"--{path[0]}".replace("_", "-").removesuffix("s")
+    key = path[1] if path[0] == "files" else path[0]
+    return f"--{key}".replace("_", "-").removesuffix("s")
 
 
 def joined(top: Policy, *others: Policy) -> Policy:
@@ -126,10 +126,20 @@ def joined(top: Policy, *others: Policy) -> Policy:
     policies = (top, *others)
     lists = {key: sum((getattr(each, key) for each in policies), ()) for key in _LISTS}
     secrets = {name: each.secrets[name] for each in reversed(policies) for name in each.secrets}
-    policy = top.model_copy(update={**lists, "secrets": secrets, "extends": (), "presets": ()})
-    policy._files = sum((each._files for each in policies), ())
+    sections = {"secrets": secrets, "files": _joined_files([each.files for each in policies])}
+    policy = top.model_copy(update={**lists, **sections, "extends": (), "presets": ()})
+    policy._policy_files = sum((each._policy_files for each in policies), ())
     check_publications(policy.publish, policy.allow)
     return policy
+
+
+def _joined_files(sections: list[Files]) -> Files:
+    writes = [each.write for each in sections if each.write is not None]
+    return Files.model_construct(
+        write=sum(writes, ()) if writes else None,
+        read_only=sum((each.read_only for each in sections), ()),
+        hide=sum((each.hide for each in sections), ()),
+    )
 
 
 class _Joiner:
@@ -137,10 +147,11 @@ class _Joiner:
         self._seen: set[str] = set()
 
     def load(self, path: str, chain: tuple[str, ...]) -> Policy:
+        own_file = anchored(path)
         self._seen.add(os.path.realpath(path))
         policy, where = parse_policy(read_policy_file(path), path)
-        policy._own_file = os.path.join(os.getcwd(), path)
-        policy._files = (policy._own_file,)
+        policy._own_file = own_file
+        policy._policy_files = (policy._own_file,)
         return self.flatten(policy, os.path.dirname(path), where, (*chain, os.path.realpath(path)))
 
     def flatten(
@@ -168,8 +179,10 @@ class _Joiner:
 def chosen_policy(choice: PolicyChoice) -> Policy:
     """The policy that a command's options add up to."""
     policy = Policy() if choice.policy is None else Policy.load(choice.policy)
+    files = {"write": choice.write, "read_only": choice.read_only, "hide": choice.hide}
     return with_flags(
         policy,
+        files={key: paths for key, paths in files.items() if paths},
         presets=choice.preset,
         allow=choice.allow,
         mode=choice.mode,
@@ -198,9 +211,30 @@ def _inspected_hosts(policy: Policy) -> set[str]:
     return {rule.host for rule in (*rules, *secret_hosts)}
 
 
+def _secret_uses(policy: Policy) -> dict[str, SecretUse]:
+    uses = {
+        name: SecretUse(
+            RuleIndex(secret.hosts),
+            secret.require,
+            secret.placeholder or default_placeholder(name),
+            secret.from_file,
+            secret.also_in,
+        )
+        for name, secret in policy.secrets.items()
+    }
+    for name, other in permutations(uses, 2):
+        if uses[other].placeholder in uses[name].placeholder:
+            raise PolicyError(
+                f"the placeholder of {name} holds that of {other}, so the wrong secret could be "
+                "sent; change one"
+            )
+    return uses
+
+
 def _digest(policy: Policy) -> str:
     """A key that is not used leaves the digest as it was before the key existed."""
-    unused = set() if policy.fake_ip_ranges else {"fake_ip_ranges"}
+    is_used = {"fake_ip_ranges": policy.fake_ip_ranges, "files": policy.files.model_dump()}
+    unused = {key for key in is_used if not is_used[key]}
     return "sha256:" + hashlib.sha256(policy.model_dump_json(exclude=unused).encode()).hexdigest()
 
 
@@ -210,15 +244,14 @@ def plan_of(policy: Policy) -> Plan:
         mode=policy.mode,
         publish=policy.publish,
         unix_sockets=policy.unix_sockets,
+        file_rules=FileRules(policy.files.write, policy.files.read_only, policy.files.hide),
         nested_sandboxes=policy.nested_sandboxes,
         proxy=policy.proxy,
-        secrets={
-            name: SecretUse(RuleIndex(x.hosts), x.require) for name, x in policy.secrets.items()
-        },
+        secrets=_secret_uses(policy),
         inspected_hosts=_inspected_hosts(policy),
         max_connections=policy.limits.connections,
         max_names=policy.limits.names,
-        files=policy._files,
+        policy_files=policy._policy_files,
         own_file=policy._own_file,
         digest=_digest(policy),
     )

@@ -11,6 +11,17 @@ from netjail.policy.publication import Publication
 class SecretUse(NamedTuple):
     hosts: RuleIndex
     is_required: bool
+    placeholder: str
+    from_file: str | None
+    also_in: tuple[str, ...]
+
+
+class FileRules(NamedTuple):
+    """Paths as they were written. What they stand for depends on where the jail starts."""
+
+    write: tuple[str, ...] | None  # None: whatever the user can
+    read_only: tuple[str, ...]
+    hide: tuple[str, ...]
 
 
 class Plan(NamedTuple):
@@ -18,12 +29,13 @@ class Plan(NamedTuple):
     mode: str
     publish: tuple[Publication, ...]
     unix_sockets: tuple[str, ...]
+    file_rules: FileRules
     nested_sandboxes: bool
     proxy: Proxy | str | None
     secrets: dict[str, SecretUse]
     inspected_hosts: set[str]  # the names and wildcards whose TLS netjail terminates
     max_connections: int
     max_names: int
-    files: tuple[str, ...]  # that it was read from, the top one first
+    policy_files: tuple[str, ...]  # that it was read from, the top one first
     own_file: str | None  # the top one, unless the top policy was made in code or from flags
     digest: str  # of the whole effective policy, however it was spelt

@@ -88,3 +88,23 @@ def test_the_policys_own_proxy_is_blocked_as_under_run(netjail, proxy):
     done = netjail("check", "--policy", "p.yaml", proxy)
     assert done.returncode == 1
     assert done.stdout.startswith(f"block {proxy} [tcp, proxy-port]")
+
+
+def test_show_lists_what_files_comes_to_and_makes_nothing(netjail, tmp_path):
+    (tmp_path / ".env").touch()
+    flags = ["--write", ".", "--write", "out/", "--read-only", ".envrc", "--hide", ".env"]
+    lines = [" ".join(x.split()) for x in netjail("check", "--show", *flags).stdout.splitlines()]
+    assert set(lines) >= {
+        "# read-only /",
+        "# the jail's own /tmp",
+        f"# writable {tmp_path}",
+        f"# writable {tmp_path}/out (missing, so it is made)",
+        f"# read-only {tmp_path}/.envrc (missing, so it is watched)",
+        f"# hidden {tmp_path}/.env",
+    }
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_path_that_this_machine_lacks_is_only_a_warning(netjail):
+    done = netjail("check", "--write", "missing")
+    assert (done.returncode, "a run would stop here" in done.stderr) == (0, True)

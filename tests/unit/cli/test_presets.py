@@ -1,9 +1,28 @@
+import pytest
+
 from netjail.config.model import Policy, effective
 from netjail.config.presets import preset_names
+
+SERVICES = ["anthropic", "gemini", "github", "huggingface", "openai"]
+AGENTS = {"claude-code": "anthropic", "codex": "openai", "gemini-cli": "gemini"}
 
 
 def test_presets_are_listed_shown_and_valid(netjail):
     listed = [line.split()[0] for line in netjail("presets").stdout.splitlines()]
-    assert listed == preset_names() == ["anthropic", "gemini", "github", "huggingface", "openai"]
+    assert listed == preset_names() == sorted([*SERVICES, *AGENTS, "browser-noise"])
     assert "api.github.com" in netjail("presets", "GitHub").stdout
-    assert all(effective(Policy(presets=[name])).allow for name in listed)
+    assert all(effective(Policy(presets=[name])).allow for name in [*SERVICES, *AGENTS])
+
+
+@pytest.mark.parametrize(("agent", "api"), AGENTS.items())
+def test_an_agents_preset_allows_its_api_and_ignores_its_noise(agent, api):
+    policy = effective(Policy(presets=[agent]))
+    (api_rule,) = effective(Policy(presets=[api])).allow
+    assert api_rule.host in {rule.host for rule in policy.allow}
+    assert policy.ignore
+
+
+def test_browser_noise_allows_nothing():
+    policy = effective(Policy(presets=["browser-noise"]))
+    assert policy.ignore
+    assert not policy.allow

@@ -25,7 +25,11 @@ def test_lists_are_joined_and_settings_come_from_the_top():
     }
     assert [(str(rule), rule.origin) for rule in policy.deny] == [("b.example", "sub/b.yaml:3")]
     assert (policy.mode, policy.nested_sandboxes) == ("enforce", False)
-    assert [Path(path).name for path in plan_of(policy).files] == ["top.yaml", "a.yaml", "b.yaml"]
+    assert [Path(path).name for path in plan_of(policy).policy_files] == [
+        "top.yaml",
+        "a.yaml",
+        "b.yaml",
+    ]
 
 
 def test_a_flag_beats_the_files_mode():

@@ -150,3 +150,13 @@ def test_a_rule_reads_back_from_its_own_spelling(text):
     except ValueError:
         return
     assert parse_rule(str(rule)) == rule
+
+
+def test_from_a_deleted_folder_only_a_full_path_can_be_loaded(tmp_path, monkeypatch):
+    (tmp_path / "p.yaml").write_text("allow: [api.example.com]")
+    (tmp_path / "gone").mkdir()
+    monkeypatch.chdir(tmp_path / "gone")
+    (tmp_path / "gone").rmdir()
+    assert [rule.host for rule in Policy.load(tmp_path / "p.yaml").allow] == ["api.example.com"]
+    with pytest.raises(PolicyError, match="the working folder is gone"):
+        Policy.load("../p.yaml")

@@ -1,0 +1,15 @@
+# Claude Code: the Claude API, logging in and refreshing a login.
+# Left out: claude.ai's connectors, plugins, artifacts, release notes, Bedrock, Vertex AI and Foundry.
+# Source: https://code.claude.com/docs/en/network-config
+allow:
+  # Accepts uploads, to the account of whichever key is sent. Some telemetry goes here too.
+  - https://api.anthropic.com
+
+  # Logins and their tokens. Treat these as accepting uploads too, to whoever is logged in.
+  - https://platform.claude.com
+  - https://claude.ai
+
+ignore:
+  - http-intake.logs.us5.datadoghq.com  # telemetry
+  - browser-intake-us5-datadoghq.com  # error reports
+  - downloads.claude.ai  # updates

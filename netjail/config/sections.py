@@ -1,0 +1,96 @@
+"""The parts of a policy that have keys of their own: `files`, a secret and `limits`."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
+
+from netjail.config.fields import Flag, SecretHost, Section, listed
+from netjail.policy.placeholders import MIN_SECRET_LENGTH
+
+_MAX_PATH_LENGTH = 4096
+_MAX_PLACEHOLDER_LENGTH = 4096
+
+
+def _file_path(value: Any) -> str:
+    if value is None:
+        raise ValueError('an entry is empty; for the home folder, quote the tilde: "~"')
+    if not isinstance(value, str):
+        raise ValueError("an entry is one path; quote it if it holds a colon or a bracket")
+    path = value.strip()
+    if not path or not path.isprintable() or len(path) > _MAX_PATH_LENGTH:
+        raise ValueError(f"a path is one plain line of up to {_MAX_PATH_LENGTH:,} characters")
+    if re.search(r"[*?]|\{[^{}]*,[^{}]*\}", path):
+        raise ValueError("a path cannot hold a wildcard; list each file, or their folder")
+    return path
+
+
+def _placeholder(text: str) -> str:
+    if not re.fullmatch(rf"[!-~]{{{MIN_SECRET_LENGTH},{_MAX_PLACEHOLDER_LENGTH}}}", text.strip()):
+        raise ValueError(
+            f"write {MIN_SECRET_LENGTH} to {_MAX_PLACEHOLDER_LENGTH:,} printable ASCII characters, "
+            "with no space"
+        )
+    return text.strip()
+
+
+def _one_or_more(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+FilePath = Annotated[str, BeforeValidator(_file_path)]
+FilePaths = Annotated[tuple[FilePath, ...], BeforeValidator(_one_or_more)]
+
+
+class Files(Section):
+    write: FilePaths | None = Field(None, description="If given, all else is read-only.")
+    read_only: FilePaths = Field((), description="What the command cannot change.")
+    hide: FilePaths = Field((), description="What the command sees as empty.")
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _write_is_not_bare(cls, data: Any, validate: Any) -> Any:
+        if isinstance(data, dict) and data.get("write", ()) is None:
+            raise ValueError(
+                "write has no value; list paths, use [] to leave nothing writable, "
+                "or remove the key to leave everything writable"
+            )
+        return validate(data)
+
+    @model_serializer(mode="wrap")
+    def _without_unused_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return _without_defaults(self, dump(self), ("write", "read_only", "hide"))
+
+
+class Secret(Section):
+    hosts: Annotated[tuple[SecretHost, ...], BeforeValidator(listed)]
+    require: Flag = False
+    from_file: FilePath | None = Field(None, description="Read it here, not from the variable.")
+    also_in: FilePaths = Field((), description="Files that the jail sees with the placeholder.")
+    placeholder: Annotated[str, AfterValidator(_placeholder)] | None = Field(
+        None, description="What the jail sees. By default it is made from the name."
+    )
+
+    @model_serializer(mode="wrap")
+    def _without_unused_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return _without_defaults(self, dump(self), ("from_file", "also_in", "placeholder"))
+
+
+class Limits(Section):
+    connections: int = Field(8192, ge=1, le=100_000, description="Connections open at once.")
+    names: int = Field(10_000, ge=1, le=1_000_000, description="Names that wildcards may admit.")
+
+
+def _without_defaults(
+    section: Section, dumped: dict[str, Any], keys: tuple[str, ...]
+) -> dict[str, Any]:
+    fields = type(section).model_fields
+    unused = {key for key in keys if getattr(section, key) == fields[key].default}
+    return {key: value for key, value in dumped.items() if key not in unused}
