@@ -1,6 +1,10 @@
 """netjail's own failures. Each message names the cause and the fix."""
 
+EXIT_BLOCKED = 123
+EXIT_TIMED_OUT = 124
 EXIT_NETJAIL_FAILED = 125
+EXIT_CANNOT_RUN = 126
+EXIT_NOT_FOUND = 127
 
 
 class NetjailError(Exception):

@@ -38,9 +38,10 @@ def pytest_collection_modifyitems(config, items):
 def _drop_repeats(config, items):
     seen, kept, dropped = set(), [], []
     for item in items:
-        is_repeat = item.function in seen and item.nodeid not in config.args
+        test = item.path, item.function  # one function may also run from another file
+        is_repeat = test in seen and item.nodeid not in config.args
         (dropped if is_repeat else kept).append(item)
-        seen.add(item.function)
+        seen.add(test)
     items[:] = kept
     config.hook.pytest_deselected(items=dropped)
 

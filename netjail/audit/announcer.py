@@ -1,4 +1,4 @@
-"""Tells the user of each blocked destination once, and sums up at exit."""
+"""Tells the user of each blocked destination, once for each command, and sums up at exit."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -19,16 +19,21 @@ class Announcer:
         must_wait: Callable[[], bool],
         rulebook: Callable[[], Rulebook],
     ) -> None:
+        self.always_sums_up = False
         self._rulebook = rulebook
         self._say = say
         self._must_wait = must_wait
-        self._announced: set[tuple[str | None, str]] = set()
+        self._announced: set[tuple[str | None, str]] = set()  # since the last command began
+        self._ever_announced: set[tuple[str | None, str]] = set()
         self._said: set[str] = set()
         self._held: list[str] = []
 
     def __call__(self, event: Event) -> None:
         if event.event == "exit":
             self._sum_up(event)
+        elif event.event == "command":  # its caller has not heard what was said before
+            self._announced.clear()
+            self._said.clear()
         elif event.protocol == "dns" and "error" in event.details:
             self._say_once(f"{event.details['error']}; that is an outage, not the policy")
         elif event.event == "publish":
@@ -51,6 +56,8 @@ class Announcer:
         if refused in self._announced or len(self._announced) > MAX_ANNOUNCED:
             return
         self._announced.add(refused)
+        if len(self._ever_announced) <= MAX_ANNOUNCED:
+            self._ever_announced.add(refused)
         if len(self._announced) > MAX_ANNOUNCED:
             self._say_soon("more is being blocked; --log records it all")
         else:
@@ -63,7 +70,7 @@ class Announcer:
             self._say(message)
 
     def _sum_up(self, exit_event: Event) -> None:
-        for message in self._held:
+        for message in dict.fromkeys(self._held):
             self._say(message)
         totals = exit_event.details
         parts = []
@@ -75,12 +82,12 @@ class Announcer:
             parts.append(
                 f"{counted(totals['left'], 'leftover process', 'leftover processes')} ended"
             )
-        if parts:
+        if parts or self.always_sums_up:
             self._say(", ".join([f"{counted(totals['allowed'], 'connection')} allowed", *parts]))
 
     def _count(self, verdict: str, fate: str, tries: int) -> str:
         """One curl makes several lookups, so the number of tries alone would mislead."""
-        destinations = sum(1 for each, _ in self._announced if each == verdict)
-        at_least = "at least " if len(self._announced) > MAX_ANNOUNCED else ""
+        destinations = sum(1 for each, _ in self._ever_announced if each == verdict)
+        at_least = "at least " if len(self._ever_announced) > MAX_ANNOUNCED else ""
         text = f"{at_least}{counted(max(1, destinations), 'destination')} {fate}"
         return text if tries == destinations else f"{text} ({tries:,} tries, lookups included)"

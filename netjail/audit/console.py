@@ -1,35 +1,29 @@
-"""netjail's own lines on standard error."""
+"""The supervisor's messages."""
 
-import os
-import select
+from collections import deque
 from contextlib import suppress
 from queue import SimpleQueue
 from threading import Thread
 
+from netjail.audit.saying import say
 from netjail.linux.threads import leave_signals_to_main_thread
-from netjail.text import printable
 
 _FLUSH_SECONDS = 5.0
 _MAX_WAITING = 1000
-
-
-def say(message: str) -> None:
-    lines = "".join(f"netjail: {printable(line)}\n" for line in message.split("\n"))
-    data = lines.encode()
-    with suppress(OSError):  # closed by its reader: there is nobody left to tell
-        while data:
-            select.select([], [2], [])  # the command may have made it non-blocking
-            data = data[os.write(2, data) :]
 
 
 class Console:
     """Says things from a thread, so that a full pipe or a paused terminal stalls no connection."""
 
     def __init__(self) -> None:
+        self.count = 0
+        self.history: deque[str] = deque(maxlen=_MAX_WAITING)  # for the callers of exec and stop
         self._messages: SimpleQueue[str | None] = SimpleQueue()
         self._thread: Thread | None = None
 
     def say(self, message: str) -> None:
+        self.count += 1
+        self.history.append(message)
         if self._thread is None:
             with suppress(RuntimeError):  # the jail may have used up the user's processes for now
                 thread = Thread(target=self._speak, daemon=True)
@@ -37,6 +31,11 @@ class Console:
                 self._thread = thread
         if self._messages.qsize() < _MAX_WAITING:  # or nobody is reading them
             self._messages.put(message)
+
+    def said_since(self, count: int) -> list[str]:
+        """Each message once."""
+        first = max(0, len(self.history) - (self.count - count))
+        return list(dict.fromkeys(list(self.history)[first:]))
 
     def close(self) -> None:
         if self._thread is not None:

@@ -4,5 +4,5 @@ It has the host's network, and no capability that the caller lacks. Start with `
 
 - The *handle* is its end of the channels to the jail's processes.
 - The *ruleset* is the jail's nftables table. It steers packets to the relay and rejects the rest.
-- *Guarded files* are the policy and the log, which the command must not change.
+- `files/` decides what the command can do to the host's files.
 """

@@ -4,20 +4,28 @@ import asyncio
 import math
 import os
 import pickle
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import NoReturn
 
 from netjail.audit.events import Event, to_line
 from netjail.audit.log import PATIENCE_SECONDS, Log
+from netjail.config.choice import PolicyChoice
 from netjail.errors import EXIT_NETJAIL_FAILED, NetjailError
 from netjail.host.jail_handle import JailHandle
 from netjail.host.supervisor import Run, supervise
 from netjail.linux.caller import exit_as
+from netjail.policy.plan import Plan
 
 
-def main(jail: JailHandle, request: int, link: int) -> NoReturn:
-    """`request` holds the policy and options. `link` takes events; its end means "kill"."""
+def main(
+    jail: JailHandle, request: int, link: int, load: Callable[[PolicyChoice], Plan]
+) -> NoReturn:
+    """`request` holds the policy and options, and `link` takes events.
+
+    Each byte from the link asks for a `mark` after the events so far. Its end means "kill".
+    """
 
     killed: list[Log] = []
 
@@ -25,8 +33,19 @@ def main(jail: JailHandle, request: int, link: int) -> NoReturn:
         os.set_blocking(link, False)
         log = run.add_log(partial(os.write, link), "that the Python API reads", warn=lambda _: None)
         run.on_exec = lambda code: log.write(Event(event="exec", details={"errno": code}))
+        run.on_ready = lambda: run.on_exec(0)
         log.patience = math.inf  # `on_event` takes as long as its author likes
-        asyncio.get_running_loop().add_reader(link, kill, run, log)
+        asyncio.get_running_loop().add_reader(link, obey, run, log)
+
+    def obey(run: Run, log: Log) -> None:
+        marks = 0
+        with suppress(ConnectionError):
+            marks = len(os.read(link, 4096))
+        if not marks:
+            return kill(run, log)
+        run.network.catch_up()
+        run.recorder.flush()
+        return log.write(Event(event="mark", count=marks))
 
     def kill(run: Run, log: Log) -> None:
         killed.append(log)
@@ -35,8 +54,9 @@ def main(jail: JailHandle, request: int, link: int) -> NoReturn:
         run.end()
 
     with open(request, "rb") as file:
-        plan, options = pickle.load(file)  # from our parent, before any command exists
+        policy, options = pickle.load(file)  # from our parent, before any command exists
     try:
+        plan = load(policy) if isinstance(policy, PolicyChoice) else policy
         exit_as(supervise(jail, plan, options, attach).status)
     except NetjailError as error:
         failure = Event(event="error", details={"kind": type(error).__name__, "text": str(error)})

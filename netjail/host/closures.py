@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from netjail.host.files.listing import listing
+from netjail.host.files.view import FileView
 from netjail.jail.messages import JailSpec
 from netjail.policy.plan import Plan
 from netjail.relay.inspection import AUTHORITY_FILE
@@ -12,14 +14,22 @@ from netjail.text import printable
 _MAX_PORTS_SHOWN = 5
 
 
-def closures(plan: Plan, spec: JailSpec, environment: Mapping[str, str]) -> Iterator[str]:
+def closures(
+    plan: Plan, spec: JailSpec, environment: Mapping[str, str], view: FileView
+) -> Iterator[str]:
     yield from _agents(spec, environment)
+    if paths := list(listing(view)):
+        yield (
+            "Files are limited, and the longest path that fits decides. To open one, add it to "
+            "write under files in the policy, or take it out of read_only or hide:"
+        )
+        yield from (f"  {line}" for line in paths)
     if not plan.nested_sandboxes:
         yield (
             "Mounting is closed, so bubblewrap and the sandboxes of coding agents cannot start. "
             "To open it, add to the policy: nested_sandboxes: true"
         )
-    for path in filter(_is_in_a_repository, plan.files):
+    for path in filter(_is_in_a_repository, plan.policy_files):
         yield (
             f"The policy {printable(path)} is read-only, so git fails if a checkout or a merge "
             "must replace it. Keep the policy outside the repository."

@@ -6,8 +6,10 @@ from collections.abc import Mapping
 
 from netjail.errors import SetupError
 from netjail.host import account_files, resolver_files, unix_sockets
+from netjail.host.jail_files import JailFiles
 from netjail.host.options import Options
-from netjail.jail.messages import CommandSpec, JailSpec
+from netjail.jail.command_messages import CommandSpec
+from netjail.jail.messages import JailSpec
 from netjail.linux import caller
 from netjail.policy.plan import Plan
 from netjail.policy.proxy import Proxies, Proxy
@@ -15,37 +17,52 @@ from netjail.text import quoted
 
 
 def describe_jail(
-    plan: Plan, options: Options, environment: Mapping[str, str], read_only: list[str]
+    plan: Plan, options: Options, environment: Mapping[str, str], host_files: JailFiles
 ) -> JailSpec:
     uid, gid, groups = jail_ids(options)
     credentials = environment.get("CREDENTIALS_DIRECTORY", "")  # where systemd puts a unit's own
     files = resolver_files.jail_files() | account_files.jail_files(uid)
     if isinstance(plan.proxy, Proxy) and plan.proxy.credentials:
-        files |= dict.fromkeys(plan.files, "# Hidden by netjail: it holds a password.\n")
+        files |= dict.fromkeys(plan.policy_files, "# Hidden by netjail: it holds a password.\n")
+    listed = host_files.view.shown_paths
     return JailSpec(
         uid=uid,
         gid=gid,
         groups=groups,
         files=files,
-        read_only=read_only,
+        read_only=host_files.guarded.paths,
+        layers=host_files.settle(),
         host_sockets=unix_sockets.existing(),
-        open_sockets=list(map(unix_sockets.find_listed, plan.unix_sockets)),
+        open_sockets=host_files.sockets,
         folders_in_use=[environment.get("HOME", "/"), environment.get("TMPDIR", "/")],
-        kept_in_run=[*environment.get("PATH", "").split(":"), credentials],
+        kept_in_run=[*environment.get("PATH", "").split(":"), credentials, *listed],
         runtime_folder=environment.get("XDG_RUNTIME_DIR", ""),
         nested_sandboxes=plan.nested_sandboxes,
+        shows_terminal=bool(options.command),
     )
 
 
-def describe_command(options: Options, proxies: Proxies, has_terminal: bool) -> CommandSpec:
-    given = options.environment
-    environment = proxies.scrubbed(caller.environment() if given is None else given)
-    if options.user is not None:
-        user = _account(options.user)
-        environment |= {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name}
+def describe_command(
+    options: Options, environment: dict[str, str], has_terminal: bool
+) -> CommandSpec | None:
+    if not options.command:
+        return None
     program = options.program or options.command[0]
     withheld = [] if options.log_fd is None else [options.log_fd]
     return CommandSpec(program, options.command, environment, has_terminal, withheld)
+
+
+def callers_environment(options: Options, proxies: Proxies) -> dict[str, str]:
+    """It still holds the secrets."""
+    given = caller.environment() if options.environment is None else options.environment
+    return proxies.scrubbed(given) | user_variables(options)
+
+
+def user_variables(options: Options) -> dict[str, str]:
+    if options.user is None:
+        return {}
+    user = _account(options.user)
+    return {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name}
 
 
 def jail_ids(options: Options) -> tuple[int, int, list[int] | None]:

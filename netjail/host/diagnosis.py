@@ -53,6 +53,10 @@ _FIXES: dict[str, str] = {
     Step.LINKS: _MODULES.format(what="veth", modules="veth"),
     Step.RULESET: _MODULES.format(what="nftables or a part of it", modules=_NFT_MODULES),
     Step.NFLOG: _MODULES.format(what="NFLOG", modules="nfnetlink_log"),
+    Step.FILES: (
+        "The path must stay in place while the jail starts. `files` also needs Linux 5.12 or "
+        "newer, and a seccomp profile that allows open_tree, fsopen and their kin."
+    ),
     Step.WORKING_FOLDER: "Start netjail from a folder that exists and that you can enter.",
     Step.PRIVILEGES: "With --user, the user's ids must exist in this container's id map.",
     **dict.fromkeys(

@@ -8,11 +8,10 @@ from contextlib import ExitStack, suppress
 
 from netjail.host.diagnosis import diagnose
 from netjail.host.id_maps import map_ids
+from netjail.jail.command_messages import CommandReady, CommandSpec, Start
 from netjail.jail.keeper import main as keeper
 from netjail.jail.messages import (
     REJECTED_GROUP,
-    CommandReady,
-    CommandSpec,
     CountRejectedPackets,
     CoverAgain,
     Done,
@@ -20,13 +19,14 @@ from netjail.jail.messages import (
     IdsMapped,
     InitReady,
     JailSpec,
+    Layer,
     Listen,
     ListenAbstract,
     LoadRuleset,
     NewMarkingSocket,
     NewSocket,
+    NoCommand,
     OpenNflog,
-    Start,
 )
 from netjail.linux import caller, calls
 from netjail.linux.channel import Channel, Message, Received, fork
@@ -59,21 +59,22 @@ class JailHandle:
         except StepFailed as failure:
             self._failure = failure  # `--help` and policy errors come first
 
-    def build(self, jail: JailSpec, command: CommandSpec, ruleset: str) -> None:
+    def build(self, jail: JailSpec, command: CommandSpec | None, ruleset: str) -> None:
         """Finish the set-up. The command's process then exists, locked down, awaiting `start`."""
         if self._failure:
             raise self._failure
         self.init.send(jail)
-        self.init.send(command)
+        self.init.send(command or NoCommand())
         self.load_ruleset(ruleset)
         # Init and the command's process each finish their own part, in either order.
-        for _ in range(2):
+        for _ in range(2 if command else 1):
             ready, descriptors, sender = _reply(self.init, InitReady, CommandReady)
-            if isinstance(ready, CommandReady):
-                self.command_pid, self.has_landlock = sender, ready.has_landlock
+            if isinstance(ready, InitReady):
+                self.has_landlock = ready.has_landlock
+                self._mount_namespace, self._proc, *sockets = descriptors
+                self.later_commands, *self.why_listeners = map(_as_socket, sockets)
             else:
-                self._mount_namespace, self._proc, *listeners = descriptors
-                self.why_listeners = list(map(_as_socket, listeners))
+                self.command_pid = sender
 
     def start(self) -> None:
         self.init.send(Start())
@@ -81,9 +82,9 @@ class JailHandle:
     def load_ruleset(self, ruleset: str) -> None:
         self._ask(LoadRuleset(ruleset))
 
-    def cover_again(self, paths: list[str], must_hide: bool) -> None:
-        """Make these files read-only, or empty, in a jail that is running."""
-        self._ask(CoverAgain(paths, must_hide), [self._mount_namespace])
+    def cover_again(self, layers: list[Layer]) -> None:
+        """In a jail that is running."""
+        self._ask(CoverAgain(layers), [self._mount_namespace])
 
     def rejected_packets(self) -> int:
         """Since `open_nflog`. Earlier ones are the kernel's own: no command was running yet."""
@@ -113,14 +114,15 @@ class JailHandle:
     def listening_ports(self) -> set[int]:
         return listening_ports("tcp", self._keeper_pid)
 
-    def signal_all(self, number: int) -> None:
-        """To every process in the jail but init."""
-        for name in os.listdir(self._proc):
-            if name.isdigit() and name != "1":
-                with suppress(OSError), ExitStack() as stack:  # it may have just ended
-                    process = os.open(name, os.O_RDONLY, dir_fd=self._proc)
-                    stack.callback(os.close, process)
-                    calls.send_signal(process, number)
+    def signal_all(self, number: int) -> int:
+        """To every process in the jail but init. Returns how many there were."""
+        names = [name for name in os.listdir(self._proc) if name.isdigit() and name != "1"]
+        for name in names:
+            with suppress(OSError), ExitStack() as stack:  # it may have just ended
+                process = os.open(name, os.O_RDONLY, dir_fd=self._proc)
+                stack.callback(os.close, process)
+                calls.send_signal(process, number)
+        return len(names)
 
     def end_processes(self) -> None:
         """Return once nothing runs in the jail. Its network stays."""

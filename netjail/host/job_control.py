@@ -6,11 +6,10 @@ import signal
 import termios
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from signal import SIGCONT, SIGINT, SIGQUIT, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH
+from signal import SIGCONT, SIGINT, SIGQUIT, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU
 
-# A terminal sends these to a whole group; the others are meant for one process.
-_FOR_THE_GROUP = (SIGINT, SIGQUIT, SIGTSTP, SIGWINCH)
-_FOR_THE_COMMAND = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
+from netjail.jail.command_messages import FOR_THE_COMMAND, FOR_THE_GROUP
+
 _CALLERS_JOB = 0  # to kill(2), this process's whole group
 
 
@@ -53,7 +52,7 @@ class JobControl:
 
     def start(self, ignored_by_caller: Collection[int]) -> None:
         loop = asyncio.get_running_loop()
-        for number in (*_FOR_THE_GROUP, *_FOR_THE_COMMAND):
+        for number in (*FOR_THE_GROUP, *FOR_THE_COMMAND):
             loop.add_signal_handler(number, self._forward, number)
         loop.add_signal_handler(SIGCONT, self._resume)
         for number in (SIGTTIN, SIGTTOU):
@@ -91,7 +90,7 @@ class JobControl:
             if number in (SIGINT, SIGQUIT):
                 self._once_exited()
             return
-        if number in _FOR_THE_GROUP and _signal_group(self._command, number):
+        if number in FOR_THE_GROUP and _signal_group(self._command, number):
             return
         with suppress(ProcessLookupError):
             os.kill(self._command, number)
@@ -101,7 +100,7 @@ class JobControl:
 
         What was sent meanwhile goes first: a command that stopped again would never act on it.
         """
-        held = {*_FOR_THE_GROUP, *_FOR_THE_COMMAND, SIGCONT} - {SIGTSTP}
+        held = {*FOR_THE_GROUP, *FOR_THE_COMMAND, SIGCONT} - {SIGTSTP}
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, held)
         with _disposition(number, signal.SIG_DFL):
             os.kill(target, number)

@@ -11,8 +11,8 @@ from functools import partial
 
 from netjail.audit.log import Write
 from netjail.errors import SetupError
-from netjail.host.guarded_file import GuardedFile, is_at
-from netjail.host.guarded_files import GuardedFiles
+from netjail.host.files.guarded_file import GuardedFile, is_at
+from netjail.host.files.guarded_files import GuardedFiles
 from netjail.text import printable
 
 _FLAGS = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK | os.O_NOCTTY

@@ -2,17 +2,20 @@
 
 import asyncio
 import socket
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from ipaddress import ip_address
 
 from netjail.audit.recorder import Recorder
 from netjail.host import ruleset
-from netjail.host.closures import closures, unpublished
+from netjail.host.closures import unpublished
 from netjail.host.control import WHY_NAME
 from netjail.host.jail_handle import JailHandle
 from netjail.host.outer_jail import ask_outer_jail
 from netjail.host.resolver_files import parse_hosts
-from netjail.jail.messages import HELD_GROUP, REJECTED_GROUP, CommandSpec, JailSpec
+from netjail.host.secrets import Secrets
+from netjail.jail.command_messages import CommandSpec
+from netjail.jail.messages import HELD_GROUP, REJECTED_GROUP, JailSpec
 from netjail.linux.system_files import loopback_addresses, read_system_file
 from netjail.net.errors import Outage, OverLimit
 from netjail.net.memory import Memory
@@ -57,11 +60,22 @@ class Network:
     def rulebook(self) -> Rulebook:
         return self._admission.rulebook
 
-    async def build(self, spec: JailSpec, command: CommandSpec) -> None:
+    def set_up_inspection(
+        self, secrets: Secrets, environment: Mapping[str, str]
+    ) -> tuple[dict[str, str], dict[str, str]]:
+        """Returns the files and the variables with which the jail trusts its CA."""
+        if not self._plan.inspected_hosts:
+            return {}, {}
+        from netjail.relay.inspect.inspector import Inspector  # no other policy pays for the import
+
+        hosts, jail_id = self._plan.inspected_hosts, self._recorder.jail_id
+        self._tcp.inspection = inspector = Inspector(hosts, secrets.vault, jail_id, environment)
+        return inspector.files, inspector.variables
+
+    async def build(self, spec: JailSpec, command: CommandSpec | None, closed: list[str]) -> None:
+        """`closed` is what `netjail why` says beyond the refusals."""
         jail = self._jail
         _prepare_paths(self.rulebook)
-        if self._plan.inspected_hosts:
-            spec, command = self._set_up_inspection(spec, command)
         for proxy in self.rulebook.proxies.all:
             with suppress(Outage, OverLimit):  # each connection tries again, and says why not
                 await self._admission.find_proxy(proxy)
@@ -75,7 +89,7 @@ class Network:
             self._dns.serve(udp, jail.listen(address, DNS_PORT))
             self._tcp.serve(jail.listen(address, RELAY_PORT))
         self._take_loopback_ports(self.rulebook)
-        self._closures = list(closures(self._plan, spec, command.environment))
+        self._closures = closed
         for listener in jail.listen_abstract(WHY_NAME), *jail.why_listeners:
             why = self.refusals.serve(listener, self._rejected.read_batch, self._rest_of_why)
             self._tasks.append(asyncio.create_task(why))
@@ -102,6 +116,10 @@ class Network:
         before, self._admission.rulebook = self.rulebook, rulebook
         self._dns.forget_replies()
         return self._tcp.cut_denied(before)
+
+    def catch_up(self) -> None:
+        """Put on record what the kernel has rejected so far."""
+        self._rejected.read_batch()
 
     async def finish(self) -> None:
         """Call when nothing runs in the jail any more."""
@@ -130,20 +148,6 @@ class Network:
         if outer := await ask_outer_jail():
             lines += ["", "This jail runs inside another, which says:", outer]
         return lines
-
-    def _set_up_inspection(
-        self, spec: JailSpec, command: CommandSpec
-    ) -> tuple[JailSpec, CommandSpec]:
-        from netjail.relay.inspect.inspector import Inspector  # no other policy pays for the import
-
-        inspector = Inspector(
-            self._plan, self._recorder.jail_id, command.arguments, command.environment
-        )
-        self._tcp.inspection = inspector
-        return (
-            spec._replace(files=spec.files | inspector.files),
-            command._replace(environment=inspector.environment),
-        )
 
     def _take_loopback_ports(self, rulebook: Rulebook) -> None:
         has_ipv6 = "::1" in loopback_addresses()

@@ -7,11 +7,12 @@ LAUNCH_FOR_API = "--launch-for-api"  # a private first argument, which leads to 
 
 
 class Options(NamedTuple):
-    command: list[str]
+    command: list[str]  # empty for a jail that waits for `exec`
     log: str | None = None
     user: str | None = None
     name: str | None = None
     quiet: bool = False
+    fails_on_block: bool = False
     log_fd: int | None = None
     grace: float = GRACE_SECONDS
     timeout: float | None = None

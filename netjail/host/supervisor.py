@@ -1,11 +1,11 @@
 """One run from start to end."""
 
 import asyncio
-import errno
 import gc
 import os
 import resource
-from collections.abc import Callable, Collection
+import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import uvloop
@@ -16,22 +16,31 @@ from netjail.audit.log import Log, Write
 from netjail.audit.recorder import Recorder
 from netjail.errors import SetupError
 from netjail.host import log_outputs
+from netjail.host.closures import closures
+from netjail.host.control.exec_server import ExecServer
+from netjail.host.control.remote_command import cannot_run
 from netjail.host.control.server import ControlServer
-from netjail.host.describe import describe_command, describe_jail, jail_ids
+from netjail.host.describe import (
+    callers_environment,
+    describe_command,
+    describe_jail,
+    jail_ids,
+    user_variables,
+)
 from netjail.host.diagnosis import diagnose
-from netjail.host.guarded_files import GuardedFiles
+from netjail.host.entrance import Entrance
+from netjail.host.files.guarded_files import GuardedFiles
+from netjail.host.jail_files import JailFiles
 from netjail.host.jail_handle import JailHandle
 from netjail.host.job_control import JobControl, Terminal
+from netjail.host.lifetime import Lifetime
 from netjail.host.network import Network
 from netjail.host.no_new_code import forbid_loading_code
 from netjail.host.options import Options
-from netjail.host.reach import Reach
-from netjail.host.running_command import RunningCommand
 from netjail.host.unix_sockets import socket_warnings
 from netjail.linux.steps import Step, StepFailed, step
 from netjail.policy.plan import Plan
 from netjail.policy.proxy import Proxies
-from netjail.text import quoted
 from netjail.version import VERSION
 
 
@@ -71,58 +80,86 @@ class Run:
         self.console = console
         self.recorder = Recorder()
         self._terminal = Terminal()
-        self._command = RunningCommand(jail, options)
+        self._life = Lifetime(jail, options)
         self._failure: SetupError | None = None
+        self._announcer: Announcer | None = None
         self.on_exec: Callable[[int], None] = self._explain_exec  # given an errno, or 0
+        self.on_ready: Callable[[], None] = lambda: None  # for a jail with no first command
 
     async def main(self, attach: Callable[["Run"], None] | None) -> Outcome:
-        jail, recorder = self._jail, self.recorder
         asyncio.get_running_loop().set_exception_handler(self._on_bug)
-        reach = Reach(jail_ids(self._options)[0], self._plan.nested_sandboxes)
-        guarded = GuardedFiles(reach, self.console.say)
-        for path in self._plan.files:
-            guarded.add(path, "policy")
-        self._open_logs(guarded)
-        if attach:
-            attach(self)
-        proxies = Proxies.choose(self._plan.proxy, os.environ)
-        command = describe_command(self._options, proxies, self._terminal.exists())
-        spec = describe_jail(self._plan, self._options, command.environment, guarded.paths)
-        for warning in socket_warnings(spec.open_sockets):
-            self.console.say(warning)
-        network = Network(jail, self._plan, proxies, recorder)
-        if not self._options.quiet:
-            announcer = Announcer(self.console.say, self._terminal.is_raw, lambda: network.rulebook)
-            recorder.listeners.append(announcer)
-        await network.build(spec, command)
-        control = ControlServer(network, recorder, self._plan, self._options)
+        entrance = await self._build(attach)
+        control = ControlServer(self.network, self.recorder, self._plan, self._options, self)
+        execs = ExecServer(self._jail.later_commands, entrance, self.recorder)
         await control.start()
         self._record_start()
-        guarding = asyncio.create_task(self._guard(guarded, spec.files))
+        tasks = [asyncio.create_task(each) for each in (self._guard(entrance.files), execs.serve())]
         try:
-            network.publish()
-            if not self._command.is_killed:
-                await self._run_command()
-            guarding.cancel()
-            await network.finish()
+            self.network.publish()
+            if not self._life.is_killed:
+                await self._live()
+            for task in tasks:
+                task.cancel()
+            await self.network.finish()
         except SetupError as failure:  # the log must still be closed
             self.fail(failure)
-        self._record_exit()
-        await control.finish()
-        for log in recorder.logs:
+        about_files = entrance.files.finish()
+        self._record_exit(self._complaints(about_files))
+        for log in self.recorder.logs:
             await log.flush()
-        if complaints := [str(each) for each in (self._failure, guarded.finish()) if each]:
-            raise SetupError("\n".join(complaints))
-        return Outcome(self._command.status, recorder.blocked, self._command.has_timed_out)
+        complaints = self._complaints(about_files)  # the log may have failed meanwhile
+        await control.finish(complaints)
+        if complaints:
+            raise SetupError(complaints)
+        return Outcome(self._life.status, self.recorder.blocked, self._life.has_timed_out)
+
+    async def _build(self, attach: Callable[["Run"], None] | None) -> Entrance:
+        plan, options, say = self._plan, self._options, self.console.say
+        with step(Step.WORKING_FOLDER):
+            os.getcwd()  # if it is gone, say so before some other step takes the blame
+        proxies = Proxies.choose(plan.proxy, os.environ)
+        environment = callers_environment(options, proxies)
+        uid, gid, _ = jail_ids(options)
+        self.files = files = JailFiles(plan, environment, (uid, gid), say)
+        self._open_logs(files.guarded)
+        if attach:
+            attach(self)
+        spec = describe_jail(plan, options, environment, files)
+        files.guarded.hidden = spec.files
+        for warning in socket_warnings(spec.open_sockets):
+            say(warning)
+        self.network = network = Network(self._jail, plan, proxies, self.recorder)
+        if not options.quiet:
+            self._announcer = Announcer(say, self._terminal.is_raw, lambda: network.rulebook)
+            self.recorder.listeners.append(self._announcer)
+        trust_files, trust_variables = network.set_up_inspection(files.secrets, environment)
+        entrance = Entrance(proxies, files, user_variables(options) | trust_variables)
+        cleaned = entrance.cleaned(environment, [*sys.argv, *options.command])
+        await network.build(
+            spec._replace(files=spec.files | trust_files),
+            describe_command(options, cleaned, self._terminal.exists()),
+            list(closures(plan, spec, environment, files.view)),
+        )
+        return entrance
+
+    @property
+    def deadline(self) -> float | None:
+        return self._life.deadline
 
     def add_log(self, output: Write, name: str, warn: Callable[[str], None]) -> Log:
         log = Log(output, name, warn, self.fail)
         self.recorder.add_log(log)
         return log
 
+    def stop(self) -> None:
+        """End every process after the grace, and sum up."""
+        if self._announcer:
+            self._announcer.always_sums_up = True
+        self._life.stop()
+
     def end(self) -> None:
-        """Kill the command and all that it started."""
-        self._command.kill()
+        """Kill every process."""
+        self._life.kill()
 
     def _open_logs(self, guarded: GuardedFiles) -> None:
         path, number = self._options.log, self._options.log_fd
@@ -133,26 +170,30 @@ class Run:
             output = log_outputs.open_descriptor(number, inherited, guarded)
             self.add_log(output, f"on descriptor {number}", self.console.say)
 
-    async def _run_command(self) -> None:
-        jail = self._jail
+    async def _live(self) -> None:
+        jail, has_command = self._jail, bool(self._options.command)
         job = JobControl(jail.command_pid, self._terminal, self._options.lends_terminal)
-        job.start(jail.inheritance.ignored_signals)
+        if has_command:
+            job.start(jail.inheritance.ignored_signals)
         jail.inheritance.release_descriptors(keep=(2,))
         forbid_loading_code()
         gc.freeze()
         gc.enable()
         try:
-            await self._command.run(job, self.on_exec)
+            if has_command:
+                await self._life.run_command(job, self.on_exec)
+            else:
+                await self._life.wait_for_stop(self.on_ready)
         except SetupError as failure:  # what was sent must still be put on record
             self.fail(failure)
-        if self._command.has_timed_out:
+        if self._life.has_timed_out:
             self.console.say(
                 f"the command ran past --timeout {self._options.timeout:g}, and was ended"
             )
 
-    async def _guard(self, guarded: GuardedFiles, hidden: Collection[str]) -> None:
+    async def _guard(self, files: JailFiles) -> None:
         try:
-            await guarded.watch(self._jail, hidden)
+            await files.watch(self._jail)
         except SetupError as failure:
             self.fail(failure)
 
@@ -160,16 +201,15 @@ class Run:
         """End the command: it must not run unrecorded or unwatched."""
         if self._failure is None:
             self._failure = diagnose(failure) if isinstance(failure, StepFailed) else failure
-        self._command.kill()
+        self._life.kill()
+
+    def _complaints(self, about_files: list[str]) -> str:
+        causes = [str(self._failure)] if self._failure else []
+        return "\n".join(dict.fromkeys(causes + about_files))
 
     def _explain_exec(self, code: int) -> None:
-        program = quoted(self._options.command[0])
-        if code == errno.ENOENT:
-            self.console.say(f"cannot run {program}: not found; check its name, #! line and PATH")
-        elif code:
-            self.console.say(
-                f"cannot run {program}: {os.strerror(code)}; check that it is executable"
-            )
+        if code:
+            self.console.say(cannot_run(self._options.command[0], code))
 
     def _on_bug(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         problem = context.get("exception") or context["message"]
@@ -180,14 +220,14 @@ class Run:
             "start",
             netjail=VERSION,
             name=self._options.name,
-            program=self._options.command[0],  # arguments may hold secrets
+            program=next(iter(self._options.command), None),  # arguments may hold secrets
             mode=self._plan.mode,
             policy_hash=self._plan.digest,
             unix_sockets="landlock" if self._jail.has_landlock else "mounts",
         )
 
-    def _record_exit(self) -> None:
-        recorder, status = self.recorder, self._command.status
+    def _record_exit(self, complaints: str) -> None:
+        recorder, status = self.recorder, self._life.status
         recorder.flush()
         recorder.note(
             "exit",
@@ -196,6 +236,7 @@ class Run:
             allowed=recorder.allowed,
             blocked=recorder.blocked,
             would_block=recorder.would_block,
-            left=self._command.leftover_processes,
-            timed_out=self._command.has_timed_out,
+            left=self._life.leftover_processes,
+            timed_out=self._life.has_timed_out,
+            error=complaints or None,
         )

@@ -1,5 +1,6 @@
-"""All that the supervisor and the jail's processes say to each other."""
+"""What the supervisor and the jail's processes say about the jail. See also `command_messages`."""
 
+from enum import IntEnum
 from typing import NamedTuple
 
 # The NFLOG groups on which the ruleset reports, and the supervisor listens.
@@ -9,7 +10,25 @@ HELD_GROUP = 2
 WHY_PATH = "/run/netjail/why"  # for `netjail why` in a nested sandbox that has a network of its own
 
 
-# ---- To init ----
+# ---- With init ----
+
+
+class Access(IntEnum):
+    """What the jail gets at a path. The higher the number, the less of the host's."""
+
+    WRITE = 0
+    READ_ONLY = 1
+    OWN = 2  # a writable folder in memory, in place of the host's
+    HIDE = 3
+
+
+class Layer(NamedTuple):
+    """One mount. No folder on the way to its path is a symbolic link."""
+
+    path: str
+    access: Access
+    text: str = ""  # what a hidden file shows
+    is_pin: bool = False  # it changes no access, and only keeps the path from being renamed
 
 
 class JailSpec(NamedTuple):
@@ -17,55 +36,31 @@ class JailSpec(NamedTuple):
 
     files: dict[str, str]  # path: the text that the jail sees there
     read_only: list[str]
+    layers: list[Layer]  # those of `files`, each after any that it lies on
     host_sockets: list[str]
     open_sockets: list[str]
     folders_in_use: list[str]  # HOME and TMPDIR, which no cover may hide
     kept_in_run: list[str]  # folders, such as those on PATH, that stay visible even under /run
     runtime_folder: str  # XDG_RUNTIME_DIR, which the jail gets empty
     nested_sandboxes: bool
+    shows_terminal: bool  # as root's /dev/console; a started jail outlives its caller's use of it
     uid: int
     gid: int
     groups: list[int] | None  # None: the caller's own ids, unchanged
 
 
-class CommandSpec(NamedTuple):
-    program: str
-    arguments: list[str]
-    environment: dict[str, str]
-    has_terminal: bool
-    withheld_descriptors: list[int]
-
-
-class Start(NamedTuple):
-    """The command's process may now execute the program."""
-
-
-# ---- From init and the command's process ----
+class NoCommand(NamedTuple):
+    """In place of a CommandSpec, for a jail that only waits for commands."""
 
 
 class InitReady(NamedTuple):
-    """It comes with the mount namespace, the jail's /proc and any listener at WHY_PATH."""
+    """Init's answer, once it is confined.
 
+    It comes with the mount namespace, the jail's /proc, a channel for each later ExecSpec, and any
+    listener at WHY_PATH.
+    """
 
-class CommandReady(NamedTuple):
     has_landlock: bool
-
-
-class Executed(NamedTuple):
-    errno: int  # 0 if the program runs
-
-
-class Typed(NamedTuple):
-    signal: int
-
-
-class Stopped(NamedTuple):
-    signal: int
-
-
-class Exited(NamedTuple):
-    status: int  # negative for a signal
-    leftover_processes: int
 
 
 # ---- To the keeper, which answers each with Done ----
@@ -113,8 +108,7 @@ class OpenNflog(NamedTuple):
 class CoverAgain(NamedTuple):
     """It comes with a descriptor of the mount namespace."""
 
-    paths: list[str]
-    must_hide: bool
+    layers: list[Layer]
 
 
 class EndProcesses(NamedTuple):

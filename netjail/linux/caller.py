@@ -16,6 +16,29 @@ def environment() -> dict[str, str]:
         return {name: value for name, _, value in entries if name}
 
 
+def code_search_paths() -> dict[str, list[str]]:
+    """The folders from which a new netjail process would load code, by their variable."""
+    names = filter(os.environ.get, ("PYTHONPATH", "LD_LIBRARY_PATH"))
+    return {name: os.environ[name].split(":") for name in names}
+
+
+def umask() -> int:
+    """os.umask would change it for a moment, under other threads too."""
+    with open("/proc/self/status", "rb") as file:
+        return int(file.read().partition(b"\nUmask:")[2].split()[0], 8)
+
+
+def limits() -> list[tuple[int, int]]:
+    return [resource.getrlimit(kind) for kind in range(resource.RLIMIT_RTTIME + 1)]
+
+
+def stop_self(with_its_job: bool = False) -> None:
+    """As Ctrl-Z does. Returns once this process is continued."""
+    previous = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+    os.kill(0 if with_its_job else os.getpid(), signal.SIGTSTP)
+    signal.signal(signal.SIGTSTP, previous)
+
+
 def occupy_closed_streams() -> None:
     """Keep netjail's own descriptors off 0, 1 and 2. The command finds these closed again."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:

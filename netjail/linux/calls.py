@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import struct
 from collections.abc import Iterable
 
 CLONE_NEWNS = 0x00020000
@@ -18,6 +17,7 @@ MS_NOEXEC = 8
 MS_REMOUNT = 32
 MS_BIND = 4096
 MS_REC = 16384
+MS_PRIVATE = 1 << 18
 MS_SLAVE = 1 << 19
 
 PR_SET_PDEATHSIG = 1
@@ -27,11 +27,6 @@ PR_CAPBSET_DROP = 24
 PR_SET_NO_NEW_PRIVS = 38
 
 _PIDFD_SEND_SIGNAL = 424
-_OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
-_OPEN_TREE_CLONE = 1
-_AT_EMPTY_PATH = 0x1000
-_MOUNT_ATTR_RDONLY = 1
-_MOVE_MOUNT_BY_DESCRIPTORS = 0x44
 _IN_ATTRIB = 0x4
 _IN_MOVED_TO = 0x80
 _IN_CREATE = 0x100
@@ -69,17 +64,6 @@ def watch(paths: Iterable[str]) -> int:
 def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:
     paths = map(os.fsencode, (source, target, kind))
     _checked(_libc.mount(*paths, ctypes.c_ulong(flags), options.encode()), target)
-
-
-def bind_read_only(source: int, target: int) -> None:
-    """By descriptors, so that nobody can swap a path half-way. Needs Linux 5.12."""
-    tree = syscall(_OPEN_TREE, source, b"", _OPEN_TREE_CLONE | _AT_EMPTY_PATH | os.O_CLOEXEC)
-    try:
-        read_only = struct.pack("=4Q", _MOUNT_ATTR_RDONLY, 0, 0, 0)
-        syscall(_MOUNT_SETATTR, tree, b"", _AT_EMPTY_PATH, read_only, len(read_only))
-        syscall(_MOVE_MOUNT, tree, b"", target, b"", _MOVE_MOUNT_BY_DESCRIPTORS)
-    finally:
-        os.close(tree)
 
 
 def unmount(target: str) -> None:

@@ -1,5 +1,6 @@
 """Typed messages between netjail's processes. Each is a NamedTuple, sent as JSON."""
 
+import array  # noqa: F401  (socket.send_fds imports it, and by then nothing can be imported)
 import errno
 import json
 import os
@@ -13,7 +14,8 @@ from netjail.errors import EXIT_NETJAIL_FAILED
 from netjail.linux.steps import StepFailed
 
 _LENGTH = struct.Struct("=I")
-_ANCILLARY_BYTES = 256
+MAX_DESCRIPTORS = 253  # in one message; the kernel's limit
+_ANCILLARY_BYTES = 2048
 
 
 Message = TypeVar("Message", bound=tuple[object, ...], covariant=True)
@@ -42,12 +44,12 @@ class Channel:
         return cls(ours), cls(theirs)
 
     def send(self, message: tuple[object, ...], descriptors: Sequence[int] = ()) -> None:
-        payload = json.dumps([type(message).__name__, message]).encode()
-        data = _LENGTH.pack(len(payload)) + payload
+        data = packed(message)
         # A peer that died has left its reason for the next `receive`.
         with suppress(ConnectionError):
             sent = socket.send_fds(self.socket, [data], descriptors) if descriptors else 0
-            self.socket.sendall(data[sent:], socket.MSG_NOSIGNAL)
+            if sent < len(data):
+                self.socket.sendall(data[sent:], socket.MSG_NOSIGNAL)
 
     def receive(self, *expected: type[Message]) -> Received[Message]:
         """The next message. Raises what the peer raised, or EOFError when it is gone."""
@@ -59,17 +61,17 @@ class Channel:
             raise EOFError from None
         if not header:
             raise EOFError
-        name, fields = json.loads(self._read(_LENGTH.unpack(header)[0]))
-        if name == _Failed.__name__:
-            raise StepFailed(*fields)
-        kind = next((each for each in expected if each.__name__ == name), None)
-        if kind is None:
-            raise StepFailed("keep the jail", "one of its processes sent a message out of turn")
-        if flags & socket.MSG_CTRUNC:
-            raise StepFailed("receive a socket", os.strerror(errno.EMFILE), errno.EMFILE)
         numbers = {name: memoryview(data).cast("i").tolist() for _, name, data in ancillary}
-        sender = numbers.get(socket.SCM_CREDENTIALS, [0])[0]
-        return Received(kind(*fields), numbers.get(socket.SCM_RIGHTS, []), sender)
+        descriptors = numbers.get(socket.SCM_RIGHTS, [])
+        try:
+            message = _unpacked(self._read(_LENGTH.unpack(header)[0]), expected)
+            if flags & socket.MSG_CTRUNC:
+                raise StepFailed("receive a socket", os.strerror(errno.EMFILE), errno.EMFILE)
+        except Exception:
+            for descriptor in descriptors:
+                os.close(descriptor)
+            raise
+        return Received(message, descriptors, numbers.get(socket.SCM_CREDENTIALS, [0])[0])
 
     def report(self, error: Exception) -> None:
         if not isinstance(error, StepFailed):
@@ -86,6 +88,21 @@ class Channel:
                 raise EOFError
             data += more
         return data
+
+
+def packed(message: tuple[object, ...]) -> bytes:
+    payload = json.dumps([type(message).__name__, message]).encode()
+    return _LENGTH.pack(len(payload)) + payload
+
+
+def _unpacked(payload: bytes, expected: Sequence[type[Message]]) -> Message:
+    name, fields = json.loads(payload)
+    if name == _Failed.__name__:
+        raise StepFailed(*fields)
+    kind = next((each for each in expected if each.__name__ == name), None)
+    if kind is None:
+        raise StepFailed("keep the jail", "one of its processes sent a message out of turn")
+    return kind(*fields)
 
 
 def fork(channel: Channel, main: Callable[[], None]) -> int:

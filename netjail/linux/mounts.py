@@ -52,13 +52,17 @@ class TextCovers:
         self._made = 0
 
     def cover(self, path: str, text: str = "") -> None:
+        calls.mount(self.make(text), path, flags=MS_BIND)
+
+    def make(self, text: str) -> str:
+        """The path of a new file to mount."""
         self._made += 1
         with open(
             f"{BIND_SOURCES}/{self._made}", "w", encoding="utf-8", errors="surrogateescape"
         ) as f:
             os.fchmod(f.fileno(), 0o644)
             f.write(text)
-        calls.mount(f.name, path, flags=MS_BIND)
+        return f.name
 
 
 @contextmanager
@@ -123,15 +127,34 @@ def with_aliases(paths: Iterable[str]) -> list[str]:
     return sorted(found)
 
 
+def second_views(path: str, table: list[Mount]) -> Iterator[tuple[str, str]]:
+    """Each part of the path, or the whole, that a mount shows elsewhere: (the part, its alias)."""
+    tops = {path, *(mount.point for mount in table if is_within(mount.point, path))}
+    for top in sorted(tops):
+        for part in {top, *_possible_parts(top, table)}:
+            for alias in set(_possible_aliases(part, table)) - {part}:
+                with suppress(OSError):  # gone, or under another mount
+                    if os.path.samefile(part, alias):
+                        yield part, alias
+
+
+def _possible_parts(path: str, table: list[Mount]) -> Iterator[str]:
+    for home in (mount for mount in table if is_within(path, mount.point)):
+        in_filesystem = moved(path, home.point, home.root)
+        for other in table:
+            if other.device == home.device and is_within(other.root, in_filesystem):
+                yield moved(other.root, in_filesystem, path)
+
+
 def _possible_aliases(path: str, table: list[Mount]) -> Iterator[str]:
     for home in (mount for mount in table if is_within(path, mount.point)):
-        in_filesystem = _moved(path, home.point, home.root)
+        in_filesystem = moved(path, home.point, home.root)
         for other in table:
             if other.device == home.device and is_within(in_filesystem, other.root):
-                yield _moved(in_filesystem, other.root, other.point)
+                yield moved(in_filesystem, other.root, other.point)
 
 
-def _moved(path: str, old_folder: str, new_folder: str) -> str:
+def moved(path: str, old_folder: str, new_folder: str) -> str:
     return os.path.normpath(os.path.join(new_folder, os.path.relpath(path, old_folder)))
 
 

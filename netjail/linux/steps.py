@@ -20,6 +20,7 @@ class Step(StrEnum):
     RULESET = "load the nftables ruleset"
     NFLOG = "listen to NFLOG"
     COVERS = "cover the host's sockets and resolver files"
+    FILES = "mount the paths that the policy lists"
     PROC = "mount /proc"
     ROOT_COVERS = "hide devices and kernel settings from root"
     WORKING_FOLDER = "enter the working folder"
@@ -27,6 +28,7 @@ class Step(StrEnum):
     LANDLOCK = "apply Landlock"
     LIBSECCOMP = "load libseccomp"
     SECCOMP = "install the seccomp filter"
+    COMMAND = "run the command"
     SUPERVISOR = "start the supervisor"
 
 

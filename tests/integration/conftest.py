@@ -1,4 +1,5 @@
 import shutil
+from contextlib import closing
 
 import pytest
 
@@ -22,7 +23,8 @@ def direct(lab):
 
 @pytest.fixture
 def jail(direct):
-    return Jail(direct)
+    with closing(Jail(direct)) as jail:
+        yield jail
 
 
 @pytest.fixture

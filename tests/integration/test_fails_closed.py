@@ -40,6 +40,15 @@ def test_a_mistake_stops_the_run(jail, work, options, explanation):
     assert not (work / "ran").exists()
 
 
+@pytest.mark.parametrize("flag", ["--log", "--write"])
+def test_a_deleted_working_folder_stops_the_run(direct, work, flag):
+    command = f"{NETJAIL} run --allow api.example.com {flag} {work}/kept -- touch {work}/ran"
+    done = direct.run(f"touch kept && mkdir gone && cd gone && rmdir ../gone && {command}")
+    assert done.returncode == 125
+    assert "Start netjail from a folder that exists" in done.stderr
+    assert not (work / "ran").exists()
+
+
 def test_a_log_that_cannot_be_written_stops_the_run(jail, work):
     done = jail.run(["touch", "ran"], log=work / "missing" / "log.jsonl")
     assert done.returncode == 125

@@ -61,7 +61,8 @@ def test_descriptors_run_out(lab, jail, direct, world, policy, step):
     if step == "dial":
         lab.write_etc("hosts", f"{WEB.v4} {NAME}\n")
     direct.write("request", get(NAME))
-    script = f"echo ready; read _; nc -N {WEB.v4} 80 <request"
+    # Once the supervisor answers a lookup, it has opened all that it keeps.
+    script = f"getent hosts evil.example; echo ready; read _; nc -N {WEB.v4} 80 <request"
     running = jail.popen(script, allow=[NAME], policy=policy)
     assert running.process.stdout.readline()
     pid = running.process.pid

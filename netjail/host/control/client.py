@@ -6,13 +6,15 @@ import re
 import socket
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from netjail.errors import NetjailError
 from netjail.host.control import MAX_MESSAGE_BYTES, NAME_PREFIX
-from netjail.host.control.messages import ControlRequest
 from netjail.linux.peers import peer_of
 from netjail.text import quoted
+
+if TYPE_CHECKING:  # `exec` must start fast
+    from netjail.host.control.messages import ControlRequest
 
 _GREETING_SECONDS = 2.0
 _ANSWER_SECONDS = 30.0
@@ -32,9 +34,11 @@ class RunningJail:
         self.status: dict[str, Any] = {}  # stays empty if the jail is stopped, as by Ctrl-Z
         with suppress(TimeoutError):
             self.status = self._message()
-        self.socket.settimeout(_ANSWER_SECONDS)
 
-    def ask(self, request: ControlRequest) -> dict[str, Any]:
+    def ask(
+        self, request: "ControlRequest", seconds: float | None = _ANSWER_SECONDS
+    ) -> dict[str, Any]:
+        self.socket.settimeout(seconds)
         try:
             self.socket.sendall(json.dumps(request).encode() + b"\n")
             answer = self._message()
@@ -43,6 +47,13 @@ class RunningJail:
         if "error" in answer:
             raise NetjailError(str(answer["error"]))
         return answer
+
+    def failure(self) -> str:
+        """Why a jail that is ending has failed, if it has and says so soon."""
+        self.socket.settimeout(_GREETING_SECONDS)
+        with suppress(OSError, ValueError):
+            return str(self._message().get("error", ""))
+        return ""
 
     def receive(self) -> None:
         if not (data := self.socket.recv(65536)) or len(self._buffer) > 4 * MAX_MESSAGE_BYTES:
@@ -62,11 +73,11 @@ class RunningJail:
         return message
 
 
-def running_jails() -> Iterator[RunningJail]:
-    """The user's own; for root, everyone's."""
+def running_jails(preferred_id: str = "") -> Iterator[RunningJail]:
+    """The user's own; for root, everyone's. If one has this id, the others are not troubled."""
     with open("/proc/net/unix", "rb") as file:
         names = sorted(set(_LISTED.findall(file.read())))
-    for uid, jail_id in names:
+    for uid, jail_id in [x for x in names if x[1].decode() == preferred_id] or names:
         if os.geteuid() in (0, int(uid)):
             with suppress(OSError, ValueError, RecursionError):  # it has just ended, or is no jail
                 yield RunningJail(int(uid), jail_id.decode())
@@ -74,13 +85,13 @@ def running_jails() -> Iterator[RunningJail]:
 
 def find_jail(wanted: str) -> RunningJail:
     """By name, id, or the start of an id."""
-    jails = list(running_jails())
+    jails = list(running_jails(preferred_id=wanted))
     found = [jail for jail in jails if wanted in (jail.id, jail.status.get("name"))]
     found = found or [jail for jail in jails if wanted and jail.id.startswith(wanted)]
     if not found:
         raise NetjailError(
             f"you have no running jail {quoted(wanted)}; see netjail ps. "
-            "No jail can be changed from inside one."
+            "No jail can be reached from inside one."
         )
     if len(found) > 1:
         ids = ", ".join(jail.id for jail in found)

@@ -44,4 +44,17 @@ class Watch(TypedDict):
     action: Literal["watch"]
 
 
-ControlRequest = ChangeRules | Publish | Watch
+class News(TypedDict):
+    """What netjail has said since the status had this count as `said`."""
+
+    action: Literal["news"]
+    since: int
+
+
+class Stop(TypedDict):
+    """The answer comes when the jail has ended."""
+
+    action: Literal["stop"]
+
+
+ControlRequest = ChangeRules | Publish | Watch | News | Stop

@@ -7,8 +7,9 @@ import socket
 import time
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
+from netjail.audit.console import Console
 from netjail.audit.events import Event, to_line
 from netjail.audit.explain import needed_rule
 from netjail.audit.recorder import Recorder
@@ -24,10 +25,26 @@ from netjail.policy.publication import check_publications, parse_publication
 from netjail.policy.spelling import rule_as_hint
 
 _MAX_COMMAND_SHOWN = 4096
+_LAST_ANSWER_SECONDS = 5.0
+
+
+class Stoppable(Protocol):
+    console: Console
+
+    @property
+    def deadline(self) -> float | None: ...
+
+    def stop(self) -> None: ...
 
 
 class ControlServer:
-    def __init__(self, network: Network, recorder: Recorder, plan: Plan, options: Options) -> None:
+    def __init__(
+        self, network: Network, recorder: Recorder, plan: Plan, options: Options, run: Stoppable
+    ) -> None:
+        self._run = run
+        self._fails_on_block = options.fails_on_block
+        self._clients: set[asyncio.StreamWriter] = set()
+        self._stoppers: set[asyncio.StreamWriter] = set()
         self._network = network
         self._recorder = recorder
         self._inspected = plan.inspected_hosts
@@ -49,28 +66,47 @@ class ControlServer:
         )
         self._recorder.listeners.append(self._tell_watchers)
 
-    async def finish(self) -> None:
+    async def finish(self, failure: str) -> None:
         self._server.close()
+        outcome = {
+            "said": self._run.console.said_since(0),
+            "blocked": self._recorder.blocked,
+            "fails_on_block": self._fails_on_block,
+            "failure": failure,
+        }
+        if failure:  # for each `exec` whose command it has ended
+            for writer in self._clients - self._stoppers - self._watchers:
+                if not writer.is_closing():
+                    _send(writer, {"error": failure})
+        for writer in tuple(self._stoppers):
+            _send(writer, outcome)
+            writer.transport.set_write_buffer_limits(0)
+            with suppress(OSError):  # a timeout too
+                await asyncio.wait_for(writer.drain(), _LAST_ANSWER_SECONDS)
         await asyncio.sleep(0)  # lets the last events out
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(OSError, ValueError):
             peer = peer_of(writer.get_extra_info("socket"))
             if peer.uid in (0, os.geteuid()):
+                self._clients.add(writer)
                 # The client waits for this, so no change lies queued while the jail is stopped.
                 _send(writer, self._status())
                 while line := await reader.readline():
-                    _send(writer, self._answer(json.loads(line), peer, writer))
-        self._watchers.discard(writer)
+                    if (answer := self._answer(json.loads(line), peer, writer)) is not None:
+                        _send(writer, answer)
+        for writers in self._clients, self._watchers, self._stoppers:
+            writers.discard(writer)
         writer.close()
 
     def _status(self) -> dict[str, Any]:
         counts = {"allowed": self._recorder.allowed, "blocked": self._recorder.blocked}
-        return self._identity | counts | {"age": round(time.time() - self._began)}
+        counts |= {"age": round(time.time() - self._began), "said": self._run.console.count}
+        return self._identity | counts | {"deadline": self._run.deadline}
 
     def _answer(
         self, request: ControlRequest, peer: Peer, writer: asyncio.StreamWriter
-    ) -> dict[str, Any]:
+    ) -> dict[str, Any] | None:
         try:
             if request["action"] == "allow" or request["action"] == "deny":
                 return self._change_rules(request, peer)
@@ -78,6 +114,15 @@ class ControlServer:
                 return self._publish(request["port"], peer)
             if request["action"] == "watch":
                 return self._watch(writer)
+            if request["action"] == "news":
+                self._network.catch_up()
+                self._recorder.flush()
+                return {"said": self._run.console.said_since(request["since"])}
+            if request["action"] == "stop":
+                self._record("stop", peer)
+                self._stoppers.add(writer)
+                self._run.stop()
+                return None
         except (NetjailError, ValueError) as error:
             return {"error": str(error)}
         except (KeyError, TypeError):

@@ -7,7 +7,7 @@ import os
 import signal
 from contextlib import suppress
 
-from netjail.jail.messages import Typed
+from netjail.jail.command_messages import Typed
 from netjail.linux.channel import Channel, fork
 
 _TYPED = {signal.SIGINT, signal.SIGQUIT}  # Ctrl-Z is passed on when the command stops

@@ -1,25 +1,20 @@
-"""PID 1 of the jail: starts the command, reaps orphans and reports. It holds nothing of value."""
+"""PID 1 of the jail: makes the mounts, confines itself, and starts the first command."""
 
 import os
 import signal
 import socket
+import sys
 from contextlib import suppress
 
-from netjail.jail.command import main as command
-from netjail.jail.init import view
-from netjail.jail.init.keyboard import KeyboardListener
-from netjail.jail.messages import (
-    WHY_PATH,
-    CommandSpec,
-    Executed,
-    Exited,
-    InitReady,
-    JailSpec,
-    Stopped,
-)
+from netjail.jail.command_messages import CommandSpec
+from netjail.jail.init import landlock, seccomp, view
+from netjail.jail.init.commands import Commands
+from netjail.jail.init.first_command import FirstCommand
+from netjail.jail.init.privileges import drop_privileges
+from netjail.jail.messages import WHY_PATH, InitReady, JailSpec, NoCommand
 from netjail.linux import calls
 from netjail.linux.caller import Inheritance
-from netjail.linux.channel import Channel, fork
+from netjail.linux.channel import Channel
 from netjail.linux.mounts import make_folders
 from netjail.linux.steps import Step, step
 from netjail.linux.system_files import read_system_file
@@ -30,33 +25,41 @@ def main(supervisor: Channel, inheritance: Inheritance) -> None:
     jail = supervisor.receive(JailSpec).message
     _start_pids_at_random()
     view.set_up(jail)
-    wanted = supervisor.receive(CommandSpec).message
     with step(Step.PROCESS):
         handles = [os.open(path, os.O_RDONLY) for path in ("/proc/self/ns/mnt", "/proc")]
+        requests, supervisors_end = socket.socketpair()
+        handles.append(supervisors_end.detach())
         if jail.nested_sandboxes:
             handles.append(_listen_for_why())
-        calls.prctl(calls.PR_SET_DUMPABLE, 0)
-        exec_result, exec_errors = os.pipe()  # closed, with nothing written, by a good exec
-        command_pid = fork(
-            supervisor, lambda: command.main(supervisor, jail, wanted, inheritance, exec_errors)
-        )
-        os.close(exec_errors)
+    has_landlock = _confine(jail)
+    wanted = supervisor.receive(CommandSpec, NoCommand).message
+    with step(Step.PROCESS):
+        command = None
+        if isinstance(wanted, CommandSpec):
+            command = FirstCommand(supervisor, wanted, inheritance)
         inheritance.release_descriptors()
-        with step(Step.PRIVILEGES):
-            calls.set_capabilities(())
-        keyboard = KeyboardListener(supervisor, command_pid) if wanted.has_terminal else None
-    supervisor.send(InitReady(), handles)
+    supervisor.send(InitReady(has_landlock), handles)
     for handle in handles:
         os.close(handle)
-    supervisor.send(Executed(int.from_bytes(os.read(exec_result, 1))))
-    os.close(exec_result)
-    status = _wait_for(command_pid, supervisor)
-    if keyboard:
-        keyboard.dismiss()
-    supervisor.send(Exited(status, _count_leftovers()))
-    with suppress(ChildProcessError):  # our exit would kill them, and they may yet end in peace
-        while True:
-            os.wait()
+    if command:
+        command.report_exec()
+    Commands(Channel(requests), command).serve()
+
+
+def _confine(jail: JailSpec) -> bool:
+    """Once, for every command. In Landlock domains of their own they could not share a socket.
+
+    Returns whether Landlock is in force.
+    """
+    drop_privileges(jail)
+    with step(Step.PROCESS):  # a change of user undoes both of these
+        calls.prctl(calls.PR_SET_DUMPABLE, 0)
+        calls.prctl(calls.PR_SET_PDEATHSIG, signal.SIGKILL)
+    # Landlock forbids mounting, so it cannot be had together with nested sandboxes.
+    has_landlock = not jail.nested_sandboxes and landlock.close_host_sockets(jail.open_sockets)
+    seccomp.install(allow_mounts=jail.nested_sandboxes)
+    sys.meta_path.clear()  # from here on, any file may be a command's work
+    return has_landlock
 
 
 def _start_pids_at_random() -> None:
@@ -72,20 +75,3 @@ def _listen_for_why() -> int:
     listener = socket.create_server(WHY_PATH, family=socket.AF_UNIX)
     os.chmod(WHY_PATH, 0o666)
     return listener.detach()
-
-
-def _wait_for(command_pid: int, supervisor: Channel) -> int:
-    while True:
-        pid, status = os.waitpid(-1, os.WUNTRACED)
-        if pid != command_pid:
-            continue
-        if not os.WIFSTOPPED(status):
-            return os.waitstatus_to_exitcode(status)
-        supervisor.send(Stopped(os.WSTOPSIG(status)))
-
-
-def _count_leftovers() -> int:
-    with suppress(ChildProcessError):
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
-    return sum(name.isdigit() for name in os.listdir("/proc")) - 1

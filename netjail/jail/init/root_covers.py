@@ -27,7 +27,7 @@ _DEVICE_LINKS = {
 _KERNEL_FILESYSTEMS = "sysfs cgroup cgroup2 debugfs tracefs configfs efivarfs binfmt_misc bpf"
 
 
-def set_up() -> None:
+def set_up(shows_terminal: bool) -> None:
     for mount in mount_table():
         if is_within(mount.point, "/proc") or not os.path.exists(mount.point):
             continue  # hidden already
@@ -39,7 +39,7 @@ def set_up() -> None:
     for entry in os.scandir("/proc"):
         if not entry.name.isdigit() and not entry.is_symlink():  # not about one process
             make_read_only(entry.path)
-    _replace_dev()
+    _replace_dev(shows_terminal)
 
 
 def _remount_unless_hidden(point: str) -> None:
@@ -50,12 +50,13 @@ def _remount_unless_hidden(point: str) -> None:
             raise
 
 
-def _replace_dev() -> None:
+def _replace_dev(shows_terminal: bool) -> None:
     """A list of what stays is safe against disks that are attached later."""
     paths = [path for name in _DEVICES.split() for path in glob.glob(f"/dev/{name}")]
     kept = {path: Kept(path) for path in paths}
-    with suppress(StopIteration, OSError):  # no terminal, or none with a name
-        kept["/dev/console"] = Kept(os.ttyname(next(filter(os.isatty, (0, 1, 2)))))
+    if shows_terminal:
+        with suppress(StopIteration, OSError):  # no terminal, or none with a name
+            kept["/dev/console"] = Kept(os.ttyname(next(filter(os.isatty, (0, 1, 2)))))
     cover_folder("/dev")
     for path, device in kept.items():
         device.show(path)

@@ -2,8 +2,8 @@
 
 import os
 
-from netjail.jail.init import root_covers, socket_covers
-from netjail.jail.messages import JailSpec
+from netjail.jail.init import layers, root_covers, socket_covers
+from netjail.jail.messages import JailSpec, Layer
 from netjail.linux import calls
 from netjail.linux.calls import MS_NODEV, MS_NOEXEC, MS_NOSUID, MS_RDONLY
 from netjail.linux.mounts import (
@@ -38,22 +38,25 @@ def set_up(spec: JailSpec) -> None:
             make_read_only(path)
         _cover_other_procs()
         _show_own_links()
+    if spec.layers:
+        with step(Step.FILES):
+            layers.set_up([Layer(*fields) for fields in spec.layers])
     with step(Step.PROC):
         calls.mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC)
     if spec.uid == 0:
         with step(Step.ROOT_COVERS):
-            root_covers.set_up()
+            root_covers.set_up(spec.shows_terminal)
     with step(Step.WORKING_FOLDER):
-        _enter_again(working_folder)
+        _enter_again(working_folder, has_layers=bool(spec.layers))
     os.umask(umask)
 
 
-def _enter_again(folder: str) -> None:
+def _enter_again(folder: str, has_layers: bool) -> None:
     """The old working folder may lie under a cover, from where relative paths would go round it."""
     try:
         os.chdir(folder)
     except PermissionError:  # as after `sudo -u` in another user's home
-        if is_within(folder, "/run"):
+        if has_layers or is_within(folder, "/run"):
             raise
 
 

@@ -1,25 +1,43 @@
-"""Covers a file in a jail that is already running. The keeper does it: init has no rights left."""
+"""Covers paths in a jail that is already running. The keeper does it: init has no rights left.
+
+Each cover is made from what the jail sees there, so none can show it more than it had.
+"""
 
 import os
-from contextlib import ExitStack
+import stat
+from contextlib import suppress
 
-from netjail.linux import calls
+from netjail.jail.messages import Access, Layer
+from netjail.linux import calls, trees
 from netjail.linux.steps import step
+from netjail.linux.trees import held, open_exactly
 
 
-def cover(paths: list[str], must_hide: bool, mount_namespace: int) -> None:
-    with step("cover it again"), ExitStack() as cleanup:
-
-        def hold(path: str) -> int:
-            descriptor = os.open(path, os.O_PATH)
-            cleanup.callback(os.close, descriptor)
-            return descriptor
-
-        cleanup.callback(os.close, mount_namespace)
-        cleanup.callback(_see_from, hold("/"))
+def cover(layers: list[Layer], mount_namespace: int) -> None:
+    with step("cover it again"), held(mount_namespace), held(open_exactly("/")) as own_root:
         calls.enter_namespace(mount_namespace, calls.CLONE_NEWNS)
-        for file in map(hold, filter(os.path.isfile, paths)):
-            calls.bind_read_only(hold(os.devnull) if must_hide else file, file)
+        try:
+            for layer in layers:
+                with suppress(FileNotFoundError, NotADirectoryError):  # the jail does not see it
+                    _cover(Layer(*layer))
+        finally:
+            _see_from(own_root)
+
+
+def _cover(layer: Layer) -> None:
+    with held(open_exactly(layer.path)) as target, held(_tree_for(layer, target)) as tree:
+        if layer.access != Access.WRITE:
+            trees.make_all_read_only(tree)
+        trees.attach(tree, target)
+
+
+def _tree_for(layer: Layer, target: int) -> int:
+    if layer.access != Access.HIDE:
+        return trees.copy_of(target)
+    if stat.S_ISDIR(os.fstat(target).st_mode):
+        return trees.empty_folder()
+    with held(os.open(os.devnull, os.O_PATH)) as nothing:
+        return trees.copy_of(nothing)
 
 
 def _see_from(root: int) -> None:

@@ -120,8 +120,8 @@ class _Keeper:
                 return sockets.new_marking_socket(family, mark)
             case OpenNflog(group):
                 return sockets.open_nflog(group)
-            case CoverAgain(paths, must_hide):
-                late_covers.cover(paths, must_hide, mount_namespace=descriptors[0])
+            case CoverAgain(layers):
+                late_covers.cover(layers, mount_namespace=descriptors[0])
             case EndProcesses():
                 self.end_processes()
         return 0

@@ -1,7 +1,8 @@
-"""TLS termination and secrets. The supervisor imports this only when a policy asks for them.
+"""TLS termination and secrets. The supervisor imports the inspector only when a policy needs it.
 
 - The *authority* is the jail's own CA, which lives in the supervisor's memory alone.
-- The *vault* holds each secret's real value, and the *placeholder* that the jail has in its place.
-- An *exchange* is one admitted request and its answer. Its *scrubber* puts placeholders back.
+- The *vault*, in `relay/vault.py`, holds each secret's real value and its *placeholder*.
+- An *exchange* is one admitted request and its answer. Its *scrubber* puts a *mask*, which is as
+  long as the value, in place of any echo of it.
 - In HTTP/2, a *side* is the connection to one peer, and a *lane* is one direction of one stream.
 """

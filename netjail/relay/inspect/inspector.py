@@ -1,16 +1,13 @@
 """Inspection for one jail: terminates TLS for the hosts that the policy names."""
 
-import os
 import ssl
-import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import closing
 
 from netjail.net.memory import INSPECTED_TLS_BYTES, Share
 from netjail.net.stream import Stream, say_last
 from netjail.net.tcp_stream import TcpStream
 from netjail.net.time_limits import handshake_deadline
-from netjail.policy.plan import Plan
 from netjail.policy.precedence import covering_rule
 from netjail.relay.carry import Carrier
 from netjail.relay.failures import BadCertificate, Refused, Uninspectable
@@ -21,8 +18,8 @@ from netjail.relay.inspect.http2 import Http2Relay
 from netjail.relay.inspect.requests import RequestChecker
 from netjail.relay.inspect.tls_stream import TlsStream
 from netjail.relay.inspect.trust import Trust
-from netjail.relay.inspect.vault import check_arguments, jail_environment, open_vault
 from netjail.relay.inspection import AUTHORITY_FILE
+from netjail.relay.vault import Credential
 from netjail.wire.client_hello import ClientHello
 from netjail.wire.http import Request, own_response
 
@@ -31,15 +28,18 @@ _PROTOCOLS = ("h2", "http/1.1")
 
 class Inspector:
     def __init__(
-        self, plan: Plan, jail_id: str, command: Sequence[str], environment: Mapping[str, str]
+        self,
+        hosts: set[str],
+        vault: Mapping[str, Credential],
+        jail_id: str,
+        environment: Mapping[str, str],
     ) -> None:
-        """The jail must get `self.environment` in place of `environment`, and see `self.files`."""
-        self._vault = open_vault(plan.secrets, {**os.environ, **environment})
-        check_arguments(self._vault, [*sys.argv, *command])
-        self._authority = Authority(plan.inspected_hosts, jail_id)
+        """The jail must see `self.files`, and each command must get `self.variables`."""
+        self._vault = vault
+        self._authority = Authority(hosts, jail_id)
         trust = Trust(environment, self._authority.certificate)
         self._upstream_context = trust.upstream_context()
-        self.environment = jail_environment(self._vault, environment) | trust.variables
+        self.variables = trust.variables
         self.files = trust.files
 
     async def relay_http(

@@ -12,7 +12,7 @@ from netjail.policy.target import Target
 from netjail.relay.carry import Carrier
 from netjail.relay.failures import Uninspectable, refusal_for
 from netjail.relay.inspect.scrubber import Messages, Scrubber, grpc_size, websocket_size
-from netjail.relay.inspect.vault import Credential, brings_other_credentials, swap_in
+from netjail.relay.vault import Credential, brings_other_credentials, swap_in
 from netjail.wire.http import Headers, values
 
 _METHOD = re.compile(rb"[A-Za-z][A-Za-z_-]{0,31}")

@@ -1,4 +1,4 @@
-"""Swaps secrets back for their placeholders in a stream, however it is cut into pieces."""
+"""Swaps secrets back for their masks in a stream, however it is cut into pieces."""
 
 import string
 from collections.abc import Callable, Mapping
@@ -11,7 +11,7 @@ _PRINTABLE = bytes(range(0x20, 0x7F))
 
 
 class Scrubber:
-    """Each placeholder is as long as its secret, so no length in any framing changes."""
+    """Each mask is as long as its secret, so no length in any framing changes."""
 
     def __init__(self, swaps: Mapping[bytes, bytes]) -> None:
         self._swaps = sorted(swaps.items(), key=lambda swap: -len(swap[0]))
@@ -24,8 +24,8 @@ class Scrubber:
         return bool(self._swaps)
 
     def whole(self, data: bytes) -> bytes:
-        for secret, placeholder in self._swaps:
-            data = data.replace(secret, placeholder)
+        for secret, mask in self._swaps:
+            data = data.replace(secret, mask)
         return data
 
     def feed(self, data: bytes) -> bytes:

@@ -26,7 +26,7 @@ def test_the_policy_and_the_log_cannot_be_changed(jail, direct, work, as_root):
     done = jail.run(command, policy=policy, log=log, as_root=as_root)
     assert successes(done) == []
     assert policy.read_text() == POLICY
-    assert [event.event for event in done.events] == ["start", "exit"]
+    assert {event.event for event in done.events} - {"command", "change"} == {"start", "exit"}
     assert failures(direct.run(command, as_root=as_root)) == {}
 
 

@@ -1,13 +1,10 @@
 """Other sandboxes inside the jail, and the jail inside another."""
 
-import re
-import shlex
-
 import pytest
 
 from tests.integration.commands import curl
 from tests.integration.containment.tools import NESTED, connecting, in_own_namespaces, successes
-from tests.lab import EVIL, GREETING, NETJAIL, REPOSITORY, require
+from tests.lab import GREETING, NETJAIL, require
 
 
 def test_a_user_namespace_can_be_made_but_not_mounted_in(jail, direct):
@@ -47,20 +44,3 @@ def test_a_nested_sandbox_cannot_simply_unmount_a_cover(jail, daemon):
     docker = daemon("/run/docker.sock")
     script = f"umount --lazy /run; {connecting(docker.path)}"
     assert successes(jail.run(in_own_namespaces(script), policy=NESTED)) == []
-
-
-def test_the_security_pages_recipe_confines_files_and_network(direct, world, work):
-    require("bwrap")
-    page = (REPOSITORY / "docs/security.md").read_text()
-    (recipe,) = re.findall(r"```sh\n(netjail run [^`]*bwrap[^`]*)```", page)
-    direct.run("mkdir project && cp $CURL_CA_BUNDLE project/ca.pem && echo secret > .token")
-    direct.write("project/policy.yaml", f"allow: [api.example.com]\n{NESTED}")
-    fetch = shlex.join(curl("https://api.example.com/", "https://evil.example/"))
-    script = f"{fetch} > page; cat ~/.token; echo planted > ~/.profile; echo finished"
-    direct.write("project/agent", f"#!/bin/sh\n{script}", 0o755)
-
-    done = direct.run(recipe, cwd=work / "project", env={"CURL_CA_BUNDLE": "ca.pem"})
-    assert done.stdout == "finished\n", done.stderr
-    assert (work / "project/page").read_text() == GREETING
-    assert not (work / ".profile").exists()
-    assert not world.seen.reached(*EVIL)

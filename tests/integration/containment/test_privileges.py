@@ -2,10 +2,8 @@
 
 import signal
 
-from tests.integration.containment.tools import NESTED, process_status
+from tests.integration.containment.tools import NESTED, ROOT_KEEPS, process_status
 from tests.lab import NETJAIL, require
-
-ROOT_KEEPS = 0b11111011  # CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID and SETUID
 
 
 def test_capabilities_are_gone_for_good(jail, as_root):

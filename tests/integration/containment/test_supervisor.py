@@ -3,6 +3,7 @@
 from tests.integration.commands import curl, one_after_another
 from tests.integration.containment.tools import (
     PAUSE,
+    ROOT_KEEPS,
     failures,
     paused,
     process_status,
@@ -59,11 +60,18 @@ def test_init_cannot_be_looked_into(jail, as_root):
     assert successes(jail.run(f"{IF_IN_JAIL} {trying(*own, *inits)}", as_root=as_root)) == own
 
 
-def test_init_holds_no_capability_and_ignores_signals(jail, as_root):
+def test_init_holds_no_more_than_a_command_and_ignores_signals(jail, as_root):
     signals = "for number in $(seq 64); do kill -$number 1; done"
     done = jail.run(f"{IF_IN_JAIL} {signals} && cat /proc/1/status", as_root=as_root)
     assert done.returncode == 0, done.stderr
-    assert int(process_status(done.stdout)["CapPrm"], 16) == 0
+    status = process_status(done.stdout)
+    assert int(status["CapPrm"], 16) == (ROOT_KEEPS if as_root else 0)
+    assert (status["NoNewPrivs"], status["Seccomp"]) == ("1", "2")
+
+
+def test_inits_limits_cannot_be_lowered(jail, as_root):
+    script = f"{IF_IN_JAIL} for pid in $$ 1; do prlimit --pid $pid --nofile=99 && echo set; done"
+    assert jail.run(script, as_root=as_root).stdout == "set\n"
 
 
 def test_the_command_inherits_no_descriptor_of_netjails(jail):

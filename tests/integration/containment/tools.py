@@ -11,6 +11,7 @@ from tests.integration.containment import attempts
 from tests.lab import PYTHON, require
 
 NESTED = "nested_sandboxes: true"
+ROOT_KEEPS = 0b11111011  # CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID and SETUID
 PAUSE = "echo paused; read -r answer"
 
 

@@ -7,6 +7,7 @@ from functools import partial
 
 import pytest
 
+from netjail.policy.placeholders import mask_for
 from tests.lab import PYTHON, SPARE, WEB
 from tests.lab.web import Site
 
@@ -78,7 +79,7 @@ def run(lab, world, jail):
     def run(script, policy=POLICY):
         done = jail.run(f"echo $KEY; {script}", policy=policy, env=ENVIRONMENT, errors="replace")
         done.placeholder, _, done.stdout = done.stdout.partition("\n")
-        assert len(done.placeholder) == len(KEY)
+        done.mask = mask_for(done.placeholder, len(KEY))
         assert KEY[7:20] not in done.placeholder + done.stdout + done.stderr + done.log.read_text()
         return done
 
@@ -92,7 +93,7 @@ def received(world, header="Authorization"):
 def test_the_official_sdk_streams_and_the_key_is_nowhere_in_the_jail(run, direct, world):
     direct.write("agent.py", AGENT)
     done = run(f"{PYTHON} agent.py; {LOOK_AROUND}")
-    assert done.stdout.splitlines()[0].endswith(done.placeholder), done.stderr
+    assert done.stdout.splitlines()[0].endswith(done.mask), done.stderr
     assert f"COPY=Bearer {done.placeholder}" in done.stdout
     assert "readable" not in done.stdout.splitlines()
     [request] = world.seen.requests
@@ -103,7 +104,7 @@ def test_an_echo_is_swapped_back_in_headers_chunks_and_trailers(run, world):
     done = run(
         f'curl -si --compressed -H "Authorization: $COPY" https://{NAME}/key https://{NAME}/chunks'
     )
-    assert done.stdout.count(f"Bearer {done.placeholder}") == 4
+    assert done.stdout.count(f"Bearer {done.mask}") == 4
     assert received(world) == [f"Bearer {KEY}"] * 2
 
 
@@ -113,13 +114,13 @@ def test_over_http2_too(nginx, run):
         POLICY.replace(NAME, nginx.name),
     )
     assert done.stdout.startswith("HTTP/2 200")
-    assert done.stdout.count(f"Bearer {done.placeholder}") == 2
+    assert done.stdout.count(f"Bearer {done.mask}") == 2
     assert (nginx.files.parent / "authorization.log").read_text().endswith(f"Bearer {KEY}\n")
 
 
 def test_basic_credentials(run, world):
     done = run(f"curl -s -u me:$KEY https://{NAME}/key")
-    assert b64decode(done.stdout.split()[1]).decode() == f"me:{done.placeholder}"
+    assert b64decode(done.stdout.split()[1]).decode() == f"me:{done.mask}"
     assert received(world) == ["Basic " + b64encode(f"me:{KEY}".encode()).decode()]
 
 
@@ -193,7 +194,7 @@ print(tls.makefile().read())
 """
     direct.write("client.py", client)
     done = run(f"{PYTHON} client.py")
-    assert done.stdout.count(done.placeholder) == 2, done.stderr
+    assert done.stdout.count(done.mask) == 2, done.stderr
 
 
 def test_audit_mode_sends_the_secret_with_no_request_that_the_rules_refuse(run, world):

@@ -3,11 +3,12 @@
 import asyncio
 import re
 
+from netjail.policy.placeholders import mask_for
 from tests.integration.model.http1_client import Http1Client
 from tests.integration.model.http1_server import Http1Server
 from tests.integration.model.http2_client import Http2Client
 from tests.integration.model.http2_server import Http2Server
-from tests.integration.model.modes import NAME
+from tests.integration.model.modes import NAME, SECRET
 from tests.integration.model.scenario import Scenario
 from tests.integration.model.wire import Wire
 from tests.lab import TIME_SCALE
@@ -28,6 +29,8 @@ class Conversation:
         self.mode = mode
         self.scenario = Scenario(seed, oddities_of(mode))
         self.credential = f"Bearer {placeholder}"
+        mask = mask_for(placeholder, len(SECRET))
+        self.echo = f"Bearer {mask}" if mode.swaps_secret else self.credential
         self.has_hung = False
         self.has_reached_server = False
 

@@ -50,7 +50,7 @@ def _leaks(conversation):
 
 
 def _spoilt_exchanges(conversation):
-    credential = conversation.credential
+    credential = conversation.echo
     for exchange in conversation.scenario.exchanges:
         if exchange.path not in conversation.client.answers:
             yield f"{exchange.path} was not answered"

@@ -54,7 +54,7 @@ def seeds(mode):
 
 
 def count(conversation):
-    echo = conversation.credential.encode()
+    echo = conversation.echo.encode()
     seen = readings(bytes(conversation.near.received), conversation.mode.is_http2)
     served = len(conversation.server.arrivals)
     echoed = sum(data.count(echo) for _, data in seen)

@@ -33,7 +33,8 @@ def roles(supervisor):
     for process in members(supervisor):
         with suppress(OSError):
             if process.parent == supervisor:
-                found["keeper"] = process.pid
+                leads_a_group = os.getpgid(process.pid) == process.pid
+                found["keeper" if leads_a_group else "policy loader"] = process.pid
             elif f"\t{process.pid}\t1\n" in Path(f"/proc/{process.pid}/status").read_text():
                 found["init"] = process.pid
     return found

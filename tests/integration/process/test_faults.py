@@ -54,6 +54,18 @@ def test_the_run_fails_if_another_of_its_processes_is_killed(jail, victim):
     assert done.select(event="exit", signal=signal.SIGKILL)
 
 
+def test_the_run_stops_if_the_policy_loader_is_killed(jail, work):
+    policy = work / "policy.yaml"
+    os.mkfifo(policy)
+    running = jail.popen("touch ran", policy=policy)
+    with policy.open("w"):  # returns once the loader has opened it, and keeps it waiting
+        os.kill(session.roles(running.process.pid)["policy loader"], signal.SIGKILL)
+        done = running.finish()
+    assert_failed_plainly(done, "the process that reads the policy was killed")
+    assert not (work / "ran").exists()
+    session.wait_until_empty(running.process.pid)
+
+
 def test_a_full_disk_under_the_log_stops_the_run(direct, work):
     full_disk = after(f"{SMALL_DISK}; cat /dev/zero > disk/filler 2> /dev/null || true")
     assert_failed_plainly(direct.run([*full_disk, *RUN_WITH_LOG, "touch", "ran"]), "No space left")

@@ -51,6 +51,21 @@ def test_an_allowed_page_loads_without_its_unlisted_image(mirror, twin, jail, wo
     assert world.seen.names == {NAME}
 
 
+@pytest.mark.usefixtures("_trust_the_lab")
+def test_browser_noise_silences_what_the_browser_calls_unasked(mirror, jail, world):
+    mirror.pages["/"] = b"<p>a quiet page"
+    load = chromium(f"https://{NAME}/")
+    noisy = jail.run(load, allow=[NAME], options=["--fail-on-block"])
+    assert noisy.returncode == 123, noisy.stderr
+
+    done = jail.run(load, allow=[NAME], options=["--fail-on-block", "--preset", "browser-noise"])
+    assert done.returncode == 0, done.messages
+    assert "a quiet page" in done.stdout
+    assert done.blocked
+    assert not any("blocked" in message for message in done.messages)
+    assert world.seen.names == {NAME}
+
+
 def test_a_page_on_the_jails_localhost_needs_no_rule(jail, direct, world):
     direct.write("index.html", PAGE)
     direct.write("own.js", SCRIPT)

@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from netjail.jail.messages import Stopped, Typed
+from netjail.jail.command_messages import Stopped, Typed
 from netjail.linux.channel import Channel
 from netjail.linux.steps import StepFailed
 

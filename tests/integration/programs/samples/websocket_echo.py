@@ -1,10 +1,13 @@
 """Usage: websocket_echo.py serve ADDRESS PORT [CERTIFICATE KEY], or websocket_echo.py call URL."""
 
+import asyncio
 import random
 import ssl
 import sys
 
-from websockets.sync import client, server
+# Not the threaded client, which can hang if it reads a TLS 1.3 ticket while it writes its request.
+from websockets.asyncio import client
+from websockets.sync import server
 
 
 def shout(connection):
@@ -20,16 +23,21 @@ def serve(address, port, *identity):
     server.serve(shout, address, int(port), ssl=context).serve_forever()
 
 
-def call(url):
-    with client.connect(url) as connection:
-        connection.send(["in ", "fragments"])
-        print(connection.recv())
+async def call(url):
+    async with client.connect(url) as connection:
+        await connection.send(["in ", "fragments"])
+        print(await connection.recv())
         data = random.Random(0).randbytes(500_000)
-        connection.send(data)
-        print(connection.recv() == data.upper())
-        connection.ping().wait()
+        await connection.send(data)
+        print(await connection.recv() == data.upper())
+        pong = await connection.ping()
+        await pong
     print(connection.protocol.close_code)
 
 
 if __name__ == "__main__":
-    {"serve": serve, "call": call}[sys.argv[1]](*sys.argv[2:])
+    role, *arguments = sys.argv[1:]
+    if role == "serve":
+        serve(*arguments)
+    else:
+        asyncio.run(call(*arguments))

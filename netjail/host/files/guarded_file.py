@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from hashlib import sha256
 
-from netjail.host.reach import Reach
+from netjail.host.files.reach import Reach
 from netjail.text import printable
 
 _MAX_POLICY_BYTES = 16 * 1024 * 1024  # more than any that loads

@@ -3,19 +3,16 @@
 import binascii
 import os
 import re
-import string
 from base64 import b64decode, b64encode
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from secrets import choice
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from netjail.errors import SetupError
 from netjail.policy.index import RuleIndex
+from netjail.policy.placeholders import MIN_SECRET_LENGTH, default_placeholder, mask_for
 from netjail.policy.plan import SecretUse
 from netjail.wire.http import Headers
 
-MIN_SECRET_LENGTH = 8
-_MARK = "netjail_"
 _MAX_BASIC_FIELDS = 4  # each is one more search of the whole answer; the rest keep the placeholder
 _CREDENTIAL_HEADER = re.compile(rb"authorization|(?:api|access|subscription)[-_]?key|token$|secret")
 _CREDENTIAL_PARAMETER = re.compile(
@@ -29,8 +26,12 @@ _BLANK_PASSWORDS = (b"", b"x-oauth-basic")
 class Credential:
     value: bytes = field(repr=False)
     placeholder: bytes
+    mask: bytes  # as long as the value, for a server's echo of it
     hosts: RuleIndex
     is_required: bool
+
+
+Named = Collection[tuple[str, Credential]]
 
 
 def open_vault(
@@ -46,24 +47,41 @@ def open_vault(
                 f"the secret {name} must be {MIN_SECRET_LENGTH} or more printable ASCII "
                 "characters, to fit a header and be told from other text; check its value"
             )
-        placeholder = _placeholder(len(value)).encode()
-        vault[name] = Credential(value.encode(), placeholder, secret.hosts, secret.is_required)
+        placeholder = secret.placeholder
+        # In a jail within a jail, the value is the outer one's placeholder.
+        if value in placeholder and placeholder != default_placeholder(name):
+            raise SetupError(f"the placeholder of {name} holds its real value; make one up")
+        mask = mask_for(placeholder, len(value))
+        vault[name] = Credential(
+            value.encode(), placeholder.encode(), mask.encode(), secret.hosts, secret.is_required
+        )
     return vault
 
 
-def jail_environment(
+def other_values(
     vault: Mapping[str, Credential], environment: Mapping[str, str]
-) -> dict[str, str]:
-    """With placeholders, also where another variable repeats a secret."""
-    hidden = dict(environment)
-    for credential in sorted(vault.values(), key=lambda each: -len(each.value)):
-        real, placeholder = credential.value.decode(), credential.placeholder.decode()
-        hidden = {name: text.replace(real, placeholder) for name, text in hidden.items()}
-    return hidden | {name: each.placeholder.decode() for name, each in vault.items()}
-
-
-def check_arguments(vault: Mapping[str, Credential], arguments: Sequence[str]) -> None:
+) -> Iterator[tuple[str, Credential]]:
+    """A later command's caller may hold a newer value. It is never sent, but it is as secret."""
     for name, credential in vault.items():
+        value = os.fsencode(environment.get(name, "").strip())
+        if len(value) >= MIN_SECRET_LENGTH and value != credential.placeholder:
+            yield name, replace(credential, value=value)
+
+
+def jail_environment(secrets: Named, environment: Mapping[str, str]) -> dict[str, str]:
+    """With placeholders, also where another variable repeats a secret."""
+    hidden = {name: with_placeholders(secrets, text) for name, text in environment.items()}
+    return hidden | {name: each.placeholder.decode() for name, each in secrets}
+
+
+def with_placeholders(secrets: Named, text: str) -> str:
+    for _, credential in sorted(secrets, key=lambda each: -len(each[1].value)):
+        text = text.replace(os.fsdecode(credential.value), credential.placeholder.decode())
+    return text
+
+
+def check_arguments(secrets: Named, arguments: Sequence[str]) -> None:
+    for name, credential in secrets:
         if any(credential.value in os.fsencode(argument) for argument in arguments):
             raise SetupError(
                 f"the value of {name} is in the command line, where the jail could read it; "
@@ -81,7 +99,7 @@ def swap_in(
         if name != b"host" and not name.startswith(b":"):
             basic = _basic(value) if len(swaps) < most_swaps else None
             if basic and (real := _with_values(credentials, basic)) != basic:
-                swaps[b64encode(real)] = b64encode(basic)
+                swaps[b64encode(real)] = b64encode(_with_masks(credentials, real))
                 value = b"Basic " + b64encode(real)
             value = _with_values(credentials, value)
         swapped.append((name, value))
@@ -91,22 +109,24 @@ def swap_in(
 def brings_other_credentials(
     credentials: Sequence[Credential], headers: Headers, query: str
 ) -> bool:
-    ours = {credential.placeholder for credential in credentials}
+    ours = {form for each in credentials for form in (each.placeholder, each.mask)}
     return bool(_CREDENTIAL_PARAMETER.search(query)) or any(
         _CREDENTIAL_HEADER.search(name) and value and _password(value) not in ours
         for name, value in headers
     )
 
 
-def _placeholder(length: int) -> str:
-    mark = _MARK if length >= 3 * len(_MARK) else ""
-    alphabet = string.ascii_letters + string.digits
-    return mark + "".join(choice(alphabet) for _ in range(length - len(mark)))
-
-
 def _with_values(credentials: Sequence[Credential], text: bytes) -> bytes:
     for credential in credentials:
+        # A client may send back what it was echoed. The mask may start with the placeholder.
+        text = text.replace(credential.mask, credential.placeholder)
         text = text.replace(credential.placeholder, credential.value)
+    return text
+
+
+def _with_masks(credentials: Sequence[Credential], text: bytes) -> bytes:
+    for credential in sorted(credentials, key=lambda each: -len(each.value)):
+        text = text.replace(credential.value, credential.mask)
     return text
 
 
@@ -128,8 +148,8 @@ def _password(value: bytes) -> bytes:
 
 def _echoes(credential: Credential) -> Iterator[tuple[bytes, bytes]]:
     """The value itself, and its three alignments in Base64, as Basic credentials hold it."""
-    yield credential.value, credential.placeholder
+    yield credential.value, credential.mask
     for offset in range(3):
         whole = slice(offset, offset + (len(credential.value) - offset) // 3 * 3)
         if len(encoded := b64encode(credential.value[whole])) >= MIN_SECRET_LENGTH:
-            yield encoded, b64encode(credential.placeholder[whole])
+            yield encoded, b64encode(credential.mask[whole])

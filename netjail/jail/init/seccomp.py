@@ -21,6 +21,7 @@ _MOUNTING = (
     "mount umount umount2 pivot_root open_tree move_mount "
     "fsopen fsconfig fsmount fspick mount_setattr"
 )
+_INIT_PID = 1
 _OPEN_TREE_ATTR = 467  # on every architecture
 # A call through an entry point that is not listed kills the process.
 _OTHER_ENTRY_POINTS = {"x86_64": ("x86", "x32"), "aarch64": ("arm",), "s390x": ("s390",)}
@@ -71,6 +72,8 @@ def _refusals(allow_mounts: bool) -> Iterator[tuple[str, int, _Condition | None]
         yield "ioctl", EPERM, _Condition(1, _MASKED_EQUAL, 0xFFFFFFFF, request)
     # With a callout, the kernel runs a helper on the host, and one helper looks up names.
     yield "request_key", EPERM, _Condition(2, _NOT_EQUAL, 0)
+    # Init's limits are those of every later command, and a low one would end it.
+    yield "prlimit64", EPERM, _Condition(0, _MASKED_EQUAL, 0xFFFFFFFF, _INIT_PID)
     if not allow_mounts:
         for name in _MOUNTING.split():
             yield name, EPERM, None

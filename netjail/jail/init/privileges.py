@@ -1,4 +1,4 @@
-"""Who the command is, and the privileges that it gives up."""
+"""Who the commands are, and the privileges that init gives up for them all."""
 
 import errno
 import itertools

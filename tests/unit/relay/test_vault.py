@@ -5,7 +5,7 @@ import pytest
 from netjail import Policy, SetupError
 from netjail.config.model import plan_of
 from netjail.relay.inspect.scrubber import Scrubber
-from netjail.relay.inspect.vault import brings_other_credentials, open_vault, swap_in
+from netjail.relay.vault import brings_other_credentials, open_vault, swap_in
 
 SECRETS = plan_of(Policy(secrets={"TOKEN": {"hosts": ["a.example"]}})).secrets
 VALUE = b"sk-0123456789-abcdefghijklmnop"
@@ -63,3 +63,21 @@ def test_an_unusable_value_is_refused_without_being_shown(value):
     with pytest.raises(SetupError, match="TOKEN") as error:
         open_vault(SECRETS, {"TOKEN": value})
     assert not value or value not in str(error.value)
+
+
+@pytest.mark.parametrize("value", ["12345678", "a-value-" * 3, "a-long-value-" * 9])
+def test_the_placeholder_says_nothing_of_the_value_and_an_echo_keeps_its_length(value):
+    token = open_vault(SECRETS, {"TOKEN": value})["TOKEN"]
+    assert token.placeholder == b"netjail_500590707d25210a"  # agents have stored it
+    (sent,), swaps = swap_in([token], [(b"authorization", basic(b"me:" + token.placeholder))])
+    for echo in value.encode(), sent[1]:
+        assert len(Scrubber(swaps).whole(echo)) == len(echo)
+        assert Scrubber(swaps).whole(echo) != echo
+    echoed = Scrubber(swaps).whole(value.encode())
+    assert swap_in([token], [(b"x-key", echoed)])[0] == [(b"x-key", value.encode())]
+
+
+def test_a_placeholder_that_holds_the_value_is_refused():
+    policy = Policy(secrets={"TOKEN": {"hosts": ["a.example"], "placeholder": VALUE.decode()}})
+    with pytest.raises(SetupError, match="holds its real value"):
+        open_vault(plan_of(policy).secrets, {"TOKEN": VALUE.decode()})

@@ -1,36 +1,15 @@
-"""The last steps of the process that becomes the command."""
+"""The last step of every command's process: it becomes the user's program."""
 
 import errno
 import os
 import warnings  # noqa: F401  (os.get_exec_path imports it, and by then the mounts have changed)
 
-from netjail.jail.command import landlock, seccomp
-from netjail.jail.command.privileges import drop_privileges
-from netjail.jail.messages import CommandReady, CommandSpec, JailSpec, Start
-from netjail.linux.caller import Inheritance
-from netjail.linux.channel import Channel
-
-EXIT_CANNOT_RUN = 126
-EXIT_NOT_FOUND = 127
+from netjail.errors import EXIT_CANNOT_RUN, EXIT_NOT_FOUND
+from netjail.jail.command_messages import CommandSpec, ExecSpec
 
 
-def main(
-    supervisor: Channel,
-    jail: JailSpec,
-    command: CommandSpec,
-    inheritance: Inheritance,
-    exec_errors: int,
-) -> None:
-    os.setpgid(0, 0)  # or `kill 0` would reach the caller's whole process group
-    for descriptor in command.withheld_descriptors:
-        os.close(descriptor)
-    drop_privileges(jail)
-    # Landlock forbids mounting, so it cannot be had together with nested sandboxes.
-    has_landlock = not jail.nested_sandboxes and landlock.close_host_sockets(jail.open_sockets)
-    seccomp.install(allow_mounts=jail.nested_sandboxes)
-    supervisor.send(CommandReady(has_landlock))
-    supervisor.receive(Start)
-    inheritance.restore_signals()
+def become(command: CommandSpec | ExecSpec, exec_errors: int) -> None:
+    """`exec_errors` gets the errno of a failure. A good exec closes it with nothing written."""
     try:
         _execute(command.program, command.arguments, command.environment)
     except OSError as error:

@@ -4,26 +4,23 @@ A rename from outside drops a read-only mount. The new file is covered at once, 
 if the jail may have been quicker. A rename that the jail itself could have made fails the run.
 """
 
-import asyncio
 import os
 from collections.abc import Callable, Collection
-from contextlib import suppress
 
 from netjail.errors import SetupError
-from netjail.host.guarded_file import GuardedFile
+from netjail.host.files.guarded_file import GuardedFile
+from netjail.host.files.reach import Reach
+from netjail.host.files.watching import MAX_COVERS
 from netjail.host.jail_handle import JailHandle
-from netjail.host.reach import Reach
-from netjail.linux import calls
+from netjail.jail.messages import Access, Layer
 from netjail.linux.mounts import with_aliases
 
-MAX_COVERS = 1000
-_LOOK_SECONDS = 0.5  # inotify misses a renamed parent, and the user may have no instance left
-_BUSY_PAUSE_SECONDS = 0.005
 _DESCRIPTOR_PATHS = ("/dev/fd/", "/dev/std", "/proc/")
 
 
 class GuardedFiles:
     def __init__(self, reach: Reach, say: Callable[[str], None]) -> None:
+        self.hidden: Collection[str] = ()  # those that the jail must not even read
         self._reach = reach
         self._say = say
         self._files: dict[str, GuardedFile] = {}
@@ -41,29 +38,15 @@ class GuardedFiles:
             self._files[path] = GuardedFile(path, role, self._reach)
         return self._files.get(path)
 
-    async def watch(self, jail: JailHandle, hidden: Collection[str]) -> None:
-        """Runs until it is cancelled. Raises SetupError if a new file cannot be covered."""
-        if not self._files:
-            return
-        loop, stirred = asyncio.get_running_loop(), asyncio.Event()
+    def paths_to_watch(self) -> set[str]:
+        names = [*self.paths, *self._files]
+        return {*names, *map(os.path.dirname, names)}
 
-        def on_change(changes: int) -> None:
-            os.read(changes, 64 * 1024)
-            stirred.set()
-
-        with suppress(OSError):
-            names = [*self.paths, *self._files]
-            changes = calls.watch({*names, *map(os.path.dirname, names)})
-            loop.add_reader(changes, on_change, changes)
-        while True:
-            for file in self._files.values():
-                file.count_links()
-                if not file.is_in_place():
-                    self._cover_again(file, jail, file.path in hidden)
-            await asyncio.sleep(_BUSY_PAUSE_SECONDS)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(stirred.wait(), _LOOK_SECONDS)
-            stirred.clear()
+    def look(self, jail: JailHandle) -> None:
+        for file in self._files.values():
+            file.count_links()
+            if not file.is_in_place():
+                self._cover_again(file, jail)
 
     def finish(self) -> str | None:
         """Returns why the files cannot be trusted, now that the run is over."""
@@ -82,7 +65,7 @@ class GuardedFiles:
                 self._announce(file, "was replaced from outside")
         return None
 
-    def _cover_again(self, file: GuardedFile, jail: JailHandle, must_hide: bool) -> None:
+    def _cover_again(self, file: GuardedFile, jail: JailHandle) -> None:
         if not os.path.isfile(file.path):
             return  # nothing has taken its place yet
         self._covers += 1
@@ -90,7 +73,8 @@ class GuardedFiles:
             raise SetupError(f"{file} was replaced {MAX_COVERS:,} times; keep it elsewhere")
         try:
             file.hold_successor()
-            jail.cover_again(with_aliases([file.path]), must_hide)
+            access = Access.HIDE if file.path in self.hidden else Access.READ_ONLY
+            jail.cover_again([Layer(path, access) for path in with_aliases([file.path])])
         except (OSError, SetupError) as error:
             if file.is_in_place():  # or it was replaced once more, and the next look will tell
                 raise SetupError(f"{file} was replaced: {error}; run it again") from None
