@@ -10,8 +10,10 @@ from netjail.version import VERSION
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from netjail.api.completion import CompletedProcess
+    from netjail.api.jail import Jail
     from netjail.api.process import Popen
-    from netjail.api.running import CompletedProcess, run, run_async
+    from netjail.api.running import run, run_async
     from netjail.audit.events import Event
     from netjail.config.model import Policy
     from netjail.errors import NetjailError, PolicyError, SetupError
@@ -20,6 +22,7 @@ __version__ = VERSION
 __all__ = [
     "CompletedProcess",
     "Event",
+    "Jail",
     "NetjailError",
     "Policy",
     "PolicyError",
@@ -30,7 +33,8 @@ __all__ = [
 ]
 
 _HOMES = {
-    "CompletedProcess": "api.running",
+    "CompletedProcess": "api.completion",
+    "Jail": "api.jail",
     "Event": "audit.events",
     "NetjailError": "errors",
     "Policy": "config.model",

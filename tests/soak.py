@@ -14,6 +14,7 @@ from pathlib import Path
 
 from tests.integration.process import session
 from tests.lab import WEB, Jail, Lab
+from tests.many_commands import leaks_after
 
 VICTIMS = ["supervisor", "supervisor", "keeper", "init"]
 LASTING_COMMAND = "touch started; setsid sleep 600 & exec sleep 600"
@@ -81,16 +82,24 @@ class Soak:
         }
 
 
+def _print_growth(before, after):
+    for name in before:
+        print(f"{name}: {before[name]:,} before the commands, {after[name]:,} after")
+
+
 def main():
     parser = argparse.ArgumentParser(prog="scripts/soak", description=__doc__)
     parser.add_argument("--launches", type=int, default=500)
     parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--commands", type=int, default=10_000, help="in one jail, 50 at a time")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     if options.launches < 1:
         parser.error("the kills are timed by the launches, so at least one is needed")
-    soak = Soak(Lab(capture=False).runner(), options.seed)
+    runner = Lab(capture=False).runner()
+    soak = Soak(runner, options.seed)
     soak.run(options.launches, options.kills)
+    soak.problems += leaks_after(runner, options.commands, _print_growth)
     print(
         f"{options.launches} launches, median {statistics.median(soak.launch_seconds):.2f} s",
         f"{options.kills} kills with seed {options.seed}, {soak.kills_after_start} after start-up",

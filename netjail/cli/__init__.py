@@ -1,7 +1,7 @@
 """The command line, with one file for each command.
 
 It runs in the process that the caller started. For `run`, `learn` and `doctor`, that process goes
-on to become the supervisor.
+on to become the supervisor. For `start`, a child of it does.
 """
 
 import gc
@@ -9,10 +9,15 @@ import os
 import signal
 import sys
 
+from netjail.audit.saying import say
 from netjail.errors import EXIT_NETJAIL_FAILED, NetjailError
 from netjail.host.options import LAUNCH_FOR_API
 
-_NEED_A_JAIL = ("run", "learn", "doctor", LAUNCH_FOR_API)
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from netjail.cli.early_start import EarlyStart
+
+_NEED_A_JAIL = ("run", "start", "learn", "doctor", LAUNCH_FOR_API)
 
 
 def main() -> None:
@@ -21,25 +26,18 @@ def main() -> None:
     try:
         sys.exit(_run(wanted="".join(sys.argv[1:2])))
     except NetjailError as error:
-        from netjail.audit.console import say
-
         say(str(error))
         os._exit(EXIT_NETJAIL_FAILED)  # a lookup that is still waiting must not delay the exit
 
 
 def _run(wanted: str) -> int:
+    if wanted == "exec" and (words := _plain_exec(sys.argv[2:])):
+        from netjail.cli.executing import execute  # click would take longer than all the rest
+
+        execute(*words)
     early_start = None
     if wanted in _NEED_A_JAIL:
-        # Start-up is nearly all imports, so the other processes fork first and do their own.
-        gc.disable()
-        from netjail.cli.early_start import EarlyStart
-
-        descriptors = list(map(int, sys.argv[2:])) if wanted == LAUNCH_FOR_API else []
-        early_start = EarlyStart(descriptors, loads_policy=wanted == "run")
-        if wanted == LAUNCH_FOR_API:
-            from netjail.host import api_entry
-
-            api_entry.main(early_start.jail, *descriptors)
+        early_start = _start_early(wanted)
     from netjail.cli.group import dispatch
 
     try:
@@ -47,3 +45,28 @@ def _run(wanted: str) -> int:
     finally:
         if early_start:
             early_start.close()
+
+
+def _plain_exec(words: list[str]) -> tuple[str, list[str]] | None:
+    """The jail and the command. Whatever may be an option or a mistake is left to click."""
+    match words:
+        case [jail, "--", *command] if command and not jail.startswith("-"):
+            return jail, command
+        case [jail, program, *_] if not jail.startswith("-") and not program.startswith("-"):
+            return jail, words[1:]
+    return None
+
+
+def _start_early(wanted: str) -> "EarlyStart":
+    """Start-up is nearly all imports, so the other processes fork first and do their own."""
+    gc.disable()
+    from netjail.cli.early_start import EarlyStart, PolicyLoader, go_to_background
+
+    if wanted == LAUNCH_FOR_API:
+        request, link = map(int, sys.argv[2:])
+        jail = EarlyStart([request, link], loads_policy=False).jail
+        from netjail.host import api_entry
+
+        api_entry.main(jail, request, link, load=lambda choice: PolicyLoader().load(choice))
+    private = [go_to_background()] if wanted == "start" else []
+    return EarlyStart(private, loads_policy=wanted in ("run", "start"))

@@ -7,18 +7,23 @@ from typing import Any
 import click
 import yaml
 
-from netjail.audit.console import say
 from netjail.audit.explain import advice, subject
 from netjail.audit.recorder import decision_event
+from netjail.audit.saying import say
 from netjail.cli.shared import coloured, policy_options
 from netjail.config.choice import PolicyChoice
-from netjail.config.model import Policy, chosen_policy, rulebook_of
+from netjail.config.model import Policy, chosen_policy, plan_of
 from netjail.errors import NetjailError, PolicyError
 from netjail.host import ruleset
+from netjail.host.files.listing import listing
+from netjail.host.files.reach import Reach
+from netjail.host.files.view import FileView
+from netjail.host.secrets import secret_files
 from netjail.host.unix_sockets import socket_warnings
 from netjail.policy import review
 from netjail.policy.decision import Rulebook
 from netjail.policy.dry_run import judge
+from netjail.policy.plan import Plan
 from netjail.policy.proxy import NO_PROXIES, Proxies
 from netjail.policy.target import Decision, Target
 from netjail.text import counted, printable, quoted
@@ -44,7 +49,8 @@ def check(show: bool, schema: bool, method: str, targets: tuple[str, ...], **giv
         click.echo(json.dumps(Policy.model_json_schema(), indent=2))
         return 0
     policy = chosen_policy(PolicyChoice.from_options(given))
-    rulebook = rulebook_of(policy)._replace(proxies=_proxies(policy))
+    plan = plan_of(policy)
+    rulebook = plan.rulebook._replace(proxies=_proxies(policy))
     verdicts = []
     for text in targets:
         try:
@@ -57,8 +63,11 @@ def check(show: bool, schema: bool, method: str, targets: tuple[str, ...], **giv
         say(f"warning: {warning}")
     for warning in socket_warnings(list(policy.unix_sockets)):
         say(warning)
+    paths = _paths_here(plan)
     if show:
         click.echo(yaml.safe_dump(policy.model_dump(mode="json"), sort_keys=False))
+        if paths:
+            click.echo("\n#   ".join(["# From this folder, files comes to:", *paths]) + "\n")
         click.echo(ruleset.render(ruleset.address_rules(rulebook)))
     for target, decision in verdicts:
         click.echo(coloured(_verdict_line(target, decision, rulebook)))
@@ -74,6 +83,20 @@ def _proxies(policy: Policy) -> Proxies:
     except PolicyError as error:
         say(f"warning: {error}")
         return NO_PROXIES
+
+
+def _paths_here(plan: Plan) -> list[str]:
+    """As with proxies: what is amiss on this machine does not make the policy invalid."""
+    try:
+        secrets = [entry for _, entry in secret_files(plan.secrets, os.environ)]
+        view = FileView(plan.file_rules, os.environ, Reach(os.geteuid(), False), secrets)
+        view.check_writable_paths()
+        for warning in *view.warnings, *view.search_links().warnings:
+            say(f"warning: {warning}")
+        return list(listing(view))
+    except PolicyError as error:
+        say(f"warning: a run would stop here: {error}")
+        return []
 
 
 def _verdict_line(target: Target, decision: Decision, rulebook: Rulebook) -> str:

@@ -3,14 +3,16 @@
 import os
 import pickle
 import signal
+from contextlib import suppress
 from importlib import import_module
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from netjail.config.choice import PolicyChoice
 from netjail.errors import PolicyError, SetupError
 from netjail.host.diagnosis import diagnose
 from netjail.host.jail_handle import JailHandle
 from netjail.linux import calls
+from netjail.linux.caller import exit_as, occupy_closed_streams
 from netjail.linux.channel import Channel, fork
 from netjail.linux.steps import Step, StepFailed, step
 
@@ -26,6 +28,7 @@ class _Loaded(NamedTuple):
 
 class EarlyStart:
     def __init__(self, not_for_the_jail: list[int], loads_policy: bool) -> None:
+        self.not_for_the_jail = not_for_the_jail
         self.jail = JailHandle(not_for_the_jail)
         self.loader = PolicyLoader() if loads_policy else None
 
@@ -33,6 +36,32 @@ class EarlyStart:
         if self.loader:
             self.loader.close()
         self.jail.close()
+
+
+def go_to_background() -> int:
+    """Returns only in a child, with a pipe for the jail's id. The parent prints that, and exits."""
+    occupy_closed_streams()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    try:
+        with step(Step.PROCESS):
+            reading, writing = os.pipe()
+            child = os.fork()
+    except StepFailed as failure:
+        raise diagnose(failure) from None
+    if child:
+        os.close(writing)
+        _await_jail(child, reading)
+    os.close(reading)
+    os.setsid()
+    return writing
+
+
+def _await_jail(child: int, pipe: int) -> NoReturn:
+    if jail_id := os.read(pipe, 64):
+        with suppress(OSError):  # the jail has its name, and `ps` lists it
+            os.write(1, jail_id + b"\n")
+        os._exit(0)
+    exit_as(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))  # it has said why
 
 
 class PolicyLoader:

@@ -10,6 +10,9 @@ from netjail.version import VERSION
 
 _COMMANDS = (
     "run",
+    "start",
+    "exec",
+    "stop",
     "learn",
     "check",
     "report",

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from netjail.audit.console import say
 from netjail.audit.learning import MAX_RULES, Learner
+from netjail.audit.saying import say
 from netjail.cli.early_start import EarlyStart
 from netjail.cli.run import TAKES_A_COMMAND, chosen_options, finish, run_options
 from netjail.cli.shared import FILE
@@ -46,7 +46,9 @@ def learn(early_start: EarlyStart, /, output: str, **given: Any) -> None:
         known = Policy.load(output)
         policy = joined(asked, known) if given["policy"] else joined(known, asked)
         plan = plan_of(with_flags(policy, mode=given["mode"] or "audit"))
-        spare_files = MAX_FILES - len(plan.files) - len(preset_names())  # presets count as files
+        spare_files = (
+            MAX_FILES - len(plan.policy_files) - len(preset_names())
+        )  # presets count as files
         file = LearntFile(output, spare_files)
         learner = Learner(rulebook_of(known))
         try:

@@ -2,10 +2,10 @@
 
 import click
 
-from netjail.audit.console import say
 from netjail.audit.events import Event, to_line
 from netjail.audit.reading import LogReader
 from netjail.audit.reports import FORMATS, cells
+from netjail.audit.saying import say
 from netjail.audit.tally import Tally, row_of
 from netjail.cli.shared import FILE, coloured
 from netjail.text import counted, inert

@@ -7,12 +7,11 @@ import click
 from netjail.cli.early_start import EarlyStart
 from netjail.cli.shared import FILE, options, policy_options
 from netjail.config.choice import PolicyChoice
+from netjail.errors import EXIT_BLOCKED, EXIT_TIMED_OUT
 from netjail.host.options import GRACE_SECONDS, Options
 from netjail.host.supervisor import Outcome, supervise
 from netjail.linux.caller import exit_as
 
-EXIT_BLOCKED = 123
-EXIT_TIMED_OUT = 124
 _MAX_SECONDS = 100_000_000
 TAKES_A_COMMAND = {"allow_interspersed_args": False}
 
@@ -23,7 +22,7 @@ def _seconds(_context: object, _parameter: object, value: float | None) -> float
     return value
 
 
-run_options = options(
+jail_options = options(
     policy_options,
     click.option(
         "--mode",
@@ -68,9 +67,10 @@ run_options = options(
     ),
     click.option("--user", metavar="NAME", help="Run the command as this user. For root only."),
     click.option("--name", metavar="NAME", help="A label for the jail."),
-    click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED),
     click.pass_obj,
 )
+command_argument = click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+run_options = options(jail_options, command_argument)
 
 
 @click.command(context_settings=TAKES_A_COMMAND)
@@ -91,8 +91,12 @@ def run(early_start: EarlyStart, /, **given: Any) -> None:
 
 def chosen_options(given: dict[str, Any]) -> Options:
     passed_on = {key: given[key] for key in ("log", "log_fd", "user", "name", "quiet", "grace")}
-    # As for timeout(1), 0 means none.
-    return Options(list(given["command"]), timeout=given["timeout"] or None, **passed_on)
+    return Options(
+        list(given.get("command", ())),
+        timeout=given["timeout"] or None,  # as for timeout(1), 0 means none
+        fails_on_block=given["fail_on_block"],
+        **passed_on,
+    )
 
 
 def finish(outcome: Outcome, given: dict[str, Any]) -> None:

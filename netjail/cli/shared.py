@@ -31,6 +31,12 @@ def complete_preset(_context: object, _parameter: object, start: str) -> list[st
     return [name for name in preset_names() if name.startswith(start)]
 
 
+def _paths_option(flag: str, effect: str) -> Callable[[Any], Any]:
+    return click.option(
+        flag, multiple=True, type=FILE, metavar="PATH", help=f"{effect} May be repeated."
+    )
+
+
 policy_options = options(
     click.option("--policy", type=FILE, metavar="FILE", help="The policy. Default: no network."),
     click.option("--allow", multiple=True, metavar="RULE", help="One more rule. May be repeated."),
@@ -41,6 +47,9 @@ policy_options = options(
         shell_complete=complete_preset,
         help="A ready-made list of hosts. May be repeated.",
     ),
+    _paths_option("--write", "Keep this writable, and make all else read-only."),
+    _paths_option("--read-only", "Keep the command from changing this."),
+    _paths_option("--hide", "Show this as empty."),
 )
 
 

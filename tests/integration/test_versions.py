@@ -1,4 +1,4 @@
-"""One jail that uses every dependency. scripts/test-versions runs it with other versions."""
+"""Jails that use every dependency. scripts/test-versions runs them with other versions."""
 
 from tests.lab import GREETING
 
@@ -12,3 +12,10 @@ def test_one_jail_relays_inspects_and_refuses(jail, nginx):
     assert nginx.requests[0].startswith("HTTP/2.0")
     assert "to allow it, add: evil.example" in done.stdout
     assert "internal error" not in done.stderr
+
+
+def test_a_later_command_needs_no_late_import(jail):
+    started = jail.start(options=["--write", "."])
+    done = started.run("echo ran; getent hosts evil.example")
+    assert (done.stdout, "blocked evil.example" in done.stderr) == ("ran\n", True), done.stderr
+    assert started.stop().returncode == 0

@@ -1,0 +1,27 @@
+"""netjail stop"""
+
+from contextlib import suppress
+
+import click
+
+from netjail.audit.saying import say
+from netjail.errors import EXIT_BLOCKED, NetjailError
+from netjail.host.control.client import find_jail
+
+
+@click.command()
+@click.argument("jail")
+@click.option("--fail-on-block", is_flag=True, help="Exit with 123 if anything was blocked.")
+def stop(jail: str, fail_on_block: bool) -> int:
+    """End JAIL and all that runs in it, and print its summary."""
+    running = find_jail(jail)
+    outcome = running.ask({"action": "stop"}, seconds=None)  # it takes as long as its --grace
+    with suppress(OSError):  # until the supervisor has exited, and its ports are free
+        running.receive()
+    for message in outcome["said"]:
+        say(message)
+    if outcome["failure"]:
+        raise NetjailError(outcome["failure"])
+    return (
+        EXIT_BLOCKED if outcome["blocked"] and (fail_on_block or outcome["fails_on_block"]) else 0
+    )
