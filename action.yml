@@ -1,10 +1,15 @@
 name: netjail
-description: Run a step so that it reaches only the hosts that a policy allows.
+description: Run a step, or a whole job, so that it reaches only the hosts that a policy allows.
 
 inputs:
   run:
-    description: The step's bash script.
-    required: true
+    description: The step's bash script. Give this or jail.
+  jail:
+    description: >-
+      start makes a jail for the later steps whose shell is netjail-step. stop ends it and reports.
+  fail-on-block:
+    description: Whether a refusal fails the step, or the one that stops the jail.
+    default: "true"
   policy:
     description: A policy file. With no policy, rule or preset there is no network.
   allow:
@@ -27,6 +32,7 @@ runs:
   steps:
     - name: Install netjail
       id: install
+      if: inputs.jail != 'stop'
       shell: bash
       run: |
         sudo apt-get update -qq
@@ -44,6 +50,12 @@ runs:
           userns,
         }
         PROFILE
+        mkdir "$prefix/steps"
+        cp "$GITHUB_ACTION_PATH/scripts/ci-wrap" "$prefix/bin"
+        # -p, or bash would read BASH_ENV, which may name a file that a step has written.
+        printf '#!/bin/bash -p\nexec /bin/bash -p %s --step "$@"\n' "$prefix/bin/ci-wrap" \
+          >"$prefix/steps/netjail-step"
+        chmod 755 "$prefix/steps/netjail-step"
         # The report runs outside the jail, so the step must not be able to rewrite netjail.
         sudo chown -hR root:root "$prefix"
 
@@ -52,20 +64,21 @@ runs:
         fi
         echo "prefix=$prefix" >>"$GITHUB_OUTPUT"
 
-    - name: Run the step in a jail
+    - name: Use the jail
       id: jail
-      shell: bash
+      shell: /bin/bash --noprofile --norc -peo pipefail {0} # a step may have planted one on PATH
       working-directory: ${{ inputs.working-directory }}
       env:
-        NETJAIL: ${{ steps.install.outputs.prefix }}/bin/netjail
+        STEP_PREFIX: ${{ steps.install.outputs.prefix }}
         STEP_SCRIPT: ${{ inputs.run }}
+        STEP_JAIL: ${{ inputs.jail }}
+        STEP_FAIL_ON_BLOCK: ${{ inputs.fail-on-block }}
         STEP_POLICY: ${{ inputs.policy }}
         STEP_ALLOW: ${{ inputs.allow }}
         STEP_PRESETS: ${{ inputs.presets }}
         STEP_MODE: ${{ inputs.mode }}
       run: |
-        # The runner does not enforce `required`, and an empty script would pass.
-        : "${STEP_SCRIPT:?the input run is missing}"
+        refuse() { echo "netjail: $*" >&2 && exit 125; }
         set -f
         options=(${STEP_POLICY:+"--policy=$STEP_POLICY"} ${STEP_MODE:+"--mode=$STEP_MODE"})
         # A rule is one word, or the long form in braces, as netjail's own hints print it.
@@ -75,5 +88,27 @@ runs:
           STEP_ALLOW=${BASH_REMATCH[3]}
         done
         for preset in $STEP_PRESETS; do options+=("--preset=$preset"); done
-        exec "$GITHUB_ACTION_PATH/scripts/ci-wrap" "${options[@]}" -- \
-          bash --noprofile --norc -eo pipefail -c -- "$STEP_SCRIPT"
+        case ${STEP_FAIL_ON_BLOCK,,} in
+        true) ;;
+        false) options+=(--no-fail-on-block) ;;
+        *) refuse "the input fail-on-block must be true or false" ;;
+        esac
+
+        [[ -z $STEP_JAIL || -z $STEP_SCRIPT ]] || refuse "give the input run or jail, not both"
+        case $STEP_JAIL in
+        "")
+          [[ $STEP_SCRIPT ]] || refuse "the input run is missing" # an empty script would pass
+          NETJAIL=$STEP_PREFIX/bin/netjail exec "$GITHUB_ACTION_PATH/scripts/ci-wrap" \
+            "${options[@]}" -- bash --noprofile --norc -eo pipefail -c -- "$STEP_SCRIPT"
+          ;;
+        start)
+          NETJAIL=$STEP_PREFIX/bin/netjail "$GITHUB_ACTION_PATH/scripts/ci-wrap" --start "${options[@]}"
+          echo "$STEP_PREFIX/steps" >>"$GITHUB_PATH"
+          ;;
+        stop)
+          ((${#options[@]} == 0)) || refuse "give the other inputs to the step that starts the jail"
+          [[ ${NETJAIL_JAIL-} ]] || refuse "no jail was started; start one in an earlier step"
+          PATH=/usr/bin:/bin exec /bin/bash -p "${NETJAIL%/*}/ci-wrap" --stop
+          ;;
+        *) refuse "the input jail must be start or stop" ;;
+        esac

@@ -9,22 +9,32 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-24.04
+    defaults:
+      run:
+        shell: netjail-step {0} # puts every `run` step in the jail
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
 
-      - id: test
+      - uses: OWNER/netjail@COMMIT
+        with:
+          jail: start
+          policy: egress.yaml
+
+      - run: npm ci
+      - run: npm start >server.log 2>&1 &
+      - run: npm test
+
+      - id: stop
+        if: always()
         uses: OWNER/netjail@COMMIT
         with:
-          policy: egress.yaml
-          run: |
-            npm ci
-            npm test
+          jail: stop
 
-      # Not confined, and the step above can influence it: give this job no secrets.
-      - if: always() && steps.test.outputs.log
+      # Not confined, and the steps above can influence it: give this job no secrets.
+      - if: always() && steps.stop.outputs.log
         uses: actions/upload-artifact@v4
         with:
           name: egress-log
-          path: ${{ steps.test.outputs.log }}
+          path: ${{ steps.stop.outputs.log }}

@@ -15,11 +15,16 @@ test:
     - git -C /opt/netjail checkout --quiet "$NETJAIL_COMMIT"
     - python3 -I -m venv /opt/netjail/venv
     - /opt/netjail/venv/bin/pip install --quiet /opt/netjail
-    # As root, the step could rewrite netjail itself.
+    # As root, a step could rewrite netjail itself.
     - useradd --create-home build
     - chown -hR build "$CI_PROJECT_DIR"
   script:
-    - /opt/netjail/scripts/ci-wrap --user build --policy egress.yaml -- make test
+    - jail=$(/opt/netjail/scripts/ci-wrap --start --user build --policy egress.yaml)
+    - eval "$jail"
+    # Not in after_script, which has a shell of its own and cannot fail the job.
+    - trap '/opt/netjail/scripts/ci-wrap --stop || exit $?' EXIT
+    - $NETJAIL exec "$NETJAIL_JAIL" -- make dependencies
+    - $NETJAIL exec "$NETJAIL_JAIL" -- make test
   artifacts:
     when: always
     paths: [egress.jsonl]
