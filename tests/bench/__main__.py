@@ -10,7 +10,7 @@ from tests.lab import Lab
 
 parser = argparse.ArgumentParser("scripts/bench", description="Measure netjail in a sealed lab.")
 parser.add_argument("--rounds", type=int, default=5, help="samples of each figure (default: 5)")
-parser.add_argument("--only", default="", metavar="TEXT", help="only rows with this in the title")
+parser.add_argument("--only", default="", metavar="PATTERN", help="only rows whose title matches")
 parser.add_argument("--load", action="store_true", help="the load and fault runs instead")
 options = parser.parse_args()
 
@@ -21,7 +21,7 @@ lab = Lab(capture=False)
 if options.load:
     assert lab.nginx
     for run in *load.CHECKED, *wear.CHECKED, load.tenfold:
-        if options.only in run.__name__:
+        if re.search(options.only, run.__name__):
             lab.reset()
             print(f"- {run(lab, scale=1)}", flush=True)
 else:

@@ -1,18 +1,29 @@
 """The comparison: contenders take turns, and each row gives medians, spread and ratios."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from functools import partial
 from operator import truediv
 from statistics import median
 from typing import NamedTuple
 
 from tests.bench import measures
-from tests.bench.contenders import Contender, netjail, start_contenders, start_world
-from tests.lab import Lab
+from tests.bench.contenders import (
+    RESOLVER,
+    Contender,
+    netjail,
+    publish_packages,
+    start_contenders,
+    start_world,
+)
+from tests.bench.slow_link import slow_link
+from tests.lab import NGINX, Lab
 from tests.lab.nginx import Nginx
 
 EVERYONE = ("netjail", "direct", "srt", "HAProxy", "sandlock")
+STARTED = ("netjail exec", "direct")
 INSPECTORS = ("netjail, inspecting", "mitmproxy")
 
 
@@ -21,9 +32,14 @@ class Row(NamedTuple):
     measure: Callable[[Contender], float]
     contenders: tuple[str, ...]  # the first is the one that ratios are about
     rounds_factor: float = 1
+    is_far: bool = False  # over the slow link
 
 
 ROWS = (
+    Row("20 ms away: `npm install` of 100 packages, ms", measures.npm_install, STARTED, 3, True),
+    Row("20 ms away: first byte, ms", measures.first_byte, STARTED, 2, True),
+    Row("`true` in a started jail, ms", measures.start_up, ("netjail exec", "srt", "sandlock"), 3),
+    Row("`true` from Python, ms", measures.command_from_python, ("Jail.run", "subprocess.run")),
     Row("start to exit of `true`, ms", measures.start_up, ("netjail", "srt", "sandlock"), 3),
     *(
         Row(
@@ -85,10 +101,13 @@ def compare(lab: Lab, rounds: int, only: str) -> Iterator[str]:
     )
     many = [forms[number % 4].format(number) for number in range(9_999)]
     contenders["10,000 rules"] = netjail(runner, "10,000 rules", *many, Nginx.name)
+    contenders |= {name: Contender(name, runner) for name in ("Jail.run", "subprocess.run")}
+    publish_packages(lab, nginx)
     yield "| measure | contender | median | range | first contender ÷ this |\n|---|---|--:|--:|--:|"
     for row in ROWS:
-        if only.lower() in row.title.lower():
-            yield from _lines(row, _samples(row, contenders, rounds))
+        if re.search(only, row.title, re.IGNORECASE):
+            with slow_link(lab, NGINX.v4, RESOLVER) if row.is_far else nullcontext():
+                yield from _lines(row, _samples(row, contenders, rounds))
 
 
 def _samples(row: Row, contenders: dict[str, Contender], rounds: int) -> dict[str, list[float]]:

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tests.integration.mirror import Mirror
 from tests.lab import HOST, NETJAIL, NGINX, REPOSITORY, Lab, wait_until
 from tests.lab.nginx import Nginx
 from tests.lab.processes import Runner
@@ -12,6 +13,7 @@ from tests.lab.programs import find
 TOOLS = REPOSITORY / ".cache/bench"
 FRONT = "front.example.com"  # leads to the relays that are servers, not wrappers
 RESOLVER = "93.184.215.55"
+PACKAGES = [f"package-{number}" for number in range(100)]
 
 _NGINX = "access_log off; client_max_body_size 0; location /upload { dav_methods PUT; }"
 _HAPROXY = f"""
@@ -70,6 +72,16 @@ def start_world(lab: Lab, runner: Runner) -> Nginx:
     return Nginx(lab.world, lab.ca, runner, _NGINX)
 
 
+def publish_packages(lab: Lab, nginx: Nginx) -> None:
+    mirror = Mirror(lab)
+    for name in PACKAGES:
+        mirror.add_npm_package(f"https://{Nginx.name}/tarballs", name)
+    for path, content in mirror.pages.items():
+        file = nginx.files / (f"tarballs{path}" if path.endswith(".tgz") else path[1:])
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content)
+
+
 def netjail(runner: Runner, name: str, *rules: str) -> Contender:
     policy = runner.write(f"{name}.yaml", "allow:\n" + "".join(f"  - {rule}\n" for rule in rules))
     return Contender(name, runner, [NETJAIL, "run", "--policy", policy, "--"])
@@ -90,11 +102,13 @@ def start_contenders(lab: Lab, runner: Runner) -> dict[str, Contender]:
     runner.popen(
         [TOOLS / "venv/bin/mitmdump", "-q", "--certs", identity, *f"{mitmproxy} {trust}".split()]
     )
+    runner.run([NETJAIL, "start", "--name", "bench", "--allow", Nginx.name]).check_returncode()
     contenders = [
         netjail(runner, "netjail, inspecting", f"{{host: {Nginx.name}, methods: [GET, PUT]}}"),
         Contender("mitmproxy", runner, [], f"https://{FRONT}:9443"),
         Contender("direct", runner),
         netjail(runner, "netjail", Nginx.name),
+        Contender("netjail exec", runner, [NETJAIL, "exec", "bench", "--"]),
         Contender("srt", runner, srt),
         Contender("HAProxy", runner, [], f"https://{FRONT}:8443", f"http://{FRONT}:8080"),
         Contender("sandlock", runner, [TOOLS / "venv/bin/python", "-c", _SANDLOCK]),

@@ -1,15 +1,17 @@
 """Each function takes one sample from one contender. Clients time themselves where they can."""
 
+import json
 import re
 import timeit
 from ipaddress import ip_address
 from pathlib import Path
 from statistics import median
-from time import perf_counter
+from time import perf_counter, sleep
 
 from netjail.config.model import Policy, rulebook_of
 from netjail.policy.decision import decide
 from netjail.policy.target import Target
+from tests.bench.contenders import PACKAGES
 from tests.lab import NGINX, PYTHON, wait_until
 from tests.lab.nginx import Nginx
 
@@ -21,6 +23,36 @@ import socket, statistics, timeit
 look_up = lambda: socket.getaddrinfo("{Nginx.name}", 443, type=socket.SOCK_STREAM)
 print(statistics.median(timeit.repeat(look_up, number=1, repeat=2000)))
 """
+_COMMANDS = """
+import contextlib, statistics, subprocess, sys, timeit, netjail
+with netjail.Jail() if sys.argv[1] == "Jail.run" else contextlib.nullcontext(subprocess) as runner:
+    run = lambda: runner.run(["true"], check=True)
+    print(statistics.median(timeit.repeat(run, number=1, repeat=200)))
+"""
+_DNS_CACHE_SECONDS = 5
+
+
+def npm_install(contender) -> float:
+    """With nothing cached. The time includes starting the command."""
+    wanted = {"dependencies": dict.fromkeys(PACKAGES, "1.0.0")}
+    contender.runner.run("rm -rf app && mkdir app").check_returncode()
+    contender.runner.write("app/package.json", json.dumps(wanted))
+    options = f"--prefix app --cache app/cache --registry {contender.https} --no-update-notifier"
+    began = perf_counter()
+    said = contender.output("npm", "install", "--no-audit", *options.split())
+    assert f"added {len(PACKAGES)} packages" in said, said
+    return (perf_counter() - began) * 1e3
+
+
+def first_byte(contender) -> float:
+    """Lookup, connection and handshake included."""
+    sleep(_DNS_CACHE_SECONDS + 0.1)  # netjail's cache would save it a round trip
+    report = "-w", "%{time_starttransfer}"
+    return _median_ms(contender.output(*CURL, "-o", "/dev/null", *report, f"{contender.https}/"))
+
+
+def command_from_python(contender) -> float:
+    return float(contender.output(PYTHON, "-c", _COMMANDS, contender.name)) * 1e3
 
 
 def start_up(contender) -> float:
