@@ -1,0 +1,67 @@
+"""The two ends of the socket on which a later command is asked for."""
+
+import asyncio
+import errno
+import os
+import select
+import socket
+from types import SimpleNamespace
+
+import pytest
+
+from netjail.audit.log import Log
+from netjail.audit.recorder import Recorder
+from netjail.host.control.exec_server import ExecServer
+from netjail.host.control.remote_command import RemoteCommand
+from netjail.jail.command_messages import ExecSpec
+from tests.lab import PYTHON
+from tests.lab.processes import finish
+
+IMPOSTOR = """
+import socket, sys
+listener = socket.create_server("\\0netjail/exec/" + sys.argv[1], family=socket.AF_UNIX)
+print("listening", flush=True)
+print(listener.accept()[0].recv(65536))
+"""
+CALLER = """
+import os
+from netjail.host.control.remote_command import *
+spec = ExecSpec("/bin/true", ["true"], {"KEY": "a-secret"}, "/", 0, [], [], [], None)
+RemoteCommand(os.geteuid(), "0123abcd", spec, [])
+"""
+
+
+def test_a_stranger_who_takes_the_name_of_an_ended_jail_is_sent_nothing(root, direct):
+    def heard_by(**user):
+        impostor = direct.popen([PYTHON, "-c", IMPOSTOR, f"{direct.uid}/0123abcd"], **user)
+        assert impostor.stdout.readline() == "listening\n"
+        direct.run([PYTHON, "-c", CALLER])
+        return finish(impostor).stdout
+
+    assert "a-secret" in heard_by()
+    assert heard_by(user=4321, group=4321, cwd="/") == "b''\n"
+
+
+def full_disk(_data):
+    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+@pytest.mark.parametrize(("write", "is_started"), [(len, True), (full_disk, False)])
+def test_a_command_that_cannot_be_logged_does_not_reach_init(lab, write, is_started):
+    """Without a jail, since the failure of the log would race the command to its end."""
+    recorder = Recorder()
+    entrance = SimpleNamespace(cleaned=lambda environment, _: environment)
+    spec = ExecSpec("/bin/true", ["true"], {}, "/", 0, [], [], [], None)
+
+    async def ask(supervisors_end, init):
+        recorder.add_log(Log(write, "of the test", lambda _: None, lambda _: None))
+        serving = asyncio.create_task(ExecServer(supervisors_end, entrance, recorder).serve())
+        with RemoteCommand(os.geteuid(), recorder.jail_id, spec, []).socket as caller:
+            ready, _, _ = await asyncio.to_thread(select.select, [init, caller], [], [], 30)
+        serving.cancel()
+        assert ready, "the request was neither handed on nor refused"
+        return init in ready
+
+    supervisors_end, init = socket.socketpair()
+    with supervisors_end, init:
+        assert asyncio.run(ask(supervisors_end, init)) == is_started
