@@ -44,7 +44,6 @@ def main(
         if not marks:
             return kill(run, log)
         run.network.catch_up()
-        run.recorder.flush()
         return log.write(Event(event="mark", count=marks))
 
     def kill(run: Run, log: Log) -> None:

@@ -118,8 +118,9 @@ class Network:
         return self._tcp.cut_denied(before)
 
     def catch_up(self) -> None:
-        """Put on record what the kernel has rejected so far."""
+        """Put on record what the kernel has rejected so far, and every folded repeat."""
         self._rejected.read_batch()
+        self._recorder.flush()
 
     async def finish(self) -> None:
         """Call when nothing runs in the jail any more."""

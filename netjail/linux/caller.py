@@ -68,7 +68,7 @@ class Inheritance:
     """Taken before netjail opens or changes anything."""
 
     def __init__(self) -> None:
-        self.descriptors = [number for number in _open_descriptors() if _is_inheritable(number)]
+        self.descriptors = [number for number in open_descriptors() if _is_inheritable(number)]
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
         # Python ignores these two before any of our code runs, which hides the caller's choice.
         self.ignored_signals = {
@@ -92,7 +92,7 @@ class Inheritance:
         os.close(null)
 
 
-def _open_descriptors() -> list[int]:
+def open_descriptors() -> list[int]:
     return [int(name) for name in os.listdir("/proc/self/fd")]
 
 

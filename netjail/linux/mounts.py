@@ -139,19 +139,24 @@ def second_views(path: str, table: list[Mount]) -> Iterator[tuple[str, str]]:
 
 
 def _possible_parts(path: str, table: list[Mount]) -> Iterator[str]:
-    for home in (mount for mount in table if is_within(path, mount.point)):
-        in_filesystem = moved(path, home.point, home.root)
-        for other in table:
-            if other.device == home.device and is_within(other.root, in_filesystem):
-                yield moved(other.root, in_filesystem, path)
+    for in_filesystem, other in _mounts_of_its_filesystem(path, table):
+        if is_within(other.root, in_filesystem):
+            yield moved(other.root, in_filesystem, path)
 
 
 def _possible_aliases(path: str, table: list[Mount]) -> Iterator[str]:
+    for in_filesystem, other in _mounts_of_its_filesystem(path, table):
+        if is_within(in_filesystem, other.root):
+            yield moved(in_filesystem, other.root, other.point)
+
+
+def _mounts_of_its_filesystem(path: str, table: list[Mount]) -> Iterator[tuple[str, Mount]]:
+    """Each comes with the path as seen from that filesystem's own root."""
     for home in (mount for mount in table if is_within(path, mount.point)):
         in_filesystem = moved(path, home.point, home.root)
         for other in table:
-            if other.device == home.device and is_within(in_filesystem, other.root):
-                yield moved(in_filesystem, other.root, other.point)
+            if other.device == home.device:
+                yield in_filesystem, other
 
 
 def moved(path: str, old_folder: str, new_folder: str) -> str:

@@ -116,7 +116,6 @@ class ControlServer:
                 return self._watch(writer)
             if request["action"] == "news":
                 self._network.catch_up()
-                self._recorder.flush()
                 return {"said": self._run.console.said_since(request["since"])}
             if request["action"] == "stop":
                 self._record("stop", peer)

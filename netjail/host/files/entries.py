@@ -40,6 +40,10 @@ class Entry(NamedTuple):
             ) from None
         return os.path.realpath(self.path)
 
+    def place(self) -> str:
+        """The real path at which it lies, or would lie."""
+        return self.find() or os.path.realpath(self.path)
+
     def make_folder(self, uid: int, gid: int) -> None:
         try:
             for stop in way_to(self.path):

@@ -1,6 +1,5 @@
 """What `files` comes to in one place, for `check --show` and `why`."""
 
-import os
 from collections.abc import Iterator
 
 from netjail.host.files.entries import Entry
@@ -18,7 +17,7 @@ _WORDS = {
 
 def listing(view: FileView) -> Iterator[str]:
     """One line for each path. The longest that fits a file decides."""
-    places = {entry.find() or os.path.realpath(entry.path): entry for entry in view.entries}
+    places = {entry.place(): entry for entry in view.entries}
     for path, access in sorted(view.layout.listed.items()):
         entry = places.get(path)
         is_the_users = entry and entry not in view.own_code

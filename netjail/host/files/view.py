@@ -47,7 +47,7 @@ class FileView:
             raise _too_many()
         home = environment.get("HOME") or "/"
         for entry in self.entries:
-            self.layout.add(entry.find() or os.path.realpath(entry.path), entry.access)
+            self.layout.add(entry.place(), entry.access)
         if self._is_confined:
             self._confine(home)
         for socket in sockets:

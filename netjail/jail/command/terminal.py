@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from netjail.jail.command.signals import deliver
 from netjail.jail.command_messages import Stopped, TerminalSpec
-from netjail.linux.caller import exit_as
+from netjail.linux.caller import exit_as, open_descriptors
 from netjail.linux.channel import Channel
 
 
@@ -54,6 +54,6 @@ def _lead(command_pid: int, terminal: int, caller: Channel) -> NoReturn:
 
 
 def _close_all_but(*kept: int) -> None:
-    for descriptor in set(map(int, os.listdir("/proc/self/fd"))).difference(kept):
+    for descriptor in set(open_descriptors()).difference(kept):
         with suppress(OSError):  # the listing's own
             os.close(descriptor)
