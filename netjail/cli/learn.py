@@ -46,9 +46,8 @@ def learn(early_start: EarlyStart, /, output: str, **given: Any) -> None:
         known = Policy.load(output)
         policy = joined(asked, known) if given["policy"] else joined(known, asked)
         plan = plan_of(with_flags(policy, mode=given["mode"] or "audit"))
-        spare_files = (
-            MAX_FILES - len(plan.policy_files) - len(preset_names())
-        )  # presets count as files
+        # Presets count as files.
+        spare_files = MAX_FILES - len(plan.policy_files) - len(preset_names())
         file = LearntFile(output, spare_files)
         learner = Learner(rulebook_of(known))
         try:

@@ -34,7 +34,7 @@ def _described(jail: RunningJail) -> dict[str, Any]:
 
 def _cells(jail: dict[str, Any]) -> tuple[str, ...]:
     words = jail["command"]
-    command = shlex.join(map(str, words)) or None if isinstance(words, list) else "(stopped)"
+    command = (shlex.join(map(str, words)) or None) if isinstance(words, list) else "(stopped)"
     cells = jail["id"], jail["name"], _age(jail["age"]), jail["allowed"], jail["blocked"], command
     return tuple("-" if cell is None else printable(str(cell))[:_MAX_CELL] for cell in cells)
 

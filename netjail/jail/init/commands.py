@@ -133,8 +133,10 @@ class Commands:
         for pid, status in self._changed_children():
             is_first = self._first is not None and pid == self._first.pid
             if not os.WIFSTOPPED(status):
-                self._report_exit(pid, os.waitstatus_to_exitcode(status))
-                first_status = os.waitstatus_to_exitcode(status) if is_first else first_status
+                exit_status = os.waitstatus_to_exitcode(status)
+                self._report_exit(pid, exit_status)
+                if is_first:
+                    first_status = exit_status
             elif self._first and is_first:
                 self._first.report_stop(os.WSTOPSIG(status))
         if self._first and first_status is not None:
