@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -47,6 +48,15 @@ def _held(supervisor):
     return held
 
 
+def _held_at_rest(supervisor):
+    """The least of several counts. A caller hears of an exit before init has tidied up after it."""
+    counts = []
+    for _ in range(10):
+        time.sleep(0.1)
+        counts.append(_held(supervisor))
+    return {name: min(count[name] for count in counts) for name in counts[0]}
+
+
 def _run(jail, number):
     """Most succeed. Some fail, cannot be found, run out of time, or leave an orphan."""
     odd = {1: ["false"], 2: ["absent"], 3: ["sleep", "60"], 4: ["sh", "-c", "true &"]}
@@ -64,8 +74,7 @@ def main(commands):
         for size in WARM_UP, commands:
             for start in range(0, size, 100):  # so that the pool's queue holds no memory
                 list(pool.map(lambda number: _run(jail, number), range(start, start + 100)))
-            jail.run(["sleep", "0.5"])
-            counts.append(_held(supervisor))
+            counts.append(_held_at_rest(supervisor))
     print(json.dumps(counts))
 
 
