@@ -222,3 +222,16 @@ def test_a_result_has_both_lines_whole_when_netjail_interrupts_the_command(work,
     done = Result(7, "", written, work / "log.jsonl", [])
     assert done.stderr == "netjail: blocked\ncurl: (7) failed\nlast"
     assert done.messages == ["netjail: blocked"]
+
+
+def test_what_a_mock_is_slow_to_handle_does_not_reach_the_next_tests_record(world):
+    asker = socket.socket(type=socket.SOCK_DGRAM)
+    with asker, socket.create_connection((WEB.v4, 80)) as client:
+        client.sendall(b"GET / HTTP/1.1\r\n\r\n")
+        assert client.recv(1)
+        client.sendall(b"GET / HTTP/1.1\r\n\r\n" * 200)
+        for _ in range(100):
+            asker.sendto(dns.message.make_query("late.example", "A").to_wire(), (RESOLVER.v4, 53))
+        world.reset()
+    ask("api.example.com")  # it is answered after all that came before it
+    assert (world.seen.names, world.seen.requests) == ({"api.example.com"}, [])

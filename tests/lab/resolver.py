@@ -17,9 +17,6 @@ SILENCE = "SILENCE"
 class Resolver:
     def __init__(self, record: Record) -> None:
         self._record = record
-        self.reset()
-
-    def reset(self) -> None:
         self._zone = {name: [records] for name, records in NAMES.items()}
         self._times_asked: dict[tuple[str, str], int] = {}
 

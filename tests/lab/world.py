@@ -29,9 +29,22 @@ class World:
         self._addresses: set[str] = set()
         self._servers = ExitStack()
         self._any_name = web.context_for_any_name(authority, *SITES)
-        self.add_address(*ADDRESSES)
         with self.inside():
-            self.seen = Record(Capture() if capture else None)
+            self._capture = Capture() if capture else None
+        self._start_mocks()
+
+    def reset(self) -> None:
+        """Undo whatever a test added or changed, and forget what it sent."""
+        self._runner.close()
+        self._servers.close()
+        self.blackhole(*self._addresses - ADDRESSES)
+        self._start_mocks()
+        self.seen.clear()
+
+    def _start_mocks(self) -> None:
+        """With a new record too, since the last test's mocks may still be working off a burst."""
+        self.add_address(*ADDRESSES)
+        self.seen = Record(self._capture)
         self.dns = Resolver(self.seen)
         for address in RESOLVERS:
             self.serve_udp(address, 53, partial(self.dns.serve_datagram, address))
@@ -39,16 +52,6 @@ class World:
         for address in SITES:
             self.serve_site(address, 80)
             self.serve_site(address, 443, tls=True)
-        self._servers.pop_all()  # these stay for good
-
-    def reset(self) -> None:
-        """Undo whatever a test added or changed, and forget what it sent."""
-        self._runner.close()
-        self._servers.close()
-        self.blackhole(*self._addresses - ADDRESSES)
-        self.add_address(*ADDRESSES)
-        self.dns.reset()
-        self.seen.clear()
 
     def inside(self) -> AbstractContextManager[None]:
         """Sockets and processes made in this block belong to the world."""
