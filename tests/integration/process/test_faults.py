@@ -21,7 +21,11 @@ BURST = f"""
 import socket, sys
 requests = [b"GET /%d HTTP/1.1\\r\\nHost: %b\\r\\n\\r\\n" % (n, (sys.argv[1] % {{"n": n}}).encode())
             for n in range(300)]
-servers = [socket.create_connection(("{WEB.v4}", 80)) for _ in range(int(sys.argv[2]))]
+servers = []
+for number in range(int(sys.argv[2])):
+    servers.append(socket.create_connection(("{WEB.v4}", 80)))
+    servers[-1].sendall(requests[number][:4])  # or its silence could be refused before its turn
+    requests[number] = requests[number][4:]
 for number, request in enumerate(requests):
     servers[number % len(servers)].sendall(request)
 input()
@@ -90,11 +94,12 @@ def test_a_disk_that_fills_up_ends_the_command(direct, work):
     ids=["connections", "names", "audit", "inspected"],
 )
 def test_nothing_leaves_once_the_disk_is_full(direct, world, work, options, host, connections):
-    world.dns.set("*.example.com", WEB.v4)
+    for name in "*.example.com", "api.example.com":
+        world.dns.set(name, WEB.v4)  # one address, or a slow dial would be raced by a second
     run = [*RUN_WITH_LOG[:-1], *options, "--", PYTHON, "-c", BURST, host, str(connections)]
     script = f"{shlex.join(map(str, run))} || status=$?; cp disk/log.jsonl .; exit $status"
     running = direct.popen([*after(SMALL_DISK.replace("4k", "16k")), "sh", "-c", script])
-    assert running.wait(60 * TIME_SCALE) == 125
+    assert running.wait(60 * TIME_SCALE) == 125, running.stderr.read()
     decisions = [event for event in read_log(work / "log.jsonl") if event.event == "decision"]
     lines = [event for event in decisions if event.protocol == "http"]
     dials = [event for event in read_log(work / "log.jsonl") if event.event == "dial"]
