@@ -76,7 +76,8 @@ class DatagramServer(_Server):
             if client is None:  # shut down
                 return
             if (reply := self._handler(datagram)) is not None:
-                self._socket.sendto(reply, client)
+                with suppress(BrokenPipeError):  # shut down meanwhile
+                    self._socket.sendto(reply, client)
 
 
 def echo(connection: socket.socket) -> None:
