@@ -1,5 +1,7 @@
 """The jail shares its user's limit on processes, so it can leave the supervisor with no thread."""
 
+import os
+
 import pytest
 
 from tests.lab import METADATA, NETJAIL, PYTHON, SILENCE, SPARE, WEB, read_log, require
@@ -25,7 +27,11 @@ subprocess.run(sys.argv[1], shell=True)
 
 
 @pytest.fixture
-def run(direct, work, root):  # the limit counts all of a user's threads, and `nobody` has no others
+def run(direct, work, root):
+    # The limit counts all of a user's threads, and every other worker runs its tests as `nobody`.
+    direct.uid = 20_000 + os.getpid() % 40_000
+    os.chown(work, direct.uid, direct.gid)
+
     def run(options, script, *names):
         limited = [require("prlimit"), "--nproc=300", NETJAIL, "run", "--log", "log", *options]
         done = direct.run([*limited, "--", PYTHON, "-c", WITHOUT_THREADS, script, *names])
