@@ -9,7 +9,7 @@ from tests.lab import GREETING, PYTHON
 from tests.many_commands import leaks_after
 
 PREAMBLE = """
-import asyncio, os, signal, subprocess, sys, time, netjail
+import asyncio, os, signal, subprocess, sys, netjail
 from pathlib import Path
 from pytest import raises
 from subprocess import PIPE
@@ -34,10 +34,11 @@ def program(direct):
 
 def test_commands_share_a_jail_whose_rules_can_change(program):
     source = """
+    from tests.lab import wait_until
     with netjail.Jail(policy=netjail.Policy(allow=["api.example.com"])) as jail:
         print(fetch(jail, "api.example.com").stdout, end="")
-        while not any(event.event == "close" for event in jail.events):
-            time.sleep(0.01)  # or `deny` could cut that connection, which is a refusal too
+        # Or `deny` could cut that connection, which is a refusal too.
+        wait_until(lambda: any(event.event == "close" for event in jail.events), "it to close")
         jail.deny("api.example.com")
         jail.allow("www.example.com")
         print([event.reason for event in fetch(jail, "api.example.com").blocked])
