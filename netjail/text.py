@@ -18,6 +18,10 @@ def inert(text: str) -> str:
     return escaped if re.fullmatch(r"[0-9a-f:.]*", escaped) else escaped.replace(":", "\\x3a")
 
 
+def inert_path(text: str) -> str:
+    return "/".join(map(inert, text.split("/")))
+
+
 def quoted(text: str, limit: int = 100) -> str:
     """Quote untrusted text for a message, cut to a readable length."""
     return f'"{printable(text[:limit])}{"..." if len(text) > limit else ""}"'
@@ -27,6 +31,16 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     choices = list(choices)
     close = get_close_matches(word[:100], choices, n=1)
     return f'did you mean "{close[0]}"?' if close else f"choose from {', '.join(choices)}"
+
+
+def size_text(amount: float) -> str:
+    if amount < 1024:
+        return f"{amount} B"
+    for unit in ("KiB", "MiB", "GiB"):
+        amount /= 1024
+        if amount < 1024:
+            return f"{amount:.1f} {unit}"
+    return f"{amount / 1024:.1f} TiB"
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:

@@ -39,6 +39,26 @@ class Event:
     count: int = 1
     details: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
+    @property
+    def program(self) -> str | None:
+        """The path of the executable that this event is about, if that is known."""
+        return _if_text(self.details.get("program"))
+
+    @property
+    def process(self) -> str | None:
+        """The name of its process."""
+        return _if_text(self.details.get("process"))
+
+    @property
+    def parents(self) -> list[str]:
+        """The names of that process's parents, the nearest first."""
+        names = self.details.get("parents")
+        return list(map(str, names)) if isinstance(names, list) else []
+
+
+def _if_text(value: object) -> str | None:
+    return value if isinstance(value, str) else None
+
 
 def to_line(event: Event) -> bytes:
     """ASCII only, so that no text from the jail can act on a terminal that shows the log."""

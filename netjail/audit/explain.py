@@ -14,6 +14,7 @@ from netjail.policy.target import Reason
 from netjail.text import inert, printable
 
 _MAX_PATH_SHOWN = 200
+_MAX_PARENTS_SHOWN = 3
 _CAUSES: dict[str | None, str] = {
     Reason.NOT_ALLOWED: "no rule allows it",
     Reason.DENIED: "the policy denies it",
@@ -55,6 +56,14 @@ def _plain_path(event: Event) -> str:
     return quote((event.path or "")[:_MAX_PATH_SHOWN], safe="/%@=+,")
 
 
+def from_whom(event: Event) -> str:
+    """Such as " from curl (under make, sh)", or nothing if the process is unknown."""
+    if event.process is None:
+        return ""
+    parents = ", ".join(map(inert, event.parents[:_MAX_PARENTS_SHOWN]))
+    return f" from {inert(event.process)}" + (f" (under {parents})" if parents else "")
+
+
 def needed_rule(event: Event, rulebook: Rulebook) -> Rule | None:
     return suggest(rulebook, target_of(event), event.reason)
 
@@ -74,7 +83,7 @@ def explain(event: Event, rulebook: Rulebook) -> str:
     resolved = f" at {event.address}" if event.host and _is_about_address(event) else ""
     verb = "would block" if event.verdict == "would-block" else "blocked"
     text = f"{verb} {subject(event)}{resolved} [{event.protocol or 'ip'}, {event.reason}]"
-    return printable(f"{text}: {advice(event, rulebook)}")
+    return printable(f"{text}{from_whom(event)}: {advice(event, rulebook)}")
 
 
 def explain_unserved(event: Event) -> str:

@@ -1,6 +1,7 @@
 """Works out, from a run's events, the smallest rules that admit what it did."""
 
-from collections import Counter
+from collections import defaultdict
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from netjail.audit.events import Event
@@ -13,11 +14,37 @@ from netjail.policy.rules import Rule, parse_rule
 from netjail.policy.spelling import rule_as_yaml
 from netjail.policy.suggestion import suggest
 from netjail.policy.target import INWARD_REASONS, Target
-from netjail.text import counted
+from netjail.text import counted, inert, size_text
 
 MAX_RULES = 20_000
 MAX_NOTES = 100
 _CACHED_RULES = 1024
+_MAX_PROCESSES_NAMED = 3
+
+
+@dataclass(slots=True)
+class _Use:
+    """What a run did with one rule or name."""
+
+    count: int = 0
+    sent: int = 0
+    processes: list[str] = field(default_factory=list)
+
+    def add(self, event: Event) -> None:
+        self.count += event.count
+        is_new = event.process not in self.processes
+        if event.process and is_new and len(self.processes) <= _MAX_PROCESSES_NAMED:
+            self.processes.append(event.process)
+
+    def comment(self, noun: str) -> str:
+        parts = [counted(self.count, noun)]
+        if self.processes:
+            names = " and ".join(map(inert, self.processes[:_MAX_PROCESSES_NAMED]))
+            has_more = len(self.processes) > _MAX_PROCESSES_NAMED
+            parts.append(f"by {names} and others" if has_more else f"by {names}")
+        if self.sent:
+            parts.append(f"{size_text(self.sent)} sent")
+        return ", ".join(parts)
 
 
 class Learner:
@@ -25,8 +52,8 @@ class Learner:
         """`known` holds the rules that the file has already."""
         self.is_full = False
         self._known = known
-        self._connections: Counter[Rule] = Counter()
-        self._lookups: Counter[str] = Counter()
+        self._connections: dict[Rule, _Use] = defaultdict(_Use)
+        self._lookups: dict[str, _Use] = defaultdict(_Use)
         self._connected_names: set[str] = set()
         self._notes: set[str] = set()
         self._rule_for = lru_cache(_CACHED_RULES)(self._find_rule)
@@ -35,6 +62,8 @@ class Learner:
         is_unserved = event.event == "unserved" and event.details["transport"] == "tcp"
         if is_unserved and event.details["jail_port"]:  # no rule can name port 0
             self._note_closed(parse_rule(f"localhost:{event.details['jail_port']}"))
+        if event.event == "close":
+            self._add_sent(target_of(event), event.details["sent"])
         if event.event != "decision" or event.method:
             return
         target = target_of(event)
@@ -43,7 +72,7 @@ class Learner:
         if is_ignored(self._known, target):
             return
         if event.verdict != "block":
-            self._learn(target, event.count)
+            self._learn(target, event)
         elif event.reason in INWARD_REASONS and len(self._notes) < MAX_NOTES:
             self._note_closed(needed_rule(event, self._known))
 
@@ -51,13 +80,12 @@ class Learner:
     def entries(self) -> dict[str, str]:
         """Each rule as YAML, with its comment."""
         entries = {
-            rule_as_yaml(rule): counted(count, "connection")
-            for rule, count in self._connections.items()
+            rule_as_yaml(rule): use.comment("connection") for rule, use in self._connections.items()
         }
         for name in self._lookups.keys() - self._connected_names:
             if rule := self._rule_for(Target("dns", name)):
                 entries[rule_as_yaml(rule)] = (
-                    f"{counted(self._lookups[name], 'lookup')}, no connection"
+                    f"{self._lookups[name].comment('lookup')}, no connection"
                 )
         return entries
 
@@ -65,19 +93,23 @@ class Learner:
     def notes(self) -> list[str]:
         return sorted(self._notes)
 
-    def _learn(self, target: Target, count: int) -> None:
+    def _learn(self, target: Target, event: Event) -> None:
         if dry_run(self._known, target).is_by_rule:
             return
         if len(self._connections) + len(self._lookups) >= MAX_RULES:
             self.is_full = True
         elif target.protocol == "dns":
-            self._lookups[str(target.host)] += count
+            self._lookups[str(target.host)].add(event)
         elif rule := self._rule_for(target):
             self._connected_names.add(str(target.host))
-            self._connections[rule] += count
+            self._connections[rule].add(event)
         else:
             where = endpoint(target.host or str(target.address), target.port)
             self._note(f"{where} was reached, but no single rule fits it; add one by hand")
+
+    def _add_sent(self, target: Target, sent: int) -> None:
+        if (rule := self._rule_for(target)) and rule in self._connections:
+            self._connections[rule].sent += sent
 
     def _find_rule(self, target: Target) -> Rule | None:
         return suggest(self._known, target, decide(self._known, target).reason)

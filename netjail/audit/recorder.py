@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from ipaddress import ip_address
@@ -10,6 +10,7 @@ from typing import Any
 
 from netjail.audit.events import Event, is_violation, is_would_be_violation
 from netjail.audit.log import Log
+from netjail.policy.source import Process, Source
 from netjail.policy.target import Decision, Reason, Target
 
 FOLD_SECONDS = 1.0
@@ -24,7 +25,7 @@ class Recorder:
         self.allowed = 0
         self.blocked = 0
         self.would_block = 0
-        self._repeats: dict[tuple[Event, str | None], int] = {}
+        self._repeats: dict[tuple[Event, str | None, Process | None], int] = {}
 
     @property
     def has_failed(self) -> bool:
@@ -50,7 +51,7 @@ class Recorder:
             self.would_block += count
         if decision.passes and target.protocol != "dns" and target.method is None:
             self.allowed += 1
-        if decision.passes or not self._is_folded(event):
+        if decision.passes or not self._is_folded(event, target.source.process):
             self._emit(event)
 
     def dial(self, target: Target, decision: Decision) -> None:
@@ -65,12 +66,13 @@ class Recorder:
 
     def flush(self) -> None:
         repeats, self._repeats = self._repeats, {}
-        for (event, _), count in repeats.items():
+        for (event, *_), count in repeats.items():
             if count:
-                self._emit(replace(event, count=count))
+                self._emit(replace(event, count=count, details={**event.details, "flow": None}))
 
-    def _is_folded(self, event: Event) -> bool:
-        key = event, event.details.get("detail")  # events compare equal whatever their details
+    def _is_folded(self, event: Event, process: Process | None) -> bool:
+        # Events compare equal whatever their details.
+        key = event, event.details.get("detail"), process
         if key in self._repeats:
             self._repeats[key] += event.count
             return True
@@ -110,7 +112,7 @@ def target_of(event: Event) -> Target:
     )
 
 
-def _event(kind: str, target: Target, **fields: Any) -> Event:
+def _event(kind: str, target: Target, details: Mapping[str, Any] = {}, **fields: Any) -> Event:
     address = None if target.address is None else str(target.address)
     return Event(
         event=kind,
@@ -120,5 +122,17 @@ def _event(kind: str, target: Target, **fields: Any) -> Event:
         port=target.port,
         method=target.method,
         path=target.path,
+        details={**details, **_fields_of(target.source)},
         **fields,
     )
+
+
+def _fields_of(source: Source) -> dict[str, Any]:
+    process = source.process
+    return {
+        "flow": source.flow,
+        "pid": process and process.pid,
+        "process": process and process.name,
+        "program": process and process.program,
+        "parents": process and list(process.parents),
+    }

@@ -7,12 +7,13 @@ from itertools import islice
 from netjail.audit.events import is_violation, is_would_be_violation
 from netjail.audit.tally import Row, Tally
 from netjail.policy.addresses import endpoint
+from netjail.text import size_text
 
 MAX_MARKDOWN_ROWS = 1000  # a job summary may take 1 MiB
 MAX_ANNOTATIONS = 10  # of each kind: all that GitHub shows for a step
 _MAX_COLUMN = 60
 _HEADINGS = ("verdict", "destination", "protocol", "reason", "count", "sent", "received")
-_NUMBERS_FROM = _HEADINGS.index("count")
+_NUMBERS = 3  # the last columns
 
 
 def cells(row: Row) -> tuple[str, ...]:
@@ -22,29 +23,40 @@ def cells(row: Row) -> tuple[str, ...]:
     return row.verdict or "-", destination, row.protocol or "-", reason or "-", *amounts
 
 
-def as_text(tally: Tally) -> Iterator[str]:
-    widths = list(map(len, _HEADINGS))
+def _headings(tally: Tally) -> tuple[str, ...]:
+    return ("process", "program", *_HEADINGS) if tally.is_by_program else _HEADINGS
+
+
+def _table(tally: Tally) -> Iterator[tuple[str, ...]]:
     for row in tally:
-        widths = [max(x, min(len(c), _MAX_COLUMN)) for x, c in zip(widths, cells(row), strict=True)]
+        who = (row.process or "-", row.program or "-") if tally.is_by_program else ()
+        yield *who, *cells(row)
+
+
+def as_text(tally: Tally) -> Iterator[str]:
+    headings = _headings(tally)
+    widths, words = list(map(len, headings)), len(headings) - _NUMBERS
+    for row in _table(tally):
+        widths = [max(x, min(len(c), _MAX_COLUMN)) for x, c in zip(widths, row, strict=True)]
 
     def line(columns: tuple[str, ...]) -> str:
         aligned = (
-            cell.ljust(widths[at]) if at < _NUMBERS_FROM else cell.rjust(widths[at])
+            cell.ljust(widths[at]) if at < words else cell.rjust(widths[at])
             for at, cell in enumerate(columns)
         )
         return "  ".join(aligned)
 
-    yield line(tuple(map(str.upper, _HEADINGS)))
-    yield from map(line, map(cells, tally))
+    yield line(tuple(map(str.upper, headings)))
+    yield from map(line, _table(tally))
 
 
 def as_markdown(tally: Tally) -> Iterator[str]:
-    yield f"| {' | '.join(_HEADINGS)} |"
-    yield "|---" * _NUMBERS_FROM + "|--:" * (len(_HEADINGS) - _NUMBERS_FROM) + "|"
-    rows = iter(tally)
-    for columns in map(cells, islice(rows, MAX_MARKDOWN_ROWS)):
-        words = (f"`{cell}`" for cell in columns[:_NUMBERS_FROM])  # or a name would become a link
-        yield f"| {' | '.join([*words, *columns[_NUMBERS_FROM:]])} |"
+    headings, rows = _headings(tally), _table(tally)
+    yield f"| {' | '.join(headings)} |"
+    yield "|---" * (len(headings) - _NUMBERS) + "|--:" * _NUMBERS + "|"
+    for columns in islice(rows, MAX_MARKDOWN_ROWS):
+        words = (f"`{cell}`" for cell in columns[:-_NUMBERS])  # or a name would become a link
+        yield f"| {' | '.join([*words, *columns[-_NUMBERS:]])} |"
     if more := sum(1 for _ in rows):
         yield f"\n{more:,} more rows are in the text and JSON reports."
 
@@ -57,6 +69,8 @@ def as_json(tally: Tally) -> Iterator[str]:
         named = ("verdict", "protocol", "host", "address", "port", "reason")
         entry = {name: getattr(event, name) for name in named} | {"ignored": bool(row.ignored)}
         entry |= {"count": row.count, "sent": row.sent, "received": row.received}
+        if tally.is_by_program:
+            entry |= {"process": row.process or None, "program": row.program or None}
         previous = f"  {json.dumps(entry)}"
     yield from (previous, "]")
 
@@ -66,7 +80,9 @@ def as_annotations(tally: Tally) -> Iterator[str]:
     for level, verb, is_of_kind in kinds:
         for row in islice((row for row in tally if is_of_kind(row.as_event())), MAX_ANNOTATIONS):
             _, destination, protocol, reason, count, *_ = cells(row)
-            yield f"::{level} title=netjail::{verb} {destination} ({protocol}, {reason}, {count}x)"
+            who = f" from {row.process}" if row.process else ""
+            what = f"{verb} {destination} ({protocol}, {reason}, {count}x){who}"
+            yield f"::{level} title=netjail::{what}"
 
 
 FORMATS: dict[str, Callable[[Tally], Iterator[str]]] = {
@@ -77,11 +93,5 @@ FORMATS: dict[str, Callable[[Tally], Iterator[str]]] = {
 }
 
 
-def _size(amount: float) -> str:
-    if amount < 1024:
-        return f"{amount} B" if amount else "-"
-    for unit in ("KiB", "MiB", "GiB"):
-        amount /= 1024
-        if amount < 1024:
-            return f"{amount:.1f} {unit}"
-    return f"{amount / 1024:.1f} TiB"
+def _size(amount: int) -> str:
+    return size_text(amount) if amount else "-"

@@ -1,4 +1,7 @@
-"""Adds up events by destination. SQLite spills to a temporary file, so memory stays bounded."""
+"""Adds up events by destination, and by program if asked.
+
+SQLite spills to a temporary file, so memory stays bounded.
+"""
 
 import sqlite3
 from collections.abc import Iterable, Iterator
@@ -6,20 +9,21 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from netjail.audit.events import Event
-from netjail.text import inert
+from netjail.text import inert, inert_path
 
 _BATCH = 5000
-_KEY = "host, port, protocol, verdict, reason, ignored"
+_KEY = "host, port, protocol, verdict, reason, ignored, process, program"
 _ADD = f"""
-    INSERT INTO tally VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT ({_KEY}) DO UPDATE SET
+    INSERT INTO tally VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT ({_KEY}) DO UPDATE SET
     count = count + excluded.count, sent = sent + excluded.sent,
     received = received + excluded.received
 """
 # A lookup that was let through says nothing new once a connection to the same host is listed.
 _ROWS = """
     SELECT * FROM tally AS this WHERE protocol != 'dns' OR verdict = 'block' OR NOT EXISTS (
-        SELECT 1 FROM tally WHERE host = this.host AND verdict = this.verdict AND port != 0)
-    ORDER BY verdict = 'allow', verdict, count DESC, host, port
+        SELECT 1 FROM tally WHERE host = this.host AND verdict = this.verdict AND port != 0
+        AND process = this.process AND program = this.program)
+    ORDER BY process = '', process, program, verdict = 'allow', verdict, count DESC, host, port
 """
 
 
@@ -32,6 +36,8 @@ class Row(NamedTuple):
     verdict: str
     reason: str
     ignored: bool
+    process: str
+    program: str
     address: str
     count: int  # type: ignore[assignment]
     sent: int
@@ -52,12 +58,14 @@ class Row(NamedTuple):
 
 
 class Tally:
-    def __init__(self, events: Iterable[Event]) -> None:
+    def __init__(self, events: Iterable[Event], is_by_program: bool = False) -> None:
+        self.is_by_program = is_by_program
         self._database = sqlite3.connect("")
         self._database.execute(
             f"CREATE TABLE tally ({_KEY}, address, count, sent, received, PRIMARY KEY ({_KEY}))"
         )
-        rows = (row_of(event) for event in events if event.event in ("decision", "close"))
+        counted = (event for event in events if event.event in ("decision", "close"))
+        rows = (row_of(event, is_by_program) for event in counted)
         while batch := list(islice(rows, _BATCH)):
             self._database.executemany(_ADD, batch)
 
@@ -65,7 +73,7 @@ class Tally:
         return map(Row._make, self._database.execute(_ROWS))
 
 
-def row_of(event: Event) -> Row:
+def row_of(event: Event, is_by_program: bool = False) -> Row:
     is_allowed_request = event.method is not None and event.verdict == "allow"
     is_counted = event.event == "decision" and not is_allowed_request  # its connection is
     return Row(
@@ -75,6 +83,8 @@ def row_of(event: Event) -> Row:
         inert(event.verdict or ""),
         inert(event.reason or ""),
         bool(event.details.get("ignored")),
+        inert(event.process or "") if is_by_program else "",
+        inert_path(event.program or "") if is_by_program else "",
         inert(event.address or ""),
         _amount(event.count) if is_counted else 0,
         _amount(event.details.get("sent")),

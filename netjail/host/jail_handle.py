@@ -114,6 +114,11 @@ class JailHandle:
     def listening_ports(self) -> set[int]:
         return listening_ports("tcp", self._keeper_pid)
 
+    def open_proc(self) -> int:
+        """The jail's own /proc."""
+        with step(Step.SUPERVISOR):
+            return os.open(".", os.O_RDONLY, dir_fd=self._proc)
+
     def signal_all(self, number: int) -> int:
         """To every process in the jail but init. Returns how many there were."""
         names = [name for name in os.listdir(self._proc) if name.isdigit() and name != "1"]

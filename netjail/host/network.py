@@ -16,11 +16,14 @@ from netjail.host.resolver_files import parse_hosts
 from netjail.host.secrets import Secrets
 from netjail.jail.command_messages import CommandSpec
 from netjail.jail.messages import HELD_GROUP, REJECTED_GROUP, JailSpec
+from netjail.linux.processes import Processes
+from netjail.linux.socket_owners import SocketOwners
 from netjail.linux.system_files import loopback_addresses, read_system_file
 from netjail.net.errors import Outage, OverLimit
 from netjail.net.memory import Memory
 from netjail.net.own_addresses import OwnAddresses
 from netjail.net.poller import Poller
+from netjail.net.socket_tables import SocketTables
 from netjail.policy import paths
 from netjail.policy.addresses import DNS_PORT, RELAY_PORT
 from netjail.policy.decision import Rulebook
@@ -28,12 +31,16 @@ from netjail.policy.plan import Plan
 from netjail.policy.proxy import Proxies
 from netjail.policy.publication import AUTO
 from netjail.relay.admission import Admission
+from netjail.relay.arrivals import Arrivals
 from netjail.relay.auto_publisher import follow_listeners
 from netjail.relay.dns_server import DnsServer
 from netjail.relay.held_connects import HeldConnects
+from netjail.relay.inspection import Inspection
 from netjail.relay.lookups import Lookups
+from netjail.relay.programs import Programs
 from netjail.relay.publisher import Publisher
 from netjail.relay.rejected_packets import RejectedPackets
+from netjail.relay.syn_sender import SynSender
 from netjail.relay.tcp_server import TcpServer
 from netjail.relay.why import RecentRefusals
 from netjail.wire import netlink
@@ -48,13 +55,11 @@ class Network:
         rulebook = plan.rulebook._replace(proxies=proxies)
         lookups = Lookups(parse_hosts(read_system_file("/etc/hosts")))
         self._admission = Admission(rulebook, plan.max_names, recorder, lookups, OwnAddresses())
-        poller = Poller(Memory(plan.max_connections))
-        self._dns = DnsServer(self._admission, poller)
-        self._tcp = TcpServer(self._admission, poller, plan.max_connections)
+        self._poller = Poller(Memory(plan.max_connections))
+        self._inspection: Inspection | None = None
         self._loopback_ports: set[tuple[str, int]] = set()
         self._tasks: list[asyncio.Task[None]] = []
-        self.refusals = RecentRefusals(self._admission, poller.turns)
-        self.publisher = Publisher(jail.new_socket, self._tcp.acceptor, recorder)
+        self.refusals = RecentRefusals(self._admission, self._poller.turns)
 
     @property
     def rulebook(self) -> Rulebook:
@@ -69,7 +74,7 @@ class Network:
         from netjail.relay.inspect.inspector import Inspector  # no other policy pays for the import
 
         hosts, jail_id = self._plan.inspected_hosts, self._recorder.jail_id
-        self._tcp.inspection = inspector = Inspector(hosts, secrets.vault, jail_id, environment)
+        self._inspection = inspector = Inspector(hosts, secrets.vault, jail_id, environment)
         return inspector.files, inspector.variables
 
     async def build(self, spec: JailSpec, command: CommandSpec | None, closed: list[str]) -> None:
@@ -80,10 +85,7 @@ class Network:
             with suppress(Outage, OverLimit):  # each connection tries again, and says why not
                 await self._admission.find_proxy(proxy)
         jail.build(spec, command, ruleset.render(ruleset.address_rules(self.rulebook)))
-        self._rejected = RejectedPackets(self._admission, jail.open_nflog(REJECTED_GROUP))
-        self._held = HeldConnects(
-            self._tcp.early_dials, jail.open_nflog(HELD_GROUP), self._senders()
-        )
+        self._make_servers()
         for address in loopback_addresses():
             udp = jail.listen(address, DNS_PORT, socket.SOCK_DGRAM)
             self._dns.serve(udp, jail.listen(address, DNS_PORT))
@@ -99,9 +101,7 @@ class Network:
             if publication != AUTO:
                 self.publisher.publish(publication)
         if AUTO in self._plan.publish:
-            diagnostics = self._jail.new_socket(
-                socket.AF_NETLINK, socket.SOCK_RAW, netlink.NETLINK_SOCK_DIAG
-            )
+            diagnostics = self._netlink(netlink.NETLINK_SOCK_DIAG)
             follower = follow_listeners(diagnostics, self.publisher, self._own_ports)
             self._tasks.append(asyncio.create_task(follower))
 
@@ -131,9 +131,29 @@ class Network:
         if not self._recorder.has_failed:
             await self._tcp.drain(self.publisher.clients)
         await self._tcp.cut_all()
-        self._rejected.finish(self._jail.rejected_packets())
+        await self._rejected.finish(self._jail.rejected_packets())
 
-    def _senders(self) -> dict[tuple[int, Fate], socket.socket]:
+    def _make_servers(self) -> None:
+        jail, admission, poller = self._jail, self._admission, self._poller
+        tables = SocketTables(
+            self._netlink(netlink.NETLINK_SOCK_DIAG), self._netlink(netlink.NETLINK_NETFILTER)
+        )
+        programs = Programs(tables, SocketOwners(Processes(jail.open_proc())), poller.turns)
+        arrivals, sender = Arrivals(programs), SynSender(self._marking_sockets())
+        self._dns = DnsServer(admission, poller, programs)
+        self._tcp = TcpServer(admission, poller, arrivals, self._plan.max_connections)
+        self._tcp.inspection = self._inspection
+        self.publisher = Publisher(jail.new_socket, self._tcp.acceptor, self._recorder)
+        rejected, held = jail.open_nflog(REJECTED_GROUP), jail.open_nflog(HELD_GROUP)
+        self._rejected = RejectedPackets(admission, programs, rejected, sender)
+        self._held = HeldConnects(
+            admission, arrivals, self._tcp.early_dials, poller.turns, held, sender
+        )
+
+    def _netlink(self, protocol: int) -> socket.socket:
+        return self._jail.new_socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol)
+
+    def _marking_sockets(self) -> dict[tuple[int, Fate], socket.socket]:
         families = {4: socket.AF_INET, 6: socket.AF_INET6}
         versions = [ip_address(address).version for address in loopback_addresses()]
         return {

@@ -96,7 +96,8 @@ _CHAINS = f"""
         icmpv6 type {{ 130-136, 143 }} drop
         tcp flags & (syn | ack) != syn drop
         counter name rejected {_REPORT}
-        meta l4proto tcp reject with tcp reset
+        # The supervisor has a SYN refused as soon as it has seen which program sent it.
+        meta l4proto tcp drop
         reject with icmpx admin-prohibited
     }}
 """

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from netjail.policy.addresses import Address
+from netjail.policy.source import UNKNOWN_SOURCE, Source
 from netjail.policy.target import Target
 
 
@@ -17,6 +18,7 @@ class Flow(NamedTuple):
     is_identified: bool = False
     # Once it is identified: the name that it is judged and dialled by. None means by address.
     name: str | None = None
+    source: Source = UNKNOWN_SOURCE
 
     def speaking(self, protocol: str) -> "Flow":
         return self._replace(protocol=protocol)
@@ -33,5 +35,10 @@ class Flow(NamedTuple):
         """Before the flow is identified, its host is only the likely name: never admit that."""
         host = self.name if self.is_identified else self.likely_name
         return Target(
-            self.protocol, host, self.address, self.port, is_own_address=self.is_own_address
+            self.protocol,
+            host,
+            self.address,
+            self.port,
+            is_own_address=self.is_own_address,
+            source=self.source,
         )

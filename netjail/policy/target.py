@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from netjail.policy.addresses import Address, AddressClass, classify
 from netjail.policy.rules import Rule
+from netjail.policy.source import UNKNOWN_SOURCE, Source
 
 
 class Verdict(StrEnum):
@@ -52,6 +53,7 @@ class Target(NamedTuple):
     method: str | None = None  # these two are known only where requests are inspected
     path: str | None = None
     is_own_address: bool = False  # one of the host's interfaces has `address`
+    source: Source = UNKNOWN_SOURCE  # only for the record
 
     @property
     def name_only(self) -> "Target":
@@ -60,6 +62,10 @@ class Target(NamedTuple):
     @property
     def address_only(self) -> "Target":
         return self._replace(host=None)
+
+    @property
+    def lookup(self) -> "Target":
+        return self.name_only._replace(protocol="dns", port=None, method=None, path=None)
 
     @property
     def address_class(self) -> AddressClass:

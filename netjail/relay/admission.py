@@ -24,6 +24,7 @@ from netjail.policy.flow import Flow
 from netjail.policy.proxy import Proxy
 from netjail.policy.route import MAX_NAMES_TRIED
 from netjail.policy.rules import WEB_PORTS
+from netjail.policy.source import UNKNOWN_SOURCE, Source
 from netjail.policy.target import Decision, Target
 from netjail.relay.address_book import AddressBook
 from netjail.relay.failures import Refused
@@ -53,13 +54,13 @@ class Admission:
         self._chosen_names: set[str] = set()  # by the jail, as no rule spells them out
         self._names_on_record: set[str] = set()
 
-    def new_flow(self, address: Address, port: int) -> Flow:
+    def new_flow(self, address: Address, port: int, source: Source = UNKNOWN_SOURCE) -> Flow:
         """All that is known of a connection to this address before it has said anything."""
         if name := self.book.stood_in_for(address):
-            return Flow(port, looked_up=(name,))
+            return Flow(port, looked_up=(name,), source=source)
         # On a web port the client must give a name itself, so the latest is enough for the log.
         names = islice(self.book.names(address), 1 if port in WEB_PORTS else MAX_NAMES_TRIED)
-        return Flow(port, address, address in self._own_addresses, tuple(names))
+        return Flow(port, address, address in self._own_addresses, tuple(names), source=source)
 
     def with_address(self, target: Target, address: Address | None) -> Target:
         """The same question about one address, with what this machine knows of it just now."""
@@ -84,20 +85,20 @@ class Admission:
         others = [address for address in addresses if address not in grant.addresses]
         return Grant(grant.target, grant.decision, others)
 
-    async def admit_lookup(self, name: str) -> Grant:
+    async def admit_lookup(self, lookup: Target) -> Grant:
         await self.records.recorder.until_room()
-        grant = self._lookup_grant(name)  # only now: it may have been denied during the wait
+        grant = self._lookup_grant(lookup)  # only now: it may have been denied during the wait
         self.records.passed(grant.target, grant.decision)
-        self._names_on_record.add(name)
+        self._names_on_record.add(str(lookup.host))
         return grant
 
-    async def admit_reverse_lookup(self, name: str, given: Address) -> Grant:
-        """For the name of an address that the jail was given for `name`. It may be a stand-in."""
+    async def admit_reverse_lookup(self, target: Target, given: Address) -> Grant:
+        """For the name of an address, or a stand-in, that the jail was given for the target."""
         await self.records.recorder.until_room()
-        target, real = Target("dns", name), [given]
+        name, real = str(target.host), [given]
         if self.book.stood_in_for(given):
             real = await self._resolve(target, self.rulebook.proxies.may_carry(name))
-        grant = replace(self._lookup_grant(name), addresses=real[:1])
+        grant = replace(self._lookup_grant(target), addresses=real[:1])
         if real:
             self.records.passed(self.with_address(target, real[0]), grant.decision)
         return grant
@@ -181,7 +182,7 @@ class Admission:
             addresses = await self._resolve(target, is_proxied)
         except Outage as outage:
             # The policy allows it, so it is logged as allowed. Its dial then fails.
-            self.records.outage(str(target.host), decision, outage)
+            self.records.outage(target.lookup, decision, outage)
             return Grant(target.name_only, decision, addresses=(), outage=outage)
         return self._by_resolved_name(target, addresses)
 
@@ -199,21 +200,19 @@ class Admission:
         return Grant(resolved, decision, vetted, proxy)
 
     async def _resolve(self, target: Target, is_proxied: bool) -> list[Address]:
-        name = str(target.host)
         try:
-            if name in self._names_on_record:
-                grant = self._lookup_grant(name)
+            if target.host in self._names_on_record:
+                grant = self._lookup_grant(target.lookup)
             else:  # the client brought an address of its own
-                grant = await self.admit_lookup(name)
+                grant = await self.admit_lookup(target.lookup)
         except Refused as refusal:  # it is the connection that the log should name
             raise Refused(target, refusal.decision) from None
         found = await self.lookups.host(grant, is_proxied)
         return self.vetted(target, found.addresses, is_proxied)
 
-    def _lookup_grant(self, name: str) -> Grant:
-        target = Target("dns", name)
-        may_search = may_use_search_list(self.rulebook, name, self.lookups.search_list)
-        return Grant(target, self.check_name(target), may_search=may_search)
+    def _lookup_grant(self, lookup: Target) -> Grant:
+        may_search = may_use_search_list(self.rulebook, str(lookup.host), self.lookups.search_list)
+        return Grant(lookup, self.check_name(lookup), may_search=may_search)
 
 
 def _required(target: Target, decision: Decision) -> Decision:

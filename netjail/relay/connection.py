@@ -183,8 +183,8 @@ class Connection:
     def _flow_to(self, authority: bytes) -> Flow:
         host, port = parse_destination(authority.decode())
         if isinstance(host, str):
-            return Flow(port or 80, looked_up=(host,))
-        return self._admission.new_flow(host, port or 80)
+            return Flow(port or 80, looked_up=(host,), source=self._flow.source)
+        return self._admission.new_flow(host, port or 80, self._flow.source)
 
     async def _tell(self, refusal: Refused) -> None:
         """In the protocol that the client speaks, if that is known."""

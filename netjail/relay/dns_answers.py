@@ -31,6 +31,7 @@ from netjail.policy.comparison import Stretch, treatment
 from netjail.policy.decision import decide
 from netjail.policy.names import BadName, parse_host
 from netjail.policy.rules import LOOPBACKS
+from netjail.policy.source import UNKNOWN_SOURCE, Source
 from netjail.policy.target import Target
 from netjail.relay.admission import MAX_ADDRESSES, Admission
 from netjail.relay.failures import Refused
@@ -66,12 +67,12 @@ class DnsAnswers:
         """Call when the rules have changed."""
         self._treatment.cache_clear()
 
-    async def answer(self, text: str, kind: RdataType) -> Answer:
+    async def answer(self, text: str, kind: RdataType, source: Source = UNKNOWN_SOURCE) -> Answer:
         if text == ".":  # resolvers probe the root to see whether a server is there
             return Answer(NOERROR)
-        target = Target("dns", text[:255])
+        target = Target("dns", text[:255], source=source)
         try:
-            target = _target_of(text)
+            target = _target_of(text)._replace(source=source)
             return await self._answer(target, kind)
         except (Refused, BadName) as refusal:
             self._admission.records.failed(refusal, target)
@@ -90,12 +91,12 @@ class DnsAnswers:
         if name in self._own_names or name.endswith(".localhost"):
             return Answer(NOERROR, _records((each[0] for each in LOOPBACKS), kind))
         if kind in _ADDRESS_TYPES:
-            addresses, canonical_name = await self._host(name)
+            addresses, canonical_name = await self._host(target)
             alias_of = None if canonical_name.lower() == name else _dns_name(canonical_name)
             return Answer(NOERROR if addresses else NXDOMAIN, _records(addresses, kind), alias_of)
         address = _address_reversed_in(name) if kind == RdataType.PTR else None
         if address and (given_for := self._allowed_name_at(address)):
-            return await self._reverse(given_for, address)
+            return await self._reverse(target._replace(host=given_for), address)
         # Clients ask these of their own accord. HTTPS and SVCB would offer QUIC and hide the SNI.
         host = _SERVICE_PREFIX.sub("", name)
         if host != name and decide(admission.rulebook, Target("dns", host)).passes:
@@ -103,17 +104,17 @@ class DnsAnswers:
         if kind not in _PASSED_TYPES:
             admission.check_name(target)
             return Answer(NOERROR)
-        async with self._admitted(name) as grant:
+        async with self._admitted(target) as grant:
             reply = await admission.lookups.reply(grant, kind)
         await self._turns.take(is_long=True)
         return _records_in(reply, kind)
 
-    async def _host(self, name: str) -> Host:
-        admission = self._admission
+    async def _host(self, lookup: Target) -> Host:
+        admission, name = self._admission, str(lookup.host)
         if admission.rulebook.proxies.is_named(name):  # for tools whose own settings name it
             return Host(self._stand_in(name))
         is_proxied = admission.rulebook.proxies.may_carry(name)
-        async with self._admitted(name) as grant:
+        async with self._admitted(lookup) as grant:
             found = await admission.lookups.host(grant, is_proxied)
         if leads_to_the_jail_itself(admission.rulebook, found.addresses):
             return found._replace(addresses=found.addresses[:MAX_ADDRESSES])
@@ -140,20 +141,20 @@ class DnsAnswers:
             name if name and decide(self._admission.rulebook, Target("dns", name)).passes else None
         )
 
-    async def _reverse(self, name: str, given: Address) -> Answer:
-        grant = await self._admission.admit_reverse_lookup(name, given)
+    async def _reverse(self, lookup: Target, given: Address) -> Answer:
+        grant = await self._admission.admit_reverse_lookup(lookup, given)
         found = _dns_name(await self._admission.lookups.name_at(grant)) if grant.addresses else None
         if found is None:
             return Answer(NXDOMAIN)
         return Answer(NOERROR, [PTR(IN, RdataType.PTR, found)])  # type: ignore[no-untyped-call]
 
     @asynccontextmanager
-    async def _admitted(self, name: str) -> AsyncIterator[Grant]:
-        grant = await self._admission.admit_lookup(name)
+    async def _admitted(self, lookup: Target) -> AsyncIterator[Grant]:
+        grant = await self._admission.admit_lookup(lookup)
         try:
             yield grant
         except Outage as outage:
-            self._admission.records.outage(name, grant.decision, outage)
+            self._admission.records.outage(lookup, grant.decision, outage)
             raise
 
     def _shares_address_with_other_rules(self, name: str, addresses: Sequence[Address]) -> bool:

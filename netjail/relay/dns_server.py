@@ -18,13 +18,17 @@ from dns.rdtypes.ANY.CNAME import CNAME
 from netjail.net.acceptor import Acceptor
 from netjail.net.errors import OverLimit
 from netjail.net.poller import Poller
+from netjail.net.socket_tables import ends_of
 from netjail.net.tcp_stream import TcpStream
 from netjail.net.time_limits import time_limit
+from netjail.policy.source import Source
 from netjail.policy.target import Target
 from netjail.relay.admission import Admission
 from netjail.relay.dns_answers import Answer, DnsAnswers
 from netjail.relay.failures import Refused
+from netjail.relay.programs import Programs
 from netjail.wire import WireError
+from netjail.wire.ends import Ends
 
 MAX_QUERY_BYTES = 1500
 MAX_UDP_QUERIES = 2048  # waiting at once; more than both resolvers let wait
@@ -40,7 +44,8 @@ _BATCH = 8
 
 
 class DnsServer:
-    def __init__(self, admission: Admission, poller: Poller) -> None:
+    def __init__(self, admission: Admission, poller: Poller, programs: Programs) -> None:
+        self._programs = programs
         self._records = admission.records
         self._answers = DnsAnswers(admission, poller.turns)
         self._turns = poller.turns
@@ -91,7 +96,8 @@ class DnsServer:
         return True
 
     async def _serve_datagram(self, udp: socket.socket, query: bytes, client: Any) -> None:
-        reply = await self._reply(query, _UDP_REPLY_BYTES)
+        ends = ends_of(socket.IPPROTO_UDP, client, udp.getsockname())
+        reply = await self._reply(query, _UDP_REPLY_BYTES, ends)
         _send(udp, reply, client)
         if reply and reply[3] & 0xF == NOERROR:  # never a refusal: each of those is recorded
             if len(self._replies) >= _MAX_CACHED_REPLIES:
@@ -100,18 +106,21 @@ class DnsServer:
 
     async def _serve_tcp(self, client: TcpStream) -> None:
         with suppress(OSError, Refused), self._records.refusals(lambda: Target("dns")):
+            peer, own = client.socket.getpeername(), client.socket.getsockname()
+            ends = ends_of(socket.IPPROTO_TCP, peer, own)
             while (query := await _read_framed(client)) is not None:
-                reply = await self._reply(query, _TCP_REPLY_BYTES)
+                reply = await self._reply(query, _TCP_REPLY_BYTES, ends)
                 async with time_limit(TCP_IDLE_SECONDS):
                     await client.send(len(reply).to_bytes(2) + reply)
 
-    async def _reply(self, wire: bytes, max_size: int) -> bytes:
+    async def _reply(self, wire: bytes, max_size: int, ends: Ends) -> bytes:
         await self._turns.take()
+        source = Source(process=await self._programs.behind_redirected(ends))
         if (query := _parse_query(wire)) is None:
-            self._records.failed(WireError("not a plain DNS query"), Target("dns"))
+            self._records.failed(WireError("not a plain DNS query"), Target("dns", source=source))
             return _bare_reply(wire, FORMERR)
         question = query.question[0]
-        answer = await self._answers.answer(question.name.to_text(), question.rdtype)
+        answer = await self._answers.answer(question.name.to_text(), question.rdtype, source)
         return _response_within(max_size, query, answer)
 
     def _record_excess(self) -> None:

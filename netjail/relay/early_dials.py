@@ -13,6 +13,7 @@ from netjail.net.errors import Outage, OverLimit
 from netjail.net.poller import Poller
 from netjail.net.tcp_stream import TcpStream
 from netjail.policy.addresses import Address
+from netjail.policy.flow import Flow
 from netjail.policy.route import foreseen
 from netjail.relay import upstream
 from netjail.relay.admission import Admission
@@ -55,18 +56,17 @@ class EarlyDials:
     def has_room(self, under_way: int) -> bool:
         return under_way + self._count < min(MAX_EARLY_DIALS, self._free_places())
 
-    async def dial(self, address: Address, port: int) -> None:
+    async def dial(self, destination: _Destination, flow: Flow) -> None:
         """Returns if the client may connect. Otherwise it raises why not, which is on record."""
         admission = self._admission
-        await self._poller.turns.take()
-        if (flow := foreseen(admission.rulebook, admission.new_flow(address, port))) is None:
+        if (expected := foreseen(admission.rulebook, flow)) is None:
             return
         try:
-            grant = await admission.admit_early(flow)
+            grant = await admission.admit_early(expected)
         except ENDS_IN_A_REFUSAL:
             return  # the client is heard, and then refused on record and in its own protocol
         with suppress(OverLimit):  # the same
-            self._keep((address, port), await self._connect(grant))
+            self._keep(destination, await self._connect(grant))
 
     def claim(self, destination: _Destination) -> EarlyDial | None:
         """The newest, as an older one may be left over and stale. The caller closes its server."""

@@ -7,17 +7,18 @@ This only decides what the program sees: a SYN that goes on still ends at the re
 import asyncio
 import errno
 import socket
-from collections.abc import Mapping
 from contextlib import suppress
 
 from netjail.net.errors import Outage
 from netjail.net.tcp_stream import READ_BYTES
+from netjail.net.turns import Turns
+from netjail.relay.admission import Admission
+from netjail.relay.arrivals import Arrivals
 from netjail.relay.early_dials import EarlyDials
 from netjail.relay.failures import Refused
+from netjail.relay.syn_sender import SynSender
 from netjail.wire import WireError, netlink
 from netjail.wire.syn import Fate, Syn, parse_syn
-
-Senders = Mapping[tuple[int, Fate], socket.socket]  # by IP version and mark
 
 _BATCH = 16
 _PATIENCE_SECONDS = 2.0  # a first retransmission comes after one
@@ -43,10 +44,21 @@ class _Hold:
 
 
 class HeldConnects:
-    def __init__(self, dials: EarlyDials, nflog: socket.socket, senders: Senders) -> None:
+    def __init__(
+        self,
+        admission: Admission,
+        arrivals: Arrivals,
+        dials: EarlyDials,
+        turns: Turns,
+        nflog: socket.socket,
+        sender: SynSender,
+    ) -> None:
+        self._admission = admission
+        self._arrivals = arrivals
         self._dials = dials
+        self._turns = turns
         self._nflog = nflog
-        self._senders = senders
+        self._sender = sender
         self._holds: dict[bytes, _Hold] = {}
         asyncio.get_running_loop().add_reader(nflog.fileno(), self._read)
 
@@ -72,19 +84,18 @@ class HeldConnects:
             self._holds[syn.identity] = _Hold(task)
             task.add_done_callback(lambda _: self._holds.pop(syn.identity).timer.cancel())
         else:  # many waiting for a silent server must not keep the others waiting too
-            self._send(syn, Fate.CONNECT)
+            self._sender.send(syn, Fate.CONNECT)
 
     async def _hold(self, syn: Syn) -> None:
+        await self._turns.take()
+        source = await self._arrivals.identify(syn.ends)
+        flow = self._admission.new_flow(syn.address, syn.port, source)
         try:
-            await self._dials.dial(syn.address, syn.port)
+            await self._dials.dial((syn.address, syn.port), flow)
         except TimeoutError:
             pass  # the server is silent, so we are too
         except (OSError, Outage, Refused) as failure:
-            self._send(syn, _FATES.get(getattr(failure, "errno", None), Fate.REFUSE))
+            self._sender.send(syn, _FATES.get(getattr(failure, "errno", None), Fate.REFUSE))
         else:
-            self._send(syn, Fate.CONNECT)
-
-    def _send(self, syn: Syn, fate: Fate) -> None:
-        sender = self._senders[syn.address.version, fate]
-        with suppress(OSError):  # which is how the ruleset's rejection comes back to us
-            sender.sendto(syn.as_packet(), (str(syn.address), 0))
+            self._arrivals.expect(syn.ends, source)
+            self._sender.send(syn, Fate.CONNECT)

@@ -42,9 +42,9 @@ class Records:
             grant.target, grant.decision, sent=0, received=0, duration=duration, error=error
         )
 
-    def outage(self, name: str, decision: Decision, outage: Outage) -> None:
+    def outage(self, lookup: Target, decision: Decision, outage: Outage) -> None:
         """Repeats the lookup's line with the error, and with a count of 0 so that totals hold."""
-        self._write(Target("dns", name), decision, count=0, error=str(outage))
+        self._write(lookup, decision, count=0, error=str(outage))
 
     def refused(self, refusal: Refused, count: int = 1) -> None:
         """Once for each refusal, however many handlers it passes on its way up."""

@@ -1,4 +1,7 @@
-"""Records the packets that nftables rejects, which never reach the relay."""
+"""Records the packets that nftables rejects, which never reach the relay.
+
+A SYN among them is only dropped. We refuse it once we know who sent it, since its socket then goes.
+"""
 
 import asyncio
 import socket
@@ -6,30 +9,41 @@ from contextlib import suppress
 
 from netjail.net.tcp_stream import READ_BYTES
 from netjail.policy.cases import decide_rejected_packet
+from netjail.policy.source import Process, Source
 from netjail.policy.target import Target
 from netjail.relay.admission import Admission
 from netjail.relay.failures import LOST, Refused
+from netjail.relay.programs import Programs
+from netjail.relay.syn_sender import SynSender
 from netjail.relay.unserved_ports import UnservedPorts
-from netjail.wire import WireError
-from netjail.wire.nflog import Packet, parse_datagram
+from netjail.wire import WireError, netlink
+from netjail.wire.nflog import Packet, ends_in, parse_packet
+from netjail.wire.syn import Fate, Syn, parse_syn
 
 _BATCH = 64
+_MAX_HELD = 256
 _FLOOD_PAUSE_SECONDS = 0.02
 
 
 class RejectedPackets:
-    def __init__(self, admission: Admission, nflog: socket.socket) -> None:
+    def __init__(
+        self, admission: Admission, programs: Programs, nflog: socket.socket, sender: SynSender
+    ) -> None:
+        self._programs = programs
+        self._sender = sender
+        self._held: set[asyncio.Task[None]] = set()
         self._admission = admission
         self._nflog = nflog
         self._recorded = 0
         self._unserved = UnservedPorts(admission)
         self._task = asyncio.create_task(self._follow())
 
-    def finish(self, rejected: int) -> None:
+    async def finish(self, rejected: int) -> None:
         """NFLOG drops under a flood; the ruleset's counter does not."""
         self._task.cancel()
         while self.read_batch():
             pass
+        await asyncio.gather(*self._held)
         if (lost := rejected - self._recorded) > 0:
             self._admission.records.refused(Refused(Target(None), LOST), count=lost)
 
@@ -53,18 +67,35 @@ class RejectedPackets:
             except BlockingIOError:
                 return False
             with suppress(WireError):  # counted as lost
-                for packet in parse_datagram(datagram):
-                    self._record(packet)
+                for packet in netlink.logged_packets(datagram):
+                    self._on_packet(packet)
         return True
 
-    def _record(self, packet: Packet) -> None:
+    def _on_packet(self, raw: bytes) -> None:
+        packet, ends = parse_packet(raw), ends_in(raw)
         if packet.address.is_loopback:  # not a rejection: see the ruleset's `notice` chain
             protocol = "tcp" if packet.protocol == "tcp" else "udp"
             self._unserved.on_try(protocol, packet.source_port or 0)
-            return
+        elif packet.protocol != "tcp":
+            self._record(packet, ends and self._programs.behind_at_once(ends))
+        elif len(self._held) < _MAX_HELD:
+            task = asyncio.create_task(self._identify_and_refuse(packet, parse_syn(raw)))
+            self._held.add(task)
+            task.add_done_callback(self._held.discard)
+        else:
+            self._refuse(packet, parse_syn(raw), process=None)
+
+    async def _identify_and_refuse(self, packet: Packet, syn: Syn) -> None:
+        self._refuse(packet, syn, await self._programs.behind(syn.ends))
+
+    def _refuse(self, packet: Packet, syn: Syn, process: Process | None) -> None:
+        self._record(packet, process)
+        self._sender.send(syn, Fate.REFUSE)
+
+    def _record(self, packet: Packet, process: Process | None) -> None:
         self._recorded += 1
         admission = self._admission
-        flow = admission.new_flow(packet.address, packet.port or 0)
+        flow = admission.new_flow(packet.address, packet.port or 0, Source(process=process))
         target = flow.target._replace(protocol=packet.protocol, port=packet.port)
         admission.records.refused(
             Refused(target, decide_rejected_packet(admission.rulebook, target))

@@ -13,6 +13,7 @@ from netjail.net.tcp_stream import TcpStream
 from netjail.policy.addresses import Address
 from netjail.policy.decision import Rulebook
 from netjail.relay.admission import Admission
+from netjail.relay.arrivals import Arrivals
 from netjail.relay.connection import Connection
 from netjail.relay.early_dials import EarlyDials
 from netjail.relay.inspection import Inspection
@@ -23,11 +24,14 @@ _DRAIN_SECONDS = 30.0
 
 
 class TcpServer:
-    def __init__(self, admission: Admission, poller: Poller, max_connections: int) -> None:
+    def __init__(
+        self, admission: Admission, poller: Poller, arrivals: Arrivals, max_connections: int
+    ) -> None:
         self.acceptor = Acceptor(poller, max_connections, self._record_excess)
         self.early_dials = EarlyDials(admission, poller, self.acceptor.free_places)
         self.inspection: Inspection | None = None
         self._admission = admission
+        self._arrivals = arrivals
         self._connections: dict[Connection, asyncio.Task[Any] | None] = {}
 
     def serve(self, listener: socket.socket) -> None:
@@ -70,7 +74,9 @@ class TcpServer:
 
     async def _handle(self, client: TcpStream) -> None:
         destination = _original_destination(client.socket)
-        flow, early = self._admission.new_flow(*destination), self.early_dials.claim(destination)
+        source = self._arrivals.claim(client.socket, destination)
+        flow = self._admission.new_flow(*destination, source)
+        early = self.early_dials.claim(destination)
         connection = Connection(self._admission, self.inspection, client, flow, early)
         self._connections[connection] = asyncio.current_task()
         try:
@@ -79,7 +85,8 @@ class TcpServer:
             del self._connections[connection]
 
     def _record_excess(self, connection: socket.socket, why: str) -> None:
-        flow = self._admission.new_flow(*_original_destination(connection))
+        destination = _original_destination(connection)
+        flow = self._admission.new_flow(*destination, self._arrivals.claim(connection, destination))
         self._admission.records.failed(OverLimit(why), flow.target)
 
 

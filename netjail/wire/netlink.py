@@ -3,8 +3,10 @@
 import socket
 import struct
 from collections.abc import Iterator
+from ipaddress import ip_address
 
 from netjail.wire import WireError
+from netjail.wire.ends import Ends
 
 NETLINK_SOCK_DIAG = 4
 NETLINK_NETFILTER = 12
@@ -14,6 +16,7 @@ _ATTRIBUTE = struct.Struct("=HH")  # length and kind
 _NLM_F_REQUEST = 0x1
 _NLM_F_ACK = 0x4
 _NLM_F_DUMP = 0x300
+_NLA_F_NESTED = 0x8000
 
 _NFULNL_MSG_PACKET = 0x400
 _NFULNL_MSG_CONFIG = 0x401
@@ -24,6 +27,13 @@ _NFULNL_CFG_CMD_BIND = 1
 _NFULNL_COPY_PACKET = 2
 _NETFILTER_HEADER = struct.Struct("!BxH")  # family and group
 
+_IPCTNL_MSG_CT_NEW = 0x100
+_IPCTNL_MSG_CT_GET = 0x101
+_CTA_TUPLE_ORIG, _CTA_TUPLE_REPLY = 1 | _NLA_F_NESTED, 2 | _NLA_F_NESTED
+_CTA_TUPLE_IP, _CTA_TUPLE_PROTO = 1 | _NLA_F_NESTED, 2 | _NLA_F_NESTED
+_CTA_IP_SOURCE_AND_DESTINATION = {4: (1, 2), 6: (3, 4)}
+_CTA_PROTO_NUM, _CTA_PROTO_SRC_PORT, _CTA_PROTO_DST_PORT = 1, 2, 3
+
 _RTM_NEWROUTE = 24
 _RTM_GETROUTE = 26
 _RTA_DST = 1
@@ -31,6 +41,9 @@ _ROUTE_TYPE_AT = _HEADER.size + 7
 
 _SOCK_DIAG_BY_FAMILY = 20
 _TCP_LISTEN = 10
+_SOCKET_ID = struct.Struct("!HH16s16s4xq")  # ports, addresses, interface and cookie
+_NO_COOKIE = -1
+_INODE = struct.Struct("=68xI")
 
 
 def error_in(reply: bytes) -> int:
@@ -77,6 +90,51 @@ def listening_ports_in(datagram: bytes) -> Iterator[int]:
             yield int.from_bytes(body[4:6])
 
 
+def socket_question(ends: Ends) -> bytes:
+    if ends.transport == socket.IPPROTO_UDP:  # for which the kernel takes them the other way round
+        ends = ends.swapped
+    identity = _SOCKET_ID.pack(
+        ends.source_port, ends.port, ends.source.packed, ends.address.packed, _NO_COOKIE
+    )
+    body = struct.pack("=BB6x", ends.family, ends.transport) + identity
+    return _message(_SOCK_DIAG_BY_FAMILY, 0, body)
+
+
+def inode_in(reply: bytes) -> int | None:
+    """None if the reply is an error."""
+    body = dict(_records(reply, _HEADER)).get(_SOCK_DIAG_BY_FAMILY)
+    return int(_INODE.unpack_from(body)[0]) if body else None
+
+
+def conntrack_question(reply: Ends) -> bytes:
+    """For the entry whose answers travel between these ends."""
+    source, destination = _CTA_IP_SOURCE_AND_DESTINATION[reply.address.version]
+    addresses = _attribute(source, reply.source.packed)
+    addresses += _attribute(destination, reply.address.packed)
+    ports = _attribute(_CTA_PROTO_NUM, bytes([reply.transport]))
+    ports += _attribute(_CTA_PROTO_SRC_PORT, reply.source_port.to_bytes(2))
+    ports += _attribute(_CTA_PROTO_DST_PORT, reply.port.to_bytes(2))
+    ends = _attribute(_CTA_TUPLE_IP, addresses) + _attribute(_CTA_TUPLE_PROTO, ports)
+    body = _NETFILTER_HEADER.pack(reply.family, 0) + _attribute(_CTA_TUPLE_REPLY, ends)
+    return _message(_IPCTNL_MSG_CT_GET, 0, body)
+
+
+def original_ends_in(reply: bytes) -> Ends | None:
+    """None if the reply is an error."""
+    if not (entry := dict(_records(reply, _HEADER)).get(_IPCTNL_MSG_CT_NEW)):
+        return None
+    original = _attributes(_attributes(entry[_NETFILTER_HEADER.size :])[_CTA_TUPLE_ORIG])
+    source, address = map(ip_address, _attributes(original[_CTA_TUPLE_IP]).values())
+    ports = _attributes(original[_CTA_TUPLE_PROTO])
+    return Ends(
+        ports[_CTA_PROTO_NUM][0],
+        source,
+        int.from_bytes(ports[_CTA_PROTO_SRC_PORT]),
+        address,
+        int.from_bytes(ports[_CTA_PROTO_DST_PORT]),
+    )
+
+
 def _message(kind: int, flags: int, body: bytes) -> bytes:
     return _HEADER.pack(_HEADER.size + len(body), kind, _NLM_F_REQUEST | flags) + body
 
@@ -84,6 +142,10 @@ def _message(kind: int, flags: int, body: bytes) -> bytes:
 def _attribute(kind: int, value: bytes) -> bytes:
     attribute = _ATTRIBUTE.pack(_ATTRIBUTE.size + len(value), kind) + value
     return attribute.ljust(_aligned(len(attribute)), b"\0")
+
+
+def _attributes(data: bytes) -> dict[int, bytes]:
+    return dict(_records(data, _ATTRIBUTE))
 
 
 def _records(data: bytes, header: struct.Struct) -> Iterator[tuple[int, bytes]]:

@@ -3,7 +3,8 @@
 from ipaddress import IPv4Address, IPv6Address
 from typing import NamedTuple
 
-from netjail.wire import WireError, netlink
+from netjail.wire import WireError
+from netjail.wire.ends import Ends
 
 _PROTOCOLS = {1: "icmp", 6: "tcp", 17: "udp", 58: "icmp"}
 _IPV6_OPTIONS = (0, 43, 60)
@@ -20,11 +21,6 @@ class Packet(NamedTuple):
     source_port: int | None = None  # for an ICMP error, the port that it speaks for
 
 
-def parse_datagram(datagram: bytes) -> list[Packet]:
-    """The destination of each packet in one netlink datagram, which always arrives whole."""
-    return [parse_packet(packet) for packet in netlink.logged_packets(datagram)]
-
-
 def parse_packet(packet: bytes) -> Packet:
     _, address, number, payload = split_packet(packet)
     protocol = _PROTOCOLS.get(number)
@@ -34,6 +30,14 @@ def parse_packet(packet: bytes) -> Packet:
     if protocol not in ("tcp", "udp") or len(payload) < 4:
         return Packet(protocol, address, None)
     return Packet(protocol, address, int.from_bytes(payload[2:4]), int.from_bytes(payload[:2]))
+
+
+def ends_in(packet: bytes) -> Ends | None:
+    """None unless it is TCP or UDP, and has its ports."""
+    source, address, number, payload = split_packet(packet)
+    if _PROTOCOLS.get(number) not in ("tcp", "udp") or len(payload) < 4:
+        return None
+    return Ends(number, source, int.from_bytes(payload[:2]), address, int.from_bytes(payload[2:4]))
 
 
 def split_packet(packet: bytes) -> tuple[_Address, _Address, int, bytes]:

@@ -7,6 +7,7 @@ from ipaddress import IPv4Address, IPv6Address
 from typing import NamedTuple
 
 from netjail.wire import WireError
+from netjail.wire.ends import Ends
 from netjail.wire.nflog import split_packet
 
 _MIN_HEADER_BYTES = 20
@@ -31,6 +32,11 @@ class Syn(NamedTuple):
     @property
     def port(self) -> int:
         return int.from_bytes(self.header[2:4])
+
+    @property
+    def ends(self) -> Ends:
+        source_port = int.from_bytes(self.header[:2])
+        return Ends(socket.IPPROTO_TCP, self.source, source_port, self.address, self.port)
 
     @property
     def identity(self) -> bytes:

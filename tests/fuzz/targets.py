@@ -14,7 +14,7 @@ from netjail.policy.names import BadName, parse_authority
 from netjail.policy.paths import BadPath, checked_path, may_match, surely_matches
 from netjail.policy.rules import parse_rule
 from netjail.relay.inspect.scrubber import Messages, Scrubber, grpc_size, websocket_size
-from netjail.wire import WireError, http2, nflog, proxy_http
+from netjail.wire import WireError, http2, netlink, nflog, proxy_http
 from netjail.wire.first_bytes import GreetingReader
 from netjail.wire.http import parse_request, parse_response, without_tunnels
 from netjail.wire.syn import parse_syn
@@ -89,7 +89,9 @@ def first_bytes(data):
 @target(test_nflog.datagram(test_nflog.PACKETS))
 def packet_log(data):
     with suppress(WireError):
-        nflog.parse_datagram(data)
+        for packet in netlink.logged_packets(data):
+            nflog.parse_packet(packet)
+            nflog.ends_in(packet)
 
 
 @target(bytes.fromhex("45000028" + "00" * 5 + "06" + "00" * 22 + "5002" + "00" * 6))

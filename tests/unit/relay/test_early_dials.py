@@ -17,8 +17,8 @@ def test_a_client_gets_the_newest_server_and_not_one_that_was_left_over():
         rig, destination = Rig(rulebook_for(allow=[f"{PUBLIC}:22"])), (ip_address(PUBLIC), 22)
         dials = EarlyDials(rig.admission, rig.poller, lambda: 10)
         with patch("netjail.relay.upstream.dial", rig.dial):
-            await dials.dial(*destination)
-            await dials.dial(*destination)
+            await dials.dial(destination, rig.admission.new_flow(*destination))
+            await dials.dial(destination, rig.admission.new_flow(*destination))
         assert dials.claim(destination).server is rig.server
 
     asyncio.run(scenario())
@@ -37,7 +37,7 @@ def test_a_server_that_no_client_claims_is_closed_and_frees_its_place(monkeypatc
         rig, destination = Rig(rulebook_for(allow=[f"{PUBLIC}:22"])), (ip_address(PUBLIC), 22)
         dials = EarlyDials(rig.admission, rig.poller, lambda: 1)
         with patch("netjail.relay.upstream.dial", rig.dial):
-            await dials.dial(*destination)
+            await dials.dial(destination, rig.admission.new_flow(*destination))
         rig.server.close = Mock()
         assert not dials.has_room(0)
         await asyncio.sleep(0.01)

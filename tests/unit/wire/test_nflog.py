@@ -5,8 +5,8 @@ from ipaddress import ip_address
 from hypothesis import given
 from hypothesis import strategies as st
 
-from netjail.wire import WireError
-from netjail.wire.nflog import Packet, parse_datagram
+from netjail.wire import WireError, netlink
+from netjail.wire.nflog import Packet, ends_in, parse_packet
 from tests.unit.wire.inputs import damaged
 
 PORTS = struct.pack("!HH", 40000, 443)
@@ -37,6 +37,10 @@ def datagram(packets):
     return b"".join(struct.pack("=IH10x", 16 + len(body), 0x400) + body for body in bodies)
 
 
+def parse_datagram(data):
+    return [parse_packet(packet) for packet in netlink.logged_packets(data)]
+
+
 batches = st.lists(st.sampled_from(list(PACKETS)), max_size=4)
 
 
@@ -44,6 +48,14 @@ batches = st.lists(st.sampled_from(list(PACKETS)), max_size=4)
 def test_batching_makes_no_difference(packets):
     singly = [found for packet in packets for found in parse_datagram(datagram([packet]))]
     assert parse_datagram(datagram(packets)) == singly == [PACKETS[each] for each in packets]
+
+
+def test_only_a_packet_with_ports_has_ends():
+    for packet, parsed in PACKETS.items():
+        ends = ends_in(packet)
+        assert (ends and (ends.address, ends.port, ends.source_port)) == (
+            parsed.port and parsed[1:]
+        )
 
 
 @given(damaged(batches.map(datagram)) | st.binary(max_size=80))
