@@ -63,6 +63,10 @@ def test_learn_then_enforce_then_catch_a_dependency_that_calls_home(lab, world, 
     assert "evil.example" not in world.seen.names
 
 
+def without_sizes(text):
+    return re.sub(r", [\d.]+ (Ki)?B sent", "", text)
+
+
 def test_ports_counts_and_suggestions(world, jail, work, learn):
     world.serve(WEB.v4, 4444, echo)
     world.dns.set("a.example.com", *WEB)
@@ -70,13 +74,14 @@ def test_ports_counts_and_suggestions(world, jail, work, learn):
         echo hi | nc -N v4.example.com 4444; getent hosts a.example.com >/dev/null"""
     inward = f"curl -s http://{PRIVATE.v4}:81 http://internal.example.com http://{METADATA.v4}"
     done, text = learn(f"{passing}; {inward}")
-    assert text.splitlines()[1:6] == [
+    assert without_sizes(text).splitlines()[1:6] == [
         "allow:",
-        f"  - {EVIL.v4}:80  # 1 connection",
-        "  - a.example.com  # 1 lookup, no connection",
-        "  - v4.example.com:4444  # 1 connection",
-        "  - www.example.com  # 2 connections",
+        f"  - {EVIL.v4}:80  # 1 connection, by curl",
+        "  - a.example.com  # 1 lookup, by getent, no connection",
+        "  - v4.example.com:4444  # 1 connection, by nc",
+        "  - www.example.com  # 2 connections, by curl",
     ]
+    assert "by nc, 3 B sent\n" in text
     assert re.findall(r"#   - (.*?)  #", text) == [
         f"{PRIVATE.v4}:81",
         "{host: internal.example.com, private: true}",
@@ -95,7 +100,8 @@ def test_a_second_run_adds_to_the_file_and_keeps_comments(direct, learn):
     )
     done, text = learn(script)
     assert done.stdout == GREETING * 2
-    assert text.startswith(mine.replace('  - "*', '  - evil.example  # 1 connection\n  - "*'))
+    added = "  - evil.example  # 1 connection, by curl\n"
+    assert without_sizes(text).startswith(mine.replace('  - "*', f'{added}  - "*'))
     assert learn(script)[1] == text
 
 

@@ -7,7 +7,8 @@ from tests.lab.jail import untangled
 
 
 def comparable(output):
-    """curl's words vary with its version, and netjail's line may come before or after them."""
+    """curl's words and bytes vary with its version, and netjail's line may come first or last."""
+    output = re.sub(r"[\d.]+ (Ki)?B sent", "sent", output)
     return sorted(re.sub(r"(curl: \(\d+\)).*", r"\1", untangled(output)).splitlines())
 
 
