@@ -29,6 +29,7 @@ _CAUSES: dict[str | None, str] = {
     Reason.QUIC: "QUIC is closed, so clients use TCP",
     Reason.TIMEOUT: "the handshake took too long",
     Reason.LIMIT: "a limit was reached",
+    Reason.BUDGET: "the upload budget is used up",
     Reason.BAD_CERTIFICATE: "the server's certificate does not verify against the caller's roots",
     Reason.OTHER_CREDENTIALS: "only the policy's own secret may be used with this host",
     Reason.UNINSPECTABLE: "the policy has this host inspected, and this cannot be",

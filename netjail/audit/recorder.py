@@ -25,6 +25,7 @@ class Recorder:
         self.allowed = 0
         self.blocked = 0
         self.would_block = 0
+        self.sent = self.received = 0  # by the connections that have closed
         self._repeats: dict[tuple[Event, str | None, Process | None], int] = {}
 
     @property
@@ -59,6 +60,8 @@ class Recorder:
 
     def close(self, target: Target, decision: Decision, **details: Any) -> None:
         verdict, reason = decision.verdict.value, decision.reason.value
+        self.sent += details["sent"]
+        self.received += details["received"]
         self._emit(_event("close", target, verdict=verdict, reason=reason, details=details))
 
     def response(self, target: Target, status: int) -> None:
@@ -69,6 +72,10 @@ class Recorder:
         for (event, *_), count in repeats.items():
             if count:
                 self._emit(replace(event, count=count, details={**event.details, "flow": None}))
+
+    def stamped(self, event: Event) -> Event:
+        now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        return replace(event, time=now, jail=self.jail_id)
 
     def _is_folded(self, event: Event, process: Process | None) -> bool:
         # Events compare equal whatever their details.
@@ -85,8 +92,7 @@ class Recorder:
 
     def _emit(self, event: Event) -> None:
         if self.listeners:
-            now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-            stamped = replace(event, time=now, jail=self.jail_id)
+            stamped = self.stamped(event)
             for listener in tuple(self.listeners):
                 listener(stamped)
 

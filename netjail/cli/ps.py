@@ -7,9 +7,11 @@ from typing import Any
 import click
 
 from netjail.host.control.client import RunningJail, running_jails
-from netjail.text import printable
+from netjail.text import printable, size_text
 
 _FIELDS = ("name", "command", "age", "allowed", "blocked", "mode", "policy")
+_TRAFFIC = ("sent", "received", "budgets")
+_HEADINGS = ("ID", "NAME", "AGE", "ALLOWED", "BLOCKED", "SENT", "RECEIVED", "COMMAND")
 _MAX_CELL = 60
 
 
@@ -21,7 +23,7 @@ def ps(as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(jails, indent=2))
         return
-    rows = [("ID", "NAME", "AGE", "ALLOWED", "BLOCKED", "COMMAND"), *map(_cells, jails)]
+    rows = [_HEADINGS, *map(_cells, jails)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
@@ -29,14 +31,19 @@ def ps(as_json: bool) -> None:
 
 def _described(jail: RunningJail) -> dict[str, Any]:
     own = {"id": jail.id, "pid": jail.pid, "uid": jail.uid}
-    return own | {field: jail.status.get(field) for field in _FIELDS}
+    return own | {field: jail.status.get(field) for field in (*_FIELDS, *_TRAFFIC)}
 
 
 def _cells(jail: dict[str, Any]) -> tuple[str, ...]:
     words = jail["command"]
     command = (shlex.join(map(str, words)) or None) if isinstance(words, list) else "(stopped)"
-    cells = jail["id"], jail["name"], _age(jail["age"]), jail["allowed"], jail["blocked"], command
+    counts = jail["allowed"], jail["blocked"], _size(jail["sent"]), _size(jail["received"])
+    cells = jail["id"], jail["name"], _age(jail["age"]), *counts, command
     return tuple("-" if cell is None else printable(str(cell))[:_MAX_CELL] for cell in cells)
+
+
+def _size(amount: object) -> str | None:
+    return size_text(amount) if isinstance(amount, int) else None
 
 
 def _age(seconds: object) -> str | None:

@@ -18,7 +18,8 @@ from netjail.cli.report import decision_line
 from netjail.errors import NetjailError
 from netjail.host.control.client import RunningJail, find_jail
 from netjail.host.control.messages import Watch
-from netjail.text import printable
+from netjail.policy.sizes import spelt_size
+from netjail.text import printable, size_text
 
 _QUIT = "q"
 _KEYS = [key for key in "123456789" + string.ascii_letters if key != _QUIT]
@@ -65,6 +66,8 @@ class _Watcher:
                     return
                 if event.event == "decision":
                     click.echo(decision_line(event) + self._offer(event))
+                elif event.event == "traffic":
+                    click.echo(_traffic_line(event))
             recent = []
             if 0 in select.select(sources, [], [])[0]:
                 if not self._on_keys(os.read(0, 64).decode("latin-1")):
@@ -94,6 +97,17 @@ class _Watcher:
             except NetjailError as error:
                 click.echo(printable(str(error)))
         return typed not in ("", _QUIT)
+
+
+def _traffic_line(event: Event) -> str:
+    totals = event.details
+    parts = [f"{size_text(totals['sent'])} sent, {size_text(totals['received'])} received"]
+    parts += (
+        f"{budget['rule'] or 'the jail'} has used {100 * budget['sent'] // budget['limit']}% "
+        f"of {spelt_size(budget['limit'])}"
+        for budget in totals["budgets"]
+    )
+    return printable(f"{event.time[11:19]} {'so far':16} {'; '.join(parts)}")
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     GetJsonSchemaHandler,
     GetPydanticSchema,
     PlainSerializer,
@@ -31,6 +32,7 @@ from netjail.policy.rules import (
     parse_port_range,
     parse_rule,
 )
+from netjail.policy.sizes import parse_size, spelt_size
 from netjail.policy.spelling import written
 
 
@@ -78,6 +80,12 @@ _Ports = int | str | list[int | str]
 Flag = Annotated[bool, BeforeValidator(_word)]
 Method = Annotated[str, AfterValidator(_method)]
 PathPattern = Annotated[str, AfterValidator(parse_pattern)]
+# A key that is given must have a size: an empty one must not quietly mean no limit.
+Size = Annotated[
+    int | None,
+    PlainValidator(parse_size, json_schema_input_type=int | str),
+    PlainSerializer(spelt_size, when_used="unless-none"),
+]
 
 
 class LongRule(Section):
@@ -89,6 +97,7 @@ class LongRule(Section):
     methods: Annotated[tuple[Method, ...], BeforeValidator(listed)] = ()
     paths: Annotated[tuple[PathPattern, ...], BeforeValidator(listed)] = ()
     inspect: Flag = False
+    max_upload: Size = Field(None, description="All that may be sent under this rule, as 10MB.")
 
     def as_rule(self) -> Rule:
         rule = parse_rule(self.host)
@@ -102,6 +111,7 @@ class LongRule(Section):
             methods=self.methods,
             paths=self.paths or rule.paths,
             inspect=self.inspect,
+            max_upload=self.max_upload,
         )
 
 
@@ -134,6 +144,12 @@ def _check_inspectable(rule: Rule) -> Rule:
     return rule
 
 
+def _check_has_no_budget(rule: Rule) -> Rule:
+    if rule.max_upload:
+        raise ValueError("max_upload means nothing here; put it on a rule in allow")
+    return rule
+
+
 def _check_secret_host(rule: Rule) -> Rule:
     if (
         rule.networks
@@ -142,7 +158,7 @@ def _check_secret_host(rule: Rule) -> Rule:
         or rule.is_inspected
     ):
         raise ValueError("a secret goes to named hosts over TLS; write one as api.example.com")
-    return check_allowable(rule)
+    return check_allowable(_check_has_no_budget(rule))
 
 
 def _variable_name(name: str) -> str:
@@ -154,7 +170,7 @@ def _variable_name(name: str) -> str:
 def _check_deniable(rule: Rule) -> Rule:
     if rule.private or rule.inspect:
         raise ValueError('"private" and "inspect" mean nothing here; remove them')
-    return rule
+    return _check_has_no_budget(rule)
 
 
 def _socket_path(text: str) -> str:

@@ -122,11 +122,19 @@ def _flag_of(path: Path) -> str:
 
 
 def joined(top: Policy, *others: Policy) -> Policy:
-    """Lists come from all of them; single settings only from the top one."""
+    """Lists come from all of them; single settings only from the top one.
+
+    The upload limit is the lowest that any of them sets, so that joining never drops one.
+    """
     policies = (top, *others)
     lists = {key: sum((getattr(each, key) for each in policies), ()) for key in _LISTS}
     secrets = {name: each.secrets[name] for each in reversed(policies) for name in each.secrets}
-    sections = {"secrets": secrets, "files": _joined_files([each.files for each in policies])}
+    upload = min(filter(None, (each.limits.upload for each in policies)), default=None)
+    sections = {
+        "secrets": secrets,
+        "files": _joined_files([each.files for each in policies]),
+        "limits": top.limits.model_copy(update={"upload": upload}),
+    }
     policy = top.model_copy(update={**lists, **sections, "extends": (), "presets": ()})
     policy._policy_files = sum((each._policy_files for each in policies), ())
     check_publications(policy.publish, policy.allow)
@@ -202,6 +210,7 @@ def rulebook_of(policy: Policy) -> Rulebook:
         secret_hosts,
         is_audit=policy.mode == "audit",
         fake_ip_ranges=policy.fake_ip_ranges,
+        max_upload=policy.limits.upload,
     )
 
 

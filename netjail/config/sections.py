@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from netjail.config.fields import Flag, SecretHost, Section, listed
+from netjail.config.fields import Flag, SecretHost, Section, Size, listed
 from netjail.policy.placeholders import MIN_SECRET_LENGTH
 
 _MAX_PATH_LENGTH = 4096
@@ -86,6 +86,18 @@ class Secret(Section):
 class Limits(Section):
     connections: int = Field(8192, ge=1, le=100_000, description="Connections open at once.")
     names: int = Field(10_000, ge=1, le=1_000_000, description="Names that wildcards may admit.")
+    upload: Size = Field(None, description="All that the jail may send, as 1GB.")
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _upload_is_not_bare(cls, data: Any, validate: Any) -> Any:
+        if isinstance(data, dict) and data.get("upload", "") is None:
+            raise ValueError("upload has no value; write a size, or remove the key for no limit")
+        return validate(data)
+
+    @model_serializer(mode="wrap")
+    def _without_unused_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return _without_defaults(self, dump(self), ("upload",))
 
 
 def _without_defaults(

@@ -5,6 +5,7 @@ import socket
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from ipaddress import ip_address
+from typing import Any
 
 from netjail.audit.recorder import Recorder
 from netjail.host import ruleset
@@ -45,6 +46,8 @@ from netjail.relay.tcp_server import TcpServer
 from netjail.relay.why import RecentRefusals
 from netjail.wire import netlink
 from netjail.wire.syn import Fate
+
+_MAX_BUDGETS_SHOWN = 100
 
 
 class Network:
@@ -115,7 +118,19 @@ class Network:
         """Returns how many open connections were cut."""
         before, self._admission.rulebook = self.rulebook, rulebook
         self._dns.forget_replies()
-        return self._tcp.cut_denied(before)
+        return self._tcp.follow_change(before)
+
+    def traffic(self) -> dict[str, Any]:
+        """The bytes so far, those of open connections included."""
+        carriers = [carrier for carrier in self._tcp.carriers if carrier.is_open]
+        return {
+            "sent": self._recorder.sent + sum(carrier.sent for carrier in carriers),
+            "received": self._recorder.received + sum(carrier.received for carrier in carriers),
+            "budgets": [
+                {"rule": each.rule and str(each.rule), "sent": each.sent, "limit": each.limit}
+                for each in self._admission.budgets.in_use[:_MAX_BUDGETS_SHOWN]
+            ],
+        }
 
     def catch_up(self) -> None:
         """Put on record what the kernel has rejected so far, and every folded repeat."""

@@ -65,7 +65,8 @@ class _FastPath:
     """Moves bytes straight from the poller, with no task switch.
 
     Small messages are cheapest copied, and bulk is cheapest spliced through a pipe. It stops at
-    anything unusual, leaving what it could not pass on in the source's buffer.
+    anything unusual, leaving what it could not pass on in the source's buffer. The last of an
+    allowance is unusual too: only `send` counts it out to the byte.
     """
 
     __slots__ = ("_from", "_left", "_sink", "_size", "_source", "_stopped", "_to")
@@ -90,6 +91,9 @@ class _FastPath:
         self._source.watch_readable(self._copy if self._left > _SMALL_BYTES else self._splice)
 
     def _copy(self) -> None:
+        if self._sink.is_short_of(_SMALL_BYTES):
+            self._stop(b"")
+            return
         try:
             data = read(self._from, _SMALL_BYTES)
         except OSError as error:
@@ -100,13 +104,16 @@ class _FastPath:
         except OSError as error:
             passed = self._nothing_written(error)
         self._left -= passed
-        self._sink.bytes_sent += passed
+        self._sink.count_sent(passed)
         if not data or passed < len(data):
             self._stop(data[passed:])
         elif passed == _SMALL_BYTES or self._left <= _SMALL_BYTES:
             self._source.on_readable = self._splice
 
     def _splice(self) -> None:
+        if self._sink.is_short_of(PIPE_BYTES):
+            self._stop(b"")
+            return
         # What the sink will not take has to leave the shared pipe by copying, so take no more.
         if (room := self._sink.room()) <= 0:
             self._source.watch_readable(None)
@@ -125,7 +132,7 @@ class _FastPath:
         except OSError as error:
             passed = self._nothing_written(error)
         self._left -= passed
-        self._sink.bytes_sent += passed
+        self._sink.count_sent(passed)
         if not taken or passed < taken or not self._left:
             self._stop(read(pipe_out, taken - passed))
         elif taken < _SMALL_BYTES and self._left > _SMALL_BYTES:

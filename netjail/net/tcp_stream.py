@@ -1,6 +1,7 @@
 """A non-blocking TCP socket with a read buffer, for coroutines and for the pump alike."""
 
 import asyncio
+import errno
 import fcntl
 import os
 import socket
@@ -10,6 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from select import EPOLLHUP, EPOLLIN, EPOLLOUT
+from typing import Protocol
 
 from netjail.net.memory import CONNECTION_BYTES, SMALL_READ_BYTES
 from netjail.net.poller import Callback, Poller
@@ -22,6 +24,17 @@ _DELIVERY_PATIENCE_SECONDS = 10.0
 _TCP_CLOSE = 7
 _SO_MEMINFO = 55
 _MEMORY = struct.Struct("12xI4xI")  # SK_MEMINFO_SNDBUF and SK_MEMINFO_WMEM_QUEUED
+
+
+class Allowance(Protocol):
+    """How much a stream may still send. Other streams may draw on the same."""
+
+    def left(self) -> int: ...
+
+    def spend(self, size: int) -> None: ...
+
+    def overdraw(self) -> None:
+        """Nothing is left, and there is more to send."""
 
 
 class TcpStream:
@@ -37,6 +50,7 @@ class TcpStream:
         self.poller = poller
         self.buffer = ReadBuffer(poller, SMALL_READ_BYTES)
         self.bytes_sent = 0
+        self.allowance: Allowance | None = None
         self.is_broken = False
         self.is_finished = False
         self.on_readable: Callback | None = None
@@ -76,15 +90,24 @@ class TcpStream:
         rest = memoryview(data)
         while rest:
             try:
-                sent = self.socket.send(rest)
+                sent = self.socket.send(self._allowed_part_of(rest))
             except BlockingIOError:
                 await self._until(self.watch_writable)
             except OSError:
                 self.is_broken = True
                 raise
             else:
-                self.bytes_sent += sent
+                self.count_sent(sent)
                 rest = rest[sent:]
+
+    def count_sent(self, size: int) -> None:
+        self.bytes_sent += size
+        if self.allowance:
+            self.allowance.spend(size)
+
+    def is_short_of(self, size: int) -> bool:
+        """Whether its allowance forbids sending this much."""
+        return self.allowance is not None and self.allowance.left() < size
 
     def room(self) -> int:
         """About how much could be sent without waiting."""
@@ -134,6 +157,14 @@ class TcpStream:
     def watch_writable(self, callback: Callback | None) -> None:
         self.on_writable = callback
         self._update_events()
+
+    def _allowed_part_of(self, data: memoryview) -> memoryview:
+        if self.allowance is None:
+            return data
+        if (left := self.allowance.left()) > 0:
+            return data[:left]
+        self.allowance.overdraw()
+        raise ConnectionAbortedError(errno.ECONNABORTED, "the upload budget is used up")
 
     async def _until(self, watch: Callable[[Callback | None], None]) -> None:
         ready = asyncio.get_running_loop().create_future()

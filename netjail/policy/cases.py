@@ -7,7 +7,8 @@ from netjail.policy.addresses import Address
 from netjail.policy.decision import Rulebook, decide, needs_inspection
 from netjail.policy.flow import Flow
 from netjail.policy.proxy import Proxy
-from netjail.policy.rules import WEB_PORTS
+from netjail.policy.rules import WEB_PORTS, Rule
+from netjail.policy.sizes import spelt_size
 from netjail.policy.target import Decision, Reason, Target, block
 
 _QUIC = ("udp", 443)
@@ -45,6 +46,12 @@ def host_changed(detail: str = "") -> Decision:
 def too_many_names(limit: int) -> Decision:
     """Names of the jail's own choosing can carry data out, so their number is limited."""
     return block(Reason.LIMIT, detail=f"{limit:,} names through wildcards; raise limits.names")
+
+
+def over_budget(rule: Rule | None, limit: int) -> Decision:
+    """With no rule, it is the whole jail's budget that is used up."""
+    key = f"max_upload of {rule}" if rule else "limits.upload"
+    return block(Reason.BUDGET, rule, f"{spelt_size(limit)}; raise {key}, and start a new jail")
 
 
 def decide_nameless(rulebook: Rulebook, flow: Flow, has_spoken: bool) -> Decision:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from netjail.policy.decision import Rulebook, decide, guards_a_secret, needs_inspection
-from netjail.policy.precedence import name_rules
+from netjail.policy.precedence import budgeted_rules, name_rules
 from netjail.policy.rules import WEB_PORTS, Rule
 from netjail.policy.target import Target
 
@@ -16,6 +16,7 @@ class Stretch(NamedTuple):
     passes: bool
     is_inspected: bool
     is_opaque_web_port: bool
+    budgeted_by: list[Rule]
 
 
 def treatment(rulebook: Rulebook, name: str) -> list[Stretch]:
@@ -27,7 +28,9 @@ def treatment(rulebook: Rulebook, name: str) -> list[Stretch]:
         is_opaque = (
             port in WEB_PORTS and decide(rulebook, target._replace(protocol="tcp")).is_by_rule
         )
-        stretch = Stretch(port, passes, passes and needs_inspection(rulebook, target), is_opaque)
+        is_inspected = passes and needs_inspection(rulebook, target)
+        budgeted_by = budgeted_rules(rulebook.allow, target)
+        stretch = Stretch(port, passes, is_inspected, is_opaque, budgeted_by)
         if not stretches or stretches[-1] != stretch._replace(first_port=stretches[-1].first_port):
             stretches.append(stretch)
     return stretches
@@ -48,7 +51,7 @@ def rules_about(rulebook: Rulebook, name: str) -> Iterator[Rule]:
 
 
 def keeps_all(before: Rulebook, after: Rulebook, name: str, ports: Iterable[int]) -> bool:
-    """Whether all that passed to these ports still passes, and is still inspected if it was.
+    """Whether all that passed to these ports still passes, with its inspection and its budgets.
 
     A new allow rule can take something away, as it outranks a wildcard. In doubt this is False.
     """
@@ -68,6 +71,8 @@ def _keeps(before: Rulebook, after: Rulebook, target: Target) -> bool:
     if not new.passes:
         return False
     if needs_inspection(before, target) and not needs_inspection(after, target):
+        return False
+    if not set(budgeted_rules(before.allow, target)) <= set(budgeted_rules(after.allow, target)):
         return False
     rules_after = name_rules(after.allow, target)
     return all(

@@ -29,6 +29,7 @@ class Rulebook(NamedTuple):
     is_audit: bool
     proxies: Proxies = NO_PROXIES
     fake_ip_ranges: tuple[Network, ...] = ()
+    max_upload: int | None = None  # of the whole jail
 
 
 def decide(rulebook: Rulebook, target: Target) -> Decision:

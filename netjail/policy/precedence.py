@@ -78,6 +78,15 @@ def rules_in_force(allow: RuleIndex, target: Target) -> list[Rule]:
     return []
 
 
+def budgeted_rules(allow: RuleIndex, target: Target) -> list[Rule]:
+    """The rules whose `max_upload` holds here. A plain rule beside one lifts nothing."""
+    rules = rules_in_force(allow, target) if target.host else []
+    if narrowest := address_rule(allow, target):
+        ranges = allow.matching(None, target.address)
+        rules += [x for x in ranges if x.host == narrowest.host and _admits_port(x, target.port)]
+    return [rule for rule in rules if rule.max_upload]
+
+
 def _admits_port(rule: Rule, port: int | None) -> bool:
     return port is None or (rule.lists_port(port) if rule.ports else port in WEB_PORTS)
 

@@ -1,5 +1,6 @@
 """Finds rules that do nothing, or that are wider than they look."""
 
+import math
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
@@ -33,6 +34,8 @@ def warnings(rulebook: Rulebook) -> Iterator[tuple[Rule, str]]:
     for rule in rulebook.allow.rules:
         if warning := _shadow(rule, rulebook) or _width(rule) or _mistaken_for_a_list(rule):
             yield rule, warning
+        if warning := _shared_budget(rule, rulebook):
+            yield rule, warning
 
 
 def secret_warnings(names: Iterable[str]) -> Iterator[str]:
@@ -56,7 +59,7 @@ def denial_of(rule: Rule, deny: RuleIndex) -> Rule | None:
 def _shadow(rule: Rule, rulebook: Rulebook) -> str | None:
     if denial := denial_of(rule, rulebook.deny):
         return f"has no effect: it is shadowed by deny {denial} ({denial.origin})"
-    if rule.is_inspected:
+    if rule.is_inspected or rule.max_upload:
         return None
     is_past_itself = False
     for other in _as_wide(rulebook.allow, rule):
@@ -64,6 +67,19 @@ def _shadow(rule: Rule, rulebook: Rulebook) -> str | None:
         is_later_twin = is_past_itself and other._replace(origin="") == rule._replace(origin="")
         if not is_later_twin and _includes(other, rule) and _can_go(rule, rulebook):
             return f"adds nothing: it is shadowed by {other} ({other.origin})"
+    return None
+
+
+def _shared_budget(rule: Rule, rulebook: Rulebook) -> str | None:
+    if not (rule.max_upload and rule.is_about_requests):
+        return None
+    for other in islice(_as_wide(rulebook.allow, rule), MAX_RULES_COMPARED):
+        is_beside = other.host == rule.host and other.is_about_requests and _has_ports(other, rule)
+        if is_beside and (other.max_upload or math.inf) > rule.max_upload:
+            return (
+                f"has a max_upload that also counts what is sent under {other} ({other.origin}), "
+                "since the two share their connections; give both the same"
+            )
     return None
 
 
@@ -102,7 +118,7 @@ def _holds(outer: Network, inner: Network) -> bool:
 
 
 def _includes(other: Rule, rule: Rule) -> bool:
-    if other.is_about_requests and other.host != rule.host:
+    if (other.is_about_requests or other.max_upload) and other.host != rule.host:
         return False
     has_scheme = other.scheme in (None, ANY_PROTOCOL, rule.scheme)
     return has_scheme and _has_ports(other, rule) and other.private >= rule.private

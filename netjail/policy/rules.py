@@ -49,6 +49,7 @@ class Rule(NamedTuple):
     methods: tuple[str, ...] = ()  # empty: any
     paths: tuple[str, ...] = ()  # empty: any
     inspect: bool = False
+    max_upload: int | None = None  # bytes, in the jail's whole life
     origin: str = ""  # where it was written, such as "p.yaml:7"
 
     def __str__(self) -> str:

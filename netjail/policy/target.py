@@ -38,6 +38,7 @@ class Reason(StrEnum):
     PROXY_DOWN = "proxy-down"
     PROXY_REFUSED = "proxy-refused"
     PROXY_PORT = "proxy-port"
+    BUDGET = "budget"
 
 
 INWARD_REASONS = (Reason.PRIVATE, Reason.THIS_HOST)  # the address is closed, but a rule can open it

@@ -17,6 +17,7 @@ from netjail.policy.cases import (
     decide_request,
     decide_unresolved,
     may_use_search_list,
+    over_budget,
     too_many_names,
 )
 from netjail.policy.decision import Rulebook, decide
@@ -27,6 +28,7 @@ from netjail.policy.rules import WEB_PORTS
 from netjail.policy.source import UNKNOWN_SOURCE, Source
 from netjail.policy.target import Decision, Target
 from netjail.relay.address_book import AddressBook
+from netjail.relay.budgets import Budgets
 from netjail.relay.failures import Refused
 from netjail.relay.grant import Grant
 from netjail.relay.lookups import Lookups
@@ -48,6 +50,7 @@ class Admission:
         self.rulebook = rulebook  # replaced whole when the rules change
         self.records = Records(recorder, lambda: self.rulebook)
         self.book = AddressBook()
+        self.budgets = Budgets(rulebook.max_upload)
         self.lookups = lookups
         self._own_addresses = own_addresses
         self._max_names = max_names
@@ -160,7 +163,11 @@ class Admission:
         assert flow.is_identified
         await self.records.recorder.until_room()
         target = self.with_address(flow.target, flow.address)
-        return await self._by_name(target) if flow.name else self._by_address(target)
+        grant = await self._by_name(target) if flow.name else self._by_address(target)
+        for budget in self.budgets.of(self.rulebook, grant.target):
+            if budget.sent >= budget.limit:
+                raise Refused(grant.target, over_budget(budget.rule, budget.limit))
+        return grant
 
     def _by_address(self, target: Target) -> Grant:
         decision = self.check(target)

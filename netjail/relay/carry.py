@@ -1,5 +1,6 @@
 """Carries a connection that was admitted: dial, move the bytes, count them, and cut if need be."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
@@ -11,6 +12,7 @@ from netjail.policy.decision import Rulebook
 from netjail.policy.target import Reason, Target
 from netjail.relay import upstream
 from netjail.relay.admission import Admission
+from netjail.relay.budgets import Upload
 from netjail.relay.early_dials import EarlyDial
 from netjail.relay.failures import Refused, describe
 from netjail.relay.grant import Grant
@@ -26,16 +28,30 @@ class Carrier:
         self.grant = grant
         self.target = grant.target  # gains the address that was dialled
         self.server: TcpStream | None = None
-        self.greeted: list[Target] = []  # names seen in the first bytes on an opaque port
+        self.is_open = False
+        self._greeted: list[Target] = []  # names seen in the first bytes on an opaque port
+        self._received_before = client.bytes_sent
+        self._task = asyncio.current_task()
+        self._upload = Upload(lambda decision: self._cut(Refused(self.target, decision)))
+
+    @property
+    def sent(self) -> int:
+        return self.server.bytes_sent if self.server else 0
+
+    @property
+    def received(self) -> int:
+        return self.client.bytes_sent - self._received_before
 
     async def carry(
         self, move_bytes: Callable[[TcpStream], Awaitable[None]], needs_tunnel: bool = True
     ) -> None:
         """`move_bytes` is given the server. Plain HTTP needs no tunnel through a proxy."""
-        began, received_before, error = time.monotonic(), self.client.bytes_sent, None
+        began, error, self.is_open = time.monotonic(), None, True
         try:
             with self.recording_refusals():
-                await move_bytes(await self._dial(needs_tunnel))
+                server = await self._dial(needs_tunnel)
+                self._count_against_budgets()
+                await move_bytes(server)
         except (OSError, Outage) as failure:
             error = describe(failure)
             raise
@@ -44,11 +60,12 @@ class Carrier:
                 error = refusal.decision.detail
             raise
         finally:
+            self.is_open = False
             self.admission.records.recorder.close(
                 self.target,
                 self.grant.decision,
-                sent=self.server.bytes_sent if self.server else 0,
-                received=self.client.bytes_sent - received_before,
+                sent=self.sent,
+                received=self.received,
                 duration=round(time.monotonic() - began, 3),
                 error=error,
             )
@@ -59,15 +76,35 @@ class Carrier:
         """Each direction needs its own: when both fail, only one exception comes out."""
         return self.admission.records.refusals(lambda: self.target)
 
-    def cut_if_denied(self, before: Rulebook) -> bool:
-        """Call when the rules have changed. If this returns True, cancel the connection's task."""
-        for target in (self.target, *self.greeted):
+    def on_greeting(self, greeted: Target) -> None:
+        self._greeted.append(greeted)
+        self.admission.admit_greeting(self.target, greeted)
+        self._count_against_budgets()
+
+    def follow_change(self, before: Rulebook) -> bool:
+        """Call when the rules have changed. Returns whether the connection was cut."""
+        for target in (self.target, *self._greeted):
             if decision := decide_after_change(before, self.admission.rulebook, target):
-                self.admission.records.refused(Refused(target, decision))
-                for stream in filter(None, (self.client, self.server)):
-                    reset_on_close(stream.socket)
-                return True
+                return self._cut(Refused(target, decision))
+        self._count_against_budgets()
         return False
+
+    def _count_against_budgets(self) -> None:
+        """It may gain budgets, and never loses one."""
+        admission = self.admission
+        for target in (self.target, *self._greeted):
+            self._upload.budgets.update(admission.budgets.of(admission.rulebook, target))
+        if self.server and self._upload.budgets:
+            self.server.allowance = self._upload
+
+    def _cut(self, refusal: Refused) -> bool:
+        """With a reset, so that neither side takes a part for the whole. False if cut already."""
+        if self._task is None or self._task.cancelling():
+            return False
+        self.admission.records.refused(refusal)
+        for stream in filter(None, (self.client, self.server)):
+            reset_on_close(stream.socket)
+        return self._task.cancel()
 
     async def _dial(self, needs_tunnel: bool) -> TcpStream:
         admission, poller = self.admission, self.client.poller

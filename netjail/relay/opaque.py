@@ -53,6 +53,4 @@ def _admit(carrier: Carrier, greeting: Greeting) -> None:
     for authority in filter(None, greeting.authorities):
         host, _ = parse_authority(authority.decode("ascii", "backslashreplace"))
         if isinstance(host, str):
-            greeted = carrier.target._replace(protocol=greeting.protocol, host=host)
-            carrier.greeted.append(greeted)
-            carrier.admission.admit_greeting(carrier.target, greeted)
+            carrier.on_greeting(carrier.target._replace(protocol=greeting.protocol, host=host))

@@ -4,7 +4,6 @@ import asyncio
 import socket
 from collections.abc import Collection, Iterable
 from ipaddress import IPv4Address, IPv6Address, ip_address
-from typing import Any
 
 from netjail.net.acceptor import Acceptor
 from netjail.net.errors import OverLimit
@@ -14,6 +13,7 @@ from netjail.policy.addresses import Address
 from netjail.policy.decision import Rulebook
 from netjail.relay.admission import Admission
 from netjail.relay.arrivals import Arrivals
+from netjail.relay.carry import Carrier
 from netjail.relay.connection import Connection
 from netjail.relay.early_dials import EarlyDials
 from netjail.relay.inspection import Inspection
@@ -32,20 +32,18 @@ class TcpServer:
         self.inspection: Inspection | None = None
         self._admission = admission
         self._arrivals = arrivals
-        self._connections: dict[Connection, asyncio.Task[Any] | None] = {}
+        self._connections: set[Connection] = set()
 
     def serve(self, listener: socket.socket) -> None:
         self.acceptor.serve(listener, self._handle)
 
-    def cut_denied(self, before: Rulebook) -> int:
+    @property
+    def carriers(self) -> list[Carrier]:
+        return [each.carrier for each in self._connections if each.carrier]
+
+    def follow_change(self, before: Rulebook) -> int:
         """Reset the connections that a deny rule now covers. Returns how many."""
-        cut = 0
-        for connection, task in self._connections.items():
-            carrier = connection.carrier
-            if task and not task.cancelling() and carrier and carrier.cut_if_denied(before):
-                task.cancel()
-                cut += 1
-        return cut
+        return sum(carrier.follow_change(before) for carrier in self.carriers)
 
     async def drain(self, host_clients: Collection[TcpStream] = ()) -> None:
         """Deliver what the jail sent just before it ended, as the kernel would have."""
@@ -78,11 +76,11 @@ class TcpServer:
         flow = self._admission.new_flow(*destination, source)
         early = self.early_dials.claim(destination)
         connection = Connection(self._admission, self.inspection, client, flow, early)
-        self._connections[connection] = asyncio.current_task()
+        self._connections.add(connection)
         try:
             await connection.serve()
         finally:
-            del self._connections[connection]
+            self._connections.remove(connection)
 
     def _record_excess(self, connection: socket.socket, why: str) -> None:
         destination = _original_destination(connection)

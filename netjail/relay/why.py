@@ -26,6 +26,7 @@ _LIFTED_BY_RULES = (
 _FAILURES = (
     Reason.TIMEOUT,
     Reason.LIMIT,
+    Reason.BUDGET,
     Reason.LOST,
     Reason.BAD_CERTIFICATE,
     Reason.PROXY_DOWN,

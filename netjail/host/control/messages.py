@@ -12,10 +12,13 @@ class RuleMessage(NamedTuple):
     methods: Sequence[str]
     paths: Sequence[str]
     inspect: bool
+    max_upload: int | None = None
 
     @classmethod
     def of(cls, rule: Rule) -> "RuleMessage":
-        return cls(rule.destination, rule.private, rule.methods, rule.paths, rule.inspect)
+        return cls(
+            rule.destination, rule.private, rule.methods, rule.paths, rule.inspect, rule.max_upload
+        )
 
     def as_rule(self, origin: str) -> Rule:
         return parse_rule(self.destination)._replace(
@@ -23,6 +26,7 @@ class RuleMessage(NamedTuple):
             methods=tuple(self.methods),
             paths=tuple(self.paths),
             inspect=self.inspect,
+            max_upload=self.max_upload,
             origin=origin,
         )
 
@@ -39,7 +43,10 @@ class Publish(TypedDict):
 
 
 class Watch(TypedDict):
-    """Events follow the answer. A refusal has the rule that would lift it, as `suggestion`."""
+    """Events follow the answer. A refusal has the rule that would lift it, as `suggestion`.
+
+    While bytes move, `traffic` events give the totals so far. They are not in the log.
+    """
 
     action: Literal["watch"]
 

@@ -6,23 +6,20 @@ import os
 import socket
 import time
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, Protocol
 
 from netjail.audit.console import Console
-from netjail.audit.events import Event, to_line
-from netjail.audit.explain import needed_rule
 from netjail.audit.recorder import Recorder
 from netjail.errors import NetjailError
 from netjail.host.control import MAX_MESSAGE_BYTES, NAME_PREFIX
 from netjail.host.control.messages import ChangeRules, ControlRequest, RuleMessage
+from netjail.host.control.watchers import Watchers
 from netjail.host.network import Network
 from netjail.host.options import Options
 from netjail.linux.peers import Peer, peer_of
 from netjail.policy import changes
 from netjail.policy.plan import Plan
 from netjail.policy.publication import check_publications, parse_publication
-from netjail.policy.spelling import rule_as_hint
 
 _MAX_COMMAND_SHOWN = 4096
 _LAST_ANSWER_SECONDS = 5.0
@@ -49,7 +46,7 @@ class ControlServer:
         self._recorder = recorder
         self._inspected = plan.inspected_hosts
         self._began = time.time()
-        self._watchers: set[asyncio.StreamWriter] = set()
+        self._watchers = Watchers(network, recorder)
         self._identity = {
             "id": recorder.jail_id,
             "name": options.name,
@@ -64,10 +61,11 @@ class ControlServer:
         self._server = await asyncio.start_unix_server(
             self._serve, sock=listener, limit=MAX_MESSAGE_BYTES
         )
-        self._recorder.listeners.append(self._tell_watchers)
+        self._recorder.listeners.append(self._watchers.tell)
 
     async def finish(self, failure: str) -> None:
         self._server.close()
+        self._watchers.finish()
         outcome = {
             "said": self._run.console.said_since(0),
             "blocked": self._recorder.blocked,
@@ -75,7 +73,7 @@ class ControlServer:
             "failure": failure,
         }
         if failure:  # for each `exec` whose command it has ended
-            for writer in self._clients - self._stoppers - self._watchers:
+            for writer in self._clients - self._stoppers - self._watchers.writers:
                 if not writer.is_closing():
                     _send(writer, {"error": failure})
         for writer in tuple(self._stoppers):
@@ -95,14 +93,14 @@ class ControlServer:
                 while line := await reader.readline():
                     if (answer := self._answer(json.loads(line), peer, writer)) is not None:
                         _send(writer, answer)
-        for writers in self._clients, self._watchers, self._stoppers:
+        for writers in self._clients, self._watchers.writers, self._stoppers:
             writers.discard(writer)
         writer.close()
 
     def _status(self) -> dict[str, Any]:
         counts = {"allowed": self._recorder.allowed, "blocked": self._recorder.blocked}
         counts |= {"age": round(time.time() - self._began), "said": self._run.console.count}
-        return self._identity | counts | {"deadline": self._run.deadline}
+        return self._identity | counts | self._network.traffic() | {"deadline": self._run.deadline}
 
     def _answer(
         self, request: ControlRequest, peer: Peer, writer: asyncio.StreamWriter
@@ -113,7 +111,7 @@ class ControlServer:
             if request["action"] == "publish":
                 return self._publish(request["port"], peer)
             if request["action"] == "watch":
-                return self._watch(writer)
+                return {"recent": self._watchers.add(writer)}
             if request["action"] == "news":
                 self._network.catch_up()
                 return {"said": self._run.console.said_since(request["since"])}
@@ -145,31 +143,8 @@ class ControlServer:
         self._record("publish", peer, ports=str(publication))
         return publication._asdict()
 
-    def _watch(self, writer: asyncio.StreamWriter) -> dict[str, Any]:
-        self._watchers.add(writer)
-        recent = self._network.refusals.recent()
-        return {"recent": [json.loads(self._line_for_watchers(event)) for event in recent]}
-
-    def _line_for_watchers(self, event: Event) -> bytes:
-        """Only the supervisor has the rules as they stand, so it works out the suggestion."""
-        could_need_a_rule = event.event == "decision" and event.verdict != "allow"
-        if could_need_a_rule and (rule := needed_rule(event, self._network.rulebook)):
-            event = replace(event, details={**event.details, "suggestion": rule_as_hint(rule)})
-        return to_line(event)
-
     def _record(self, action: str, peer: Peer, **details: Any) -> None:
         self._recorder.note("change", action=action, **details, uid=peer.uid, pid=peer.pid)
-
-    def _tell_watchers(self, event: Event) -> None:
-        if not self._watchers:
-            return
-        line = self._line_for_watchers(event)
-        for writer in tuple(self._watchers):
-            if writer.is_closing() or writer.transport.get_write_buffer_size() > MAX_MESSAGE_BYTES:
-                self._watchers.remove(writer)
-                writer.transport.abort()
-            else:
-                writer.write(line)
 
 
 def _policy_file(plan: Plan) -> dict[str, Any]:

@@ -1,0 +1,65 @@
+"""Sends each event to those who run `netjail watch`. One that falls behind is dropped."""
+
+import asyncio
+import json
+from dataclasses import replace
+from typing import Any
+
+from netjail.audit.events import Event, to_line
+from netjail.audit.explain import needed_rule
+from netjail.audit.recorder import Recorder
+from netjail.host.control import MAX_MESSAGE_BYTES
+from netjail.host.network import Network
+from netjail.policy.spelling import rule_as_hint
+
+_TRAFFIC_SECONDS = 2.0
+
+
+class Watchers:
+    def __init__(self, network: Network, recorder: Recorder) -> None:
+        self.writers: set[asyncio.StreamWriter] = set()
+        self._network = network
+        self._recorder = recorder
+        self._reporting: asyncio.Task[None] | None = None
+
+    def add(self, writer: asyncio.StreamWriter) -> list[Any]:
+        """Returns the lines that it has missed and that still matter."""
+        self.writers.add(writer)
+        traffic = self._traffic()
+        if self._reporting is None or self._reporting.done():
+            self._reporting = asyncio.create_task(self._report_traffic(traffic))
+        missed = self._network.refusals.recent()
+        if traffic.details["sent"] or traffic.details["received"]:
+            missed.append(traffic)
+        return [json.loads(self._line(event)) for event in missed]
+
+    def tell(self, event: Event) -> None:
+        if not self.writers:
+            return
+        line = self._line(event)
+        for writer in tuple(self.writers):
+            if writer.is_closing() or writer.transport.get_write_buffer_size() > MAX_MESSAGE_BYTES:
+                self.writers.remove(writer)
+                writer.transport.abort()
+            else:
+                writer.write(line)
+
+    def finish(self) -> None:
+        if self._reporting:
+            self._reporting.cancel()
+
+    async def _report_traffic(self, last: Event) -> None:
+        while self.writers:
+            await asyncio.sleep(_TRAFFIC_SECONDS)
+            if (traffic := self._traffic()).details != last.details:
+                self.tell(last := traffic)
+
+    def _traffic(self) -> Event:
+        return self._recorder.stamped(Event(event="traffic", details=self._network.traffic()))
+
+    def _line(self, event: Event) -> bytes:
+        """Only the supervisor has the rules as they stand, so it works out the suggestion."""
+        could_need_a_rule = event.event == "decision" and event.verdict != "allow"
+        if could_need_a_rule and (rule := needed_rule(event, self._network.rulebook)):
+            event = replace(event, details={**event.details, "suggestion": rule_as_hint(rule)})
+        return to_line(event)
