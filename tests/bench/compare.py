@@ -13,6 +13,7 @@ from tests.bench import measures
 from tests.bench.contenders import (
     RESOLVER,
     Contender,
+    crowded_jails,
     netjail,
     publish_packages,
     start_contenders,
@@ -24,6 +25,7 @@ from tests.lab.nginx import Nginx
 
 EVERYONE = ("netjail", "direct", "srt", "HAProxy", "sandlock")
 STARTED = ("netjail exec", "direct")
+CROWDED = ("naming", "not naming")
 INSPECTORS = ("netjail, inspecting", "mitmproxy")
 
 
@@ -58,6 +60,13 @@ ROWS = (
         measures.new_connection_request,
         EVERYONE,
         2,
+    ),
+    Row("1,000 processes: new connection, new curl, ms", measures.new_process_request, CROWDED, 6),
+    Row(
+        "1,000 processes: new connection, warm curl, ms",
+        measures.new_connection_request,
+        CROWDED,
+        6,
     ),
     # wrk cannot use srt's proxy, and srt gives a program no DNS.
     Row(
@@ -106,8 +115,11 @@ def compare(lab: Lab, rounds: int, only: str) -> Iterator[str]:
     yield "| measure | contender | median | range | first contender ÷ this |\n|---|---|--:|--:|--:|"
     for row in ROWS:
         if re.search(only, row.title, re.IGNORECASE):
-            with slow_link(lab, NGINX.v4, RESOLVER) if row.is_far else nullcontext():
-                yield from _lines(row, _samples(row, contenders, rounds))
+            with (
+                slow_link(lab, NGINX.v4, RESOLVER) if row.is_far else nullcontext(),
+                crowded_jails(runner) if row.contenders == CROWDED else nullcontext({}) as more,
+            ):
+                yield from _lines(row, _samples(row, contenders | more, rounds))
 
 
 def _samples(row: Row, contenders: dict[str, Contender], rounds: int) -> dict[str, list[float]]:

@@ -1,11 +1,13 @@
 """The ways of running a client that the benchmark compares."""
 
 import json
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tests.integration.mirror import Mirror
-from tests.lab import HOST, NETJAIL, NGINX, REPOSITORY, Lab, wait_until
+from tests.lab import HOST, NETJAIL, NGINX, PYTHON, REPOSITORY, Lab, read_log, wait_until
 from tests.lab.nginx import Nginx
 from tests.lab.processes import Runner
 from tests.lab.programs import find
@@ -43,6 +45,19 @@ done = box.run(sys.argv[1:])
 sys.stdout.buffer.write(done.stdout)
 sys.stderr.buffer.write(done.stderr)
 sys.exit(not done.success)
+"""
+_WITHOUT_NAMING = """
+from netjail.net.socket_tables import SocketTables
+SocketTables.inode = SocketTables.before_redirection = lambda *_: None
+import netjail.__main__
+"""
+_CROWD = """
+import os, subprocess, sys
+spare = [os.open(os.devnull, os.O_RDONLY) for _ in range(7)]  # and three standard streams
+for _ in range(1000):
+    subprocess.Popen(["sleep", "3600"], pass_fds=spare)
+print(flush=True)
+sys.stdin.read()
 """
 
 
@@ -85,6 +100,25 @@ def publish_packages(lab: Lab, nginx: Nginx) -> None:
 def netjail(runner: Runner, name: str, *rules: str) -> Contender:
     policy = runner.write(f"{name}.yaml", "allow:\n" + "".join(f"  - {rule}\n" for rule in rules))
     return Contender(name, runner, [NETJAIL, "run", "--policy", policy, "--"])
+
+
+@contextmanager
+def crowded_jails(runner: Runner) -> Iterator[dict[str, Contender]]:
+    """Two started jails, each with 1,000 idle processes that hold 10,000 descriptors."""
+    starters = {"naming": [NETJAIL], "not naming": [PYTHON, "-c", _WITHOUT_NAMING]}
+    contenders = {}
+    with ExitStack() as stack:
+        for name, starter in starters.items():
+            options = "--name", name, "--allow", Nginx.name, "--log", f"{name}.jsonl"
+            runner.run([*starter, "start", *options]).check_returncode()
+            stack.callback(runner.run, [NETJAIL, "stop", name])
+            contenders[name] = Contender(name, runner, [NETJAIL, "exec", name, "--"])
+            crowd = runner.popen([*contenders[name].wrapper, PYTHON, "-c", _CROWD])
+            assert crowd.stdout.readline()
+        yield contenders
+    for name in starters:
+        closes = [x for x in read_log(runner.work / f"{name}.jsonl") if x.event == "close"]
+        assert {close.process for close in closes} == {"curl" if name == "naming" else None}
 
 
 def start_contenders(lab: Lab, runner: Runner) -> dict[str, Contender]:
