@@ -40,11 +40,11 @@ async def run_in_a_thread(start: Callable[..., Process], **options: Any) -> Comp
     )
 
 
-def called_in_this_loop(on_event: Callable[[Event], object]) -> Callable[[Event], object]:
+def called_in_this_loop(callback: Callable[[Event], object]) -> Callable[[Event], object]:
     loop = asyncio.get_running_loop()
 
-    async def call(event: Event) -> None:
-        if inspect.isawaitable(result := on_event(event)):
-            await result
+    async def call(event: Event) -> object:
+        result = callback(event)
+        return await result if inspect.isawaitable(result) else result
 
     return lambda event: asyncio.run_coroutine_threadsafe(call(event), loop).result()

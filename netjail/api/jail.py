@@ -38,16 +38,18 @@ class Jail:
         *,
         policy: "Policy | str | os.PathLike[str] | None" = None,
         on_event: Callable[[Event], object] | None = None,
+        on_ask: Callable[[Event], object] | None = None,
         log: str | os.PathLike[str] | None = None,
         name: str | None = None,
         quiet: bool = True,
         keep_events: bool = True,
     ) -> None:
-        self._policy = _for_the_launcher(policy)
+        self._policy = _for_the_launcher(policy, mode="ask" if on_ask else None)
         self._job = Options(
             [], log=None if log is None else os.path.abspath(log), name=name, quiet=quiet
         )
         self._on_event = on_event
+        self._on_ask = on_ask
         self._loops_thread: threading.Thread | None = None  # if `on_event` runs there
         self._book = EventBook(keep_events)
         self._commands_books: WeakSet[EventBook] = WeakSet()
@@ -113,6 +115,8 @@ class Jail:
     async def __aenter__(self) -> Self:
         from netjail.api.in_a_loop import called_in_this_loop, in_a_thread
 
+        if self._on_ask:
+            self._on_ask = called_in_this_loop(self._on_ask)
         if self._on_event:
             self._on_event = called_in_this_loop(self._on_event)
             self._loops_thread = threading.current_thread()
@@ -141,6 +145,7 @@ class Jail:
                     self._job,
                     self._book,
                     self._take,
+                    self._on_ask,
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.DEVNULL,
                     start_new_session=True,  # Ctrl-C is for the calling program to handle
@@ -188,9 +193,11 @@ class Jail:
             running.ask(ChangeRules(action=action, rules=messages, is_saved=False))
 
 
-def _for_the_launcher(policy: "Policy | str | os.PathLike[str] | None") -> "Plan | PolicyChoice":
+def _for_the_launcher(
+    policy: "Policy | str | os.PathLike[str] | None", mode: str | None
+) -> "Plan | PolicyChoice":
     if policy is None or isinstance(policy, str | os.PathLike):
-        return PolicyChoice(None if policy is None else os.path.abspath(policy))
-    from netjail.config.model import effective, plan_of
+        return PolicyChoice(None if policy is None else os.path.abspath(policy), mode=mode)
+    from netjail.config.model import effective, plan_of, with_flags
 
-    return plan_of(effective(policy))
+    return plan_of(with_flags(effective(policy), mode=mode))

@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from netjail.api.asker import Asker, OnAsk
 from netjail.api.event_book import EventBook
 from netjail.audit.events import Event, from_line
 from netjail.errors import PolicyError, SetupError
@@ -34,6 +35,7 @@ class Launcher(subprocess.Popen[Any]):
         job: Options,
         book: EventBook,
         on_event: Callable[[Event], object] | None,
+        on_ask: OnAsk | None,
         pass_fds: Sequence[int] = (),
         **options: Any,
     ) -> None:
@@ -61,6 +63,7 @@ class Launcher(subprocess.Popen[Any]):
                 ours = request.fileno(), their_end.fileno()
                 launcher = [*_netjail(), LAUNCH_FOR_API, *map(str, ours)]
                 super().__init__(launcher, pass_fds=(*pass_fds, *ours), **options)
+        self._asker = Asker(on_ask, self._fail) if on_ask else None
         self._reader.start()
         self._await_exec()
 
@@ -119,11 +122,16 @@ class Launcher(subprocess.Popen[Any]):
                 try:
                     self._take(event)
                 except BaseException as failure:
-                    self._failure = self._failure or failure
                     self._on_event = None
-                    self.kill()
+                    self._fail(failure)
+        if self._asker:
+            self._asker.close()
         self._is_settled.set()
         self._note_marks(float("inf"))
+
+    def _fail(self, failure: BaseException) -> None:
+        self._failure = self._failure or failure
+        self.kill()
 
     def _take(self, event: Event) -> None:
         if event.event == "error":
@@ -140,6 +148,8 @@ class Launcher(subprocess.Popen[Any]):
         else:
             self._jail_id = event.jail
             self._book.add(event)
+            if self._asker:
+                self._asker.take(event)
             self._held.append(event)
             if self._has_run or self._job.command:  # a Jail cannot be used until it is ready
                 self._pass_on()

@@ -8,7 +8,7 @@ from netjail.api.arguments import Command, Word, environment_of, words_of
 from netjail.api.event_book import EventBook
 from netjail.api.launcher import Launcher
 from netjail.audit.events import Event
-from netjail.config.model import Policy, effective, plan_of
+from netjail.config.model import Policy, effective, plan_of, with_flags
 from netjail.host.options import Options
 
 
@@ -16,6 +16,7 @@ class Popen(Launcher):
     """Like `subprocess.Popen`. It returns once the command runs, or raises why it cannot.
 
     `on_event` is called in a thread of its own. If it raises, the jail is ended and `wait` raises.
+    `on_ask` turns ask mode on, and is called in the same way with each question.
     With `keep_events=False`, `events` stays empty.
     """
 
@@ -25,6 +26,7 @@ class Popen(Launcher):
         *,
         policy: Policy | str | os.PathLike[str] | None = None,
         on_event: Callable[[Event], object] | None = None,
+        on_ask: Callable[[Event], object] | None = None,
         log: str | os.PathLike[str] | None = None,
         name: str | None = None,
         quiet: bool = True,
@@ -46,7 +48,8 @@ class Popen(Launcher):
         )
         book = EventBook(keep_events)
         self.events = book.events
-        super().__init__(plan_of(_policy(policy)), job, book, on_event, pass_fds, **options)
+        chosen = with_flags(_policy(policy), mode="ask") if on_ask else _policy(policy)
+        super().__init__(plan_of(chosen), job, book, on_event, on_ask, pass_fds, **options)
         self.args = args
 
     @property

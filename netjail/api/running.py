@@ -17,9 +17,15 @@ def run(args: Command, **options: Any) -> CompletedProcess:
 
 
 async def run_async(
-    args: Command, *, on_event: Callable[[Event], object] | None = None, **options: Any
+    args: Command,
+    *,
+    on_event: Callable[[Event], object] | None = None,
+    on_ask: Callable[[Event], object] | None = None,
+    **options: Any,
 ) -> CompletedProcess:
-    """`run` for asyncio. `on_event` is called in the loop. Cancelling ends the whole jail."""
+    """`run` for asyncio. The callbacks are called in the loop. Cancelling ends the whole jail."""
+    if on_ask:
+        options["on_ask"] = called_in_this_loop(on_ask)
     if on_event:
         options["on_event"] = called_in_this_loop(on_event)
     return await run_in_a_thread(partial(Popen, args), **options)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from netjail.audit.events import Event, is_violation, is_would_be_violation
-from netjail.audit.explain import explain, explain_unserved, subject
+from netjail.audit.explain import explain, explain_question, explain_unserved, subject
 from netjail.policy.decision import Rulebook
 from netjail.policy.rules import WEB_PORTS
 from netjail.text import counted
@@ -36,6 +36,10 @@ class Announcer:
             self._said.clear()
         elif event.protocol == "dns" and "error" in event.details:
             self._say_once(f"{event.details['error']}; that is an outage, not the policy")
+        elif event.event == "question":
+            # Held back, it would be stale by the time that it is said.
+            if event.details["question"] <= MAX_ANNOUNCED and not self._must_wait():
+                self._say(explain_question(event))
         elif event.event == "publish":
             ports = event.details
             self._say(f"the jail's port {ports['jail_port']} is at localhost:{ports['host_port']}")

@@ -10,6 +10,9 @@ _DESTINATION = ("protocol", "host", "address", "port")
 _ALWAYS_WRITTEN = {
     "decision": ("verdict", *_DESTINATION, "reason", "rule"),
     "dial": (*_DESTINATION, "rule"),
+    "deferred": ("host",),
+    "question": (*_DESTINATION, "rule"),
+    "answer": ("rule",),
     "response": _DESTINATION,
     "close": ("verdict", *_DESTINATION, "reason"),
 }

@@ -87,6 +87,13 @@ def explain(event: Event, rulebook: Rulebook) -> str:
     return printable(f"{text}{from_whom(event)}: {advice(event, rulebook)}")
 
 
+def explain_question(event: Event) -> str:
+    return printable(
+        f"{event.rule}{from_whom(event)} waits {event.details['seconds']} s for your answer; "
+        f"in another terminal, run: netjail watch {event.jail}"
+    )
+
+
 def explain_unserved(event: Event) -> str:
     port, transport = event.details["jail_port"], event.details["transport"]
     text = f"nothing answered at localhost:{port} [{transport}]: only the host listens there"

@@ -10,6 +10,7 @@ from typing import Any
 
 from netjail.audit.events import Event, is_violation, is_would_be_violation
 from netjail.audit.log import Log
+from netjail.policy.rules import Rule
 from netjail.policy.source import Process, Source
 from netjail.policy.target import Decision, Reason, Target
 
@@ -57,6 +58,20 @@ class Recorder:
 
     def dial(self, target: Target, decision: Decision) -> None:
         self._emit(_event("dial", target, rule=str(decision.rule) if decision.rule else None))
+
+    def deferred(self, lookup: Target) -> None:
+        self._emit(_event("deferred", lookup))
+
+    def question(self, number: int, target: Target, rule: Rule, seconds: int) -> Event:
+        """Its host is never None, so that a callback need not handle that."""
+        details = {"question": number, "seconds": seconds}
+        event = _event("question", target._replace(host=rule.host), details, rule=str(rule))
+        self._emit(event)
+        return self.stamped(event)
+
+    def answer(self, number: int, rule: Rule, word: str) -> None:
+        details = {"question": number, "answer": word}
+        self._emit(Event(event="answer", rule=str(rule), details=details))
 
     def close(self, target: Target, decision: Decision, **details: Any) -> None:
         verdict, reason = decision.verdict.value, decision.reason.value

@@ -7,14 +7,15 @@ from typing import Literal, TextIO
 
 import click
 
+from netjail.audit.events import Event
 from netjail.cli.shared import options
 from netjail.config.editing import with_entries
 from netjail.config.files import lock, open_for_editing, overwrite
 from netjail.config.model import Policy, parse_policy
 from netjail.errors import NetjailError
 from netjail.host.control.client import RunningJail, find_jail
-from netjail.host.control.messages import ChangeRules, RuleMessage
-from netjail.policy.rules import Rule
+from netjail.host.control.messages import AnswerQuestion, ChangeRules, RuleMessage
+from netjail.policy.rules import Rule, parse_rule
 from netjail.policy.spelling import rule_as_yaml, written
 from netjail.text import counted, printable
 
@@ -30,12 +31,42 @@ def change_rules(
 ) -> str:
     """Every rule takes effect or none does. Returns what to tell the user."""
     rules: tuple[Rule, ...] = getattr(Policy(lambda _: "rule", **{action: texts}), action)
+    request = ChangeRules(action=action, rules=list(map(RuleMessage.of, rules)), is_saved=save)
+    return _apply(find_jail(wanted), request, action, rules)
+
+
+def answer_question(
+    jail_id: str, question: Event, answer: Literal["once", "allow", "deny"], save: bool
+) -> str:
+    number = question.details["question"]
+    request = AnswerQuestion(action="answer", question=number, answer=answer, is_saved=save)
+    action = "allow once" if answer == "once" else answer
+    return _apply(find_jail(jail_id), request, action, [parse_rule(str(question.rule))])
+
+
+def allow_once(wanted: str, texts: Sequence[str]) -> str:
+    """Each text must spell the rule of an open question."""
+    rules = Policy(lambda _: "rule", allow=texts).allow
     jail = find_jail(wanted)
+    numbers = jail.status.get("questions", {})
+    for rule in rules:
+        if written(rule) not in list(numbers):
+            raise NetjailError(
+                f"{rule}: no such question is open; open now: {', '.join(numbers) or 'none'}"
+            )
+    for number in dict.fromkeys(numbers[str(rule)] for rule in rules):
+        jail.ask(AnswerQuestion(action="answer", question=number, answer="once", is_saved=False))
+    return f"{jail.id}: allow once {', '.join(map(str, rules))}"
+
+
+def _apply(
+    jail: RunningJail, request: ChangeRules | AnswerQuestion, action: str, rules: Sequence[Rule]
+) -> str:
+    save = request["is_saved"]
     with ExitStack() as stack:
         file = stack.enter_context(_policy_file(jail)) if save else None
         edited = file and _edited(file, jail.status["policy"], action, rules)
-        messages = list(map(RuleMessage.of, rules))
-        cut = jail.ask(ChangeRules(action=action, rules=messages, is_saved=save))["cut"]
+        cut = jail.ask(request)["cut"]
         if file and edited:
             try:
                 overwrite(file, edited)  # in place, so the jail's read-only view of it holds

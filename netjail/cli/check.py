@@ -21,6 +21,7 @@ from netjail.host.files.view import FileView
 from netjail.host.secrets import secret_files
 from netjail.host.unix_sockets import socket_warnings
 from netjail.policy import review
+from netjail.policy.asking import rule_to_ask_about
 from netjail.policy.decision import Rulebook
 from netjail.policy.dry_run import judge
 from netjail.policy.plan import Plan
@@ -101,6 +102,10 @@ def _paths_here(plan: Plan) -> list[str]:
 
 def _verdict_line(target: Target, decision: Decision, rulebook: Rulebook) -> str:
     event = decision_event(target, decision)
+    if not decision.passes and (rule := rule_to_ask_about(rulebook, target)):
+        return (
+            f"ask {subject(event)} [{target.protocol}, {decision.reason}]: a question offers {rule}"
+        )
     why = f"by the rule {decision.rule}" if decision.is_by_rule else advice(event, rulebook)
     origin = f" ({decision.rule.origin})" if decision.rule else ""
     return printable(

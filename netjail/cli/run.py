@@ -26,8 +26,8 @@ jail_options = options(
     policy_options,
     click.option(
         "--mode",
-        type=click.Choice(["enforce", "audit"], case_sensitive=False),
-        help="audit lets unlisted public hosts pass, and logs them.",
+        type=click.Choice(["enforce", "audit", "ask"], case_sensitive=False),
+        help="For an unlisted public host, audit lets it pass and logs it, and ask waits for you.",
     ),
     click.option("--log", type=FILE, metavar="FILE", help="Append every decision as JSON Lines."),
     click.option(

@@ -11,7 +11,7 @@ from netjail.config.presets import preset_names
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _COLOURS = {
     **dict.fromkeys(("allow", "working"), "green"),
-    **dict.fromkeys(("would-block", "weaker"), "yellow"),
+    **dict.fromkeys(("would-block", "ask", "weaker"), "yellow"),
     **dict.fromkeys(("block", "missing"), "red"),
 }
 

@@ -7,29 +7,33 @@ import signal
 import string
 import termios
 import tty
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import click
 
-from netjail.audit.events import Event, from_line
+from netjail.audit.events import Event, from_line, to_line
 from netjail.cli.changing import change_rules
 from netjail.cli.report import decision_line
+from netjail.cli.watched_questions import ANSWERS, WatchedQuestions
 from netjail.errors import NetjailError
 from netjail.host.control.client import RunningJail, find_jail
 from netjail.host.control.messages import Watch
 from netjail.policy.sizes import spelt_size
-from netjail.text import printable, size_text
+from netjail.text import counted, printable, size_text
 
 _QUIT = "q"
-_KEYS = [key for key in "123456789" + string.ascii_letters if key != _QUIT]
+_KEYS = "123456789" + string.ascii_letters
+_MAX_HELD = 200
 
 
 @click.command()
 @click.argument("jail")
 @click.option("--save", is_flag=True, help="Write what you allow to the policy file too.")
-def watch(jail: str, save: bool) -> None:
-    """Show a running JAIL's decisions as they happen.
+@click.option("--json", "as_json", is_flag=True, help="Print every event as JSON Lines.")
+def watch(jail: str, save: bool, as_json: bool) -> None:
+    """Show a running JAIL's decisions as they happen, and answer its questions.
 
     Each blocked destination gets a key that allows it. q quits.
 
@@ -37,9 +41,39 @@ def watch(jail: str, save: bool) -> None:
     Example:
       netjail watch agent
     """
+    if save and as_json:
+        raise click.UsageError("--json takes no keys, so there is nothing to save; leave one out")
     running = find_jail(jail)
-    with _single_keys() as has_keyboard, suppress(KeyboardInterrupt):
-        _Watcher(running, has_keyboard, save).run()
+    with suppress(KeyboardInterrupt):
+        if as_json:
+            _print_json(running)
+        else:
+            with _single_keys() as has_keyboard:
+                _Watcher(running, has_keyboard, save).run()
+
+
+def _print_json(jail: RunningJail) -> None:
+    events = _first_events(jail)
+    while True:
+        for event in events:
+            click.echo(to_line(event), nl=False)
+            if event.event == "exit":
+                return
+        events = _next_events(jail)
+
+
+def _first_events(jail: RunningJail) -> list[Event]:
+    recent = [json.dumps(each).encode() for each in jail.ask(Watch(action="watch"))["recent"]]
+    jail.socket.settimeout(None)
+    return list(filter(None, map(from_line, recent + jail.whole_lines())))
+
+
+def _next_events(jail: RunningJail) -> list[Event]:
+    try:
+        jail.receive()
+    except OSError:
+        raise NetjailError("the jail was killed, or ran too far ahead; watch again") from None
+    return list(filter(None, map(from_line, jail.whole_lines())))
 
 
 class _Watcher:
@@ -47,50 +81,71 @@ class _Watcher:
         self._jail = jail
         self._has_keyboard = has_keyboard
         self._save = save
+        can_save = jail.status.get("policy") is not None
+        self._questions = WatchedQuestions(jail.id, has_keyboard, can_save, save)
         # A key never changes its meaning, so the jail cannot slip a host under the user's finger.
         self._keys: dict[str, str] = {}
+        taken = [_QUIT, *ANSWERS] if jail.status.get("mode") == "ask" else [_QUIT]
+        self._spare_keys = deque(key for key in _KEYS if key not in taken)
+        # While a question is shown nothing else is, so the jail cannot scroll it away.
+        self._held: list[Event | str] = []
+        self._left_out = 0
 
     def run(self) -> None:
         jail = self._jail
-        recent = [json.dumps(each).encode() for each in jail.ask(Watch(action="watch"))["recent"]]
-        sources = [jail.socket.fileno()]
+        events, sources = _first_events(jail), [jail.socket.fileno()]
         if self._has_keyboard:
             click.echo(f"watching {jail.id}; a key in [ ] allows, q quits")
             sources.append(0)
         else:
             click.echo(f"watching {jail.id}")
-        while True:
-            for event in filter(None, map(from_line, recent + jail.whole_lines())):
-                if event.event == "exit":
-                    click.echo("the jail has ended")
-                    return
-                if event.event == "decision":
-                    click.echo(decision_line(event) + self._offer(event))
-                elif event.event == "traffic":
-                    click.echo(_traffic_line(event))
-            recent = []
-            if 0 in select.select(sources, [], [])[0]:
-                if not self._on_keys(os.read(0, 64).decode("latin-1")):
-                    return
-                continue
-            try:
-                jail.receive()
-            except OSError:
-                raise NetjailError(
-                    "the jail was killed, or ran too far ahead; watch again"
-                ) from None
+        while all(map(self._take, events)):
+            self._show_held()
+            ready = select.select(sources, [], [], self._questions.show_next())[0]
+            if 0 in ready and not self._on_keys(os.read(0, 64).decode("latin-1")):
+                return
+            events = _next_events(jail) if jail.socket.fileno() in ready else []
+        self._show_held()
+        click.echo("the jail has ended")
+
+    def _take(self, event: Event) -> bool:
+        """Returns False at the last event."""
+        if event.event == "decision":
+            self._hold(event)
+        elif event.event == "traffic":
+            self._hold(_traffic_line(event))
+        elif event.event in ("question", "answer") and (line := self._questions.take(event)):
+            self._hold(line)
+        return event.event != "exit"
+
+    def _hold(self, item: Event | str) -> None:
+        if self._questions.shown and len(self._held) >= _MAX_HELD:
+            self._left_out += 1
+        else:
+            self._held.append(item)
+
+    def _show_held(self) -> None:
+        if self._questions.shown:
+            return
+        for item in self._held:
+            click.echo(item if isinstance(item, str) else decision_line(item) + self._offer(item))
+        if self._left_out:
+            click.echo(f"{counted(self._left_out, 'more line')} came while the question was open")
+        self._held, self._left_out = [], 0
 
     def _offer(self, event: Event) -> str:
         rule = event.details.get("suggestion")
         if not isinstance(rule, str):
             return ""
-        if self._has_keyboard and rule not in self._keys and len(self._keys) < len(_KEYS):
-            self._keys[rule] = _KEYS[len(self._keys)]
+        if self._has_keyboard and rule not in self._keys and self._spare_keys:
+            self._keys[rule] = self._spare_keys.popleft()
         key = f"[{self._keys[rule]}] allow" if rule in self._keys else "needs"
         return printable(f"  {key} {rule}")
 
     def _on_keys(self, typed: str) -> bool:
         """Returns False to quit. An arrow key or a paste is several bytes, and means nothing."""
+        if typed in ANSWERS:
+            self._questions.on_key(typed)
         for rule in [rule for rule, key in self._keys.items() if key == typed]:
             try:
                 click.echo(change_rules(self._jail.id, "allow", [rule], self._save))

@@ -180,7 +180,7 @@ def _socket_path(text: str) -> str:
 
 
 Version = Annotated[Literal[1], BeforeValidator(_version)]
-Mode = Annotated[Literal["enforce", "audit"], BeforeValidator(_word)]
+Mode = Annotated[Literal["enforce", "audit", "ask"], BeforeValidator(_word)]
 PresetName = Annotated[str, BeforeValidator(_word), AfterValidator(check_preset)]
 _AnyRule = Annotated[
     Rule,

@@ -46,7 +46,7 @@ class Policy(Section):
     """What a jail may reach. With no rules, nothing."""
 
     version: Version = 1
-    mode: Mode = Field("enforce", description="audit lets unlisted public hosts pass, logged.")
+    mode: Mode = Field("enforce", description="For unlisted public hosts: audit logs, ask asks.")
     extends: tuple[str, ...] = Field((), description="Policy files whose lists are joined.")
     presets: tuple[PresetName, ...] = Field((), description="See `netjail presets`.")
     allow: tuple[AllowRule, ...] = Field((), description="What may be reached.")
@@ -211,6 +211,8 @@ def rulebook_of(policy: Policy) -> Rulebook:
         is_audit=policy.mode == "audit",
         fake_ip_ranges=policy.fake_ip_ranges,
         max_upload=policy.limits.upload,
+        is_asking=policy.mode == "ask",
+        ask_seconds=policy.limits.ask_seconds,
     )
 
 

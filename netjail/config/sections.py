@@ -87,6 +87,7 @@ class Limits(Section):
     connections: int = Field(8192, ge=1, le=100_000, description="Connections open at once.")
     names: int = Field(10_000, ge=1, le=1_000_000, description="Names that wildcards may admit.")
     upload: Size = Field(None, description="All that the jail may send, as 1GB.")
+    ask_seconds: int = Field(30, ge=1, le=3600, description="How long a question stays open.")
 
     @model_validator(mode="wrap")
     @classmethod
@@ -97,7 +98,7 @@ class Limits(Section):
 
     @model_serializer(mode="wrap")
     def _without_unused_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return _without_defaults(self, dump(self), ("upload",))
+        return _without_defaults(self, dump(self), ("upload", "ask_seconds"))
 
 
 def _without_defaults(

@@ -62,6 +62,7 @@ class Network:
         self._inspection: Inspection | None = None
         self._loopback_ports: set[tuple[str, int]] = set()
         self._tasks: list[asyncio.Task[None]] = []
+        self.questions = self._admission.questions
         self.refusals = RecentRefusals(self._admission, self._poller.turns)
 
     @property
@@ -118,6 +119,7 @@ class Network:
         """Returns how many open connections were cut."""
         before, self._admission.rulebook = self.rulebook, rulebook
         self._dns.forget_replies()
+        self.questions.review()
         return self._tcp.follow_change(before)
 
     def traffic(self) -> dict[str, Any]:
@@ -142,6 +144,7 @@ class Network:
         for task in self._tasks:
             task.cancel()
         await self._held.finish()
+        self.questions.close()
         await self._dns.drain()
         if not self._recorder.has_failed:
             await self._tcp.drain(self.publisher.clients)
@@ -154,7 +157,7 @@ class Network:
             self._netlink(netlink.NETLINK_SOCK_DIAG), self._netlink(netlink.NETLINK_NETFILTER)
         )
         programs = Programs(tables, SocketOwners(Processes(jail.open_proc())), poller.turns)
-        arrivals, sender = Arrivals(programs), SynSender(self._marking_sockets())
+        arrivals, sender = Arrivals(admission, programs), SynSender(self._marking_sockets())
         self._dns = DnsServer(admission, poller, programs)
         self._tcp = TcpServer(admission, poller, arrivals, self._plan.max_connections)
         self._tcp.inspection = self._inspection

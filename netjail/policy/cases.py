@@ -45,7 +45,9 @@ def host_changed(detail: str = "") -> Decision:
 
 def too_many_names(limit: int) -> Decision:
     """Names of the jail's own choosing can carry data out, so their number is limited."""
-    return block(Reason.LIMIT, detail=f"{limit:,} names through wildcards; raise limits.names")
+    return block(
+        Reason.LIMIT, detail=f"{limit:,} names that no rule spells out; raise limits.names"
+    )
 
 
 def over_budget(rule: Rule | None, limit: int) -> Decision:

@@ -14,7 +14,7 @@ from netjail.policy.precedence import (
     rules_in_force,
 )
 from netjail.policy.proxy import NO_PROXIES, Proxies
-from netjail.policy.rules import WEB_PORTS
+from netjail.policy.rules import WEB_PORTS, Rule
 from netjail.policy.target import Decision, Reason, Target, Verdict, block
 
 _REVERSE_ZONES = (".in-addr.arpa", ".ip6.arpa")
@@ -30,6 +30,8 @@ class Rulebook(NamedTuple):
     proxies: Proxies = NO_PROXIES
     fake_ip_ranges: tuple[Network, ...] = ()
     max_upload: int | None = None  # of the whole jail
+    is_asking: bool = False
+    ask_seconds: int = 0
 
 
 def decide(rulebook: Rulebook, target: Target) -> Decision:
@@ -76,13 +78,27 @@ def _by_allow_rules(rulebook: Rulebook, target: Target, address_class: AddressCl
         name_may_be_private = rule and rule.private and address_class is AddressClass.PRIVATE
         if not (for_address or name_may_be_private):
             return block(Reason(address_class))
+    detail = ""
     if rule is None:
-        reason = Reason.NO_NAME if target.host is None else Reason.NOT_ALLOWED
-        is_waived = _is_waived_by_audit_mode(rulebook, target)
-        return Decision(Verdict.WOULD_BLOCK if is_waived else Verdict.BLOCK, reason)
+        rule, detail = _rule_allowed_once(target), target.answer.detail
+    if rule is None:
+        return _without_a_rule(rulebook, target)
     if target.protocol == "tcp" and needs_inspection(rulebook, target):
         return block(Reason.UNINSPECTABLE)
-    return Decision(Verdict.ALLOW, Reason.ALLOWED, rule)
+    return Decision(Verdict.ALLOW, Reason.ALLOWED, rule, detail)
+
+
+def _rule_allowed_once(target: Target) -> Rule | None:
+    if (once := target.answer.allows) is None:
+        return None
+    return address_rule(once, target) if target.host is None else name_rule(once, target)
+
+
+def _without_a_rule(rulebook: Rulebook, target: Target) -> Decision:
+    reason = Reason.NO_NAME if target.host is None else Reason.NOT_ALLOWED
+    if _is_waived_by_audit_mode(rulebook, target):
+        return Decision(Verdict.WOULD_BLOCK, reason)
+    return block(reason, detail="" if target.answer.allows else target.answer.detail)
 
 
 def _is_waived_by_audit_mode(rulebook: Rulebook, target: Target) -> bool:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from netjail.policy.addresses import Address
 from netjail.policy.source import UNKNOWN_SOURCE, Source
-from netjail.policy.target import Target
+from netjail.policy.target import NO_ANSWER, Answer, Target
 
 
 class Flow(NamedTuple):
@@ -19,12 +19,16 @@ class Flow(NamedTuple):
     # Once it is identified: the name that it is judged and dialled by. None means by address.
     name: str | None = None
     source: Source = UNKNOWN_SOURCE
+    answer: Answer = NO_ANSWER
 
     def speaking(self, protocol: str) -> "Flow":
         return self._replace(protocol=protocol)
 
     def identified_as(self, name: str | None) -> "Flow":
         return self._replace(name=name, is_identified=True)
+
+    def answered(self, answer: Answer) -> "Flow":
+        return self._replace(answer=answer)
 
     @property
     def likely_name(self) -> str | None:
@@ -41,4 +45,5 @@ class Flow(NamedTuple):
             self.port,
             is_own_address=self.is_own_address,
             source=self.source,
+            answer=self.answer,
         )

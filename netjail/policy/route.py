@@ -36,7 +36,7 @@ def route_past_proxy(rulebook: Rulebook, flow: Flow) -> Route:
     if _is_opened_by_address(rulebook, flow):
         return Route(Way.OPAQUE)
     for name in flow.looked_up[:MAX_NAMES_TRIED]:
-        if decide(rulebook, Target("tcp", name, None, flow.port)).is_by_rule:
+        if decide(rulebook, Target("tcp", name, None, flow.port, answer=flow.answer)).is_by_rule:
             return Route(Way.OPAQUE, name)
     if flow.port in WEB_PORTS:  # many names share these, so the client must say which it means
         return _await_name(rulebook, flow)
@@ -71,7 +71,7 @@ def _await_name(rulebook: Rulebook, flow: Flow) -> Route:
 
 def _is_opened_by_address(rulebook: Rulebook, flow: Flow) -> bool:
     by_address = flow.target.address_only
-    if address_rule(rulebook.allow, by_address) is None:
+    if address_rule(rulebook.allow, by_address) is None and flow.answer.allows is None:
         return False
     is_allowed = decide(rulebook, by_address).is_by_rule
     return is_allowed and not needs_inspection(rulebook, flow.speaking("tls").target)

@@ -4,6 +4,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from netjail.policy.addresses import Address, AddressClass, classify
+from netjail.policy.index import RuleIndex
 from netjail.policy.rules import Rule
 from netjail.policy.source import UNKNOWN_SOURCE, Source
 
@@ -44,6 +45,16 @@ class Reason(StrEnum):
 INWARD_REASONS = (Reason.PRIVATE, Reason.THIS_HOST)  # the address is closed, but a rule can open it
 
 
+class Answer(NamedTuple):
+    """What came of asking the user about one flow."""
+
+    allows: RuleIndex | None = None  # a rule that holds for this flow alone
+    detail: str = ""
+
+
+NO_ANSWER = Answer()
+
+
 class Target(NamedTuple):
     """May `protocol` go to this destination? A part that is None is not asked about."""
 
@@ -55,6 +66,7 @@ class Target(NamedTuple):
     path: str | None = None
     is_own_address: bool = False  # one of the host's interfaces has `address`
     source: Source = UNKNOWN_SOURCE  # only for the record
+    answer: Answer = NO_ANSWER
 
     @property
     def name_only(self) -> "Target":

@@ -32,6 +32,7 @@ from netjail.relay.budgets import Budgets
 from netjail.relay.failures import Refused
 from netjail.relay.grant import Grant
 from netjail.relay.lookups import Lookups
+from netjail.relay.questions import Questions
 from netjail.relay.records import Records
 
 MAX_ADDRESSES = 32
@@ -49,6 +50,7 @@ class Admission:
     ) -> None:
         self.rulebook = rulebook  # replaced whole when the rules change
         self.records = Records(recorder, lambda: self.rulebook)
+        self.questions = Questions(recorder, lambda: self.rulebook)
         self.book = AddressBook()
         self.budgets = Budgets(rulebook.max_upload)
         self.lookups = lookups
@@ -123,11 +125,14 @@ class Admission:
         """Decide on the name alone, before it is resolved. The address is only for the record."""
         assert target.host is not None
         decision = _required(target, decide(self.rulebook, target.name_only))
-        if decision.is_open_ended and target.host not in self._chosen_names:
-            if len(self._chosen_names) >= self._max_names:
-                raise Refused(target, too_many_names(self._max_names))
-            self._chosen_names.add(target.host)
+        if decision.is_open_ended:
+            self._count_name(target)
         return decision
+
+    def defer(self, lookup: Target) -> None:
+        """For a name that is not looked up yet, because its connection will be asked about."""
+        if self._count_name(lookup):
+            self.records.recorder.deferred(lookup)
 
     def vetted(
         self, target: Target, addresses: Sequence[Address], is_proxied: bool
@@ -158,6 +163,15 @@ class Admission:
         ]
         self.rulebook = self.rulebook._replace(proxies=self.rulebook.proxies.found_at(places))
         return addresses
+
+    def _count_name(self, target: Target) -> bool:
+        """Returns whether it is new."""
+        if target.host in self._chosen_names:
+            return False
+        if len(self._chosen_names) >= self._max_names:
+            raise Refused(target, too_many_names(self._max_names))
+        self._chosen_names.add(str(target.host))
+        return True
 
     async def _grant(self, flow: Flow) -> Grant:
         assert flow.is_identified

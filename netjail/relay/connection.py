@@ -9,6 +9,7 @@ from netjail.net.stream import say_last
 from netjail.net.tcp_stream import TcpStream, first_readable
 from netjail.net.time_limits import handshake_deadline, time_limit
 from netjail.policy.addresses import Address
+from netjail.policy.asking import is_asked_before_hearing
 from netjail.policy.cases import decide_nameless
 from netjail.policy.decision import needs_inspection
 from netjail.policy.flow import Flow
@@ -54,6 +55,7 @@ class Connection:
             with memory, self._admission.records.refusals(lambda: self._flow.target):
                 memory.claim(CONNECTION_BYTES)
                 await self._client.buffer.turn()
+                await self._ask_before_hearing()
                 await self._follow(route(self._admission.rulebook, self._flow))
         except Refused as refusal:
             await self._tell(refusal)
@@ -61,6 +63,13 @@ class Connection:
             await self._client.reset()
         finally:
             self._let_early_server_go()
+
+    async def _ask_before_hearing(self) -> None:
+        if is_asked_before_hearing(self._admission.rulebook, self._flow):
+            await self._ask()
+
+    async def _ask(self) -> None:
+        self._flow = await self._admission.questions.ask(self._flow)
 
     async def _follow(self, chosen: Route) -> None:
         match chosen.way:
@@ -93,15 +102,23 @@ class Connection:
         elif could_be_request(first_bytes):
             await self._carry_http(await self._first_request())
         elif has_spoken or not is_likely_allowed:  # a spare connection, never used, asked nothing
-            decision = decide_nameless(self._admission.rulebook, self._flow, has_spoken)
-            if not decision.passes:
-                raise Refused(self._flow.target, decision)
-            await self._carry_opaque(name=None)
+            await self._carry_nameless(has_spoken)
+
+    async def _carry_nameless(self, has_spoken: bool) -> None:
+        if self._flow.likely_name is None:
+            await self._ask()  # about its address, as that is all there is to go by
+        rulebook = self._admission.rulebook
+        if (chosen := route_past_proxy(rulebook, self._flow)).way is Way.OPAQUE:  # allowed by now
+            return await self._carry_opaque(chosen.name)
+        if not (decision := decide_nameless(rulebook, self._flow, has_spoken)).passes:
+            raise Refused(self._flow.target, decision)
+        return await self._carry_opaque(name=None)
 
     async def _admit(self, host: str | Address | None) -> Carrier:
         """An address in a name's place, or localhost, leaves the flow to be judged by address."""
         name = host if isinstance(host, str) and host != LOCALHOST else None
         self._flow = self._flow.identified_as(name)
+        await self._ask()
         grant = await self._admission.admit(self._flow)
         if self._early and not self._early.suits(grant):
             self._let_early_server_go()
@@ -168,6 +185,7 @@ class Connection:
             await self._carry_http(request, is_last=True)
             return
         self._flow = self._flow_to(request.target)
+        await self._ask()
         chosen = route_past_proxy(self._admission.rulebook, self._flow)
         if chosen.way is Way.AWAIT_NAME_BRIEFLY:  # say no now, where the tool can show the reason
             self._awaits_proxy_answer = True

@@ -26,6 +26,7 @@ from netjail.net.errors import Outage, OverLimit
 from netjail.net.host import Host
 from netjail.net.turns import Turns
 from netjail.policy.addresses import Address, AddressClass, classify
+from netjail.policy.asking import is_deferred
 from netjail.policy.cases import decide_address_as_name, leads_to_the_jail_itself
 from netjail.policy.comparison import Stretch, treatment
 from netjail.policy.decision import decide
@@ -90,6 +91,9 @@ class DnsAnswers:
             raise Refused(target, decide_address_as_name(admission.rulebook, target))
         if name in self._own_names or name.endswith(".localhost"):
             return Answer(NOERROR, _records((each[0] for each in LOOPBACKS), kind))
+        if kind not in _PASSED_TYPES and is_deferred(admission.rulebook, name):
+            admission.defer(target)
+            return Answer(NOERROR, _records(self._stand_in(name), kind))
         if kind in _ADDRESS_TYPES:
             addresses, canonical_name = await self._host(target)
             alias_of = None if canonical_name.lower() == name else _dns_name(canonical_name)
@@ -99,7 +103,7 @@ class DnsAnswers:
             return await self._reverse(target._replace(host=given_for), address)
         # Clients ask these of their own accord. HTTPS and SVCB would offer QUIC and hide the SNI.
         host = _SERVICE_PREFIX.sub("", name)
-        if host != name and decide(admission.rulebook, Target("dns", host)).passes:
+        if host != name and self._may_be_reached(host):
             return Answer(NOERROR)
         if kind not in _PASSED_TYPES:
             admission.check_name(target)
@@ -108,6 +112,10 @@ class DnsAnswers:
             reply = await admission.lookups.reply(grant, kind)
         await self._turns.take(is_long=True)
         return _records_in(reply, kind)
+
+    def _may_be_reached(self, name: str) -> bool:
+        rulebook = self._admission.rulebook
+        return decide(rulebook, Target("dns", name)).passes or is_deferred(rulebook, name)
 
     async def _host(self, lookup: Target) -> Host:
         admission, name = self._admission, str(lookup.host)

@@ -12,6 +12,9 @@ from contextlib import suppress
 from netjail.net.errors import Outage
 from netjail.net.tcp_stream import READ_BYTES
 from netjail.net.turns import Turns
+from netjail.policy.asking import is_asked_before_hearing
+from netjail.policy.flow import Flow
+from netjail.policy.target import Answer
 from netjail.relay.admission import Admission
 from netjail.relay.arrivals import Arrivals
 from netjail.relay.early_dials import EarlyDials
@@ -22,6 +25,9 @@ from netjail.wire.syn import Fate, Syn, parse_syn
 
 _BATCH = 16
 _PATIENCE_SECONDS = 2.0  # a first retransmission comes after one
+# Node gives up on `connect` after 10 s and pip after 15. The wait then goes on at the relay.
+_QUESTION_SECONDS = 8.0
+_GAVE_UP = Answer(detail="the program gave up before the question was answered")
 _FATES: dict[int | None, Fate] = {
     errno.EHOSTUNREACH: Fate.HOST_UNREACHABLE,
     errno.ENETUNREACH: Fate.NETWORK_UNREACHABLE,
@@ -88,8 +94,9 @@ class HeldConnects:
 
     async def _hold(self, syn: Syn) -> None:
         await self._turns.take()
-        source = await self._arrivals.identify(syn.ends)
-        flow = self._admission.new_flow(syn.address, syn.port, source)
+        flow = await self._arrivals.identify(syn.ends)
+        if is_asked_before_hearing(self._admission.rulebook, flow):
+            flow = await self._ask(flow)
         try:
             await self._dials.dial((syn.address, syn.port), flow)
         except TimeoutError:
@@ -97,5 +104,17 @@ class HeldConnects:
         except (OSError, Outage, Refused) as failure:
             self._sender.send(syn, _FATES.get(getattr(failure, "errno", None), Fate.REFUSE))
         else:
-            self._arrivals.expect(syn.ends, source)
+            self._arrivals.expect(syn.ends, flow)
             self._sender.send(syn, Fate.CONNECT)
+
+    async def _ask(self, flow: Flow) -> Flow:
+        try:
+            async with asyncio.timeout(_QUESTION_SECONDS):
+                return await self._admission.questions.ask(flow)
+        except TimeoutError:
+            return flow
+        except asyncio.CancelledError:  # it will never reach the relay, to be refused there
+            target = flow.answered(_GAVE_UP).target
+            with suppress(Refused), self._admission.records.refusals(lambda: target):
+                self._admission.check(target)
+            raise

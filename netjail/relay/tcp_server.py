@@ -72,8 +72,7 @@ class TcpServer:
 
     async def _handle(self, client: TcpStream) -> None:
         destination = _original_destination(client.socket)
-        source = self._arrivals.claim(client.socket, destination)
-        flow = self._admission.new_flow(*destination, source)
+        flow = self._arrivals.claim(client.socket, destination)
         early = self.early_dials.claim(destination)
         connection = Connection(self._admission, self.inspection, client, flow, early)
         self._connections.add(connection)
@@ -83,8 +82,7 @@ class TcpServer:
             self._connections.remove(connection)
 
     def _record_excess(self, connection: socket.socket, why: str) -> None:
-        destination = _original_destination(connection)
-        flow = self._admission.new_flow(*destination, self._arrivals.claim(connection, destination))
+        flow = self._arrivals.claim(connection, _original_destination(connection))
         self._admission.records.failed(OverLimit(why), flow.target)
 
 

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.integration.asking.asked import Asked, outcome
 from tests.integration.commands import curl, get, one_after_another, statuses, talk
 from tests.integration.mirror import CONTENT, PACKAGE, Mirror
 from tests.lab import (
@@ -88,6 +89,19 @@ def test_curl_reaches_allowed_hosts_only(jail, direct, world, setting):
     assert done.refusals(host="evil.example", reason="not-allowed")
     assert not world.seen.contains(b"evil")
     assert_has_no_password(done)
+
+
+@pytest.mark.parametrize("settings", [[], ["--proxy", PROXY]], ids=["plain", "own"])
+@pytest.mark.parametrize("url", URLS)
+def test_in_ask_mode_the_proxy_hears_nothing_before_the_answer(jail, world, url, settings):
+    asked = Asked(jail, env=ENVIRONMENT)
+    world.seen.clear()
+    client = asked.popen(curl(url, *settings))
+    rule = asked.question().rule
+    assert world.seen.packets == []
+    asked.answer("allow", "--once", rule)
+    assert outcome(client) == (0, GREETING)
+    assert len(asked.events("question")) == 1
 
 
 @pytest.fixture

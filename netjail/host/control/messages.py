@@ -37,6 +37,15 @@ class ChangeRules(TypedDict):
     is_saved: bool
 
 
+class AnswerQuestion(TypedDict):
+    """It fails unless that very question is still open."""
+
+    action: Literal["answer"]
+    question: int
+    answer: Literal["once", "allow", "deny"]
+    is_saved: bool
+
+
 class Publish(TypedDict):
     action: Literal["publish"]
     port: str
@@ -64,4 +73,4 @@ class Stop(TypedDict):
     action: Literal["stop"]
 
 
-ControlRequest = ChangeRules | Publish | Watch | News | Stop
+ControlRequest = ChangeRules | AnswerQuestion | Publish | Watch | News | Stop

@@ -12,7 +12,7 @@ from netjail.audit.console import Console
 from netjail.audit.recorder import Recorder
 from netjail.errors import NetjailError
 from netjail.host.control import MAX_MESSAGE_BYTES, NAME_PREFIX
-from netjail.host.control.messages import ChangeRules, ControlRequest, RuleMessage
+from netjail.host.control.messages import AnswerQuestion, ChangeRules, ControlRequest, RuleMessage
 from netjail.host.control.watchers import Watchers
 from netjail.host.network import Network
 from netjail.host.options import Options
@@ -100,7 +100,9 @@ class ControlServer:
     def _status(self) -> dict[str, Any]:
         counts = {"allowed": self._recorder.allowed, "blocked": self._recorder.blocked}
         counts |= {"age": round(time.time() - self._began), "said": self._run.console.count}
-        return self._identity | counts | self._network.traffic() | {"deadline": self._run.deadline}
+        questions = {str(each.rule): each.number for each in self._network.questions.open}
+        state = {"deadline": self._run.deadline, "questions": questions}
+        return self._identity | counts | self._network.traffic() | state
 
     def _answer(
         self, request: ControlRequest, peer: Peer, writer: asyncio.StreamWriter
@@ -108,6 +110,8 @@ class ControlServer:
         try:
             if request["action"] == "allow" or request["action"] == "deny":
                 return self._change_rules(request, peer)
+            if request["action"] == "answer":
+                return self._answer_question(request, peer)
             if request["action"] == "publish":
                 return self._publish(request["port"], peer)
             if request["action"] == "watch":
@@ -135,6 +139,18 @@ class ControlServer:
         network.prepare_for(rulebook)
         self._record(action, peer, rules=list(map(str, rules)))
         return {"cut": network.switch_to(rulebook)}
+
+    def _answer_question(self, request: AnswerQuestion, peer: Peer) -> dict[str, Any]:
+        question, answer = self._network.questions.find(request["question"]), request["answer"]
+        if answer == "once":
+            self._record("allow-once", peer, rules=[str(question.rule)])
+            self._network.questions.allow_once(question)
+            return {"cut": 0}
+        if answer not in ("allow", "deny"):
+            raise KeyError(answer)
+        rules = [RuleMessage.of(question.rule)]
+        change = ChangeRules(action=answer, rules=rules, is_saved=request["is_saved"])
+        return self._change_rules(change, peer)
 
     def _publish(self, text: str, peer: Peer) -> dict[str, Any]:
         wanted = parse_publication(text)

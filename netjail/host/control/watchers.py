@@ -31,6 +31,7 @@ class Watchers:
         missed = self._network.refusals.recent()
         if traffic.details["sent"] or traffic.details["received"]:
             missed.append(traffic)
+        missed += (question.event for question in self._network.questions.open)
         return [json.loads(self._line(event)) for event in missed]
 
     def tell(self, event: Event) -> None:

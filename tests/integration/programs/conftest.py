@@ -1,10 +1,21 @@
+import os
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
 from tests.integration.mirror import Mirror
-from tests.integration.programs.service import ADDRESS, NAME, NAMES, OTHER_ADDRESS, OTHER_NAME
+from tests.integration.programs.service import (
+    ADDRESS,
+    NAME,
+    NAMES,
+    OTHER_ADDRESS,
+    OTHER_NAME,
+    SSH_PORT,
+)
 from tests.lab import kernel, require
+
+ORDINARY_ID = 4321
 
 
 @pytest.fixture(autouse=True)
@@ -33,6 +44,43 @@ def mount_in_lab(lab):
             mounts.callback(kernel.unmount, target)
 
         yield mount
+
+
+@pytest.fixture
+def as_an_ordinary_user(lab, direct):
+    """In a user namespace root's files show as nobody's, so to `nobody` they look like its own."""
+    if lab.has_root:
+        direct.uid = direct.gid = ORDINARY_ID
+        os.chown(direct.work, ORDINARY_ID, ORDINARY_ID)
+
+
+@pytest.fixture
+def ssh_settings(as_an_ordinary_user, direct, work, world, mount_in_lab):
+    """Start sshd, and return the client settings that log in to it."""
+    # OpenSSH needs an account, and sshd one with a shell.
+    account = f"tester:x:{direct.uid}:{direct.gid}::{work}:/bin/sh\n"
+    mount_in_lab(direct.write("passwd", account + Path("/etc/passwd").read_text()), "/etc/passwd")
+    direct.run(
+        f"for key in host user; do {require('ssh-keygen')} -qt ed25519 -N '' -f $key; done"
+    ).check_returncode()
+    server = f"""
+        ListenAddress {ADDRESS}:{SSH_PORT}
+        HostKey {work}/host
+        AuthorizedKeysFile {work}/user.pub
+        PidFile none
+        StrictModes no
+        LogLevel ERROR
+    """
+    with world.inside():
+        sshd = direct.popen([require("sshd"), "-Def", direct.write("sshd_config", server)])
+    world.wait_for_listener(sshd, ADDRESS, SSH_PORT)
+    known_hosts = direct.write("known_hosts", f"lab {(work / 'host.pub').read_text()}")
+    return f"""
+        BatchMode yes
+        IdentityFile {work}/user
+        HostKeyAlias lab
+        UserKnownHostsFile {known_hosts}
+    """
 
 
 @pytest.fixture

@@ -9,5 +9,6 @@ ADDRESS = SPARE.v4
 OTHER_NAME = "neighbour.example.com"
 OTHER_ADDRESS = "93.184.215.41"
 NAMES = (NAME, OTHER_NAME)
+SSH_PORT = 2222
 
 SAMPLES = Path(__file__).with_name("samples")

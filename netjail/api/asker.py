@@ -1,0 +1,64 @@
+"""Puts a jail's questions to `on_ask`, one at a time, in a thread that holds no event up."""
+
+import os
+import threading
+from collections.abc import Callable
+from contextlib import closing, suppress
+from queue import SimpleQueue
+from typing import Literal
+
+from netjail.audit.events import Event
+from netjail.errors import NetjailError
+from netjail.host.control.client import RunningJail
+from netjail.host.control.messages import AnswerQuestion
+
+OnAsk = Callable[[Event], object]
+
+
+class Asker:
+    def __init__(self, on_ask: OnAsk, on_failure: Callable[[BaseException], None]) -> None:
+        self._on_ask = on_ask
+        self._on_failure = on_failure
+        self._waiting: SimpleQueue[Event | None] = SimpleQueue()
+        self._open: set[int] = set()
+        threading.Thread(target=self._work, daemon=True).start()
+
+    def take(self, event: Event) -> None:
+        if event.event == "question":
+            self._open.add(event.details["question"])
+            self._waiting.put(event)
+        elif event.event == "answer":
+            self._open.discard(event.details["question"])
+
+    def close(self) -> None:
+        self._open.clear()
+        self._waiting.put(None)
+
+    def _work(self) -> None:
+        try:
+            while question := self._waiting.get():
+                if question.details["question"] in self._open:
+                    _send(question, _meaning_of(self._on_ask(question)))
+        except BaseException as failure:
+            self._on_failure(failure)
+
+
+def _meaning_of(result: object) -> Literal["once", "allow", "deny"]:
+    """Strictly, since "no" and a coroutine would both count as true."""
+    if result is True:
+        return "allow"
+    if result is False or result is None:
+        return "deny"
+    if result == "once":
+        return "once"
+    raise TypeError(f'on_ask must return True, False or "once", not {result!r:.100}')
+
+
+def _send(question: Event, answer: Literal["once", "allow", "deny"]) -> None:
+    number = question.details["question"]
+    with suppress(OSError, NetjailError):  # the question has closed meanwhile, or the jail
+        jail = RunningJail(os.geteuid(), question.jail)
+        with closing(jail.socket):
+            jail.ask(
+                AnswerQuestion(action="answer", question=number, answer=answer, is_saved=False)
+            )

@@ -1,0 +1,64 @@
+import asyncio
+from ipaddress import ip_address
+
+import pytest
+
+from netjail.policy.decision import decide
+from netjail.policy.flow import Flow
+from netjail.relay import questions
+from tests.unit.relay.rig import METADATA, PRIVATE, Rig, rulebook_for
+
+NAME = "a.example.com"
+
+
+def flow_to(name, port=443):
+    return Flow(port, protocol="tls").identified_as(name)
+
+
+async def once(rig, flow):
+    waiting = asyncio.create_task(rig.admission.questions.ask(flow))
+    await asyncio.sleep(0)
+    for question in rig.admission.questions.open:
+        rig.admission.questions.allow_once(question)
+    return await waiting
+
+
+def test_once_covers_that_name_and_port_alone_and_no_closed_address():
+    rig = Rig(rulebook_for(mode="ask"))
+    target = asyncio.run(once(rig, flow_to(NAME))).target
+    assert decide(rig.admission.rulebook, target).passes
+    others = [{"host": "b.example.com"}, {"port": 80}, {"protocol": "tcp"}]
+    others += ({"address": ip_address(address)} for address in (PRIVATE, METADATA))
+    assert not any(decide(rig.admission.rulebook, target._replace(**x)).passes for x in others)
+    assert not decide(rulebook_for(mode="ask", deny=[NAME]), target).passes
+
+
+@pytest.mark.parametrize("mode", ["enforce", "audit"])
+def test_other_modes_ask_nothing(mode):
+    rig = Rig(rulebook_for(mode=mode))
+    assert asyncio.run(once(rig, flow_to(NAME))) == flow_to(NAME)
+    assert rig.events == []
+
+
+def test_a_jail_asks_only_so_many_questions(monkeypatch):
+    monkeypatch.setattr(questions, "MAX_QUESTIONS", 2)
+
+    async def scenario():
+        rig = Rig(rulebook_for(mode="ask"))
+        return [(await once(rig, flow_to(NAME, port))).answer for port in (1, 2, 3)]
+
+    assert [bool(answer.allows) for answer in asyncio.run(scenario())] == [True, True, False]
+
+
+def test_a_closed_question_cannot_be_answered_even_if_it_is_asked_again():
+    async def scenario():
+        rig = Rig(rulebook_for(mode="ask"))
+        await once(rig, flow_to(NAME))
+        again = asyncio.create_task(rig.admission.questions.ask(flow_to(NAME)))
+        await asyncio.sleep(0)
+        with pytest.raises(ValueError, match="no longer open"):
+            rig.admission.questions.find(1)
+        rig.admission.questions.close()
+        assert (await again).answer.allows is None
+
+    asyncio.run(scenario())
