@@ -23,22 +23,18 @@ class Processes:
     def __init__(self, proc: int) -> None:
         self._proc = proc
 
-    def pids(self, above: int = _INIT) -> list[int]:
+    def pids_above(self, above: int) -> list[int]:
         """In rising order. The lower ones cost nothing, because the listing starts past them."""
         os.lseek(self._proc, _POSITION_OF_PID_0 + above + 1, os.SEEK_SET)
         with suppress(OSError):
             return [int(name) for name in os.listdir(self._proc) if name.isdigit()]
         return []
 
+    def pids(self) -> Iterator[int]:
+        return self._numbers_in(".")
+
     def descriptors(self, pid: int) -> Iterator[int]:
-        """Lazily, since the jail chooses how many there are."""
-        with suppress(OSError):
-            folder = os.open(f"{pid}/fd", os.O_RDONLY, dir_fd=self._proc)
-            try:
-                with os.scandir(folder) as entries:
-                    yield from (int(entry.name) for entry in entries)
-            finally:
-                os.close(folder)
+        return self._numbers_in(f"{pid}/fd")
 
     def has_socket(self, pid: int, descriptor: int, inode: int) -> bool:
         return self._link(f"{pid}/fd/{descriptor}") == b"socket:[%d]" % inode
@@ -49,6 +45,16 @@ class Processes:
             name, ancestor = status
             names.append(name)
         return Process(pid, names[0], program, tuple(names[1:])) if names else None
+
+    def _numbers_in(self, path: str) -> Iterator[int]:
+        """Lazily, since the jail chooses how many there are."""
+        with suppress(OSError):
+            folder = os.open(path, os.O_RDONLY, dir_fd=self._proc)
+            try:
+                with os.scandir(folder) as entries:
+                    yield from (int(entry.name) for entry in entries if entry.name.isdigit())
+            finally:
+                os.close(folder)
 
     def _status(self, pid: int) -> tuple[str, int] | None:
         """The name and the parent. Unlike `stat`, this file can be read during an exec."""

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Generator, Iterator
+from itertools import repeat
 
 from netjail.linux.processes import Processes
 from netjail.policy.source import Process
@@ -9,6 +10,7 @@ from netjail.policy.source import Process
 _RECENT_OWNERS = 8
 _NEWEST_PROCESSES = 16
 _NO_DESCRIPTOR = -1
+_STEPS_FOR_A_LISTING = 512  # paid beforehand: the first read of /proc takes up to 1,000 entries
 
 Search = Generator[Process | None, None, None]
 
@@ -34,11 +36,12 @@ class SocketOwners:
         for pid, descriptor in recent.items():
             yield pid, descriptor
             yield pid, descriptor + 1
-        self._newest.extend(self._processes.pids(above=self._newest[-1]))
+        self._newest.extend(self._processes.pids_above(self._newest[-1]))
         likely = dict.fromkeys([*reversed(self._newest), *recent])
         for pid in likely:
             yield from self._places_in(pid)
-        for pid in reversed(self._processes.pids()):
+        yield from repeat((0, _NO_DESCRIPTOR), _STEPS_FOR_A_LISTING)
+        for pid in self._processes.pids():
             if pid not in likely:
                 yield from self._places_in(pid)
 

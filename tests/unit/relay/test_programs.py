@@ -13,9 +13,13 @@ class Crowd:
     """In place of `Processes`. A socket's inode is its place: a pid and a descriptor."""
 
     def __init__(self, size):
-        self.size, self.looks = size, 0
+        self.size, self.looks, self.listings = size, 0, 0
 
-    def pids(self, above=1):
+    def pids(self):
+        self.listings += 1
+        return self.pids_above(1)
+
+    def pids_above(self, above):
         return list(range(above + 1, self.size + 1))
 
     def descriptors(self, pid):
@@ -51,6 +55,13 @@ def test_a_new_process_and_a_recent_owner_are_found_without_searching_the_crowd(
                 assert found == pid and looks < 30
 
     asyncio.run(scenario())
+
+
+def test_a_search_that_cannot_pause_never_lists_every_process():
+    crowd = Crowd(5)
+    found = Programs(SimpleNamespace(inode=lambda place: place), SocketOwners(crowd), Turns())
+    assert (found.behind_at_once((0, 0)), found.behind_at_once((3, 1))) == (None, 3)
+    assert crowd.listings == 0
 
 
 def test_searches_that_fail_use_up_a_bounded_effort_and_blind_no_quick_one(monkeypatch):
