@@ -21,7 +21,7 @@ READ_BYTES = 64 * 1024
 # A dead peer is noticed after 50 seconds of silence and five probes, 10 seconds apart.
 _KEEPALIVE = {socket.TCP_KEEPIDLE: 50, socket.TCP_KEEPCNT: 5, socket.TCP_KEEPINTVL: 10}
 _DELIVERY_PATIENCE_SECONDS = 10.0
-_TCP_CLOSE = 7
+_TCP_ESTABLISHED, _TCP_CLOSE = 1, 7
 _SO_MEMINFO = 55
 _MEMORY = struct.Struct("12xI4xI")  # SK_MEMINFO_SNDBUF and SK_MEMINFO_WMEM_QUEUED
 
@@ -115,6 +115,10 @@ class TcpStream:
         limit, queued = _MEMORY.unpack(report)
         return int(limit - queued)
 
+    def has_hung_up(self) -> bool:
+        """Whether the peer has closed, even if what it sent is still unread."""
+        return self._state() != _TCP_ESTABLISHED
+
     def bytes_delivered(self) -> int:
         return self.bytes_sent - (self._unsent() if self.socket.fileno() >= 0 else 0)
 
@@ -135,7 +139,7 @@ class TcpStream:
     async def reset(self) -> None:
         clock = asyncio.get_running_loop().time
         last_unsent, deadline, pause = 0, 0.0, 0.001
-        while (unsent := self._unsent()) and not self._is_gone():
+        while (unsent := self._unsent()) and self._state() != _TCP_CLOSE:
             if unsent != last_unsent:
                 last_unsent, deadline = unsent, clock() + _DELIVERY_PATIENCE_SECONDS
             elif clock() > deadline:
@@ -193,8 +197,8 @@ class TcpStream:
     def _unsent(self) -> int:
         return int(struct.unpack("i", fcntl.ioctl(self.descriptor, termios.TIOCOUTQ, bytes(4)))[0])
 
-    def _is_gone(self) -> bool:
-        return self.socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0] == _TCP_CLOSE
+    def _state(self) -> int:
+        return self.socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0]
 
 
 async def first_readable(*streams: TcpStream) -> TcpStream:

@@ -9,6 +9,15 @@ from netjail.policy.rules import WEB_PORTS, Rule, check_allowable, parse_rule
 from netjail.policy.target import Reason, Target
 
 
+def question_about(rulebook: Rulebook, flow: Flow) -> Rule | None:
+    """The rule that a question about this flow would offer, if there is to be one."""
+    if not rulebook.is_asking:
+        return None
+    if flow.looked_up and flow.target.host is None:
+        return None  # it withholds a name that we know, whose rules an address would get round
+    return rule_to_ask_about(rulebook, flow.target)
+
+
 def rule_to_ask_about(rulebook: Rulebook, target: Target) -> Rule | None:
     """The rule for just this host and port, if that is an unlisted public destination."""
     if not _is_unlisted(rulebook, target) or _would_lift_a_restriction(rulebook, target):

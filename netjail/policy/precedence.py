@@ -82,8 +82,12 @@ def budgeted_rules(allow: RuleIndex, target: Target) -> list[Rule]:
     """The rules whose `max_upload` holds here. A plain rule beside one lifts nothing."""
     rules = rules_in_force(allow, target) if target.host else []
     if narrowest := address_rule(allow, target):
-        ranges = allow.matching(None, target.address)
-        rules += [x for x in ranges if x.host == narrowest.host and _admits_port(x, target.port)]
+        size = narrowest.networks[0].num_addresses
+        rules += (
+            rule
+            for rule in allow.matching(None, target.address)
+            if rule.networks[0].num_addresses == size and _admits_port(rule, target.port)
+        )
     return [rule for rule in rules if rule.max_upload]
 
 

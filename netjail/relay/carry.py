@@ -9,7 +9,7 @@ from netjail.net.errors import Outage
 from netjail.net.tcp_stream import TcpStream, reset_on_close
 from netjail.policy.cases import decide_after_change
 from netjail.policy.decision import Rulebook
-from netjail.policy.target import Reason, Target
+from netjail.policy.target import Decision, Reason, Target
 from netjail.relay import upstream
 from netjail.relay.admission import Admission
 from netjail.relay.budgets import Upload
@@ -32,7 +32,7 @@ class Carrier:
         self._greeted: list[Target] = []  # names seen in the first bytes on an opaque port
         self._received_before = client.bytes_sent
         self._task = asyncio.current_task()
-        self._upload = Upload(lambda decision: self._cut(Refused(self.target, decision)))
+        self._upload: Upload | None = None  # made only if needed, since it refers back to us
 
     @property
     def sent(self) -> int:
@@ -81,6 +81,14 @@ class Carrier:
         self.admission.admit_greeting(self.target, greeted)
         self._count_against_budgets()
 
+    def also_reaches(self, target: Target) -> None:
+        """Count against this target's budgets too. A connection never loses a budget."""
+        if budgets := self.admission.budgets.of(self.admission.rulebook, target):
+            self._upload = self._upload or Upload(self._cut_for_budget)
+            self._upload.budgets.update(budgets)
+        if self.server:
+            self.server.allowance = self._upload
+
     def follow_change(self, before: Rulebook) -> bool:
         """Call when the rules have changed. Returns whether the connection was cut."""
         for target in (self.target, *self._greeted):
@@ -90,12 +98,11 @@ class Carrier:
         return False
 
     def _count_against_budgets(self) -> None:
-        """It may gain budgets, and never loses one."""
-        admission = self.admission
         for target in (self.target, *self._greeted):
-            self._upload.budgets.update(admission.budgets.of(admission.rulebook, target))
-        if self.server and self._upload.budgets:
-            self.server.allowance = self._upload
+            self.also_reaches(target)
+
+    def _cut_for_budget(self, decision: Decision) -> None:
+        self._cut(Refused(self.target, decision))
 
     def _cut(self, refusal: Refused) -> bool:
         """With a reset, so that neither side takes a part for the whole. False if cut already."""

@@ -9,7 +9,7 @@ from netjail.net.stream import say_last
 from netjail.net.tcp_stream import TcpStream, first_readable
 from netjail.net.time_limits import handshake_deadline, time_limit
 from netjail.policy.addresses import Address
-from netjail.policy.asking import is_asked_before_hearing
+from netjail.policy.asking import is_asked_before_hearing, question_about
 from netjail.policy.cases import decide_nameless
 from netjail.policy.decision import needs_inspection
 from netjail.policy.flow import Flow
@@ -48,6 +48,7 @@ class Connection:
         self._flow = flow
         self._early = early
         self._awaits_proxy_answer = False
+        self._has_waited = False  # for the answer to a question
 
     async def serve(self) -> None:
         memory = Share(self._client.poller.memory.state)
@@ -69,7 +70,9 @@ class Connection:
             await self._ask()
 
     async def _ask(self) -> None:
-        self._flow = await self._admission.questions.ask(self._flow)
+        if question_about(self._admission.rulebook, self._flow):
+            self._flow = await self._admission.questions.ask(self._flow)
+            self._has_waited = True
 
     async def _follow(self, chosen: Route) -> None:
         match chosen.way:
@@ -119,10 +122,15 @@ class Connection:
         name = host if isinstance(host, str) and host != LOCALHOST else None
         self._flow = self._flow.identified_as(name)
         await self._ask()
+        if self._has_waited and self._flow.protocol != "tcp" and self._client.has_hung_up():
+            self._admission.check(self._flow.target)  # a refusal is still put on record
+            raise ConnectionResetError  # it has given up, and may have sent its request again
         grant = await self._admission.admit(self._flow)
         if self._early and not self._early.suits(grant):
             self._let_early_server_go()
         self.carrier = Carrier(self._admission, self._client, grant, self._early)
+        if name is None and self._flow.likely_name:  # an address rule lifts no name's budget
+            self.carrier.also_reaches(grant.target._replace(host=self._flow.likely_name))
         return self.carrier
 
     def _let_early_server_go(self) -> None:

@@ -114,10 +114,12 @@ def test_a_body_is_cut_in_mid_stream(jail, direct, nginx, rule, url, version):
     direct.write("body", "x" * 900_000)
     policy = f"allow: [{{host: '*.example.com', max_upload: 50KB{rule}}}]"
     fetch = f"curl -sf {version} -o /dev/null -H Expect: -X GET {url}/"
-    done = jail.run(f"{fetch} && echo small; {fetch} --data-binary @body; {fetch}", policy=policy)
+    # nginx may answer before it has the body, and curl then stops sending.
+    upload = f"for _ in $(seq 100); do {fetch} --data-binary @body || break; done"
+    done = jail.run(f"{fetch} && echo small; {upload}; {fetch}", policy=policy)
     assert (done.stdout, bool(done.returncode)) == ("small\n", True)
     assert sent_to(done) == 50_000
-    assert done.refusals(reason="budget") == done.refusals() == 2
+    assert done.refusals(reason="budget") == done.refusals() >= 2
 
 
 def test_the_jails_limit_counts_every_host_and_no_download(jail, sink, uploads):
@@ -135,8 +137,9 @@ def test_the_jails_limit_counts_every_host_and_no_download(jail, sink, uploads):
     [
         ([f"{{host: '{NAME}:9000', max_upload: 1KB}}", f"{NAME}:9000", "*.example.com:*"], NAME),
         ([f"{SPARE.v4}:9000", f"{{host: '{SPARE.v4}:*', max_upload: 1KB}}"], SPARE.v4),
+        ([f"{SPARE.v4}:9000", f"{{host: '{NAME}:9000', max_upload: 1KB}}"], NAME),
     ],
-    ids=["name", "address"],
+    ids=["name", "address", "name at an allowed address"],
 )
 def test_a_plain_rule_beside_it_does_not_lift_a_budget(jail, sink, uploads, rules, host):
     done = jail.run(uploads(1, 5000, host), allow=rules)

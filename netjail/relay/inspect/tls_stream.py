@@ -79,8 +79,10 @@ class TlsStream:
         if self.peer is None or not self.peer.is_cut:
             with suppress(ssl.SSLError):
                 self.tls.unwrap()
-        with suppress(OSError):
-            self._raw.socket.send(self._outgoing.read())
+        alert = self._outgoing.read()
+        if not self._raw.is_short_of(len(alert)):
+            with suppress(OSError):
+                self._raw.count_sent(self._raw.socket.send(alert))
         self._raw.finish()
 
     async def until_over(self) -> None:

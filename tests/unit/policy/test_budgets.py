@@ -1,3 +1,5 @@
+from ipaddress import ip_address
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -69,6 +71,11 @@ def test_the_most_specific_pattern_has_the_budget(other, budgets):
         rulebook_with(CAPPED, other).allow, Target("tls", "a.example.com", None, 443)
     )
     assert [rule.max_upload for rule in rules] == budgets
+
+
+def test_another_spelling_of_the_loopback_lifts_no_budget():
+    rulebook = rulebook_with("127.0.0.1:8080", CAPPED | {"host": "localhost:8080"})
+    assert budgeted_rules(rulebook.allow, Target("tcp", None, ip_address("127.0.0.1"), 8080))
 
 
 def test_a_suggested_rule_lifts_no_budget():
