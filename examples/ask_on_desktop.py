@@ -12,6 +12,7 @@ import threading
 JAIL = sys.argv[1]
 COMMANDS = {"once": ["allow", "--once"], "allow": ["allow"], "deny": ["deny"]}
 BUTTONS = ["--action=once=Allow once", "--action=allow=Allow for this run", "--action=deny=Deny"]
+open_questions = set()
 
 
 def ask(question):
@@ -21,12 +22,17 @@ def ask(question):
     expiry = f"--expire-time={question['seconds'] * 1000}"
     notify = ["notify-send", "--app-name=netjail", expiry, *BUTTONS, "--", title, body]
     button = subprocess.run(notify, stdout=subprocess.PIPE, text=True).stdout.strip()
-    if button in COMMANDS:
+    if button == "deny" and question["host"] == question["address"]:
+        return  # denying an address would shut out allowed names too, so let the question lapse
+    if button in COMMANDS and question["question"] in open_questions:
         subprocess.run(["netjail", *COMMANDS[button], "--", question["jail"], question["rule"]])
 
 
 with subprocess.Popen(["netjail", "watch", "--json", JAIL], stdout=subprocess.PIPE) as watch:
     for event in map(json.loads, watch.stdout):
         if event["event"] == "question":
+            open_questions.add(event["question"])
             threading.Thread(target=ask, args=[event], daemon=True).start()
+        elif event["event"] == "answer":
+            open_questions.discard(event["question"])
 sys.exit(watch.returncode)

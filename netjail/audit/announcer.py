@@ -26,6 +26,7 @@ class Announcer:
         self._announced: set[tuple[str | None, str]] = set()  # since the last command began
         self._ever_announced: set[tuple[str | None, str]] = set()
         self._said: set[str] = set()
+        self._questions = 0  # since the last command began
         self._held: list[str] = []
 
     def __call__(self, event: Event) -> None:
@@ -34,12 +35,11 @@ class Announcer:
         elif event.event == "command":  # its caller has not heard what was said before
             self._announced.clear()
             self._said.clear()
+            self._questions = 0
         elif event.protocol == "dns" and "error" in event.details:
             self._say_once(f"{event.details['error']}; that is an outage, not the policy")
         elif event.event == "question":
-            # Held back, it would be stale by the time that it is said.
-            if event.details["question"] <= MAX_ANNOUNCED and not self._must_wait():
-                self._say(explain_question(event))
+            self._announce_question(event)
         elif event.event == "publish":
             ports = event.details
             self._say(f"the jail's port {ports['jail_port']} is at localhost:{ports['host_port']}")
@@ -52,6 +52,15 @@ class Announcer:
         if message not in self._said:
             self._said.add(message)
             self._say_soon(message)
+
+    def _announce_question(self, event: Event) -> None:
+        if self._must_wait():  # it would be stale by the time that it is said
+            return
+        self._questions += 1
+        if self._questions <= MAX_ANNOUNCED:
+            self._say(explain_question(event))
+        else:
+            self._say_once(f"more questions are waiting; see them with: netjail watch {event.jail}")
 
     def _announce(self, event: Event) -> None:
         # In audit mode a lookup goes on to a connection, and one line is enough for both.

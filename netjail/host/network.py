@@ -149,6 +149,7 @@ class Network:
         if not self._recorder.has_failed:
             await self._tcp.drain(self.publisher.clients)
         await self._tcp.cut_all()
+        self._arrivals.finish()
         await self._rejected.finish(self._jail.rejected_packets())
 
     def _make_servers(self) -> None:
@@ -157,7 +158,8 @@ class Network:
             self._netlink(netlink.NETLINK_SOCK_DIAG), self._netlink(netlink.NETLINK_NETFILTER)
         )
         programs = Programs(tables, SocketOwners(Processes(jail.open_proc())), poller.turns)
-        arrivals, sender = Arrivals(admission, programs), SynSender(self._marking_sockets())
+        self._arrivals = arrivals = Arrivals(admission, programs)
+        sender = SynSender(self._marking_sockets())
         self._dns = DnsServer(admission, poller, programs)
         self._tcp = TcpServer(admission, poller, arrivals, self._plan.max_connections)
         self._tcp.inspection = self._inspection

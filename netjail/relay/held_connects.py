@@ -14,7 +14,6 @@ from netjail.net.tcp_stream import READ_BYTES
 from netjail.net.turns import Turns
 from netjail.policy.asking import is_asked_before_hearing
 from netjail.policy.flow import Flow
-from netjail.policy.target import Answer
 from netjail.relay.admission import Admission
 from netjail.relay.arrivals import Arrivals
 from netjail.relay.early_dials import EarlyDials
@@ -27,7 +26,6 @@ _BATCH = 16
 _PATIENCE_SECONDS = 2.0  # a first retransmission comes after one
 # Node gives up on `connect` after 10 s and pip after 15. The wait then goes on at the relay.
 _QUESTION_SECONDS = 8.0
-_GAVE_UP = Answer(detail="the program gave up before the question was answered")
 _FATES: dict[int | None, Fate] = {
     errno.EHOSTUNREACH: Fate.HOST_UNREACHABLE,
     errno.ENETUNREACH: Fate.NETWORK_UNREACHABLE,
@@ -90,12 +88,13 @@ class HeldConnects:
             self._holds[syn.identity] = _Hold(task)
             task.add_done_callback(lambda _: self._holds.pop(syn.identity).timer.cancel())
         else:  # many waiting for a silent server must not keep the others waiting too
+            self._arrivals.forget(syn.ends)
             self._sender.send(syn, Fate.CONNECT)
 
     async def _hold(self, syn: Syn) -> None:
         await self._turns.take()
         flow = await self._arrivals.identify(syn.ends)
-        if is_asked_before_hearing(self._admission.rulebook, flow):
+        if is_asked := is_asked_before_hearing(self._admission.rulebook, flow):
             flow = await self._ask(flow)
         try:
             await self._dials.dial((syn.address, syn.port), flow)
@@ -104,7 +103,8 @@ class HeldConnects:
         except (OSError, Outage, Refused) as failure:
             self._sender.send(syn, _FATES.get(getattr(failure, "errno", None), Fate.REFUSE))
         else:
-            self._arrivals.expect(syn.ends, flow)
+            expect = self._arrivals.expect_asked if is_asked else self._arrivals.expect
+            expect(syn.ends, flow)
             self._sender.send(syn, Fate.CONNECT)
 
     async def _ask(self, flow: Flow) -> Flow:
@@ -113,8 +113,6 @@ class HeldConnects:
                 return await self._admission.questions.ask(flow)
         except TimeoutError:
             return flow
-        except asyncio.CancelledError:  # it will never reach the relay, to be refused there
-            target = flow.answered(_GAVE_UP).target
-            with suppress(Refused), self._admission.records.refusals(lambda: target):
-                self._admission.check(target)
+        except asyncio.CancelledError:
+            self._arrivals.abandoned(flow)
             raise

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from netjail.audit.events import Event
 from netjail.audit.recorder import Recorder
-from netjail.policy.asking import rule_to_ask_about
+from netjail.policy.asking import question_about, rule_to_ask_about
 from netjail.policy.decision import Rulebook, decide
 from netjail.policy.flow import Flow
 from netjail.policy.index import RuleIndex
@@ -47,7 +47,7 @@ class Questions:
     async def ask(self, flow: Flow) -> Flow:
         """The flow with its answer. It comes back at once if there is nothing to ask."""
         rulebook = self._rulebook()
-        if not rulebook.is_asking or not (rule := rule_to_ask_about(rulebook, flow.target)):
+        if (rule := question_about(rulebook, flow)) is None:
             return flow
         if rule not in self._open:
             if refusal := self._why_not_to_ask(rule):
@@ -63,6 +63,10 @@ class Questions:
 
     def allow_once(self, question: Question) -> None:
         self._settle(question, "once", Answer(RuleIndex([question.rule]), "allowed once"))
+
+    def refuse(self, question: Question) -> None:
+        """With no deny rule, which for an address would shut out the allowed names at it too."""
+        self._give_up(question.rule, "the answer to the question was no", word="deny")
 
     def review(self) -> None:
         """Call when the rules have changed."""
@@ -106,9 +110,9 @@ class Questions:
             loop.call_later(seconds, self._give_up, rule, why),
         )
 
-    def _give_up(self, rule: Rule, why: str) -> None:
+    def _give_up(self, rule: Rule, why: str, word: str = "none") -> None:
         self._unanswered[rule] = Answer(detail=why)
-        self._settle(self._open[rule], "none", self._unanswered[rule])
+        self._settle(self._open[rule], word, self._unanswered[rule])
 
     def _settle(self, question: Question, word: str, answer: Answer) -> None:
         del self._open[question.rule]

@@ -146,6 +146,10 @@ class ControlServer:
             self._record("allow-once", peer, rules=[str(question.rule)])
             self._network.questions.allow_once(question)
             return {"cut": 0}
+        if answer == "deny" and question.rule.networks:
+            self._record("deny", peer, rules=[])
+            self._network.questions.refuse(question)
+            return {"cut": 0}
         if answer not in ("allow", "deny"):
             raise KeyError(answer)
         rules = [RuleMessage.of(question.rule)]

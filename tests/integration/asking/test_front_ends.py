@@ -129,9 +129,19 @@ def test_on_ask_with_run(program, world):
         urls = FIRST + SECOND[-1:] + ["http://93.184.215.20/"]
         done = netjail.run(urls, on_ask=lambda event: event.host.endswith(".com"), **TEXT)
         assert done.stdout == GREETING
-        assert [event.reason for event in done.blocked] == ["denied", "denied"]
+        assert [event.reason for event in done.blocked] == ["denied", "no-name"]
     """)
     assert world.seen.names == {SECOND}
+
+
+def test_saying_no_to_an_address_shuts_out_no_allowed_name(program):
+    program("""
+        urls = ["curl", "-4s", "https://93.184.215.10/", "https://api.example.com/"]
+        policy = netjail.Policy(allow=["api.example.com"])
+        done = netjail.run(urls, policy=policy, on_ask=lambda event: False, **TEXT)
+        assert done.stdout == GREETING
+        assert [x.details["detail"] for x in done.blocked] == ["the answer to the question was no"]
+    """)
 
 
 def test_on_ask_with_a_jail_holds_no_event_up(program):

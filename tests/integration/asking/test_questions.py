@@ -150,10 +150,36 @@ def test_a_program_that_gives_up_is_on_record_and_its_next_try_joins_the_questio
     assert asked.run(curl("--connect-timeout", "1.5", URL)).returncode == 28
     [refusal] = wait_until(lambda: asked.events("decision"), "the refusal")
     assert refusal.detail == "the program gave up before the question was answered"
+    assert refusal.protocol == "tls"  # or the hint would open the port to any protocol
     again = asked.popen(curl(URL))
     asked.answer("allow", NAME)
     assert outcome(again) == (0, GREETING)
     assert len(asked.events("question")) == 1
+
+
+def test_a_program_that_gives_up_just_before_the_hold_ends_is_on_record_too(jail):
+    done = jail.run(f"curl -s --connect-timeout 7 {URL}; sleep 2", policy=PATIENT)
+    assert done.refusals(host=NAME, reason="not-allowed") == 1
+
+
+def test_a_request_whose_client_has_left_is_not_delivered(jail, world):
+    asked = Asked(jail)
+    post = curl("-d", "pay=1", f"http://{NAME}/", "--resolve", f"{NAME}:80:{EVIL.v4}")
+    gone = asked.popen([*post, "--max-time", "2"])
+    asked.question()
+    assert outcome(gone)[0] == 28
+    asked.answer("allow", NAME)
+    assert asked.run(post).stdout == GREETING
+    asked.started.stop()
+    assert len(world.seen.requests) == 1
+
+
+def test_a_known_host_is_not_asked_about_under_its_bare_address(jail, world):
+    post = curl("-d", "x", "-H", f"Host: {API}", f"https://{WEB.v4}/")
+    script = one_after_another(["getent", "ahostsv4", API], post)
+    done = jail.run(script, policy=f"{IMPATIENT}allow: [{{host: {API}, methods: [GET]}}]")
+    assert done.refusals(reason="no-name") and not done.select(event="question")
+    assert world.seen.requests == []
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,30 @@
+import asyncio
+import socket
+from ipaddress import ip_address
+from unittest.mock import Mock
+
+from netjail.policy.flow import Flow
+from netjail.policy.index import RuleIndex
+from netjail.policy.rules import parse_rule
+from netjail.policy.target import Answer
+from netjail.relay import arrivals
+from netjail.wire.ends import Ends
+from tests.unit.relay.rig import PUBLIC, Rig, rulebook_for
+
+ENDS = Ends(socket.IPPROTO_TCP, ip_address("192.0.0.2"), 20000, ip_address(PUBLIC), 22)
+ALLOWED_ONCE = Flow(22, ENDS.address, answer=Answer(RuleIndex([parse_rule(f"{PUBLIC}:22")])))
+
+
+def test_an_answer_for_once_cannot_be_kept_for_later(monkeypatch):
+    monkeypatch.setattr(arrivals, "_UNCLAIMED_SECONDS", 0)
+    client = Mock(getpeername=lambda: ("192.0.0.2", 20000), getsockname=lambda: ("127.0.0.1", 4))
+
+    async def scenario():
+        expected = arrivals.Arrivals(Rig(rulebook_for(mode="ask")).admission, Mock())
+        expected.expect_asked(ENDS, ALLOWED_ONCE)
+        assert expected.claim(client, ENDS[3:]).answer.allows
+        expected.expect_asked(ENDS, ALLOWED_ONCE)
+        await asyncio.sleep(0.01)
+        assert expected.claim(client, ENDS[3:]).answer.allows is None
+
+    asyncio.run(scenario())
