@@ -38,8 +38,7 @@ class ClientHelloReader:
         self._pending += data
         while (fragment := self._next_record()) is not None:
             self._message += fragment
-            if self._message[0] != _CLIENT_HELLO:
-                raise WireError("the first handshake message is not a ClientHello")
+            _check_kind(self._message)
             if len(self._message) < 4:
                 continue
             end = 4 + int.from_bytes(self._message[1:4])
@@ -48,7 +47,7 @@ class ClientHelloReader:
             if len(self._message) > end:
                 raise WireError("another message shares the ClientHello's record")  # RFC 8446 5.1
             if len(self._message) == end:
-                return _parse_body(_Cursor(bytes(self._message[4:])))
+                return parse_message(bytes(self._message))
         return None
 
     def _next_record(self) -> bytearray | None:
@@ -68,6 +67,17 @@ class ClientHelloReader:
         del pending[:end]
         self._taken += end
         return fragment
+
+
+def parse_message(message: bytes) -> ClientHello:
+    """One whole handshake message, with no record round it, as QUIC carries it."""
+    _check_kind(message)
+    return _parse_body(_Cursor(message[4:]))
+
+
+def _check_kind(message: bytes | bytearray) -> None:
+    if message[0] != _CLIENT_HELLO:
+        raise WireError("the first handshake message is not a ClientHello")
 
 
 class _Cursor:

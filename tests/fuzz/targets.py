@@ -17,9 +17,11 @@ from netjail.relay.inspect.scrubber import Messages, Scrubber, grpc_size, websoc
 from netjail.wire import WireError, http2, netlink, nflog, proxy_http
 from netjail.wire.first_bytes import GreetingReader
 from netjail.wire.http import parse_request, parse_response, without_tunnels
+from netjail.wire.quic_hellos import QuicHellos
 from netjail.wire.syn import parse_syn
 from tests.unit.inspect import test_data_frames
 from tests.unit.wire import (
+    quic,
     test_chunked,
     test_client_hello,
     test_http,
@@ -84,6 +86,23 @@ def first_bytes(data):
     _same_when_split(
         lambda pieces: next(filter(None, map(GreetingReader().feed, pieces)), None), data
     )
+
+
+@target(quic.initial(quic.crypto(quic.hello(b"a.example"))) + quic.handshake_packet())
+def quic_datagram(data):
+    with suppress(WireError):
+        QuicHellos().feed(data)
+
+
+@target(quic.crypto(quic.hello(b"a.example", size=0)) + quic.ACK + b"\x1c\0\0\1x")
+def quic_frames(data):
+    """Sealed here, since no fuzzer gets past the encryption. A repeat must change nothing."""
+    hellos, datagrams = QuicHellos(), [quic.initial(part) for part in data.split(b"|")]
+    with suppress(WireError):
+        for datagram in datagrams:
+            hellos.feed(datagram)
+        are_whole = hellos.are_whole
+        assert not any(map(hellos.feed, datagrams)) and hellos.are_whole == are_whole
 
 
 @target(test_nflog.datagram(test_nflog.PACKETS))
