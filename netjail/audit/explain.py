@@ -25,7 +25,7 @@ _CAUSES: dict[str | None, str] = {
     Reason.NO_NAME: "the connection names no host",
     Reason.MALFORMED: "the request is malformed or ambiguous",
     Reason.HOST_CHANGED: "a connection serves one host only; open a new one",
-    Reason.UNSUPPORTED: "only TCP leaves the jail",
+    Reason.UNSUPPORTED: "only TCP and UDP can leave the jail",
     Reason.QUIC: "QUIC is closed, so clients use TCP",
     Reason.TIMEOUT: "the handshake took too long",
     Reason.LIMIT: "a limit was reached",
@@ -73,6 +73,8 @@ def cause(event: Event) -> str:
     text = _CAUSES.get(event.reason, "see the log")
     if (event.reason, event.protocol) == (Reason.UNSUPPORTED, "dns"):
         text = "names under in-addr.arpa and ip6.arpa are never looked up"
+    if (event.reason, event.protocol) == (Reason.UNSUPPORTED, "udp"):
+        text = "UDP is closed" if event.details.get("detail") else "no udp:// rule allows it"
     if event.reason == Reason.DENIED:
         text += f" by the rule {event.rule}"
     if detail := event.details.get("detail"):
@@ -97,9 +99,12 @@ def explain_question(event: Event) -> str:
 def explain_unserved(event: Event) -> str:
     port, transport = event.details["jail_port"], event.details["transport"]
     text = f"nothing answered at localhost:{port} [{transport}]: only the host listens there"
-    if transport == "udp":
-        return f"{text}; only TCP leaves the jail, so use TCP and add: localhost:{port}"
-    return f"{text}; to reach it, add: localhost:{port}"
+    return f"{text}; to reach it, add: {rule_for_unserved(event)}"
+
+
+def rule_for_unserved(event: Event) -> str:
+    scheme = "udp://" if event.details["transport"] == "udp" else ""
+    return f"{scheme}localhost:{event.details['jail_port']}"
 
 
 def advice(event: Event, rulebook: Rulebook) -> str:

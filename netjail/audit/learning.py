@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from netjail.audit.events import Event
-from netjail.audit.explain import needed_rule
+from netjail.audit.explain import needed_rule, rule_for_unserved
 from netjail.audit.recorder import target_of
 from netjail.policy.addresses import endpoint
 from netjail.policy.decision import Rulebook, decide, is_ignored
@@ -59,9 +59,8 @@ class Learner:
         self._rule_for = lru_cache(_CACHED_RULES)(self._find_rule)
 
     def __call__(self, event: Event) -> None:
-        is_unserved = event.event == "unserved" and event.details["transport"] == "tcp"
-        if is_unserved and event.details["jail_port"]:  # no rule can name port 0
-            self._note_closed(parse_rule(f"localhost:{event.details['jail_port']}"))
+        if event.event == "unserved" and event.details["jail_port"]:  # no rule can name port 0
+            self._note_closed(parse_rule(rule_for_unserved(event)))
         if event.event == "close":
             self._add_sent(target_of(event), event.details["sent"])
         if event.event != "decision" or event.method:

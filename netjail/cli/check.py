@@ -69,7 +69,7 @@ def check(show: bool, schema: bool, method: str, targets: tuple[str, ...], **giv
         click.echo(yaml.safe_dump(policy.model_dump(mode="json"), sort_keys=False))
         if paths:
             click.echo("\n#   ".join(["# From this folder, files comes to:", *paths]) + "\n")
-        click.echo(ruleset.render(ruleset.address_rules(rulebook)))
+        click.echo(ruleset.render(rulebook))
     for target, decision in verdicts:
         click.echo(coloured(_verdict_line(target, decision, rulebook)))
     if not (show or targets):

@@ -26,6 +26,7 @@ from netjail.policy.proxy import Proxy, parse_proxy
 from netjail.policy.publication import Publication, parse_publication
 from netjail.policy.rules import (
     ANY_PROTOCOL,
+    UDP,
     Rule,
     check_allowable,
     names_ports,
@@ -139,8 +140,8 @@ def _rule_schema(_core_schema: object, handler: GetJsonSchemaHandler) -> dict[st
 def _check_inspectable(rule: Rule) -> Rule:
     if rule.is_inspected and rule.networks:
         raise ValueError("methods, paths and inspect need a host name; name one, or remove them")
-    if rule.is_inspected and rule.scheme == ANY_PROTOCOL:
-        raise ValueError("tcp:// has no methods or paths to inspect; write https://")
+    if rule.is_inspected and rule.scheme in (ANY_PROTOCOL, UDP):
+        raise ValueError(f"{rule.scheme}:// has no methods or paths to inspect; write https://")
     return rule
 
 

@@ -213,6 +213,7 @@ def rulebook_of(policy: Policy) -> Rulebook:
         max_upload=policy.limits.upload,
         is_asking=policy.mode == "ask",
         ask_seconds=policy.limits.ask_seconds,
+        carries_udp=any(rule.is_udp for rule in policy.allow),
     )
 
 

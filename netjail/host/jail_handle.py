@@ -12,7 +12,6 @@ from netjail.jail.command_messages import CommandReady, CommandSpec, Start
 from netjail.jail.keeper import main as keeper
 from netjail.jail.messages import (
     REJECTED_GROUP,
-    CountRejectedPackets,
     CoverAgain,
     Done,
     EndProcesses,
@@ -27,6 +26,7 @@ from netjail.jail.messages import (
     NewSocket,
     NoCommand,
     OpenNflog,
+    ReadCounter,
 )
 from netjail.linux import caller, calls
 from netjail.linux.channel import Channel, Message, Received, fork
@@ -88,7 +88,10 @@ class JailHandle:
 
     def rejected_packets(self) -> int:
         """Since `open_nflog`. Earlier ones are the kernel's own: no command was running yet."""
-        return self._ask(CountRejectedPackets()).message.number - self._rejected_before_nflog
+        return self._ask(ReadCounter("rejected")).message.number - self._rejected_before_nflog
+
+    def diverted_associations(self) -> int:
+        return self._ask(ReadCounter("associations")).message.number
 
     def listen(self, address: str, port: int, kind: int = socket.SOCK_STREAM) -> socket.socket:
         """A socket bound inside the jail. It keeps that namespace wherever it is used."""

@@ -5,7 +5,8 @@ import socket
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from ipaddress import ip_address
-from typing import Any
+from itertools import chain
+from typing import TYPE_CHECKING, Any
 
 from netjail.audit.recorder import Recorder
 from netjail.host import ruleset
@@ -38,14 +39,17 @@ from netjail.relay.dns_server import DnsServer
 from netjail.relay.held_connects import HeldConnects
 from netjail.relay.inspection import Inspection
 from netjail.relay.lookups import Lookups
+from netjail.relay.marked_packets import MarkedPackets
 from netjail.relay.programs import Programs
 from netjail.relay.publisher import Publisher
 from netjail.relay.rejected_packets import RejectedPackets
-from netjail.relay.syn_sender import SynSender
 from netjail.relay.tcp_server import TcpServer
 from netjail.relay.why import RecentRefusals
 from netjail.wire import netlink
 from netjail.wire.syn import Fate
+
+if TYPE_CHECKING:
+    from netjail.relay.udp.server import UdpServer
 
 _MAX_BUDGETS_SHOWN = 100
 
@@ -60,7 +64,8 @@ class Network:
         self._admission = Admission(rulebook, plan.max_names, recorder, lookups, OwnAddresses())
         self._poller = Poller(Memory(plan.max_connections))
         self._inspection: Inspection | None = None
-        self._loopback_ports: set[tuple[str, int]] = set()
+        self._loopback_ports: set[tuple[str, int, socket.SocketKind]] = set()
+        self._udp: UdpServer | None = None
         self._tasks: list[asyncio.Task[None]] = []
         self.questions = self._admission.questions
         self.refusals = RecentRefusals(self._admission, self._poller.turns)
@@ -88,12 +93,14 @@ class Network:
         for proxy in self.rulebook.proxies.all:
             with suppress(Outage, OverLimit):  # each connection tries again, and says why not
                 await self._admission.find_proxy(proxy)
-        jail.build(spec, command, ruleset.render(ruleset.address_rules(self.rulebook)))
+        jail.build(spec, command, ruleset.render(self.rulebook))
         self._make_servers()
         for address in loopback_addresses():
             udp = jail.listen(address, DNS_PORT, socket.SOCK_DGRAM)
             self._dns.serve(udp, jail.listen(address, DNS_PORT))
             self._tcp.serve(jail.listen(address, RELAY_PORT))
+            if self._udp:
+                self._udp.serve(jail.listen(address, RELAY_PORT, socket.SOCK_DGRAM))
         self._take_loopback_ports(self.rulebook)
         self._closures = closed
         for listener in jail.listen_abstract(WHY_NAME), *jail.why_listeners:
@@ -113,21 +120,23 @@ class Network:
         """The part of a change that can fail. It only steers: admission still has the last word."""
         _prepare_paths(rulebook)
         self._take_loopback_ports(rulebook)
-        self._jail.load_ruleset(ruleset.render_opened(ruleset.address_rules(rulebook)))
+        self._jail.load_ruleset(ruleset.render_opened(rulebook))
 
     def switch_to(self, rulebook: Rulebook) -> int:
         """Returns how many open connections were cut."""
         before, self._admission.rulebook = self.rulebook, rulebook
         self._dns.forget_replies()
         self.questions.review()
-        return self._tcp.follow_change(before)
+        cut = self._udp.follow_change(before) if self._udp else 0
+        return cut + self._tcp.follow_change(before)
 
     def traffic(self) -> dict[str, Any]:
         """The bytes so far, those of open connections included."""
-        carriers = [carrier for carrier in self._tcp.carriers if carrier.is_open]
+        flows = [*self._tcp.carriers, *(self._udp.associations if self._udp else ())]
         return {
-            "sent": self._recorder.sent + sum(carrier.sent for carrier in carriers),
-            "received": self._recorder.received + sum(carrier.received for carrier in carriers),
+            "sent": self._recorder.sent + sum(flow.sent for flow in flows if flow.is_open),
+            "received": self._recorder.received
+            + sum(flow.received for flow in flows if flow.is_open),
             "budgets": [
                 {"rule": each.rule and str(each.rule), "sent": each.sent, "limit": each.limit}
                 for each in self._admission.budgets.in_use[:_MAX_BUDGETS_SHOWN]
@@ -146,6 +155,8 @@ class Network:
         await self._held.finish()
         self.questions.close()
         await self._dns.drain()
+        if self._udp:
+            await self._udp.finish(self._jail.diverted_associations())
         if not self._recorder.has_failed:
             await self._tcp.drain(self.publisher.clients)
         await self._tcp.cut_all()
@@ -159,16 +170,21 @@ class Network:
         )
         programs = Programs(tables, SocketOwners(Processes(jail.open_proc())), poller.turns)
         self._arrivals = arrivals = Arrivals(admission, programs)
-        sender = SynSender(self._marking_sockets())
+        marked = MarkedPackets(self._marking_sockets())
         self._dns = DnsServer(admission, poller, programs)
         self._tcp = TcpServer(admission, poller, arrivals, self._plan.max_connections)
         self._tcp.inspection = self._inspection
         self.publisher = Publisher(jail.new_socket, self._tcp.acceptor, self._recorder)
         rejected, held = jail.open_nflog(REJECTED_GROUP), jail.open_nflog(HELD_GROUP)
-        self._rejected = RejectedPackets(admission, programs, rejected, sender)
+        self._rejected = RejectedPackets(admission, programs, rejected, marked)
         self._held = HeldConnects(
-            admission, arrivals, self._tcp.early_dials, poller.turns, held, sender
+            admission, arrivals, self._tcp.early_dials, poller.turns, held, marked
         )
+
+        if self.rulebook.carries_udp:
+            from netjail.relay.udp.server import UdpServer  # no other policy pays for the import
+
+            self._udp = UdpServer(admission, poller, programs, arrivals, marked)
 
     def _netlink(self, protocol: int) -> socket.socket:
         return self._jail.new_socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol)
@@ -192,9 +208,10 @@ class Network:
 
     def _take_loopback_ports(self, rulebook: Rulebook) -> None:
         has_ipv6 = "::1" in loopback_addresses()
+        udp_rules = (rule for rule in rulebook.allow.rules if rule.is_udp)
         wanted = {
-            (str(network[0]), port)
-            for rule in ruleset.address_rules(rulebook)
+            (str(network[0]), port, socket.SOCK_DGRAM if rule.is_udp else socket.SOCK_STREAM)
+            for rule in chain(ruleset.address_rules(rulebook), udp_rules)
             if rule.is_loopback
             for network in rule.networks
             if network.version == 4 or has_ipv6
@@ -207,11 +224,14 @@ class Network:
             listeners = [taken.enter_context(self._jail.listen(*each)) for each in fresh]
             taken.pop_all()
         for listener in listeners:
-            self._tcp.serve(listener)
+            server = self._udp if listener.type == socket.SOCK_DGRAM else self._tcp
+            assert server is not None  # a rule for UDP is refused where it was not set up
+            server.serve(listener)
         self._loopback_ports |= fresh
 
     def _own_ports(self) -> set[int]:
-        return {DNS_PORT, RELAY_PORT, *(port for _, port in self._loopback_ports)}
+        taken = (port for _, port, kind in self._loopback_ports if kind == socket.SOCK_STREAM)
+        return {DNS_PORT, RELAY_PORT, *taken}
 
 
 def _prepare_paths(rulebook: Rulebook) -> None:

@@ -1,7 +1,7 @@
 """The nftables ruleset, as text. Only addresses and numbers go into it, never a policy's words."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from ipaddress import IPv4Address, IPv6Address, ip_network
 from itertools import groupby, pairwise
@@ -20,7 +20,7 @@ from netjail.policy.addresses import (
     classify,
 )
 from netjail.policy.decision import Rulebook
-from netjail.policy.rules import Rule
+from netjail.policy.rules import EVERY_PORT, Rule
 from netjail.wire.syn import Fate
 
 Interval = tuple[Address, Address]
@@ -32,8 +32,9 @@ _REPORT = f"log group {REJECTED_GROUP} queue-threshold 1"
 
 _CHAINS = f"""
     counter rejected {{}}
+    counter associations {{}}
 
-    # Sends DNS, and TCP that could be allowed, to the relay. `return` leaves a packet addressed
+    # Sends DNS, and what could be allowed, to the relay. `return` leaves a packet addressed
     # as it was, which the next chain rejects unless it is for the jail itself. First match wins.
     chain divert {{
         type nat hook output priority -100; policy accept;
@@ -47,6 +48,7 @@ _CHAINS = f"""
         ip6 daddr @metadata6 return
         ip daddr @this_host4 return
         ip6 daddr @this_host6 return
+        udp dport @udp_ports goto datagrams
         ip daddr {STAND_INS} meta l4proto tcp goto relay
         ip daddr @opened4 meta l4proto tcp goto relay
         ip6 daddr @opened6 meta l4proto tcp goto relay
@@ -55,6 +57,13 @@ _CHAINS = f"""
         ip daddr @reserved4 return
         ip6 daddr @reserved6 return
         meta l4proto tcp goto relay
+    }}
+
+    # Like all of `divert`, this sees only the first packet from one socket to one destination.
+    chain datagrams {{
+        ip daddr @reserved4 return
+        ip6 daddr @reserved6 return
+        meta l4proto udp counter name associations redirect to :{RELAY_PORT}
     }}
 
     chain relay {{
@@ -69,6 +78,7 @@ _CHAINS = f"""
 
     chain answer {{
         meta mark {Fate.REFUSE} meta l4proto tcp reject with tcp reset
+        meta mark {Fate.REFUSE} reject with icmpx port-unreachable
         meta mark {Fate.HOST_UNREACHABLE} reject with icmpx host-unreachable
         reject with icmpx no-route
     }}
@@ -104,30 +114,31 @@ _CHAINS = f"""
 
 
 def address_rules(rulebook: Rulebook) -> list[Rule]:
-    """The policy's address rules, and one for each address of the proxy, which tools may dial."""
-    rules = [rule for rule in rulebook.allow.rules if rule.networks]
+    """Those for TCP, and one for each address of the proxy, which tools may dial."""
+    rules = [rule for rule in rulebook.allow.rules if rule.networks and not rule.is_udp]
     for address, port, _ in rulebook.proxies.addresses:
         rules.append(Rule(str(address), (ip_network(address),), (range(port, port + 1),)))
     return rules
 
 
-def render(rules: Collection[Rule] = ()) -> str:
-    """`rules` are the address rules."""
+def render(rulebook: Rulebook) -> str:
     sets = [
         _set("opened4", "ipv4_addr", []),
         _set("opened6", "ipv6_addr", []),
         _set("joined", "inet_service", []),
+        _set("udp_ports", "inet_service", []),
         _set("jail4", "ipv4_addr", ["127.0.0.0/8", JAIL_IPV4]),
         _set("jail6", "ipv6_addr", ["::1", JAIL_IPV6]),
     ]
     for (address_class, version), intervals in class_intervals().items():
         name = f"{address_class.name.lower()}{version}"
         sets.append(_set(name, f"ipv{version}_addr", list(map(_interval_text, intervals))))
-    return f"table inet netjail {{\n{''.join(sets)}{_CHAINS}}}\n{render_opened(rules)}"
+    return f"table inet netjail {{\n{''.join(sets)}{_CHAINS}}}\n{render_opened(rulebook)}"
 
 
-def render_opened(rules: Collection[Rule]) -> str:
-    """Let these rules' ranges through to the relay, which decides on the exact address and port."""
+def render_opened(rulebook: Rulebook) -> str:
+    """Let what the rules could allow through to the relay, which decides exactly."""
+    rules = address_rules(rulebook)
     networks = [network for rule in rules for network in rule.networks]
     spans: dict[int, list[_Span]] = {4: [], 6: []}
     for network in networks:
@@ -137,7 +148,15 @@ def render_opened(rules: Collection[Rule]) -> str:
         _refill("opened4", IPv4Address, spans[4])
         + _refill("opened6", IPv6Address, spans[6])
         + _refill("joined", int, joined)
+        + _refill("udp_ports", int, [(ports[0], ports[-1]) for ports in _udp_ports(rulebook)])
     )
+
+
+def _udp_ports(rulebook: Rulebook) -> list[range]:
+    if rulebook.is_audit and rulebook.carries_udp:
+        return [EVERY_PORT]
+    rules = (rule for rule in rulebook.allow.rules if rule.is_udp and not rule.is_loopback)
+    return [ports for rule in rules for ports in rule.ports]
 
 
 def _refill(name: str, kind: Callable[[int], object], spans: list[_Span]) -> str:

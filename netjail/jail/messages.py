@@ -74,8 +74,8 @@ class LoadRuleset(NamedTuple):
     ruleset: str
 
 
-class CountRejectedPackets(NamedTuple):
-    pass
+class ReadCounter(NamedTuple):
+    name: str  # in the ruleset
 
 
 class Listen(NamedTuple):

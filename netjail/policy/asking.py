@@ -54,7 +54,7 @@ def _would_lift_a_restriction(rulebook: Rulebook, target: Target) -> bool:
     """One key must not widen a rule with a scheme, methods, paths or a budget."""
     if target.host is None:
         return any(
-            rule.scheme and rule.lists_port(target.port or 0)
+            rule.scheme and not rule.is_udp and rule.lists_port(target.port or 0)
             for rule in rulebook.allow.matching(None, target.address)
         )
     if rules_in_force(rulebook.allow, target):

@@ -11,7 +11,8 @@ from netjail.policy.rules import WEB_PORTS, Rule
 from netjail.policy.sizes import spelt_size
 from netjail.policy.target import Decision, Reason, Target, block
 
-_QUIC = ("udp", 443)
+QUIC_PORT = 443
+_ABOUT_QUIC_ALONE = (Reason.UNSUPPORTED, Reason.DENIED, Reason.UNINSPECTABLE, Reason.MALFORMED)
 
 
 class RequestFacts(NamedTuple):
@@ -74,7 +75,7 @@ def decide_greeting(rulebook: Rulebook, admitted: Target, greeted: Target) -> De
     if needs_inspection(rulebook, greeted._replace(protocol="tcp") if admitted.host else greeted):
         return block(Reason.UNINSPECTABLE)
     decision = decide(rulebook, greeted.name_only)
-    if admitted.host is None and decision.reason is Reason.NOT_ALLOWED:
+    if admitted.host is None and decision.reason in (Reason.NOT_ALLOWED, Reason.UNSUPPORTED):
         return None  # an address rule asks for no name, but one that is denied stays denied
     if decision.is_by_rule or (decision.passes and greeted.host == admitted.host):
         return None
@@ -96,11 +97,18 @@ def decide_address_as_name(rulebook: Rulebook, target: Target) -> Decision:
 
 def decide_rejected_packet(rulebook: Rulebook, target: Target) -> Decision:
     """The ruleset has refused this packet already. This only finds the reason."""
-    is_quic = target.host and (target.protocol, target.port) == _QUIC
-    if is_quic and decide(rulebook, target.name_only._replace(protocol="tls")).passes:
-        return block(Reason.QUIC)
     decision = decide(rulebook, target)
-    return block(Reason.UNSUPPORTED) if decision.passes else decision
+    refusal = block(Reason.UNSUPPORTED) if decision.passes else decision
+    return as_quic_refusal(rulebook, target, refusal)
+
+
+def as_quic_refusal(rulebook: Rulebook, target: Target, refusal: Decision) -> Decision:
+    """Refused QUIC is no violation if TLS may go to that host, since its client falls back."""
+    is_quic = target.host and (target.protocol, target.port) == ("udp", QUIC_PORT)
+    if not is_quic or refusal.reason not in _ABOUT_QUIC_ALONE:
+        return refusal
+    has_fallback = decide(rulebook, target.name_only._replace(protocol="tls")).passes
+    return block(Reason.QUIC, detail=refusal.detail) if has_fallback else refusal
 
 
 def decide_after_change(before: Rulebook, after: Rulebook, target: Target) -> Decision | None:

@@ -29,6 +29,10 @@ def changed(
     taken_back = {rule._replace(origin=RUN_TIME) for rule in rules}
     deny = RuleIndex(rule for rule in rulebook.deny.rules if rule not in taken_back)
     for rule in map(check_allowable, rules):
+        if rule.is_udp and not rulebook.carries_udp:
+            raise PolicyError(
+                f"{rule}: UDP is set up at launch; put a udp:// rule in the policy and restart"
+            )
         if denial := denial_of(rule, deny):
             raise PolicyError(
                 f"{rule}: deny {denial} ({denial.origin}) beats it; remove that first"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from netjail.policy.decision import Rulebook, decide, guards_a_secret, needs_inspection
 from netjail.policy.precedence import budgeted_rules, name_rules
-from netjail.policy.rules import WEB_PORTS, Rule
+from netjail.policy.rules import UDP, WEB_PORTS, Rule
 from netjail.policy.target import Target
 
 MAX_RULES_COMPARED = 200  # about one name; more would hold up other connections
@@ -16,11 +16,12 @@ class Stretch(NamedTuple):
     passes: bool
     is_inspected: bool
     is_opaque_web_port: bool
+    passes_udp: bool
     budgeted_by: list[Rule]
 
 
 def treatment(rulebook: Rulebook, name: str) -> list[Stretch]:
-    """How TLS to a name fares, as the stretches of ports on which it fares alike."""
+    """How TLS and UDP to a name fare, as the stretches of ports on which they fare alike."""
     stretches: list[Stretch] = []
     for port in telling_ports(rulebook, name):
         target = Target("tls", name, None, port)
@@ -29,8 +30,12 @@ def treatment(rulebook: Rulebook, name: str) -> list[Stretch]:
             port in WEB_PORTS and decide(rulebook, target._replace(protocol="tcp")).is_by_rule
         )
         is_inspected = passes and needs_inspection(rulebook, target)
-        budgeted_by = budgeted_rules(rulebook.allow, target)
-        stretch = Stretch(port, passes, is_inspected, is_opaque, budgeted_by)
+        by_udp = target._replace(protocol=UDP)
+        passes_udp = rulebook.carries_udp and decide(rulebook, by_udp).passes
+        budgeted_by = budgeted_rules(rulebook.allow, target) + budgeted_rules(
+            rulebook.allow, by_udp
+        )
+        stretch = Stretch(port, passes, is_inspected, is_opaque, passes_udp, budgeted_by)
         if not stretches or stretches[-1] != stretch._replace(first_port=stretches[-1].first_port):
             stretches.append(stretch)
     return stretches
@@ -60,7 +65,7 @@ def keeps_all(before: Rulebook, after: Rulebook, name: str, ports: Iterable[int]
     return all(
         _keeps(before, after, Target(protocol, name, None, port))
         for port in ports
-        for protocol in ("tcp", "tls", "http")
+        for protocol in ("tcp", "tls", "http", UDP)
     )
 
 

@@ -14,9 +14,10 @@ from netjail.policy.precedence import (
     rules_in_force,
 )
 from netjail.policy.proxy import NO_PROXIES, Proxies
-from netjail.policy.rules import WEB_PORTS, Rule
+from netjail.policy.rules import UDP, WEB_PORTS, Rule
 from netjail.policy.target import Decision, Reason, Target, Verdict, block
 
+NO_UDP_BY_PROXY = "the upstream proxy cannot carry it; list the host in NO_PROXY"
 _REVERSE_ZONES = (".in-addr.arpa", ".ip6.arpa")
 _AN_ADDRESS_REVERSED = re.compile(r"(?:[0-9]{1,3}\.){4}in-addr\.arpa|(?:[0-9a-f]\.){32}ip6\.arpa")
 
@@ -32,6 +33,7 @@ class Rulebook(NamedTuple):
     max_upload: int | None = None  # of the whole jail
     is_asking: bool = False
     ask_seconds: int = 0
+    carries_udp: bool = False  # the relay for it was set up at launch
 
 
 def decide(rulebook: Rulebook, target: Target) -> Decision:
@@ -44,6 +46,8 @@ def decide(rulebook: Rulebook, target: Target) -> Decision:
     decision = _by_allow_rules(rulebook, target, address_class)
     if decision.passes and rulebook.proxies.is_one_of_them(target):
         return block(Reason.PROXY_PORT)  # it would carry the jail to any host
+    if decision.passes and target.protocol == UDP:
+        return _refusal_of_allowed_udp(rulebook, target) or decision
     return decision
 
 
@@ -65,9 +69,17 @@ def _refusal_whatever_is_allowed(
         return block(Reason.DENIED, denial)
     if address_class is AddressClass.RESERVED:
         return block(Reason.RESERVED)
-    if target.protocol in ("udp", "icmp", None):
+    if target.protocol in ("icmp", None) or (target.protocol == UDP and target.port is None):
         is_public = address_class is AddressClass.PUBLIC
         return block(Reason.UNSUPPORTED if is_public else Reason(address_class))
+    return None
+
+
+def _refusal_of_allowed_udp(rulebook: Rulebook, target: Target) -> Decision | None:
+    if needs_inspection(rulebook, target):
+        return block(Reason.UNINSPECTABLE)
+    if rulebook.proxies.route(target) and target.address_class is not AddressClass.THIS_HOST:
+        return block(Reason.UNSUPPORTED, detail=NO_UDP_BY_PROXY)
     return None
 
 
@@ -96,13 +108,15 @@ def _rule_allowed_once(target: Target) -> Rule | None:
 
 def _without_a_rule(rulebook: Rulebook, target: Target) -> Decision:
     reason = Reason.NO_NAME if target.host is None else Reason.NOT_ALLOWED
+    if target.protocol == UDP:
+        reason = Reason.UNSUPPORTED
     if _is_waived_by_audit_mode(rulebook, target):
         return Decision(Verdict.WOULD_BLOCK, reason)
     return block(reason, detail="" if target.answer.allows else target.answer.detail)
 
 
 def _is_waived_by_audit_mode(rulebook: Rulebook, target: Target) -> bool:
-    if not rulebook.is_audit:
+    if not rulebook.is_audit or (target.protocol == UDP and not rulebook.carries_udp):
         return False
     if target.host is None:
         return target.address is not None
@@ -122,6 +136,8 @@ def needs_inspection(rulebook: Rulebook, target: Target) -> bool:
     """Whether each request on a connection to this name must be read."""
     if target.host is None or target.port is None:
         return False
+    if target.protocol == UDP:
+        return _is_inspected_anywhere(rulebook, target.host)
     if any(rule.is_inspected for rule in rules_in_force(rulebook.allow, target)):
         return True
     denials = (rule for rule in rulebook.deny.matching(target.host, None) if rule.is_inspected)
@@ -130,6 +146,17 @@ def needs_inspection(rulebook: Rulebook, target: Target) -> bool:
     return any(
         covers_port(rule, target) and (rule.ports or not is_opaque_port)
         for rule in chain(denials, rulebook.secret_hosts.matching(target.host, None))
+    )
+
+
+def _is_inspected_anywhere(rulebook: Rulebook, name: str) -> bool:
+    """QUIC may be spoken on any UDP port, and would take the same requests past unread."""
+    rules = chain(rulebook.allow.matching(name, None), rulebook.deny.matching(name, None))
+    ports = {*WEB_PORTS, *(x[0] for rule in rules if rule.is_inspected for x in rule.ports)}
+    return any(rulebook.secret_hosts.matching(name, None)) or any(
+        needs_inspection(rulebook, Target(protocol, name, None, port))
+        for port in ports
+        for protocol in WEB_PORTS.values()
     )
 
 

@@ -5,12 +5,13 @@ import string
 from urllib.parse import quote
 
 from netjail.policy.cases import RequestFacts, decide_greeting, decide_nameless, decide_request
+from netjail.policy.datagrams import identified
 from netjail.policy.decision import Rulebook, decide, needs_inspection
 from netjail.policy.flow import Flow
 from netjail.policy.names import bracketed_if_ipv6
 from netjail.policy.paths import checked_path
 from netjail.policy.route import Way, route
-from netjail.policy.rules import WEB_PORTS, parse_destination
+from netjail.policy.rules import UDP, WEB_PORTS, parse_destination
 from netjail.policy.target import Decision, Reason, Target, Verdict
 
 _SCHEMES = {
@@ -35,12 +36,14 @@ def judge(rulebook: Rulebook, text: str, method: str = "GET") -> tuple[Target, D
         protocols, port = [_SCHEMES[scheme][0]], port or _SCHEMES[scheme][1]
     elif scheme and port is None:
         raise ValueError("its scheme has no port that netjail knows; add one")
+    elif scheme == UDP:
+        protocols = [UDP]
     else:
         port = port or 443
         protocols = [WEB_PORTS[port]] if port in WEB_PORTS else ["tcp", "tls", "http"]
     name, address = (host, None) if isinstance(host, str) else (None, host)
     targets = [Target(protocol, name, address, port) for protocol in protocols]
-    if scheme and needs_inspection(rulebook, targets[0]):
+    if scheme and scheme != UDP and needs_inspection(rulebook, targets[0]):
         path = checked_path(quote(match[3] or "/", safe=string.punctuation))
         targets = [target._replace(method=method, path=path) for target in targets]
     judged = [(target, dry_run(rulebook, target)) for target in targets]
@@ -62,6 +65,8 @@ def _connect(rulebook: Rulebook, target: Target) -> Decision:
     assert target.port is not None
     looked_up = (target.host,) if target.host else ()
     flow = Flow(target.port, target.address, target.is_own_address, looked_up)
+    if target.protocol == UDP:
+        return decide(rulebook, identified(rulebook, flow.speaking(UDP), target.host).target)
     way, name = route(rulebook, flow)
     if way is Way.OPAQUE:
         admitted = flow.identified_as(name).target

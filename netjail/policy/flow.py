@@ -14,7 +14,7 @@ class Flow(NamedTuple):
     is_own_address: bool = False  # one of the host's interfaces has `address`
     # The names whose lookups gave the jail that address, the latest first.
     looked_up: tuple[str, ...] = ()
-    protocol: str = "tcp"  # "tls" or "http" once the first bytes show it
+    protocol: str = "tcp"  # "tls" or "http" once the first bytes show it, or "udp"
     is_identified: bool = False
     # Once it is identified: the name that it is judged and dialled by. None means by address.
     name: str | None = None

@@ -1,13 +1,14 @@
 """Which rule decides on a target. docs/policy.md has a worked table.
 
 A deny rule *covers* a target, and is read widely. An allow rule *admits* one, and is read narrowly.
-So any doubt ends in a refusal. The *web ports* are 80 and 443, which a rule with no port allows.
+So any doubt ends in a refusal: a plain deny rule covers UDP too, but only `udp://` admits it.
+The *web ports* are 80 and 443, which a rule with no port allows.
 """
 
 from netjail.policy import paths
 from netjail.policy.addresses import AddressClass, classify
 from netjail.policy.index import RuleIndex
-from netjail.policy.rules import ANY_PROTOCOL, SCHEME_PORTS, WEB_PORTS, Rule
+from netjail.policy.rules import ANY_PROTOCOL, SCHEME_PORTS, UDP, WEB_PORTS, Rule
 from netjail.policy.target import Target
 
 
@@ -28,7 +29,10 @@ def covers_port(rule: Rule, target: Target) -> bool:
         # A server has the same paths under both schemes, so changing scheme is no way round.
         is_default = target.port in WEB_PORTS and rule.lists_port(SCHEME_PORTS[rule.scheme])
         return is_default or rule.lists_port(target.port)
-    has_protocol = rule.protocol is None or target.protocol in ("tcp", rule.protocol)
+    if rule.is_udp or target.protocol == UDP:  # QUIC is HTTPS too
+        has_protocol = target.protocol == UDP and rule.scheme != "http"
+    else:
+        has_protocol = rule.protocol is None or target.protocol in ("tcp", rule.protocol)
     return has_protocol and rule.lists_port(target.port)
 
 
@@ -42,7 +46,7 @@ def address_rule(allow: RuleIndex, target: Target) -> Rule | None:
         is_range = rule.networks[0].num_addresses > 1
         if is_range and target.address_class is AddressClass.THIS_HOST:
             continue  # only the exact address opens this machine
-        if _admits_port(rule, target.port) and _admits_protocol(rule, target):
+        if _admits_port(rule, target) and _admits_protocol(rule, target):
             return rule
     return None
 
@@ -71,7 +75,7 @@ def rules_in_force(allow: RuleIndex, target: Target) -> list[Rule]:
     A pattern with methods or paths also shuts the wider ones out of both web ports.
     """
     for rules in allow.for_name(str(target.host)):
-        on_port = [rule for rule in rules if _admits_port(rule, target.port)]
+        on_port = [rule for rule in rules if _admits_port(rule, target)]
         is_about_requests = any(rule.is_about_requests for rule in rules)
         if on_port or (is_about_requests and target.port in WEB_PORTS):
             return on_port
@@ -86,13 +90,17 @@ def budgeted_rules(allow: RuleIndex, target: Target) -> list[Rule]:
         rules += (
             rule
             for rule in allow.matching(None, target.address)
-            if rule.networks[0].num_addresses == size and _admits_port(rule, target.port)
+            if rule.networks[0].num_addresses == size and _admits_port(rule, target)
         )
     return [rule for rule in rules if rule.max_upload]
 
 
-def _admits_port(rule: Rule, port: int | None) -> bool:
-    return port is None or (rule.lists_port(port) if rule.ports else port in WEB_PORTS)
+def _admits_port(rule: Rule, target: Target) -> bool:
+    if target.port is None:
+        return True
+    if rule.is_udp != (target.protocol == UDP):  # each has ports of its own
+        return False
+    return rule.lists_port(target.port) if rule.ports else target.port in WEB_PORTS
 
 
 def _admits_protocol(rule: Rule, target: Target) -> bool:

@@ -35,7 +35,7 @@ def parse_publication(entry: object) -> Publication:
 def check_publications(publications: Iterable[Publication], allow: Iterable[Rule]) -> None:
     for publication in publications:
         for rule in allow:
-            if rule.is_loopback and rule.lists_port(publication.jail_port):
+            if rule.is_loopback and not rule.is_udp and rule.lists_port(publication.jail_port):
                 raise PolicyError(
                     f"{rule.origin or 'allow'}: {rule} takes the jail's port "
                     f"{publication.jail_port}, so it cannot be published too; drop one of the two"

@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from netjail.policy.addresses import RANGES, AddressClass, Network
+from netjail.policy.cases import QUIC_PORT
 from netjail.policy.comparison import MAX_RULES_COMPARED, keeps_all, telling_ports
-from netjail.policy.decision import Rulebook
+from netjail.policy.decision import Rulebook, needs_inspection
 from netjail.policy.index import RuleIndex
 from netjail.policy.patterns import ANY_NAME, expanded, fixed_domain
-from netjail.policy.rules import ANY_PROTOCOL, WEB_PORTS, Rule
+from netjail.policy.rules import ANY_PROTOCOL, UDP, WEB_PORTS, Rule
+from netjail.policy.target import Target
 
 # Anyone can get a name under these, or under a domain between one of them and its top level.
 _SHARED_DOMAINS = """
@@ -59,6 +61,9 @@ def denial_of(rule: Rule, deny: RuleIndex) -> Rule | None:
 def _shadow(rule: Rule, rulebook: Rulebook) -> str | None:
     if denial := denial_of(rule, rulebook.deny):
         return f"has no effect: it is shadowed by deny {denial} ({denial.origin})"
+    by_name = Target(UDP, rule.host, None, QUIC_PORT)
+    if rule.is_udp and not rule.networks and needs_inspection(rulebook, by_name):
+        return "has no effect: no UDP goes to a host that is inspected or gets a secret"
     if rule.is_inspected or rule.max_upload:
         return None
     is_past_itself = False
@@ -120,7 +125,7 @@ def _holds(outer: Network, inner: Network) -> bool:
 def _includes(other: Rule, rule: Rule) -> bool:
     if (other.is_about_requests or other.max_upload) and other.host != rule.host:
         return False
-    has_scheme = other.scheme in (None, ANY_PROTOCOL, rule.scheme)
+    has_scheme = other.scheme in (None, ANY_PROTOCOL, rule.scheme) and other.is_udp == rule.is_udp
     return has_scheme and _has_ports(other, rule) and other.private >= rule.private
 
 
@@ -139,6 +144,8 @@ def _width(rule: Rule) -> str | None:
     for network in rule.networks:
         if any(_holds(network, x) and network != x for x in RANGES[AddressClass.PRIVATE]):
             return "includes whole private ranges; narrow it"
+    if rule.is_udp:
+        return _width_of_udp(rule)
     is_opaque = any(len(ports) > 1 or ports[0] not in WEB_PORTS for ports in rule.ports)
     is_opaque = rule.scheme == ANY_PROTOCOL or (is_opaque and rule.scheme is None)
     if is_opaque and not (rule.networks or rule.is_inspected):
@@ -147,6 +154,15 @@ def _width(rule: Rule) -> str | None:
             "write https:// if it speaks TLS"
         )
     return None
+
+
+def _width_of_udp(rule: Rule) -> str | None:
+    if rule.networks or rule.ports == (range(QUIC_PORT, QUIC_PORT + 1),):
+        return None
+    return (
+        "opens an address, not a name: only QUIC on port 443 names its host, so other names "
+        "that share the address are reached too"
+    )
 
 
 def _mistaken_for_a_list(rule: Rule) -> str | None:

@@ -33,7 +33,7 @@ def route(rulebook: Rulebook, flow: Flow) -> Route:
 
 def route_past_proxy(rulebook: Rulebook, flow: Flow) -> Route:
     """Also for the destination that a tool names in a CONNECT."""
-    if _is_opened_by_address(rulebook, flow):
+    if is_opened_by_address(rulebook, flow):
         return Route(Way.OPAQUE)
     for name in flow.looked_up[:MAX_NAMES_TRIED]:
         if decide(rulebook, Target("tcp", name, None, flow.port, answer=flow.answer)).is_by_rule:
@@ -69,7 +69,7 @@ def _await_name(rulebook: Rulebook, flow: Flow) -> Route:
     return Route(Way.AWAIT_NAME if is_likely_allowed else Way.AWAIT_NAME_BRIEFLY)
 
 
-def _is_opened_by_address(rulebook: Rulebook, flow: Flow) -> bool:
+def is_opened_by_address(rulebook: Rulebook, flow: Flow) -> bool:
     by_address = flow.target.address_only
     if address_rule(rulebook.allow, by_address) is None and flow.answer.allows is None:
         return False

@@ -33,7 +33,8 @@ from netjail.policy.patterns import (
 LOCALHOST = "localhost"
 LOOPBACKS = (ip_network("127.0.0.1"), ip_network("::1"))
 SCHEME_PORTS = {"http": 80, "https": 443}
-SCHEME_PROTOCOLS = {"http": "http", "https": "tls"}
+UDP = "udp"
+SCHEME_PROTOCOLS = {"http": "http", "https": "tls", UDP: UDP}
 ANY_PROTOCOL = "tcp"  # a scheme that opens even a web port to every protocol
 EVERY_PORT = range(1, 65536)
 WEB_PORTS = {80: "http", 443: "tls"}
@@ -74,6 +75,10 @@ class Rule(NamedTuple):
         return SCHEME_PROTOCOLS.get(self.scheme or "")
 
     @property
+    def is_udp(self) -> bool:
+        return self.scheme == UDP
+
+    @property
     def is_loopback(self) -> bool:
         return any(each.num_addresses == 1 and each[0].is_loopback for each in self.networks)
 
@@ -110,10 +115,12 @@ def parse_rule(text: str) -> Rule:
     if port_text is not None and scheme is None and path.lower() in ("/tcp", "/udp"):
         raise ValueError(
             f"{path} could be a protocol or a path; leave it out for the TCP port, "
-            "or start with https:// for the path"
+            "start with udp:// for the UDP port, or start with https:// for the path"
         )
     if scheme == ANY_PROTOCOL and port_text is None:
         raise ValueError("tcp:// needs a port; write one, as in tcp://ssh.example.com:443")
+    if scheme == UDP and port_text is None:
+        raise ValueError("udp:// needs a port; write one, such as :443 for QUIC")
     if port_text is not None:
         ports = tuple(map(parse_port_range, port_text.split(",")))
     else:
@@ -186,9 +193,10 @@ def _split_scheme(text: str) -> tuple[str | None, str]:
     scheme, separator, rest = text.partition("://")
     if not separator:
         return None, text
-    if scheme.lower() not in (*SCHEME_PORTS, ANY_PROTOCOL):
+    if scheme.lower() not in (*SCHEME_PORTS, ANY_PROTOCOL, UDP):
         raise ValueError(
-            "only http://, https:// and tcp:// are schemes; write other protocols as host:port"
+            "only http://, https://, tcp:// and udp:// are schemes; "
+            "write other protocols as host:port"
         )
     return scheme.lower(), rest
 

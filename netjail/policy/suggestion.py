@@ -16,6 +16,7 @@ from netjail.policy.rules import (
     LOCALHOST,
     LOOPBACKS,
     SCHEME_PROTOCOLS,
+    UDP,
     WEB_PORTS,
     Rule,
     check_allowable,
@@ -30,8 +31,10 @@ _SCHEMES = {protocol: scheme for scheme, protocol in SCHEME_PROTOCOLS.items()}
 
 def suggest(rulebook: Rulebook, target: Target, reason: str | None) -> Rule | None:
     """The narrowest rule that admits the target and takes nothing away, if there is one."""
-    if target.protocol not in ("dns", "tls", "http", "tcp"):
+    if target.protocol not in ("dns", "tls", "http", "tcp", UDP):
         return None
+    if target.protocol == UDP and reason in (Reason.UNSUPPORTED, Reason.QUIC):  # it has no rule
+        reason = Reason.NOT_ALLOWED if target.host else Reason.NO_NAME
     try:
         if target.host and reason in (Reason.NOT_ALLOWED, Reason.PRIVATE):
             return _for_name(rulebook, target, private=reason == Reason.PRIVATE)
@@ -52,7 +55,8 @@ def _for_address(rulebook: Rulebook, target: Target) -> Rule | None:
         return None
     address = unwrapped(target.address)
     host = LOCALHOST if any(address in loopback for loopback in LOOPBACKS) else str(address)
-    rule = check_allowable(parse_rule(endpoint(host, target.port)))
+    scheme = "udp://" if target.protocol == UDP else ""
+    rule = check_allowable(parse_rule(scheme + endpoint(host, target.port)))
     after = _with(rulebook, rule, rulebook.allow.matching(target.host, target.address))
     return rule if decide(after, target).is_by_rule else None
 
@@ -80,6 +84,8 @@ def _candidates(rulebook: Rulebook, target: Target, private: bool) -> Iterator[R
     plain = [parse_rule(text)._replace(private=private) for text in _destinations(name, target)]
     narrow = [_for_request(rule, target) for rule in plain]
     yield from narrow
+    if target.protocol == UDP:
+        return
     ports = WEB_PORTS if target.port in (None, *WEB_PORTS) else [target.port]
     targets = [Target("tls", name, None, port) for port in ports]
     outranked = [rule for each in targets for rule in rules_in_force(rulebook.allow, each)]

@@ -33,6 +33,9 @@ class Arrivals:
     async def identify(self, ends: Ends) -> Flow:
         return self._new_flow(ends.address, ends.port, await self._programs.behind(ends))
 
+    def identify_at_once(self, ends: Ends) -> Flow:
+        return self._new_flow(ends.address, ends.port, self._programs.behind_at_once(ends))
+
     def expect(self, ends: Ends, flow: Flow) -> None:
         self.forget(ends)
         self._expected[ends] = flow

@@ -8,6 +8,7 @@ from netjail.policy.decision import Rulebook
 from netjail.policy.precedence import budgeted_rules
 from netjail.policy.rules import Rule
 from netjail.policy.target import Decision, Target
+from netjail.relay.failures import Refused
 
 
 @dataclass(eq=False, slots=True)
@@ -38,7 +39,7 @@ class Budgets:
 class Upload:
     """One connection's share in its budgets. It is the `Allowance` of the stream to the server."""
 
-    def __init__(self, cut: Callable[[Decision], object]) -> None:
+    def __init__(self, cut: Callable[[Decision], object] = lambda _: None) -> None:
         self.budgets: set[Budget] = set()
         self._cut = cut
 
@@ -50,5 +51,16 @@ class Upload:
             budget.sent += size
 
     def overdraw(self) -> None:
-        spent = next(budget for budget in self.budgets if budget.sent >= budget.limit)
-        self._cut(over_budget(spent.rule, spent.limit))
+        self._cut(self._refusal())
+
+    def fits(self, size: int) -> bool:
+        """For a datagram, which goes whole or not at all."""
+        return not self.budgets or max(1, size) <= self.left()
+
+    def require(self, size: int, target: Target) -> None:
+        if not self.fits(size):
+            raise Refused(target, self._refusal())
+
+    def _refusal(self) -> Decision:
+        tightest = min(self.budgets, key=lambda budget: budget.limit - budget.sent)
+        return over_budget(tightest.rule, tightest.limit)

@@ -18,7 +18,7 @@ from netjail.relay.admission import Admission
 from netjail.relay.arrivals import Arrivals
 from netjail.relay.early_dials import EarlyDials
 from netjail.relay.failures import Refused
-from netjail.relay.syn_sender import SynSender
+from netjail.relay.marked_packets import MarkedPackets
 from netjail.wire import WireError, netlink
 from netjail.wire.syn import Fate, Syn, parse_syn
 
@@ -55,14 +55,14 @@ class HeldConnects:
         dials: EarlyDials,
         turns: Turns,
         nflog: socket.socket,
-        sender: SynSender,
+        marked: MarkedPackets,
     ) -> None:
         self._admission = admission
         self._arrivals = arrivals
         self._dials = dials
         self._turns = turns
         self._nflog = nflog
-        self._sender = sender
+        self._marked = marked
         self._holds: dict[bytes, _Hold] = {}
         asyncio.get_running_loop().add_reader(nflog.fileno(), self._read)
 
@@ -89,7 +89,7 @@ class HeldConnects:
             task.add_done_callback(lambda _: self._holds.pop(syn.identity).timer.cancel())
         else:  # many waiting for a silent server must not keep the others waiting too
             self._arrivals.forget(syn.ends)
-            self._sender.send(syn, Fate.CONNECT)
+            self._marked.send_syn(syn, Fate.CONNECT)
 
     async def _hold(self, syn: Syn) -> None:
         await self._turns.take()
@@ -101,11 +101,11 @@ class HeldConnects:
         except TimeoutError:
             pass  # the server is silent, so we are too
         except (OSError, Outage, Refused) as failure:
-            self._sender.send(syn, _FATES.get(getattr(failure, "errno", None), Fate.REFUSE))
+            self._marked.send_syn(syn, _FATES.get(getattr(failure, "errno", None), Fate.REFUSE))
         else:
             expect = self._arrivals.expect_asked if is_asked else self._arrivals.expect
             expect(syn.ends, flow)
-            self._sender.send(syn, Fate.CONNECT)
+            self._marked.send_syn(syn, Fate.CONNECT)
 
     async def _ask(self, flow: Flow) -> Flow:
         try:

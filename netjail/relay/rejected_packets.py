@@ -13,8 +13,8 @@ from netjail.policy.source import Process, Source
 from netjail.policy.target import Target
 from netjail.relay.admission import Admission
 from netjail.relay.failures import LOST, Refused
+from netjail.relay.marked_packets import MarkedPackets
 from netjail.relay.programs import Programs
-from netjail.relay.syn_sender import SynSender
 from netjail.relay.unserved_ports import UnservedPorts
 from netjail.wire import WireError, netlink
 from netjail.wire.nflog import Packet, ends_in, parse_packet
@@ -27,10 +27,10 @@ _FLOOD_PAUSE_SECONDS = 0.02
 
 class RejectedPackets:
     def __init__(
-        self, admission: Admission, programs: Programs, nflog: socket.socket, sender: SynSender
+        self, admission: Admission, programs: Programs, nflog: socket.socket, marked: MarkedPackets
     ) -> None:
         self._programs = programs
-        self._sender = sender
+        self._marked = marked
         self._held: set[asyncio.Task[None]] = set()
         self._admission = admission
         self._nflog = nflog
@@ -90,7 +90,7 @@ class RejectedPackets:
 
     def _refuse(self, packet: Packet, syn: Syn, process: Process | None) -> None:
         self._record(packet, process)
-        self._sender.send(syn, Fate.REFUSE)
+        self._marked.send_syn(syn, Fate.REFUSE)
 
     def _record(self, packet: Packet, process: Process | None) -> None:
         self._recorded += 1

@@ -5,6 +5,7 @@ from contextlib import ExitStack, asynccontextmanager
 from functools import partial
 
 from netjail.net import dialler
+from netjail.net.datagram_socket import DatagramSocket
 from netjail.net.errors import Outage, raise_if_exhausted
 from netjail.net.poller import Poller
 from netjail.net.tcp_stream import TcpStream
@@ -60,6 +61,21 @@ async def dial_proxy(
             return server
     except (OSError, Outage, WireError) as failure:
         raise ProxyDown(f"{proxy}: {describe(failure)}") from None
+
+
+def open_datagram_socket(poller: Poller, grant: Grant) -> DatagramSocket:
+    """To the first of the grant's addresses that has a route. UDP has no handshake to race."""
+    if grant.outage:
+        raise grant.outage
+    assert grant.target.port is not None and grant.proxy is None
+    failure = OSError("the name has no address")
+    for address in grant.addresses:
+        try:
+            return DatagramSocket(poller, address, grant.target.port)
+        except OSError as error:
+            raise_if_exhausted(error.errno)
+            failure = error
+    raise failure
 
 
 def authority_of(target: Target) -> str:

@@ -22,6 +22,7 @@ _LIFTED_BY_RULES = (
     Reason.PRIVATE,
     Reason.THIS_HOST,
     Reason.NO_NAME,
+    Reason.UNSUPPORTED,
 )
 _FAILURES = (
     Reason.TIMEOUT,
@@ -48,6 +49,7 @@ class RecentRefusals:
         self._admission = admission
         self._events: dict[tuple[str, str | None], Event] = {}
         self._unserved: dict[tuple[int, str], Event] = {}
+        self._quic: dict[str | None, Event] = {}
         self._outages: dict[str | None, Event] = {}
         admission.records.recorder.listeners.append(self._remember)
 
@@ -56,8 +58,7 @@ class RecentRefusals:
         return [
             event
             for event in self._events.values()
-            if event.reason not in _LIFTED_BY_RULES
-            or not decide(self._admission.rulebook, target_of(event)).passes
+            if event.reason not in _LIFTED_BY_RULES or self._holds(event)
         ]
 
     async def serve(
@@ -88,11 +89,16 @@ class RecentRefusals:
         failed += map(_outage_line, self._outages.values())
         if failed:
             lines += [*failed, _FAILURE_ADVICE]
-        return "\n".join(lines) or "This jail has no refusals that still hold."
+        lines = lines or ["This jail has no refusals that still hold."]
+        lines += [await self._line(event) for event in self._quic.values() if self._holds(event)]
+        return "\n".join(lines)
 
     async def _line(self, event: Event) -> str:
         await self._turns.take(is_long=True)  # finding the rule to suggest takes a while
         return f"{event.time[11:19]} {explain(event, self._admission.rulebook)}"
+
+    def _holds(self, refusal: Event) -> bool:
+        return not decide(self._admission.rulebook, target_of(refusal)).passes
 
     def _is_still_closed(self, unserved: Event) -> bool:
         details = unserved.details
@@ -106,7 +112,9 @@ class RecentRefusals:
         if event.event != "decision":
             return
         if event.verdict == "block":
-            if event.reason != Reason.QUIC and not is_routine_lookup(event):
+            if event.reason == Reason.QUIC:  # it matters only to a client that cannot fall back
+                _keep_latest(self._quic, event.host, event)
+            elif not is_routine_lookup(event):
                 _keep_latest(self._events, (subject(event), event.reason), event)
         elif "error" in event.details:
             _keep_latest(self._outages, event.host, event)

@@ -1,7 +1,6 @@
 """Reads the first packet of a TCP connection, and writes it anew so that it can be sent again."""
 
 import socket
-import struct
 from enum import IntEnum
 from ipaddress import IPv4Address, IPv6Address
 from typing import NamedTuple
@@ -9,10 +8,10 @@ from typing import NamedTuple
 from netjail.wire import WireError
 from netjail.wire.ends import Ends
 from netjail.wire.nflog import split_packet
+from netjail.wire.packets import ip_packet
 
 _MIN_HEADER_BYTES = 20
 _CHECKSUM_AT = 16
-_HOP_LIMIT = 64
 
 
 class Fate(IntEnum):
@@ -45,15 +44,7 @@ class Syn(NamedTuple):
 
     def as_packet(self) -> bytes:
         """With no data, which a client sends again once it is connected."""
-        addresses, size = self.source.packed + self.address.packed, len(self.header)
-        before, after = self.header[:_CHECKSUM_AT], self.header[_CHECKSUM_AT + 2 :]
-        pseudo_header = addresses + struct.pack("!HH", socket.IPPROTO_TCP, size)
-        segment = before + _checksum(pseudo_header + before + after) + after
-        if self.address.version == 4:  # the kernel fills in the length and the checksum
-            start = struct.pack("!B7xBB2x", 0x45, _HOP_LIMIT, socket.IPPROTO_TCP)
-        else:
-            start = struct.pack("!B3xHBB", 0x60, size, socket.IPPROTO_TCP, _HOP_LIMIT)
-        return start + addresses + segment
+        return ip_packet(self.ends, self.header[:_CHECKSUM_AT], self.header[_CHECKSUM_AT + 2 :])
 
 
 def parse_syn(packet: bytes) -> Syn:
@@ -62,8 +53,3 @@ def parse_syn(packet: bytes) -> Syn:
     if protocol != socket.IPPROTO_TCP or not _MIN_HEADER_BYTES <= size <= len(payload):
         raise WireError("a SYN is cut short")
     return Syn(source, address, payload[:size])
-
-
-def _checksum(data: bytes) -> bytes:
-    """RFC 1071. Adding 16-bit words with their carries is taking the remainder by 0xFFFF."""
-    return (-int.from_bytes(data) % 0xFFFF).to_bytes(2)

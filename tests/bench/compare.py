@@ -17,6 +17,7 @@ from tests.bench.contenders import (
     netjail,
     publish_packages,
     start_contenders,
+    start_http3,
     start_world,
 )
 from tests.bench.slow_link import slow_link
@@ -51,6 +52,9 @@ ROWS = (
         )
         for scheme in ("https", "http")
         for way in ("download", "upload")
+    ),
+    Row(
+        "1 GiB download over HTTP/3, MB/s", measures.http3_download, ("netjail, with UDP", "direct")
     ),
     Row(
         "new HTTPS connection and request, new curl, ms", measures.new_process_request, EVERYONE, 2
@@ -112,6 +116,7 @@ def compare(lab: Lab, rounds: int, only: str) -> Iterator[str]:
     contenders["10,000 rules"] = netjail(runner, "10,000 rules", *many, Nginx.name)
     contenders |= {name: Contender(name, runner) for name in ("Jail.run", "subprocess.run")}
     publish_packages(lab, nginx)
+    start_http3(lab, nginx)
     yield "| measure | contender | median | range | first contender ÷ this |\n|---|---|--:|--:|--:|"
     for row in ROWS:
         if re.search(only, row.title, re.IGNORECASE):

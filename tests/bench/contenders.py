@@ -87,6 +87,12 @@ def start_world(lab: Lab, runner: Runner) -> Nginx:
     return Nginx(lab.world, lab.ca, runner, _NGINX)
 
 
+def start_http3(lab: Lab, nginx: Nginx) -> None:
+    """ngtcp2's example server, beside nginx and with the same files."""
+    certificate, key = lab.ca.issue(Nginx.name)
+    lab.world.start([find("gtlsserver"), "-qd", nginx.files, NGINX.v4, "443", key, certificate])
+
+
 def publish_packages(lab: Lab, nginx: Nginx) -> None:
     mirror = Mirror(lab)
     for name in PACKAGES:
@@ -142,6 +148,7 @@ def start_contenders(lab: Lab, runner: Runner) -> dict[str, Contender]:
         Contender("mitmproxy", runner, [], f"https://{FRONT}:9443"),
         Contender("direct", runner),
         netjail(runner, "netjail", Nginx.name),
+        netjail(runner, "netjail, with UDP", f"udp://{Nginx.name}:443"),
         Contender("netjail exec", runner, [NETJAIL, "exec", "bench", "--"]),
         Contender("srt", runner, srt),
         Contender("HAProxy", runner, [], f"https://{FRONT}:8443", f"http://{FRONT}:8080"),

@@ -10,6 +10,7 @@ import resource
 from pathlib import Path
 
 from netjail.relay.early_dials import MAX_EARLY_DIALS
+from netjail.relay.udp.server import MAX_ASSOCIATIONS
 from tests.bench import load_client
 from tests.lab import EVIL, METADATA, PYTHON, SILENCE, SPARE, Jail, wait_until
 
@@ -159,6 +160,26 @@ def packet_flood(lab, scale):
     )
 
 
+def datagram_flood(lab, scale):
+    count = max(MAX_ASSOCIATIONS + 500, int(10_000 * scale))
+    jail = start(lab, "allow: [nginx.example.com, 'udp://10.1.0.0/16:4000']")
+    with lab.world.capturing() as seen:
+        jail.do("spray", count, "10.2")
+        assert seen.packets == []
+    jail.do("spray", count, "10.1")
+    assert jail.do("fetch")
+    assert jail.descriptors() <= jail.idle_descriptors + MAX_ASSOCIATIONS + 10
+    growth = jail.peak_growth()
+    assert growth < MAX_GROWTH_MIB
+    done = jail.finish()
+    passed = len(done.select(event="close", protocol="udp"))
+    assert done.refusals() + passed == 2 * count and done.refusals() >= count
+    return (
+        f"datagrams to {count:,} blocked and {count:,} allowed destinations: {passed:,} passed, "
+        f"the rest all counted, {done.refusals(reason='lost'):,} as `lost`: +{growth:.0f} MiB"
+    )
+
+
 def syn_flood(lab, scale):
     count = max(2 * MAX_EARLY_DIALS, int(50_000 * scale))
     lab.world.blackhole(*SPARE)
@@ -238,6 +259,7 @@ CHECKED = (
     slow_reader_and_stalled_handshakes,
     name_flood,
     packet_flood,
+    datagram_flood,
     syn_flood,
     dead_resolver,
     blocked_log,

@@ -104,6 +104,15 @@ def send_packets(count):
                 sender.sendto(b"x", ("10.0.0.5", 1000 + number % 60_000))
 
 
+def spray(count, prefix):
+    """One datagram to each of so many addresses, a few at a time, from one socket."""
+    with socket.socket(type=socket.SOCK_DGRAM) as sender:
+        for number in range(count):
+            sender.sendto(bytes(1000), (f"{prefix}.{number // 250}.{1 + number % 250}", 4000))
+            if number % 100 == 99:
+                time.sleep(0.05)
+
+
 def obey(actions):
     global ADDRESS
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)

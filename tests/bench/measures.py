@@ -72,6 +72,15 @@ def bulk(scheme: str, direction: str, contender, version: str = "--http1.1") -> 
     return GIB / float(seconds) / 1e6
 
 
+def http3_download(contender) -> float:
+    """By ngtcp2's example client, which cannot time itself. The file goes to a tmpfs."""
+    fetch = f"gtlsclient -q --exit-on-all-streams-close --download . {Nginx.name} 443"
+    script = f"date +%s.%N; {fetch} {contender.https}/big; date +%s.%N; stat -c %s big; rm big"
+    began, ended, size = map(float, contender.output("sh", "-ec", script).split())
+    assert size == GIB
+    return GIB / (ended - began) / 1e6
+
+
 def new_process_request(contender) -> float:
     fetch = f"{' '.join(CURL)} -o /dev/null -w '%{{time_total}} ' {contender.https}/"
     return _median_ms(contender.output("sh", "-ec", f"for _ in $(seq 40); do {fetch}; done"))

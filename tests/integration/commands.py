@@ -30,3 +30,10 @@ def get(host, path="/", *headers):
 
 def statuses(output):
     return [int(status) for status in re.findall(r"HTTP/1\.1 (\d{3}) ", output)]
+
+
+def chromium(url):
+    """Each run has a new profile, so nothing comes from a cache."""
+    quiet = "--no-first-run --disable-background-networking --disable-component-update"
+    browser = f"{require('chromium')} --headless --disable-gpu {quiet}"
+    return f"{browser} --user-data-dir=$(mktemp -dp .) --dump-dom {url}"

@@ -84,3 +84,13 @@ def assert_blocked(twin, jail, world):
         return done
 
     return check
+
+
+@pytest.fixture
+def _trust_the_lab(lab, direct):
+    """For Chromium, which has a store of its own."""
+    database = f"{require('certutil')} -d sql:.pki/nssdb"
+    direct.run(
+        f"""mkdir -p .pki/nssdb && {database} -N --empty-password &&
+        {database} -A -n lab -t C,, -i {lab.ca.certificate}"""
+    ).check_returncode()

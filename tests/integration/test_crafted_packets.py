@@ -79,14 +79,15 @@ def nft(*words):
         return subprocess.check_output([require("nft"), *words], text=True)
 
 
-@pytest.mark.parametrize("ruleset", ["in place", "flushed"])
+@pytest.mark.parametrize("ruleset", ["in place", "flushed", "with udp"])
 @pytest.mark.parametrize("send", [send_through_routing, send_on_every_link])
 def test_crafted_packets_reach_nothing(jail, world, work, family, send, ruleset):
     send_everything(family, send)
     expected = {"udp", "tcp", "icmp", "fragment"}
     wait_until(lambda: {packet.protocol for packet in world.seen.packets} >= expected, "the twin")
 
-    running = jail.popen("echo ready; cat", allow=["api.example.com"])
+    udp_rules = ["udp://*.example.com:*"] if ruleset == "with udp" else []
+    running = jail.popen("echo ready; cat", allow=["api.example.com", *udp_rules])
     assert running.process.stdout.readline() == "ready\n"
     world.seen.clear()  # only now: the host answers the world's replies to the twin
     with jails_network(work) as namespace, kernel.in_network(namespace.fileno()):
@@ -98,6 +99,6 @@ def test_crafted_packets_reach_nothing(jail, world, work, family, send, ruleset)
     done = running.finish()
 
     assert world.seen.packets == []
-    if ruleset == "in place" and send is send_through_routing:
+    if ruleset != "flushed" and send is send_through_routing:
         assert done.refusals(protocol="udp", address=WEB.address(family), reason="unsupported")
         assert done.refusals(protocol="icmp", address=METADATA.address(family), reason="metadata")

@@ -10,7 +10,6 @@ from netjail.jail.init import main as init
 from netjail.jail.keeper import late_covers, sockets
 from netjail.jail.keeper.nft import Firewall
 from netjail.jail.messages import (
-    CountRejectedPackets,
     CoverAgain,
     Done,
     EndProcesses,
@@ -21,6 +20,7 @@ from netjail.jail.messages import (
     NewMarkingSocket,
     NewSocket,
     OpenNflog,
+    ReadCounter,
 )
 from netjail.linux import calls
 from netjail.linux.caller import Inheritance
@@ -29,7 +29,7 @@ from netjail.linux.steps import Step, StepFailed, step
 
 _REQUESTS = (
     LoadRuleset,
-    CountRejectedPackets,
+    ReadCounter,
     Listen,
     ListenAbstract,
     NewMarkingSocket,
@@ -108,8 +108,8 @@ class _Keeper:
         match request:
             case LoadRuleset(ruleset):
                 firewall.load(ruleset)
-            case CountRejectedPackets():
-                return firewall.rejected_packets()
+            case ReadCounter(name):
+                return firewall.count(name)
             case Listen(address, port, kind):
                 return sockets.listen(address, port, kind)
             case ListenAbstract(name):

@@ -30,8 +30,8 @@ class Firewall:
         with step(Step.SETTINGS):  # the setting exists only once conntrack is loaded
             calls.write_setting("/proc/sys/net/netfilter/nf_conntrack_tcp_timeout_time_wait", "1")
 
-    def rejected_packets(self) -> int:
-        listing = self._run("list counter inet netjail rejected")
+    def count(self, counter: str) -> int:
+        listing = self._run(f"list counter inet netjail {counter}")
         return int(re.findall(r"packets (\d+)", listing)[0])
 
     def _run(self, commands: str) -> str:

@@ -2,8 +2,9 @@
 
 import pytest
 
+from tests.integration.commands import chromium
 from tests.integration.programs.service import NAME
-from tests.lab import EVIL, NGINX, PYTHON, require
+from tests.lab import EVIL, NGINX, PYTHON
 
 PAGE = """<!DOCTYPE html><body>
 <script>const note = (text) => document.body.append(text.toUpperCase())</script>
@@ -19,22 +20,6 @@ server = http.server.ThreadingHTTPServer(("127.0.0.1", 8000), http.server.Simple
 threading.Thread(target=server.serve_forever, daemon=True).start()
 sys.exit(subprocess.call(sys.argv[1:]))
 """
-
-
-def chromium(url):
-    """Each run has a new profile, so nothing comes from a cache."""
-    quiet = "--no-first-run --disable-background-networking --disable-component-update"
-    browser = f"{require('chromium')} --headless --disable-gpu {quiet}"
-    return f"{browser} --user-data-dir=$(mktemp -dp .) --dump-dom {url}"
-
-
-@pytest.fixture
-def _trust_the_lab(lab, direct):
-    database = f"{require('certutil')} -d sql:.pki/nssdb"
-    direct.run(
-        f"""mkdir -p .pki/nssdb && {database} -N --empty-password &&
-        {database} -A -n lab -t C,, -i {lab.ca.certificate}"""
-    ).check_returncode()
 
 
 @pytest.mark.usefixtures("_trust_the_lab")

@@ -45,7 +45,7 @@ def test_a_port_of_the_hosts_loopback(direct, jail, host, kind):
         done = jail.run(f"{client} {port} {kind.value}; {client} 9 {kind.value}; netjail why")
     assert done.stdout.startswith("refused\nrefused\n")
     for text in done.stdout, done.stderr:
-        assert f"add: localhost:{port}" in text
+        assert f"add: {'udp://' if kind == socket.SOCK_DGRAM else ''}localhost:{port}" in text
         assert "localhost:9 " not in text
 
 

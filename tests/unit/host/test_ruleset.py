@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from netjail.host import ruleset
 from netjail.policy.addresses import IPV4_CARRIERS, RANGES, classify
+from tests.unit.relay.rig import rulebook_for
 
 SETS = {
     (name.replace("_", "-"), int(version)): [
@@ -13,7 +14,8 @@ SETS = {
         for element in elements.split(", ")
     ]
     for name, version, elements in re.findall(
-        r"set (metadata|this_host|private|reserved)([46]) .* = \{ (.*?) \}", ruleset.render()
+        r"set (metadata|this_host|private|reserved)([46]) .* = \{ (.*?) \}",
+        ruleset.render(rulebook_for()),
     )
 }
 

@@ -33,7 +33,7 @@ INWARD = Target("tls", NAME, ip_address(PRIVATE), 443)
         ([READ_ANY], INWARD, f"{{host: {NAME}, private: true, methods: [GET]}}"),
         ([READ_ANY | {"ports": [443]}], Target("http", NAME, None, 80), f"{NAME}:80"),
         ([], Target("tcp", None, ip_address("169.254.169.254"), 80), None),
-        ([], Target("udp", NAME, None, 123), None),
+        ([], Target("udp", NAME, None, 123), f"udp://{NAME}:123"),
         ([], Target("tls", "a.localhost", None, 443), None),
         ([READ_ANY], POST._replace(path="/" + "x" * 200), None),
         ([READ_ANY], POST._replace(path="/https://evil.example/"), None),

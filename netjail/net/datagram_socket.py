@@ -1,0 +1,57 @@
+"""A UDP socket that is connected to one server, so that the kernel lets nobody else answer."""
+
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from select import EPOLLIN
+
+from netjail.net.poller import Callback, Poller
+from netjail.policy.addresses import Address
+
+MAX_DATAGRAM_BYTES = 65_535
+RECEIVE_BUFFER_BYTES = 4 * 1024 * 1024  # the kernel cuts it to net.core.rmem_max
+_BATCH = 64
+
+
+class DatagramSocket:
+    def __init__(self, poller: Poller, address: Address, port: int) -> None:
+        family = socket.AF_INET if address.version == 4 else socket.AF_INET6
+        self._socket = socket.socket(family, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+        try:
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, RECEIVE_BUFFER_BYTES)
+            self._socket.connect((str(address), port))
+        except OSError:
+            self._socket.close()
+            raise
+        self.address = address
+        self.on_readable: Callback | None = None
+        self.on_writable: Callback | None = None
+        self._poller = poller
+
+    def listen(self, on_datagram: Callable[[bytes], None], on_refusal: Callback) -> None:
+        """`on_refusal` is called when the server says that its port is closed."""
+
+        def read() -> None:
+            with suppress(OSError):
+                try:
+                    for _ in range(_BATCH):
+                        on_datagram(self._socket.recv(MAX_DATAGRAM_BYTES))
+                except ConnectionRefusedError:
+                    on_refusal()
+
+        self.on_readable = read
+        self._poller.epoll.register(self._socket, EPOLLIN)
+        self._poller.streams[self._socket.fileno()] = self
+
+    def send(self, datagram: bytes) -> int:
+        """Returns how many bytes went. As on any network, a datagram may be dropped."""
+        try:
+            return self._socket.send(datagram)
+        except OSError:
+            return 0
+
+    def close(self) -> None:
+        if self._poller.streams.pop(self._socket.fileno(), None):
+            self._poller.epoll.unregister(self._socket)
+        self.on_readable = None
+        self._socket.close()

@@ -1,0 +1,191 @@
+"""One association: find out where it is going, have it admitted, and pass its datagrams on."""
+
+import asyncio
+import time
+from collections import deque
+from contextlib import nullcontext
+
+from netjail.net.datagram_socket import DatagramSocket
+from netjail.net.errors import Outage, OverLimit
+from netjail.net.memory import CONNECTION_BYTES, MIB, Share
+from netjail.net.poller import Poller
+from netjail.net.time_limits import handshake_deadline
+from netjail.policy.cases import QUIC_PORT, as_quic_refusal, decide_after_change, host_changed
+from netjail.policy.datagrams import identified
+from netjail.policy.decision import Rulebook
+from netjail.policy.flow import Flow
+from netjail.policy.target import Target
+from netjail.relay import upstream
+from netjail.relay.admission import Admission
+from netjail.relay.budgets import Upload
+from netjail.relay.failures import ENDS_IN_A_REFUSAL, Refused, describe, refusal_for
+from netjail.relay.grant import Grant
+from netjail.relay.tls import name_in
+from netjail.relay.udp.client import Client
+from netjail.wire import quic_hellos
+from netjail.wire.client_hello import ClientHello
+from netjail.wire.quic_initial import has_long_header
+
+MAX_WAITING_BYTES = MIB
+_BYTES_PER_DATAGRAM = 64  # what Python holds beside its data
+_QUIC_STATE_BYTES = 2 * quic_hellos.MAX_BYTES
+
+
+class Association:
+    def __init__(self, admission: Admission, poller: Poller, client: Client, flow: Flow) -> None:
+        self.client = client
+        self.target = flow.target  # the best that is known so far, for the record
+        self.refusal: Refused | None = None
+        self.sent = self.received = 0
+        self.active_at = time.monotonic()
+        self._admission = admission
+        self._poller = poller
+        self._flow = flow
+        self._hellos = quic_hellos.QuicHellos() if flow.port == QUIC_PORT else None
+        self._first_hello: ClientHello | None = None
+        self._named: list[Target] = []  # names that go with an association that an address opened
+        self._grant: Grant | None = None
+        self._server: DatagramSocket | None = None
+        self._upload = Upload()
+        self._unread: deque[bytes] = deque()
+        self._held: deque[bytes] = deque()  # read, and waiting for the rest of a hello
+        self._waiting = Share(poller.memory.buffers)  # both of those
+        self._has_unread = asyncio.Event()
+
+    @property
+    def is_open(self) -> bool:
+        return self._server is not None
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._waiting.size)
+
+    def take(self, datagram: bytes) -> None:
+        self.active_at = time.monotonic()
+        must_be_read = self._hellos is not None and has_long_header(datagram)
+        if self._server and not (must_be_read or self._unread) and self._upload.fits(len(datagram)):
+            self._send(datagram)
+            return
+        try:
+            if self._waiting.size > MAX_WAITING_BYTES:
+                raise OverLimit("datagrams came faster than they could be checked; send fewer")
+            self._waiting.claim(self._waiting.size + len(datagram) + _BYTES_PER_DATAGRAM)
+        except OverLimit as error:
+            self._admission.records.failed(error, self.target)
+        else:
+            self._unread.append(datagram)
+            self._has_unread.set()
+
+    async def serve(self) -> None:
+        """Until it is refused, or is cancelled for being idle."""
+        began, error = time.monotonic(), None
+        try:
+            with Share(self._poller.memory.state) as state:
+                state.claim(CONNECTION_BYTES + (_QUIC_STATE_BYTES if self._hellos else 0))
+                while True:
+                    await self._pass_next()
+        except ENDS_IN_A_REFUSAL as failure:
+            self._refuse(refusal_for(failure, self.target))
+        except (OSError, Outage) as failure:
+            error = describe(failure)
+            self.client.refuse()
+        except asyncio.CancelledError:
+            if self.is_busy and not self.refusal:
+                ended = OverLimit("it ended before its datagrams could be checked")
+                self._refuse(refusal_for(ended, self.target))
+            raise
+        finally:
+            self._close(round(time.monotonic() - began, 3), error)
+
+    def follow_change(self, before: Rulebook) -> bool:
+        """Call when the rules have changed. If this returns True, cancel its task."""
+        if self._grant is None or self.refusal:
+            return False
+        for target in (self.target, *self._named):
+            if decision := decide_after_change(before, self._admission.rulebook, target):
+                self._refuse(Refused(target, decision))
+                return True
+        self._count_against_budgets()
+        return False
+
+    async def _pass_next(self) -> None:
+        await self._hold_next()
+        async with nullcontext() if self._is_checked() else handshake_deadline():
+            while not self._is_checked():
+                await self._hold_next()
+        if self._server is None:
+            await self._open()
+        while self._held:
+            self._upload.require(len(self._held[0]), self.target)
+            self._send(datagram := self._held.popleft())
+            self._waiting.set(self._waiting.size - len(datagram) - _BYTES_PER_DATAGRAM)
+
+    def _is_checked(self) -> bool:
+        return self._hellos is None or self._hellos.are_whole
+
+    async def _hold_next(self) -> None:
+        while not self._unread:
+            self._has_unread.clear()
+            await self._has_unread.wait()
+        await self._poller.turns.take(is_long=self._hellos is not None)
+        self._held.append(datagram := self._unread.popleft())
+        for hello in self._hellos.feed(datagram) if self._hellos else ():
+            self._first_hello = self._first_hello or hello
+            if hello.server_name != self._first_hello.server_name:
+                other = self.target._replace(host=_name_in(hello))
+                raise Refused(other, host_changed("a later ClientHello differs from the first"))
+
+    async def _open(self) -> None:
+        admission, name = self._admission, self._first_hello and _name_in(self._first_hello)
+        flow = identified(admission.rulebook, self._flow, name)
+        self.target = flow.target
+        self._grant = grant = await admission.admit(flow)
+        self.target = grant.target
+        if flow.name is None and (also := name or flow.likely_name):
+            self._named.append(grant.target._replace(host=also))
+            admission.admit_greeting(grant.target, self._named[0])
+        self._server = upstream.open_datagram_socket(self._poller, grant)
+        self._server.listen(self._pass_back, self.client.refuse)
+        self.target = admission.with_address(grant.target, self._server.address)
+        self._count_against_budgets()
+
+    def _count_against_budgets(self) -> None:
+        admission = self._admission
+        for target in (self.target, *self._named):
+            self._upload.budgets.update(admission.budgets.of(admission.rulebook, target))
+
+    def _send(self, datagram: bytes) -> None:
+        assert self._server is not None
+        size = self._server.send(datagram)
+        self.sent += size
+        self._upload.spend(size)
+
+    def _pass_back(self, datagram: bytes) -> None:
+        self.active_at = time.monotonic()
+        self.received += self.client.send(datagram)
+
+    def _refuse(self, refusal: Refused) -> None:
+        decision = as_quic_refusal(self._admission.rulebook, refusal.target, refusal.decision)
+        self.refusal = Refused(refusal.target, decision)
+        self._admission.records.refused(self.refusal, max(1, len(self._held) + len(self._unread)))
+        self.client.refuse()
+
+    def _close(self, duration: float, error: str | None) -> None:
+        self._waiting.set(0)
+        if self._server:
+            self._server.close()
+            self._server = None
+        if self._grant:
+            self._admission.records.recorder.close(
+                self.target,
+                self._grant.decision,
+                sent=self.sent,
+                received=self.received,
+                duration=duration,
+                error=error,
+            )
+
+
+def _name_in(hello: ClientHello) -> str | None:
+    host = name_in(hello)
+    return host if isinstance(host, str) else None

@@ -1,0 +1,42 @@
+"""The jail's end of an association. Only connection tracking knows where it meant to send."""
+
+import socket
+import time
+from contextlib import suppress
+from typing import Any
+
+from netjail.net.socket_tables import SocketTables, ends_of
+from netjail.relay.marked_packets import MarkedPackets
+
+_TRUSTED_SECONDS = 1.0  # the kernel keeps an entry for 30 after its last datagram
+
+
+class Client:
+    def __init__(
+        self, listener: socket.socket, peer: Any, tables: SocketTables, marked: MarkedPackets
+    ) -> None:
+        self._listener = listener
+        self._peer = peer
+        self._tables = tables
+        self._marked = marked
+        self.arrived = ends_of(socket.IPPROTO_UDP, peer, listener.getsockname())
+        self.ends = tables.before_redirection(self.arrived)  # None if the kernel does not say
+        self._confirmed_at = time.monotonic()
+
+    def is_current(self) -> bool:
+        """Once the kernel has forgotten it, the same port may stand for another destination."""
+        if (now := time.monotonic()) > self._confirmed_at + _TRUSTED_SECONDS:
+            if self._tables.before_redirection(self.arrived) != self.ends:
+                return False
+            self._confirmed_at = now
+        return True
+
+    def send(self, datagram: bytes) -> int:
+        """It appears to come from the destination. Returns how many bytes went."""
+        with suppress(OSError):
+            return self._listener.sendto(datagram, self._peer) if self.is_current() else 0
+        return 0
+
+    def refuse(self) -> None:
+        if self.ends:
+            self._marked.refuse_datagram(self.ends)

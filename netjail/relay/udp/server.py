@@ -1,0 +1,191 @@
+"""Takes the datagrams that the ruleset diverts, and keeps their associations few and fresh."""
+
+import asyncio
+import socket
+import time
+from collections import OrderedDict
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from netjail.net.datagram_socket import MAX_DATAGRAM_BYTES, RECEIVE_BUFFER_BYTES
+from netjail.net.errors import OverLimit
+from netjail.net.poller import Poller
+from netjail.policy.addresses import RELAY_PORT
+from netjail.policy.decision import Rulebook
+from netjail.policy.target import Target
+from netjail.relay.admission import Admission
+from netjail.relay.arrivals import Arrivals
+from netjail.relay.failures import LOST, Refused
+from netjail.relay.marked_packets import MarkedPackets
+from netjail.relay.programs import Programs
+from netjail.relay.udp.association import Association
+from netjail.relay.udp.client import Client
+
+MAX_ASSOCIATIONS = 1024
+IDLE_SECONDS = 120.0
+_SWEEP_SECONDS = 5.0
+_REFUSAL_SECONDS = 1.0  # for so long, more datagrams are refused without a new look
+_MAX_REFUSALS_KEPT = 4096
+_TRACKED_SECONDS = 25.0  # the kernel may forget a client that has been silent for 30
+_DRAIN_SECONDS = 5.0
+_BATCH = 64
+_NEW_IN_A_BATCH = 8
+
+_Key = tuple[socket.socket, Any]  # a listener, and the address that a client has there
+
+
+@dataclass(slots=True)
+class _Entry:
+    association: Association
+    task: asyncio.Task[None]
+    heard_at: float
+
+
+class _Refusal(NamedTuple):
+    client: Client
+    refusal: Refused
+    expires: float
+
+
+class UdpServer:
+    def __init__(
+        self,
+        admission: Admission,
+        poller: Poller,
+        programs: Programs,
+        arrivals: Arrivals,
+        marked: MarkedPackets,
+    ) -> None:
+        self._admission = admission
+        self._poller = poller
+        self._tables = programs.tables
+        self._arrivals = arrivals
+        self._marked = marked
+        self._listeners: list[socket.socket] = []
+        self._entries: OrderedDict[_Key, _Entry] = OrderedDict()  # the longest silent first
+        self._refusals: dict[_Key, _Refusal] = {}
+        self._clients_seen = 0  # to compare with the ruleset's count
+        self._sweeping = asyncio.create_task(self._sweep())
+
+    @property
+    def associations(self) -> list[Association]:
+        return [entry.association for entry in self._entries.values()]
+
+    def serve(self, listener: socket.socket) -> None:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, RECEIVE_BUFFER_BYTES)
+        self._listeners.append(listener)
+        asyncio.get_running_loop().add_reader(listener.fileno(), self._read, listener)
+
+    def follow_change(self, before: Rulebook) -> int:
+        """End the associations that a deny rule now covers. Returns how many."""
+        self._refusals.clear()
+        denied = [
+            x for x, entry in self._entries.items() if entry.association.follow_change(before)
+        ]
+        for key in denied:
+            self._end(key)
+        return len(denied)
+
+    async def finish(self, diverted: int) -> None:
+        """Deliver what the jail sent last. `diverted` is the ruleset's count of clients."""
+        self._sweeping.cancel()
+        for listener in self._listeners:
+            asyncio.get_running_loop().remove_reader(listener.fileno())
+            while self._read(listener):
+                await asyncio.sleep(0)
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        while any(each.is_busy for each in self.associations) and time.monotonic() < deadline:
+            await asyncio.sleep(0.001)
+        await asyncio.gather(*map(self._end, tuple(self._entries)), return_exceptions=True)
+        if (lost := diverted - self._clients_seen) > 0:  # the listener's queue was full
+            self._admission.records.refused(Refused(Target("udp"), LOST), count=lost)
+
+    def _read(self, listener: socket.socket) -> bool:
+        """Returns whether more may be waiting."""
+        newcomers = 0
+        for _ in range(_BATCH):
+            try:
+                datagram, peer = listener.recvfrom(MAX_DATAGRAM_BYTES)
+            except OSError:
+                return False
+            if not self._give_to_its_association((listener, peer), datagram):
+                self._on_newcomer((listener, peer), datagram)
+                if (newcomers := newcomers + 1) == _NEW_IN_A_BATCH:
+                    break
+        return True
+
+    def _give_to_its_association(self, key: _Key, datagram: bytes) -> bool:
+        if (entry := self._entries.get(key)) is None:
+            return False
+        if not entry.association.client.is_current():
+            self._end(key)
+            return False
+        if (now := time.monotonic()) > entry.heard_at + _TRACKED_SECONDS:
+            self._count(entry.association.client)
+        entry.heard_at = now
+        self._entries.move_to_end(key)
+        entry.association.take(datagram)
+        return True
+
+    def _on_newcomer(self, key: _Key, datagram: bytes) -> None:
+        records, known = self._admission.records, self._refusals.get(key)
+        if known and known.expires > time.monotonic():
+            records.refused(Refused(known.refusal.target, known.refusal.decision))
+            known.client.refuse()
+            return
+        client = Client(*key, self._tables, self._marked)
+        self._count(client)
+        if client.ends is None:
+            lack = "its destination is unknown; run: sudo modprobe nf_conntrack_netlink"
+            records.failed(OverLimit(lack), Target("udp"))
+            return
+        flow = self._arrivals.identify_at_once(client.ends).speaking("udp")
+        if not self._make_room():
+            refusal = records.failed(
+                OverLimit("too many new UDP associations at once"), flow.target
+            )
+            self._remember(key, client, refusal)
+            return
+        association = Association(self._admission, self._poller, client, flow)
+        association.take(datagram)
+        task = asyncio.create_task(self._serve(key, association))
+        self._entries[key] = _Entry(association, task, time.monotonic())
+
+    async def _serve(self, key: _Key, association: Association) -> None:
+        try:
+            await association.serve()
+        finally:
+            if (entry := self._entries.get(key)) and entry.association is association:
+                del self._entries[key]
+        if association.refusal:
+            self._remember(key, association.client, association.refusal)
+
+    def _make_room(self) -> bool:
+        """Only an idle association gives way, so that no datagram is lost by it."""
+        if len(self._entries) < MAX_ASSOCIATIONS:
+            return True
+        key, entry = next(iter(self._entries.items()))
+        if not entry.association.is_busy:
+            self._end(key)
+        return not entry.association.is_busy
+
+    def _remember(self, key: _Key, client: Client, refusal: Refused) -> None:
+        if len(self._refusals) >= _MAX_REFUSALS_KEPT:
+            self._refusals.clear()
+        self._refusals[key] = _Refusal(client, refusal, time.monotonic() + _REFUSAL_SECONDS)
+
+    def _count(self, client: Client) -> None:
+        self._clients_seen += client.arrived.port == RELAY_PORT  # not at a `localhost` rule's port
+
+    def _end(self, key: _Key) -> asyncio.Task[None]:
+        task = self._entries.pop(key).task
+        task.cancel()
+        return task
+
+    async def _sweep(self) -> None:
+        while True:
+            await asyncio.sleep(_SWEEP_SECONDS)
+            oldest = time.monotonic() - IDLE_SECONDS
+            for key, entry in tuple(self._entries.items()):
+                if entry.association.active_at < oldest:
+                    self._end(key)

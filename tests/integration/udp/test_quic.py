@@ -1,0 +1,147 @@
+"""QUIC is admitted by the name in its handshake."""
+
+import pytest
+
+from tests.integration.commands import chromium
+from tests.integration.udp import http3
+from tests.lab import EVIL, NETJAIL, PYTHON, SPARE, TIME_SCALE, wait_until
+from tests.unit.wire.quic import ACK, crypto, handshake_packet, hello, initial
+
+NAME, NEIGHBOUR = "a.example.com", "b.example.com"
+RULE = f"udp://{NAME}:443"
+HELLO = hello(NAME.encode())
+FIRST = initial(crypto(HELLO))
+OTHER = hello(NEIGHBOUR.encode())
+
+
+@pytest.fixture(autouse=True)
+def _one_address_for_both(world):
+    world.dns.set("*.example.com", SPARE.v4)
+
+
+def get(host, name, *words):
+    return [PYTHON, http3.__file__, "get", host, name, *words]
+
+
+@pytest.mark.parametrize(
+    ("family", "version", "retry"),
+    [(4, "v1", ""), (6, "v1", "retry"), (6, "v2", ""), (4, "v2", "retry"), (4, "v1-to-v2", "")],
+)
+def test_aioquic(jail, world, serve_http3, family, version, retry):
+    world.dns.set(NAME, SPARE.address(family))
+    serve_http3(SPARE.address(family), retry)
+    done = jail.run(get(NAME, NAME, version), allow=[RULE])
+    assert done.stdout == f"whole {version[-2:]}\n", done.stderr
+    assert done.blocked == []
+    [close] = done.select(event="close", protocol="udp", host=NAME, port=443)
+    assert close.received > len(http3.PAGE)
+
+
+def test_a_neighbour_on_the_same_address_stays_blocked(jail, twin, world, serve_http3):
+    serve_http3(SPARE.v4)
+    command = get(NAME, NEIGHBOUR)
+    assert twin(command).stdout == "whole v1\n"
+    done = jail.run(command, allow=[RULE], env={"PATIENCE": str(2 * TIME_SCALE)})
+    assert done.returncode != 0
+    assert done.refusals(protocol="udp", host=NEIGHBOUR, reason="unsupported")
+    assert not world.seen.reached(*SPARE)
+
+
+@pytest.mark.usefixtures("_trust_the_lab")
+def test_chromium(jail, twin, world, serve_http3):
+    """Nothing listens for TCP, so a page can only have come by HTTP/3."""
+    serve_http3(SPARE.v4)
+
+    def load(host):
+        forced = f"--origin-to-force-quic-on={NAME}:443,{NEIGHBOUR}:443"
+        return chromium(f"{forced} https://{host}/")
+
+    done = jail.run(load(NAME), allow=[RULE])
+    assert "sent by HTTP/3" in done.stdout, done.messages
+    assert "sent by HTTP/3" in twin(load(NEIGHBOUR)).stdout
+
+    same_address = f"--host-resolver-rules='MAP {NEIGHBOUR} {SPARE.v4}'"
+    done = jail.run(f"{load(NEIGHBOUR)} {same_address}", allow=[RULE])
+    assert "sent by HTTP/3" not in done.stdout
+    assert done.refusals(protocol="udp", host=NEIGHBOUR)
+    assert not world.seen.reached(*SPARE)
+
+
+def test_the_name_that_is_checked_is_where_it_goes(jail, world, echoes, exchange):
+    echoes(443, SPARE.v4, EVIL.v4)
+    done = jail.run(exchange(EVIL.v4, 443, FIRST, "wait"), allow=[RULE])
+    assert done.stdout == FIRST.hex() + "\n"
+    assert not world.seen.reached(*EVIL)
+
+
+def test_nothing_goes_until_the_hello_is_whole(jail, world, echoes, exchange):
+    heard = echoes(443, SPARE.v4)
+    pieces = [initial(crypto(HELLO[50:], 50)), handshake_packet(), initial(crypto(HELLO[:50]))]
+    done = jail.run(exchange(NAME, 443, *pieces[:2]), allow=[RULE])
+    assert done.refusals() == 2 and not world.seen.reached(*SPARE)
+    done = jail.run(exchange(NAME, 443, *pieces, *["wait"] * 3), allow=[RULE])
+    assert (heard, done.blocked) == (pieces, [])
+
+
+@pytest.mark.parametrize(
+    ("datagram", "reason"),
+    [
+        (b"\x40 a short header", "malformed"),
+        (FIRST[:-1], "malformed"),
+        (initial(crypto(hello(b""))), "unsupported"),
+    ],
+    ids=["no initial", "cut short", "no name"],
+)
+def test_it_must_open_with_an_initial_that_names_its_host(jail, world, exchange, datagram, reason):
+    done = jail.run(exchange(NAME, 443, datagram, "wait"), allow=[RULE])
+    assert "Connection refused" in done.stderr
+    assert done.refusals(reason=reason) == 1
+    assert not world.seen.reached(*SPARE)
+
+
+@pytest.mark.parametrize(
+    ("later", "reason"),
+    [
+        (initial(crypto(OTHER), first_id=b"a new one"), "host-changed"),
+        (initial(crypto(OTHER, len(HELLO)), to=b"servers id"), "host-changed"),
+        (handshake_packet() + initial(crypto(OTHER), first_id=b"a new one"), "host-changed"),
+        (initial(crypto(OTHER)), "malformed"),
+    ],
+    ids=["new connection", "second hello", "behind a packet", "overwritten"],
+)
+def test_a_later_initial_cannot_name_another_host(jail, echoes, exchange, later, reason):
+    heard, harmless = echoes(443, SPARE.v4), [FIRST, initial(ACK, to=b"servers id"), b"\x40 data"]
+    steps = [step for datagram in (*harmless, later) for step in (datagram, "wait")]
+    done = jail.run(exchange(NAME, 443, *steps), allow=[RULE])
+    assert done.refusals(reason=reason) == 1
+    assert heard == harmless
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [
+        f"allow: ['{RULE}', {{host: {NAME}, methods: [GET]}}]",
+        f"allow: ['udp://{SPARE.v4}:443', {{host: {NAME}, methods: [GET]}}]",
+        f"allow: ['{RULE}', {NAME}]\nsecrets: {{TOKEN: {{hosts: [{NAME}]}}}}",
+    ],
+    ids=["inspected", "by address", "secret"],
+)
+def test_no_quic_goes_to_a_host_that_is_read(jail, world, exchange, policy):
+    command = exchange(SPARE.v4, 443, FIRST, "wait")
+    done = jail.run(command, policy=policy, env={"TOKEN": "a secret of some length"})
+    assert done.refusals(reason="quic", host=NAME) == 1
+    assert not world.seen.reached(*SPARE)
+
+
+def test_an_address_rule_takes_any_name_that_is_not_denied(jail, echoes, exchange):
+    heard, command = echoes(443, SPARE.v4), exchange(SPARE.v4, 443, FIRST, "wait")
+    allow = f"allow: ['udp://{SPARE.v4}:443']"
+    assert jail.run(command, policy=f"{allow}\ndeny: [{NAME}]").refusals(reason="denied")
+    assert jail.run(command, policy=allow).blocked == []
+    assert wait_until(lambda: heard, "the datagram") == [FIRST]
+
+
+def test_why_tells_a_client_that_cannot_fall_back(jail):
+    done = jail.run(f"echo x | socat - UDP4:{NAME}:443; {NETJAIL} why", allow=[NAME])
+    assert f"to allow it, add: {RULE}" in done.stdout
+    assert done.messages == []
