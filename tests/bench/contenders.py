@@ -1,6 +1,7 @@
 """The ways of running a client that the benchmark compares."""
 
 import json
+import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -90,7 +91,8 @@ def start_world(lab: Lab, runner: Runner) -> Nginx:
 def start_http3(lab: Lab, nginx: Nginx) -> None:
     """ngtcp2's example server, beside nginx and with the same files."""
     certificate, key = lab.ca.issue(Nginx.name)
-    lab.world.start([find("gtlsserver"), "-qd", nginx.files, NGINX.v4, "443", key, certificate])
+    command = [find("gtlsserver"), "-qd", nginx.files, NGINX.v4, "443", key, certificate]
+    lab.world.start(command, stderr=subprocess.DEVNULL)  # it reports each connection's end
 
 
 def publish_packages(lab: Lab, nginx: Nginx) -> None:

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from contextlib import nullcontext
 
-from netjail.net.datagram_socket import DatagramSocket
+from netjail.net.datagram_socket import Batch, DatagramSocket
 from netjail.net.errors import Outage, OverLimit
 from netjail.net.memory import CONNECTION_BYTES, MIB, Share
 from netjail.net.poller import Poller
@@ -160,9 +160,9 @@ class Association:
         self.sent += size
         self._upload.spend(size)
 
-    def _pass_back(self, datagram: bytes) -> None:
+    def _pass_back(self, answers: Batch) -> None:
         self.active_at = time.monotonic()
-        self.received += self.client.send(datagram)
+        self.received += self.client.send(answers)
 
     def _refuse(self, refusal: Refused) -> None:
         decision = as_quic_refusal(self._admission.rulebook, refusal.target, refusal.decision)

@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from netjail.net.datagram_socket import Batch
 from netjail.net.socket_tables import SocketTables, ends_of
 from netjail.relay.marked_packets import MarkedPackets
 
@@ -31,10 +32,10 @@ class Client:
             self._confirmed_at = now
         return True
 
-    def send(self, datagram: bytes) -> int:
-        """It appears to come from the destination. Returns how many bytes went."""
+    def send(self, answers: Batch) -> int:
+        """They appear to come from the destination. Returns how many bytes went."""
         with suppress(OSError):
-            return self._listener.sendto(datagram, self._peer) if self.is_current() else 0
+            return answers.send(self._listener, self._peer) if self.is_current() else 0
         return 0
 
     def refuse(self) -> None:

@@ -28,6 +28,7 @@ NAME, NEIGHBOUR = "spare.example.com", "evil.example"
 RULE = f"udp://{NAME}:4000"
 PING = (b"ping", "wait")
 PONG = b"ping".hex() + "\n"
+UDP_SEGMENT = 103
 NTP_EPOCH = 2_208_988_800
 
 
@@ -157,6 +158,19 @@ def test_only_the_destination_can_answer(jail, world, exchange, family):
         for sender, words in (stranger, b"forged"), (sibling, b"forged"), (server, b"true"):
             sender.sendto(words, relay)
         assert running.finish().stdout == b"true".hex() + "\n"
+
+
+def test_answers_that_the_kernel_joins_arrive_one_by_one(jail, world, exchange):
+    with world.inside():
+        server = socket.socket(type=socket.SOCK_DGRAM)
+    with server:
+        server.settimeout(60)
+        server.bind((SPARE.v4, 4000))
+        server.setsockopt(socket.IPPROTO_UDP, UDP_SEGMENT, 2)
+        command = exchange(SPARE.v4, 4000, b"ping", *["wait"] * 3)
+        running = jail.popen(command, allow=[f"udp://{SPARE.v4}:4000"])
+        server.sendto(bytes.fromhex("aabbccddee"), server.recvfrom(9)[1])
+        assert running.finish().stdout.split() == ["aabb", "ccdd", "ee"]
 
 
 def test_a_closed_port_is_reported_as_outside(jail, exchange):
