@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from tests.integration.terminal import Terminal
-from tests.lab import GREETING, NETJAIL, PYTHON, SPARE, TIME_SCALE, WEB, wait_until
+from tests.lab import GREETING, NETJAIL, PYTHON, SPARE, TIME_SCALE, WEB, echo, wait_until
 
 NAME, API = "spare.example.com", "api.example.com"
 MB = 1_000_000
@@ -88,6 +88,18 @@ def test_a_budget_counts_across_connections_to_the_byte(jail, sink, uploads):
     assert sink.total() == MB
     assert len(done.select(event="dial")) == 2  # the third server is not even dialled
     assert "the upload budget is used up" in done.stdout
+
+
+def test_small_messages_count_to_the_byte_too(jail, world):
+    world.serve(SPARE.v4, 9000, echo)
+    chat = f"""
+import socket
+with socket.create_connection(("{SPARE.v4}", 9000)) as server:
+    for _ in range(100):
+        server.sendall(bytes(300))
+        server.recv(300, socket.MSG_WAITALL)"""
+    done = jail.run([PYTHON, "-c", chat], allow=[f"{{host: '{SPARE.v4}:9000', max_upload: 10KB}}"])
+    assert (sent_to(done), done.refusals(reason="budget")) == (10_000, 1)
 
 
 def test_the_server_cannot_take_a_cut_upload_for_a_whole_one(jail, sink, uploads):
