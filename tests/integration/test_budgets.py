@@ -126,8 +126,9 @@ def test_a_body_is_cut_in_mid_stream(jail, direct, nginx, rule, url, version):
     direct.write("body", "x" * 900_000)
     policy = f"allow: [{{host: '*.example.com', max_upload: 50KB{rule}}}]"
     fetch = f"curl -sf {version} -o /dev/null -H Expect: -X GET {url}/"
-    # nginx may answer before it has the body, and curl then stops sending.
-    upload = f"for _ in $(seq 100); do {fetch} --data-binary @body || break; done"
+    # nginx may answer before it has the body. curl then stops sending, and may fail or hang.
+    attempt = f"{fetch} --max-time {10 * TIME_SCALE} --data-binary @body"
+    upload = f"for _ in $(seq 100); do {attempt}; {fetch} || break; done"
     done = jail.run(f"{fetch} && echo small; {upload}; {fetch}", policy=policy)
     assert (done.stdout, bool(done.returncode)) == ("small\n", True)
     assert sent_to(done) == 50_000
