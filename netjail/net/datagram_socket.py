@@ -1,6 +1,7 @@
 """A UDP socket that is connected to one server, so that the kernel lets nobody else answer."""
 
 import socket
+import struct
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,6 +16,13 @@ RECEIVE_BUFFER_BYTES = 4 * 1024 * 1024  # the kernel cuts it to net.core.rmem_ma
 _BATCH = 64
 _UDP_SEGMENT, _UDP_GRO = 103, 104
 _ANCILLARY_BYTES = socket.CMSG_SPACE(4)
+_SO_MEMINFO = 55
+_DROPS = struct.Struct("32xI")  # SK_MEMINFO_DROPS
+
+
+def dropped_by(listener: socket.socket) -> int:
+    """How many datagrams have found its queue full."""
+    return int(_DROPS.unpack(listener.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _DROPS.size))[0])
 
 
 class Batch(NamedTuple):
@@ -22,6 +30,14 @@ class Batch(NamedTuple):
 
     data: bytes
     size_of_each: int | None  # None for a single one
+
+    def datagrams(self) -> list[bytes]:
+        size = self.size_of_each or MAX_DATAGRAM_BYTES
+        return [self.data[start : start + size] for start in range(0, len(self.data), size)]
+
+    def first_bytes(self) -> bytes:
+        """One of each datagram."""
+        return self.data[:: self.size_of_each or MAX_DATAGRAM_BYTES]
 
     def send(self, sender: socket.socket, receiver: Any) -> int:
         if self.size_of_each is None:

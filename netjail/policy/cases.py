@@ -107,8 +107,8 @@ def as_quic_refusal(rulebook: Rulebook, target: Target, refusal: Decision) -> De
     is_quic = target.host and (target.protocol, target.port) == ("udp", QUIC_PORT)
     if not is_quic or refusal.reason not in _ABOUT_QUIC_ALONE:
         return refusal
-    has_fallback = decide(rulebook, target.name_only._replace(protocol="tls")).passes
-    return block(Reason.QUIC, detail=refusal.detail) if has_fallback else refusal
+    has_fallback = decide(rulebook, target._replace(protocol="tls")).passes
+    return refusal._replace(reason=Reason.QUIC) if has_fallback else refusal
 
 
 def decide_after_change(before: Rulebook, after: Rulebook, target: Target) -> Decision | None:

@@ -1,9 +1,15 @@
 """Compares how two names, or two rulebooks, are treated on every port."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from netjail.policy.decision import Rulebook, decide, guards_a_secret, needs_inspection
+from netjail.policy.decision import (
+    Rulebook,
+    decide,
+    guards_a_secret,
+    needs_inspection,
+    telling_ports,
+)
 from netjail.policy.precedence import budgeted_rules, name_rules
 from netjail.policy.rules import UDP, WEB_PORTS, Rule
 from netjail.policy.target import Target
@@ -39,20 +45,6 @@ def treatment(rulebook: Rulebook, name: str) -> list[Stretch]:
         if not stretches or stretches[-1] != stretch._replace(first_port=stretches[-1].first_port):
             stretches.append(stretch)
     return stretches
-
-
-def telling_ports(rulebook: Rulebook, name: str) -> list[int]:
-    """Each port at which the name may fare differently from the port before."""
-    ports = {1, *WEB_PORTS, *(port + 1 for port in WEB_PORTS)}
-    for rule in rules_about(rulebook, name):
-        for listed in rule.ports:
-            ports.update((listed.start, listed.stop))
-    return sorted(ports)
-
-
-def rules_about(rulebook: Rulebook, name: str) -> Iterator[Rule]:
-    for rules in rulebook.allow, rulebook.deny, rulebook.secret_hosts:
-        yield from rules.matching(name, None)
 
 
 def keeps_all(before: Rulebook, after: Rulebook, name: str, ports: Iterable[int]) -> bool:

@@ -1,6 +1,7 @@
 """The one decision function. Its answer feeds the dialler, the log and the message alike."""
 
 import re
+from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple
 
@@ -151,13 +152,27 @@ def needs_inspection(rulebook: Rulebook, target: Target) -> bool:
 
 def _is_inspected_anywhere(rulebook: Rulebook, name: str) -> bool:
     """QUIC may be spoken on any UDP port, and would take the same requests past unread."""
-    rules = chain(rulebook.allow.matching(name, None), rulebook.deny.matching(name, None))
-    ports = {*WEB_PORTS, *(x[0] for rule in rules if rule.is_inspected for x in rule.ports)}
-    return any(rulebook.secret_hosts.matching(name, None)) or any(
+    if any(rulebook.secret_hosts.matching(name, None)):
+        return True
+    return any(rule.is_inspected for rule in rules_about(rulebook, name)) and any(
         needs_inspection(rulebook, Target(protocol, name, None, port))
-        for port in ports
+        for port in telling_ports(rulebook, name)
         for protocol in WEB_PORTS.values()
     )
+
+
+def telling_ports(rulebook: Rulebook, name: str) -> list[int]:
+    """Each port at which the name may fare differently from the port before."""
+    ports = {1, *WEB_PORTS, *(port + 1 for port in WEB_PORTS)}
+    for rule in rules_about(rulebook, name):
+        for listed in rule.ports:
+            ports.update((listed.start, listed.stop))
+    return sorted(ports)
+
+
+def rules_about(rulebook: Rulebook, name: str) -> Iterator[Rule]:
+    for rules in rulebook.allow, rulebook.deny, rulebook.secret_hosts:
+        yield from rules.matching(name, None)
 
 
 def is_ignored(rulebook: Rulebook, target: Target) -> bool:

@@ -6,8 +6,8 @@ from itertools import islice
 
 from netjail.policy.addresses import RANGES, AddressClass, Network
 from netjail.policy.cases import QUIC_PORT
-from netjail.policy.comparison import MAX_RULES_COMPARED, keeps_all, telling_ports
-from netjail.policy.decision import Rulebook, needs_inspection
+from netjail.policy.comparison import MAX_RULES_COMPARED, keeps_all
+from netjail.policy.decision import Rulebook, needs_inspection, telling_ports
 from netjail.policy.index import RuleIndex
 from netjail.policy.patterns import ANY_NAME, expanded, fixed_domain
 from netjail.policy.rules import ANY_PROTOCOL, UDP, WEB_PORTS, Rule
@@ -53,7 +53,8 @@ def denial_of(rule: Rule, deny: RuleIndex) -> Rule | None:
     """The deny rule, if any, that covers all that this allow rule does."""
     for denial in _as_wide(deny, rule):
         has_ports = not denial.ports or _has_ports(denial, rule)
-        if has_ports and denial.protocol in (None, rule.protocol) and not denial.is_about_requests:
+        has_protocol = denial.protocol in (None, rule.protocol, "tls" if rule.is_udp else None)
+        if has_ports and has_protocol and not denial.is_about_requests:
             return denial
     return None
 

@@ -6,8 +6,8 @@ from itertools import chain, islice
 from urllib.parse import quote
 
 from netjail.policy.addresses import endpoint, unwrapped
-from netjail.policy.comparison import MAX_RULES_COMPARED, keeps_all, rules_about
-from netjail.policy.decision import Rulebook, decide
+from netjail.policy.comparison import MAX_RULES_COMPARED, keeps_all
+from netjail.policy.decision import Rulebook, decide, rules_about
 from netjail.policy.index import RuleIndex
 from netjail.policy.paths import parse_pattern
 from netjail.policy.precedence import rules_in_force

@@ -16,6 +16,7 @@ from netjail.policy.cases import (
     decide_greeting,
     decide_request,
     decide_unresolved,
+    host_changed,
     may_use_search_list,
     over_budget,
     too_many_names,
@@ -117,6 +118,15 @@ class Admission:
         """For a name in the first bytes on an opaque port."""
         if decision := decide_greeting(self.rulebook, admitted, greeted):
             self.records.passed(greeted, _required(greeted, decision))
+
+    def admit_further_name(self, admitted: Target, named: Target) -> None:
+        """For one more QUIC hello on an association, whose server's address is settled."""
+        if admitted.host is None:
+            self.admit_greeting(admitted, named)
+        elif named.host and self._is_from_our_answer(named):
+            self.records.passed(named, self.check(named))
+        else:
+            raise Refused(named, host_changed("a later ClientHello differs from the first"))
 
     def check(self, target: Target) -> Decision:
         return _required(target, decide(self.rulebook, target))

@@ -4,7 +4,8 @@ import time
 
 from netjail.linux.listeners import listening_ports
 from netjail.policy.decision import is_ignored
-from netjail.policy.rules import LOOPBACKS
+from netjail.policy.precedence import address_rule
+from netjail.policy.rules import LOOPBACKS, UDP
 from netjail.policy.target import Target
 from netjail.relay.admission import Admission
 
@@ -19,7 +20,10 @@ class UnservedPorts:
 
     def on_try(self, protocol: str, port: int) -> None:
         rulebook = self._admission.rulebook
-        is_heeded = not is_ignored(rulebook, Target(protocol, None, LOOPBACKS[0][0], port))
+        target = Target(protocol, None, LOOPBACKS[0][0], port)
+        if protocol == UDP and address_rule(rulebook.allow, target):
+            return  # it was the relay that said so
+        is_heeded = not is_ignored(rulebook, target)
         is_on_host = is_heeded and port in self._host_ports(protocol)
         is_for_learn = rulebook.is_audit and protocol == "tcp"
         if (is_on_host or is_for_learn) and (protocol, port, is_on_host) not in self._noted:

@@ -88,6 +88,7 @@ class _Connection:
         for buffer in self._data, self._is_known:
             buffer.extend(bytes(max(0, end - len(buffer))))
         before, known = self._data[offset:end], self._is_known[offset:end]
+        # `known` masks the bytes that have not come, which are zero in `before`.
         if int.from_bytes(data) & int.from_bytes(known) != int.from_bytes(before):
             raise WireError("two QUIC packets disagree about the ClientHello")
         self._data[offset:end], self._is_known[offset:end] = data, b"\xff" * len(data)

@@ -20,6 +20,7 @@ from netjail.wire import WireError
 MAX_PACKETS = 8  # in one datagram
 MAX_FRAMES = 256  # in one packet, with each range of an ACK counted as one
 _MIN_DATAGRAM_BYTES = 1200  # a server discards an Initial in a smaller one
+_FLAGS_AND_VERSION_BYTES = 5
 _MAX_ID_BYTES = 20
 _SAMPLE_BYTES = 16
 _MAX_NUMBER_BYTES = 4
@@ -46,6 +47,11 @@ class Keys(NamedTuple):
     header_key: bytes
 
 
+class Ids(NamedTuple):
+    destination: bytes
+    source: bytes
+
+
 class Initial(NamedTuple):
     destination_id: bytes
     header: bytes  # up to the packet number
@@ -69,6 +75,13 @@ def initials_in(datagram: bytes) -> list[Initial]:
     if initials and len(datagram) < _MIN_DATAGRAM_BYTES:
         raise WireError("a QUIC Initial is in too short a datagram")
     return initials
+
+
+def ids_of(datagram: bytes) -> Ids:
+    """Those of its first packet, whose header must be long. Every version has them (RFC 8999)."""
+    reader = _Reader(datagram)
+    reader.take(_FLAGS_AND_VERSION_BYTES)
+    return Ids(reader.connection_id(), reader.connection_id())
 
 
 @lru_cache(maxsize=1024)
@@ -136,6 +149,11 @@ class _Reader:
         first = self.take(1)[0]
         return int.from_bytes(bytes([first & 0x3F]) + self.take(2 ** (first >> 6) - 1))
 
+    def connection_id(self) -> bytes:
+        if (size := self.take(1)[0]) > _MAX_ID_BYTES:
+            raise WireError("a QUIC connection id is too long")
+        return self.take(size)
+
     def numbers(self, count: int) -> list[int]:
         return [self.number() for _ in range(count)]
 
@@ -151,9 +169,9 @@ def _read_long_packet(reader: _Reader) -> Initial | None:
     version = VERSIONS.get(int.from_bytes(reader.take(4)))
     if version is None:
         raise WireError("it is not QUIC version 1 or 2")
-    destination_id, source_id = reader.take(reader.take(1)[0]), reader.take(reader.take(1)[0])
-    if kind == version.retry_type or max(len(destination_id), len(source_id)) > _MAX_ID_BYTES:
-        raise WireError("no client sends such a QUIC header")
+    ids = Ids(reader.connection_id(), reader.connection_id())
+    if kind == version.retry_type:
+        raise WireError("no client sends a QUIC Retry")
     if kind != version.initial_type:
         reader.take(reader.number())
         return None
@@ -161,7 +179,7 @@ def _read_long_packet(reader: _Reader) -> Initial | None:
     if (size := reader.number()) < _MAX_NUMBER_BYTES + _SAMPLE_BYTES:
         raise WireError("a QUIC Initial is too short")
     header = reader.data[start : reader.at]
-    return Initial(destination_id, header, reader.take(size))
+    return Initial(ids.destination, header, reader.take(size))
 
 
 def _whole_number(low_bits: int, size: int, expected: int) -> int:

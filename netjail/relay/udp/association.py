@@ -3,27 +3,26 @@
 import asyncio
 import time
 from collections import deque
-from contextlib import nullcontext
 
 from netjail.net.datagram_socket import Batch, DatagramSocket
 from netjail.net.errors import Outage, OverLimit
 from netjail.net.memory import CONNECTION_BYTES, MIB, Share
 from netjail.net.poller import Poller
 from netjail.net.time_limits import handshake_deadline
-from netjail.policy.cases import QUIC_PORT, as_quic_refusal, decide_after_change, host_changed
+from netjail.policy.cases import QUIC_PORT, as_quic_refusal, decide_after_change
 from netjail.policy.datagrams import identified
 from netjail.policy.decision import Rulebook
 from netjail.policy.flow import Flow
-from netjail.policy.target import Target
+from netjail.policy.target import Reason, Target
 from netjail.relay import upstream
 from netjail.relay.admission import Admission
 from netjail.relay.budgets import Upload
 from netjail.relay.failures import ENDS_IN_A_REFUSAL, Refused, describe, refusal_for
 from netjail.relay.grant import Grant
-from netjail.relay.tls import name_in
 from netjail.relay.udp.client import Client
+from netjail.relay.udp.connection_ids import ConnectionIds
+from netjail.relay.udp.handshakes import Handshakes
 from netjail.wire import quic_hellos
-from netjail.wire.client_hello import ClientHello
 from netjail.wire.quic_initial import has_long_header
 
 MAX_WAITING_BYTES = MIB
@@ -32,7 +31,9 @@ _QUIC_STATE_BYTES = 2 * quic_hellos.MAX_BYTES
 
 
 class Association:
-    def __init__(self, admission: Admission, poller: Poller, client: Client, flow: Flow) -> None:
+    def __init__(
+        self, admission: Admission, poller: Poller, client: Client, flow: Flow, ids: ConnectionIds
+    ) -> None:
         self.client = client
         self.target = flow.target  # the best that is known so far, for the record
         self.refusal: Refused | None = None
@@ -41,16 +42,17 @@ class Association:
         self._admission = admission
         self._poller = poller
         self._flow = flow
-        self._hellos = quic_hellos.QuicHellos() if flow.port == QUIC_PORT else None
-        self._first_hello: ClientHello | None = None
-        self._named: list[Target] = []  # names that go with an association that an address opened
+        self._quic = Handshakes(ids) if flow.port == QUIC_PORT else None
+        self._names_admitted = 0
+        self._named: list[Target] = []  # the other names that it reaches
         self._grant: Grant | None = None
         self._server: DatagramSocket | None = None
         self._upload = Upload()
         self._unread: deque[bytes] = deque()
         self._held: deque[bytes] = deque()  # read, and waiting for the rest of a hello
         self._waiting = Share(poller.memory.buffers)  # both of those
-        self._has_unread = asyncio.Event()
+        self._answers_failure: Exception | None = None
+        self._has_news = asyncio.Event()
 
     @property
     def is_open(self) -> bool:
@@ -60,9 +62,18 @@ class Association:
     def is_busy(self) -> bool:
         return bool(self._waiting.size)
 
+    @property
+    def unsent(self) -> int:
+        return len(self._held) + len(self._unread)
+
+    @property
+    def has_work(self) -> bool:
+        """Whether it has datagrams that it can pass on with no more from its client."""
+        return bool(self._unread) or (self.is_busy and self._has_whole_hellos())
+
     def take(self, datagram: bytes) -> None:
         self.active_at = time.monotonic()
-        must_be_read = self._hellos is not None and has_long_header(datagram)
+        must_be_read = self._quic is not None and has_long_header(datagram)
         if self._server and not (must_be_read or self._unread) and self._upload.fits(len(datagram)):
             self._send(datagram)
             return
@@ -74,14 +85,14 @@ class Association:
             self._admission.records.failed(error, self.target)
         else:
             self._unread.append(datagram)
-            self._has_unread.set()
+            self._has_news.set()
 
     async def serve(self) -> None:
         """Until it is refused, or is cancelled for being idle."""
         began, error = time.monotonic(), None
         try:
             with Share(self._poller.memory.state) as state:
-                state.claim(CONNECTION_BYTES + (_QUIC_STATE_BYTES if self._hellos else 0))
+                state.claim(CONNECTION_BYTES + (_QUIC_STATE_BYTES if self._quic else 0))
                 while True:
                     await self._pass_next()
         except ENDS_IN_A_REFUSAL as failure:
@@ -110,43 +121,68 @@ class Association:
 
     async def _pass_next(self) -> None:
         await self._hold_next()
-        async with nullcontext() if self._is_checked() else handshake_deadline():
-            while not self._is_checked():
-                await self._hold_next()
+        if not self._has_whole_hellos():
+            async with handshake_deadline():
+                while not self._has_whole_hellos():
+                    await self._hold_next()
+        names = self._quic.names if self._quic else [None]
         if self._server is None:
-            await self._open()
+            await self._open(names[0])
+        for name in names[self._names_admitted :]:
+            self._admit_further(name)
         while self._held:
             self._upload.require(len(self._held[0]), self.target)
+            if self._quic:
+                self._quic.claim_ids(self._held[0])
             self._send(datagram := self._held.popleft())
             self._waiting.set(self._waiting.size - len(datagram) - _BYTES_PER_DATAGRAM)
 
-    def _is_checked(self) -> bool:
-        return self._hellos is None or self._hellos.are_whole
+    def _has_whole_hellos(self) -> bool:
+        return self._quic is None or self._quic.are_whole
 
     async def _hold_next(self) -> None:
-        while not self._unread:
-            self._has_unread.clear()
-            await self._has_unread.wait()
-        await self._poller.turns.take(is_long=self._hellos is not None)
+        while not (self._unread or self._answers_failure):
+            self._has_news.clear()
+            await self._has_news.wait()
+        if self._answers_failure:
+            raise self._answers_failure
+        await self._poller.turns.take(is_long=self._quic is not None)
         self._held.append(datagram := self._unread.popleft())
-        for hello in self._hellos.feed(datagram) if self._hellos else ():
-            self._first_hello = self._first_hello or hello
-            if hello.server_name != self._first_hello.server_name:
-                other = self.target._replace(host=_name_in(hello))
-                raise Refused(other, host_changed("a later ClientHello differs from the first"))
+        if self._quic:
+            self._quic.read(datagram)
 
-    async def _open(self) -> None:
-        admission, name = self._admission, self._first_hello and _name_in(self._first_hello)
-        flow = identified(admission.rulebook, self._flow, name)
+    async def _open(self, server_name: str | None) -> None:
+        admission = self._admission
+        flow = identified(admission.rulebook, self._flow, server_name)
         self.target = flow.target
         self._grant = grant = await admission.admit(flow)
         self.target = grant.target
-        if flow.name is None and (also := name or flow.likely_name):
-            self._named.append(grant.target._replace(host=also))
+        name = server_name or flow.likely_name
+        if name and not flow.name:  # an address rule opened it, but the name may be denied
+            self._named.append(grant.target._replace(host=name))
             admission.admit_greeting(grant.target, self._named[0])
-        self._server = upstream.open_datagram_socket(self._poller, grant)
+        self._names_admitted = 1
+        self._server = await self._connect(grant)
         self._server.listen(self._pass_back, self.client.refuse)
         self.target = admission.with_address(grant.target, self._server.address)
+        self._count_against_budgets()
+
+    async def _connect(self, grant: Grant) -> DatagramSocket:
+        try:
+            return upstream.open_datagram_socket(self._poller, grant)
+        except OSError:
+            if not grant.may_have_other_addresses:
+                raise
+            others = await self._admission.grant_other_addresses(grant)
+            if not others.addresses:
+                raise
+            return upstream.open_datagram_socket(self._poller, others)
+
+    def _admit_further(self, server_name: str | None) -> None:
+        """Some clients reach all their servers from one socket, and names may share an address."""
+        self._named.append(self.target._replace(host=server_name))
+        self._admission.admit_further_name(self.target, self._named[-1])
+        self._names_admitted += 1
         self._count_against_budgets()
 
     def _count_against_budgets(self) -> None:
@@ -162,12 +198,21 @@ class Association:
 
     def _pass_back(self, answers: Batch) -> None:
         self.active_at = time.monotonic()
-        self.received += self.client.send(answers)
+        try:
+            if self._quic:
+                self._quic.claim_servers_ids(answers)
+        except ENDS_IN_A_REFUSAL as failure:
+            self._answers_failure = failure
+            self._has_news.set()
+        else:
+            self.received += self.client.send(answers)
 
     def _refuse(self, refusal: Refused) -> None:
-        decision = as_quic_refusal(self._admission.rulebook, refusal.target, refusal.decision)
+        decision = refusal.decision
+        if not (self.is_open and decision.reason is Reason.MALFORMED):  # which no client does
+            decision = as_quic_refusal(self._admission.rulebook, refusal.target, decision)
         self.refusal = Refused(refusal.target, decision)
-        self._admission.records.refused(self.refusal, max(1, len(self._held) + len(self._unread)))
+        self._admission.records.refused(self.refusal, max(1, self.unsent))
         self.client.refuse()
 
     def _close(self, duration: float, error: str | None) -> None:
@@ -184,8 +229,3 @@ class Association:
                 duration=duration,
                 error=error,
             )
-
-
-def _name_in(hello: ClientHello) -> str | None:
-    host = name_in(hello)
-    return host if isinstance(host, str) else None

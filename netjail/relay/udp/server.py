@@ -5,9 +5,9 @@ import socket
 import time
 from collections import OrderedDict
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-from netjail.net.datagram_socket import MAX_DATAGRAM_BYTES, RECEIVE_BUFFER_BYTES
+from netjail.net.datagram_socket import MAX_DATAGRAM_BYTES, RECEIVE_BUFFER_BYTES, dropped_by
 from netjail.net.errors import OverLimit
 from netjail.net.poller import Poller
 from netjail.policy.addresses import RELAY_PORT
@@ -20,12 +20,12 @@ from netjail.relay.marked_packets import MarkedPackets
 from netjail.relay.programs import Programs
 from netjail.relay.udp.association import Association
 from netjail.relay.udp.client import Client
+from netjail.relay.udp.connection_ids import ConnectionIds
+from netjail.relay.udp.refused_clients import RefusedClients
 
 MAX_ASSOCIATIONS = 1024
 IDLE_SECONDS = 120.0
 _SWEEP_SECONDS = 5.0
-_REFUSAL_SECONDS = 1.0  # for so long, more datagrams are refused without a new look
-_MAX_REFUSALS_KEPT = 4096
 _TRACKED_SECONDS = 25.0  # the kernel may forget a client that has been silent for 30
 _DRAIN_SECONDS = 5.0
 _BATCH = 64
@@ -39,12 +39,6 @@ class _Entry:
     association: Association
     task: asyncio.Task[None]
     heard_at: float
-
-
-class _Refusal(NamedTuple):
-    client: Client
-    refusal: Refused
-    expires: float
 
 
 class UdpServer:
@@ -63,7 +57,8 @@ class UdpServer:
         self._marked = marked
         self._listeners: list[socket.socket] = []
         self._entries: OrderedDict[_Key, _Entry] = OrderedDict()  # the longest silent first
-        self._refusals: dict[_Key, _Refusal] = {}
+        self._refused = RefusedClients(admission.records)
+        self._quic_ids = ConnectionIds()
         self._clients_seen = 0  # to compare with the ruleset's count
         self._sweeping = asyncio.create_task(self._sweep())
 
@@ -78,7 +73,7 @@ class UdpServer:
 
     def follow_change(self, before: Rulebook) -> int:
         """End the associations that a deny rule now covers. Returns how many."""
-        self._refusals.clear()
+        self._refused.forget_all()
         denied = [
             x for x, entry in self._entries.items() if entry.association.follow_change(before)
         ]
@@ -94,11 +89,18 @@ class UdpServer:
             while self._read(listener):
                 await asyncio.sleep(0)
         deadline = time.monotonic() + _DRAIN_SECONDS
-        while any(each.is_busy for each in self.associations) and time.monotonic() < deadline:
+        while any(each.has_work for each in self.associations) and time.monotonic() < deadline:
             await asyncio.sleep(0.001)
         await asyncio.gather(*map(self._end, tuple(self._entries)), return_exceptions=True)
-        if (lost := diverted - self._clients_seen) > 0:  # the listener's queue was full
+        self._refused.forget_all()
+        if (lost := self._lost(diverted)) > 0:
             self._admission.records.refused(Refused(Target("udp"), LOST), count=lost)
+
+    def _lost(self, diverted: int) -> int:
+        """A full queue is also how a fast upload learns its pace, so not every drop is counted."""
+        if self._refused.has_seen_a_flood:
+            return sum(map(dropped_by, self._listeners))
+        return diverted - self._clients_seen
 
     def _read(self, listener: socket.socket) -> bool:
         """Returns whether more may be waiting."""
@@ -108,10 +110,12 @@ class UdpServer:
                 datagram, peer = listener.recvfrom(MAX_DATAGRAM_BYTES)
             except OSError:
                 return False
-            if not self._give_to_its_association((listener, peer), datagram):
-                self._on_newcomer((listener, peer), datagram)
-                if (newcomers := newcomers + 1) == _NEW_IN_A_BATCH:
-                    break
+            key = listener, peer
+            if self._give_to_its_association(key, datagram) or self._refused.refuse_again(key):
+                continue
+            self._on_newcomer(key, datagram)
+            if (newcomers := newcomers + 1) == _NEW_IN_A_BATCH:
+                break
         return True
 
     def _give_to_its_association(self, key: _Key, datagram: bytes) -> bool:
@@ -128,11 +132,7 @@ class UdpServer:
         return True
 
     def _on_newcomer(self, key: _Key, datagram: bytes) -> None:
-        records, known = self._admission.records, self._refusals.get(key)
-        if known and known.expires > time.monotonic():
-            records.refused(Refused(known.refusal.target, known.refusal.decision))
-            known.client.refuse()
-            return
+        records = self._admission.records
         client = Client(*key, self._tables, self._marked)
         self._count(client)
         if client.ends is None:
@@ -144,9 +144,9 @@ class UdpServer:
             refusal = records.failed(
                 OverLimit("too many new UDP associations at once"), flow.target
             )
-            self._remember(key, client, refusal)
+            self._refused.remember(key, client, refusal)
             return
-        association = Association(self._admission, self._poller, client, flow)
+        association = Association(self._admission, self._poller, client, flow, self._quic_ids)
         association.take(datagram)
         task = asyncio.create_task(self._serve(key, association))
         self._entries[key] = _Entry(association, task, time.monotonic())
@@ -158,21 +158,17 @@ class UdpServer:
             if (entry := self._entries.get(key)) and entry.association is association:
                 del self._entries[key]
         if association.refusal:
-            self._remember(key, association.client, association.refusal)
+            self._refused.remember(key, association.client, association.refusal, association.unsent)
 
     def _make_room(self) -> bool:
         """Only an idle association gives way, so that no datagram is lost by it."""
         if len(self._entries) < MAX_ASSOCIATIONS:
             return True
-        key, entry = next(iter(self._entries.items()))
-        if not entry.association.is_busy:
-            self._end(key)
-        return not entry.association.is_busy
-
-    def _remember(self, key: _Key, client: Client, refusal: Refused) -> None:
-        if len(self._refusals) >= _MAX_REFUSALS_KEPT:
-            self._refusals.clear()
-        self._refusals[key] = _Refusal(client, refusal, time.monotonic() + _REFUSAL_SECONDS)
+        for key, entry in self._entries.items():
+            if not entry.association.is_busy:
+                self._end(key)
+                return True
+        return False
 
     def _count(self, client: Client) -> None:
         self._clients_seen += client.arrived.port == RELAY_PORT  # not at a `localhost` rule's port
@@ -185,6 +181,7 @@ class UdpServer:
     async def _sweep(self) -> None:
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
+            self._quic_ids.forget_old()
             oldest = time.monotonic() - IDLE_SECONDS
             for key, entry in tuple(self._entries.items()):
                 if entry.association.active_at < oldest:

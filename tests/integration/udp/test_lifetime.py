@@ -70,3 +70,14 @@ def test_associations_that_overflow_the_queue_are_counted(jail):
     done = running.finish()
     assert done.refusals(reason="lost") > 0
     assert done.refusals() == len(addresses)
+
+
+def test_a_flood_to_one_refused_destination_is_counted_whole(jail):
+    running = jail.popen([PYTHON, "-c", SENDER], allow=[RULE])
+    tell(running)
+    os.kill(running.process.pid, signal.SIGSTOP)
+    tell(running, *[EVIL.v4] * 10_000)
+    os.kill(running.process.pid, signal.SIGCONT)
+    done = running.finish()
+    assert done.refusals(reason="lost") > 0
+    assert done.refusals() == 10_000

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.integration.commands import chromium
+from tests.integration.commands import chromium, one_after_another
 from tests.integration.udp import http3
 from tests.lab import EVIL, NETJAIL, PYTHON, SPARE, TIME_SCALE, wait_until
 from tests.unit.wire.quic import ACK, crypto, handshake_packet, hello, initial
@@ -12,6 +12,7 @@ RULE = f"udp://{NAME}:443"
 HELLO = hello(NAME.encode())
 FIRST = initial(crypto(HELLO))
 OTHER = hello(NEIGHBOUR.encode())
+SERVERS_ANSWER = b"\xc0\0\0\0\1\0\x0aservers id"
 
 
 @pytest.fixture(autouse=True)
@@ -115,6 +116,54 @@ def test_a_later_initial_cannot_name_another_host(jail, echoes, exchange, later,
     done = jail.run(exchange(NAME, 443, *steps), allow=[RULE])
     assert done.refusals(reason=reason) == 1
     assert heard == harmless
+
+
+def test_a_malformed_initial_on_an_open_association_is_no_harmless_fallback(jail, echoes, exchange):
+    echoes(443, SPARE.v4)
+    command = exchange(NAME, 443, FIRST, "wait", initial(crypto(OTHER)), "wait")
+    assert jail.run(command, allow=[RULE, NAME]).refusals(reason="malformed") == 1
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        FIRST,
+        initial(crypto(HELLO), first_id=b"servers id"),
+        handshake_packet(to=b"servers id") + initial(crypto(HELLO), first_id=b"a new one"),
+    ],
+    ids=["the client's id", "the server's id", "behind a packet"],
+)
+def test_another_socket_cannot_add_to_a_connection(jail, world, exchange, second):
+    """The server could take half of each socket's hello, and so read a third name."""
+    heard = []
+    world.serve_udp(SPARE.v4, 443, lambda datagram: heard.append(datagram) or SERVERS_ANSWER)
+    script = one_after_another(*(exchange(NAME, 443, each, "wait") for each in (FIRST, second)))
+    done = jail.run(script, allow=[RULE])
+    assert "id belongs to another socket" in done.stderr
+    assert (heard, done.refusals(reason="malformed")) == ([FIRST], 1)
+
+
+def test_a_server_cannot_give_two_sockets_one_id(jail, world, exchange):
+    world.serve_udp(SPARE.v4, 443, lambda _: SERVERS_ANSWER)
+    hellos = FIRST, initial(crypto(HELLO), first_id=b"a new one")
+    script = one_after_another(*(exchange(NAME, 443, each, "wait") for each in hellos))
+    done = jail.run(script, allow=[RULE])
+    assert (done.stdout.split(), done.refusals(reason="malformed")) == ([SERVERS_ANSWER.hex()], 1)
+
+
+@pytest.mark.parametrize("address", [SPARE.v4, EVIL.v4], ids=["same address", "another"])
+def test_a_socket_may_reach_a_second_allowed_name_at_its_address(
+    jail, world, echoes, exchange, address
+):
+    world.dns.set(NEIGHBOUR, address)
+    heard, second = echoes(443, SPARE.v4), initial(crypto(OTHER), first_id=b"a new one")
+    script = one_after_another(
+        ["getent", "ahostsv4", NEIGHBOUR], exchange(NAME, 443, FIRST, "wait", second, "wait")
+    )
+    done = jail.run(script, allow=["udp://*.example.com:443"])
+    is_shared = address == SPARE.v4
+    assert (second in heard, done.refusals(reason="host-changed")) == (is_shared, not is_shared)
+    assert len(done.select(verdict="allow", protocol="udp", host=NEIGHBOUR)) == is_shared
 
 
 @pytest.mark.parametrize(

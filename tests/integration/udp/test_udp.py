@@ -19,6 +19,7 @@ from tests.lab import (
     TIME_SCALE,
     WEB,
     bracketed,
+    network,
     require,
     wait_until,
 )
@@ -176,6 +177,27 @@ def test_answers_that_the_kernel_joins_arrive_one_by_one(jail, world, exchange):
 def test_a_closed_port_is_reported_as_outside(jail, exchange):
     done = jail.run(exchange(NAME, 4000, *PING), allow=[RULE])
     assert "Connection refused" in done.stderr and done.blocked == []
+
+
+def test_a_name_is_reached_at_an_address_that_the_host_has_a_route_to(
+    lab, jail, world, echoes, exchange
+):
+    world.dns.set(NAME, *SPARE)
+    echoes(4000, *SPARE)
+    script = one_after_another(["getent", "ahostsv4", NAME], exchange(SPARE.v4, 4000, *PING))
+    network.ip(lab.host_namespace, f"route add unreachable {SPARE.v4}")
+    try:
+        done = jail.run(script, allow=[RULE])
+    finally:
+        network.ip(lab.host_namespace, f"route del unreachable {SPARE.v4}")
+    assert done.select(event="close", address=SPARE.v6, sent=4, received=4)
+
+
+def test_a_refusal_on_the_loopback_does_not_ask_for_the_rule_that_is_there(jail, exchange):
+    with closing(DatagramServer("127.0.0.1", 8125, lambda datagram: datagram)):
+        command = exchange("127.0.0.1", 8125, *[bytes(80), "wait"] * 2)
+        done = jail.run(command, allow=["{host: 'udp://localhost:8125', max_upload: 100}"])
+    assert (done.refusals(reason="budget"), done.select(event="unserved")) == (1, [])
 
 
 def test_port_53_stays_netjails_own(jail, world, exchange):

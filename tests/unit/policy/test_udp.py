@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from netjail.config.model import Policy
 from netjail.errors import PolicyError
 from netjail.policy import changes, review
+from netjail.policy.cases import as_quic_refusal
 from netjail.policy.comparison import treatment
 from netjail.policy.decision import decide
 from netjail.policy.dry_run import judge
@@ -14,11 +15,12 @@ from netjail.policy.rules import parse_rule
 from netjail.policy.suggestion import suggest
 from netjail.policy.target import Target
 from tests.unit.policy import generated
-from tests.unit.relay.rig import METADATA, PRIVATE, rulebook_for
+from tests.unit.relay.rig import METADATA, PRIVATE, PUBLIC, rulebook_for
 
 NAME = "a.example.com"
 QUIC, NTP = f"udp://{NAME}:443", f"udp://{NAME}:123"
 READ_ONLY = {"host": "*.example.com", "methods": ["GET"]}
+READ_ONLY_RANGE = {"host": "*.example.com:8000-8001", "methods": ["GET"]}
 
 
 @pytest.mark.parametrize(
@@ -44,6 +46,7 @@ READ_ONLY = {"host": "*.example.com", "methods": ["GET"]}
         ({"allow": [QUIC, READ_ONLY]}, QUIC, "uninspectable"),
         ({"allow": [NTP, READ_ONLY]}, NTP, "uninspectable"),
         ({"allow": [QUIC, READ_ONLY, NAME]}, QUIC, "allowed"),
+        ({"allow": [QUIC, f"{NAME}:8000", READ_ONLY_RANGE]}, QUIC, "uninspectable"),
         ({"allow": [QUIC], "deny": [f"https://{NAME}/x"]}, QUIC, "uninspectable"),
         ({"allow": [QUIC], "secrets": {"KEY": {"hosts": [f"{NAME}:8443"]}}}, QUIC, "uninspectable"),
         ({"allow": [NTP], "proxy": "http://10.9.9.9:3128"}, NTP, "unsupported"),
@@ -95,6 +98,19 @@ def test_check_warns_of_a_port_that_opens_an_address_and_of_a_rule_that_cannot_w
     assert warnings(QUIC, NAME, "udp://10.1.0.0/16:80", "10.1.0.0/16:80") == []
     assert "opens an address, not a name" in warnings(NTP)[0]
     assert "has no effect" in warnings(QUIC, READ_ONLY)[0]
+
+
+def test_check_sees_that_denying_https_denies_quic():
+    [(_, warning)] = review.warnings(rulebook_for(allow=[QUIC], deny=[f"https://{NAME}"]))
+    assert "shadowed by deny" in warning
+
+
+@pytest.mark.parametrize(("denied", "reason"), [(QUIC, "quic"), (PUBLIC, "denied")])
+def test_denied_quic_is_harmless_only_if_tls_would_pass(denied, reason):
+    rulebook = rulebook_for(allow=[NAME, "udp://*.example.com:443"], deny=[denied])
+    target = Target("udp", NAME, ip_address(PUBLIC), 443)
+    refusal = as_quic_refusal(rulebook, target, decide(rulebook, target))
+    assert (refusal.reason, str(refusal.rule)) == (reason, denied)
 
 
 def test_a_rule_is_suggested_only_if_it_would_work():

@@ -35,5 +35,5 @@ def initial(frames, version=V1, first_id=FIRST_ID, to=None, packet_number=0, siz
     return bytes([start[0] ^ mask[0] & 0x0F]) + start[1:] + bytes([low_byte ^ mask[1]]) + sealed
 
 
-def handshake_packet(size=40):
-    return b"\xe0" + V1.to_bytes(4) + b"\0\0" + number(size) + bytes(size)
+def handshake_packet(size=40, to=b""):
+    return b"\xe0" + V1.to_bytes(4) + tls.vector(1, to) + b"\0" + number(size) + bytes(size)
