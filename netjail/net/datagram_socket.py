@@ -9,6 +9,7 @@ from select import EPOLLIN
 from typing import Any, NamedTuple
 
 from netjail.net.poller import Callback, Poller
+from netjail.net.tcp_stream import SO_MEMINFO
 from netjail.policy.addresses import Address
 
 MAX_DATAGRAM_BYTES = 65_535
@@ -16,13 +17,12 @@ RECEIVE_BUFFER_BYTES = 4 * 1024 * 1024  # the kernel cuts it to net.core.rmem_ma
 _BATCH = 64
 _UDP_SEGMENT, _UDP_GRO = 103, 104
 _ANCILLARY_BYTES = socket.CMSG_SPACE(4)
-_SO_MEMINFO = 55
 _DROPS = struct.Struct("32xI")  # SK_MEMINFO_DROPS
 
 
 def dropped_by(listener: socket.socket) -> int:
     """How many datagrams have found its queue full."""
-    return int(_DROPS.unpack(listener.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _DROPS.size))[0])
+    return int(_DROPS.unpack(listener.getsockopt(socket.SOL_SOCKET, SO_MEMINFO, _DROPS.size))[0])
 
 
 class Batch(NamedTuple):

@@ -22,7 +22,7 @@ READ_BYTES = 64 * 1024
 _KEEPALIVE = {socket.TCP_KEEPIDLE: 50, socket.TCP_KEEPCNT: 5, socket.TCP_KEEPINTVL: 10}
 _DELIVERY_PATIENCE_SECONDS = 10.0
 _TCP_ESTABLISHED, _TCP_CLOSE = 1, 7
-_SO_MEMINFO = 55
+SO_MEMINFO = 55
 _MEMORY = struct.Struct("12xI4xI")  # SK_MEMINFO_SNDBUF and SK_MEMINFO_WMEM_QUEUED
 
 
@@ -111,7 +111,7 @@ class TcpStream:
 
     def room(self) -> int:
         """About how much could be sent without waiting."""
-        report = self.socket.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _MEMORY.size)
+        report = self.socket.getsockopt(socket.SOL_SOCKET, SO_MEMINFO, _MEMORY.size)
         limit, queued = _MEMORY.unpack(report)
         return int(limit - queued)
 

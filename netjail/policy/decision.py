@@ -18,7 +18,7 @@ from netjail.policy.proxy import NO_PROXIES, Proxies
 from netjail.policy.rules import UDP, WEB_PORTS, Rule
 from netjail.policy.target import Decision, Reason, Target, Verdict, block
 
-NO_UDP_BY_PROXY = "the upstream proxy cannot carry it; list the host in NO_PROXY"
+_NO_UDP_BY_PROXY = "the upstream proxy cannot carry it; list the host in NO_PROXY"
 _REVERSE_ZONES = (".in-addr.arpa", ".ip6.arpa")
 _AN_ADDRESS_REVERSED = re.compile(r"(?:[0-9]{1,3}\.){4}in-addr\.arpa|(?:[0-9a-f]\.){32}ip6\.arpa")
 
@@ -80,7 +80,7 @@ def _refusal_of_allowed_udp(rulebook: Rulebook, target: Target) -> Decision | No
     if needs_inspection(rulebook, target):
         return block(Reason.UNINSPECTABLE)
     if rulebook.proxies.route(target) and target.address_class is not AddressClass.THIS_HOST:
-        return block(Reason.UNSUPPORTED, detail=NO_UDP_BY_PROXY)
+        return block(Reason.UNSUPPORTED, detail=_NO_UDP_BY_PROXY)
     return None
 
 

@@ -72,11 +72,12 @@ class RejectedPackets:
         return True
 
     def _on_packet(self, raw: bytes) -> None:
-        packet, ends = parse_packet(raw), ends_in(raw)
+        packet = parse_packet(raw)
         if packet.address.is_loopback:  # not a rejection: see the ruleset's `notice` chain
             protocol = "tcp" if packet.protocol == "tcp" else "udp"
             self._unserved.on_try(protocol, packet.source_port or 0)
         elif packet.protocol != "tcp":
+            ends = ends_in(raw)
             self._record(packet, ends and self._programs.behind_at_once(ends))
         elif len(self._held) < _MAX_HELD:
             task = asyncio.create_task(self._identify_and_refuse(packet, parse_syn(raw)))

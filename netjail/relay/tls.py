@@ -38,6 +38,12 @@ def name_in(hello: ClientHello) -> str | Address | None:
     return parse_host(hello.server_name.decode()) if hello.server_name else None
 
 
+def host_name_in(hello: ClientHello) -> str | None:
+    """None also for an address in a name's place."""
+    host = name_in(hello)
+    return host if isinstance(host, str) else None
+
+
 async def relay_tls(carrier: Carrier, server: TcpStream, hello: ClientHello, size: int) -> None:
     """The hello is still in the client's buffer, and takes `size` bytes there."""
     await server.send(carrier.client.buffer.take(size))
@@ -71,9 +77,7 @@ class AfterHello:
             await copy(client, server)
 
     def _refusal_of(self, second: ClientHello) -> Refused:
-        host = name_in(second)
-        name = host if isinstance(host, str) else None
-        other = self._carrier.target._replace(protocol="tls", host=name)
+        other = self._carrier.target._replace(protocol="tls", host=host_name_in(second))
         return Refused(other, host_changed("the second ClientHello differs from the first"))
 
     async def _reach_second_hello(self, client: Stream, server: Stream) -> bool:

@@ -60,7 +60,7 @@ class Association:
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._waiting.size)
+        return self.unsent > 0
 
     @property
     def unsent(self) -> int:

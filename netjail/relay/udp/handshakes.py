@@ -1,9 +1,8 @@
 """Follows the QUIC handshakes on one association."""
 
 from netjail.net.datagram_socket import Batch
-from netjail.relay.tls import name_in
+from netjail.relay.tls import host_name_in
 from netjail.relay.udp.connection_ids import ConnectionIds, Owner
-from netjail.wire.client_hello import ClientHello
 from netjail.wire.quic_hellos import QuicHellos
 from netjail.wire.quic_initial import has_long_header, ids_of, initials_in
 
@@ -20,7 +19,7 @@ class Handshakes:
         return self._hellos.are_whole
 
     def read(self, datagram: bytes) -> None:
-        for name in map(_host_name_in, self._hellos.feed(datagram)):
+        for name in map(host_name_in, self._hellos.feed(datagram)):
             if name not in self.names:
                 self.names.append(name)
 
@@ -36,8 +35,3 @@ class Handshakes:
             return
         for datagram in filter(has_long_header, answers.datagrams()):
             self._ids.claim(ids_of(datagram).source, self._owner)
-
-
-def _host_name_in(hello: ClientHello) -> str | None:
-    host = name_in(hello)
-    return host if isinstance(host, str) else None
