@@ -12,6 +12,7 @@ RULE = f"udp://{NAME}:443"
 HELLO = hello(NAME.encode())
 FIRST = initial(crypto(HELLO))
 OTHER = hello(NEIGHBOUR.encode())
+UNFINISHED = initial(crypto(HELLO[:50]))
 SERVERS_ANSWER = b"\xc0\0\0\0\1\0\x0aservers id"
 
 
@@ -119,9 +120,10 @@ def test_a_later_initial_cannot_name_another_host(jail, echoes, exchange, later,
 
 
 def test_a_malformed_initial_on_an_open_association_is_no_harmless_fallback(jail, echoes, exchange):
-    echoes(443, SPARE.v4)
+    heard = echoes(443, SPARE.v4)
     command = exchange(NAME, 443, FIRST, "wait", initial(crypto(OTHER)), "wait")
     assert jail.run(command, allow=[RULE, NAME]).refusals(reason="malformed") == 1
+    assert heard == [FIRST]
 
 
 @pytest.mark.parametrize(
@@ -188,6 +190,33 @@ def test_an_address_rule_takes_any_name_that_is_not_denied(jail, echoes, exchang
     assert jail.run(command, policy=f"{allow}\ndeny: [{NAME}]").refusals(reason="denied")
     assert jail.run(command, policy=allow).blocked == []
     assert wait_until(lambda: heard, "the datagram") == [FIRST]
+
+
+def test_an_address_rule_takes_no_denied_name_in_a_later_hello(jail, echoes, exchange):
+    heard, later = echoes(443, SPARE.v4), initial(crypto(OTHER), first_id=b"a new one")
+    command = exchange(SPARE.v4, 443, FIRST, "wait", later, "wait")
+    done = jail.run(command, policy=f"allow: ['udp://{SPARE.v4}:443']\ndeny: [{NEIGHBOUR}]")
+    assert (heard, done.refusals(reason="denied", host=NEIGHBOUR)) == ([FIRST], 1)
+
+
+def test_an_unfinished_hello_times_out(jail, world, exchange):
+    done = jail.run(exchange(NAME, 443, UNFINISHED, "wait"), allow=[RULE])
+    assert "Connection refused" in done.stderr
+    assert done.refusals(reason="timeout") == 1
+    assert not world.seen.reached(*SPARE)
+
+
+def test_what_waits_behind_an_unfinished_hello_is_bounded(jail, world):
+    script = f"""
+import socket, time
+client = socket.socket(type=socket.SOCK_DGRAM)
+client.sendto({UNFINISHED!r}, ("{SPARE.v4}", 443))
+for _ in range(60):
+    client.sendto(bytes(50_000), ("{SPARE.v4}", 443))
+    time.sleep(0.02)"""
+    done = jail.run([PYTHON, "-c", script], allow=[RULE])
+    assert done.select(detail="datagrams came faster than they could be checked; send fewer")
+    assert not world.seen.reached(*SPARE)
 
 
 def test_why_tells_a_client_that_cannot_fall_back(jail):
