@@ -16,6 +16,7 @@ from netjail.api.event_book import EventBook
 from netjail.api.later_process import Home, LaterProcess
 from netjail.api.launcher import Launcher
 from netjail.audit.events import Event
+from netjail.audit.labels import checked_labels
 from netjail.config.choice import PolicyChoice
 from netjail.errors import SetupError
 from netjail.host.control.client import RunningJail
@@ -41,12 +42,17 @@ class Jail:
         on_ask: Callable[[Event], object] | None = None,
         log: str | os.PathLike[str] | None = None,
         name: str | None = None,
+        labels: Mapping[str, str] | None = None,
         quiet: bool = True,
         keep_events: bool = True,
     ) -> None:
         self._policy = _for_the_launcher(policy, mode="ask" if on_ask else None)
         self._job = Options(
-            [], log=None if log is None else os.path.abspath(log), name=name, quiet=quiet
+            [],
+            log=None if log is None else os.path.abspath(log),
+            name=name,
+            labels=checked_labels((labels or {}).items()),
+            quiet=quiet,
         )
         self._on_event = on_event
         self._on_ask = on_ask

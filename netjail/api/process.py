@@ -8,6 +8,7 @@ from netjail.api.arguments import Command, Word, environment_of, words_of
 from netjail.api.event_book import EventBook
 from netjail.api.launcher import Launcher
 from netjail.audit.events import Event
+from netjail.audit.labels import checked_labels
 from netjail.config.model import Policy, effective, plan_of, with_flags
 from netjail.host.options import Options
 
@@ -29,6 +30,7 @@ class Popen(Launcher):
         on_ask: Callable[[Event], object] | None = None,
         log: str | os.PathLike[str] | None = None,
         name: str | None = None,
+        labels: Mapping[str, str] | None = None,
         quiet: bool = True,
         keep_events: bool = True,
         shell: bool = False,
@@ -41,6 +43,7 @@ class Popen(Launcher):
             words_of(args, shell, executable),
             log=None if log is None else os.path.abspath(log),
             name=name,
+            labels=checked_labels((labels or {}).items()),
             quiet=quiet,
             program=None if executable is None else os.fsdecode(executable),
             environment=None if env is None else environment_of(env),

@@ -58,6 +58,12 @@ class Event:
         names = self.details.get("parents")
         return list(map(str, names)) if isinstance(names, list) else []
 
+    @property
+    def labels(self) -> dict[str, str]:
+        """Those that its jail was started with."""
+        labels = self.details.get("labels")
+        return {k: str(v) for k, v in labels.items()} if isinstance(labels, dict) else {}
+
 
 def _if_text(value: object) -> str | None:
     return value if isinstance(value, str) else None
@@ -92,6 +98,9 @@ def from_line(line: bytes) -> Event | None:
 
 def as_lost(refusal: Event) -> Event:
     """The refusal with only its count left, for when there is no room for more."""
+    details: dict[str, Any] = {} if is_violation(refusal) else {"ignored": True}
+    if refusal.labels:
+        details["labels"] = refusal.labels
     return Event(
         time=refusal.time,
         jail=refusal.jail,
@@ -99,7 +108,7 @@ def as_lost(refusal: Event) -> Event:
         verdict="block",
         reason="lost",
         count=refusal.count,
-        details={} if is_violation(refusal) else {"ignored": True},
+        details=details,
     )
 
 

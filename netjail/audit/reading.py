@@ -21,23 +21,26 @@ class LogReader:
         self.skipped_lines = 0
 
     def events(self, follow: bool = False) -> Iterator[Event]:
+        for line in self._lines_as_they_come() if follow else self._lines():
+            if event := from_line(line):
+                yield event
+            elif line.strip():
+                self.skipped_lines += 1
+
+    def _lines(self) -> Iterator[bytes]:
+        """One file is open at a time, since there may be more logs than descriptors."""
+        for path in self._paths:
+            with closing(_LogFile(path)) as file:
+                yield from file.whole_lines()
+                yield file.unfinished
+
+    def _lines_as_they_come(self) -> Iterator[bytes]:
         with ExitStack() as stack:
             files = [stack.enter_context(closing(_LogFile(path))) for path in self._paths]
             while True:
                 for file in files:
-                    for line in file.follow() if follow else file.whole_lines():
-                        yield from self._parse(line)
-                if not follow:
-                    break
+                    yield from file.follow()
                 time.sleep(_FOLLOW_SECONDS)
-            for file in files:
-                yield from self._parse(file.unfinished)
-
-    def _parse(self, line: bytes) -> Iterator[Event]:
-        if event := from_line(line):
-            yield event
-        elif line.strip():
-            self.skipped_lines += 1
 
 
 class _LogFile:

@@ -19,8 +19,9 @@ _MAX_FOLDED = 512
 
 
 class Recorder:
-    def __init__(self) -> None:
+    def __init__(self, labels: Mapping[str, str] | None = None) -> None:
         self.jail_id = os.urandom(4).hex()
+        self._labels = labels
         self.listeners: list[Callable[[Event], None]] = []
         self.logs: list[Log] = []
         self.allowed = 0
@@ -90,7 +91,8 @@ class Recorder:
 
     def stamped(self, event: Event) -> Event:
         now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-        return replace(event, time=now, jail=self.jail_id)
+        details = {**event.details, "labels": self._labels} if self._labels else event.details
+        return replace(event, time=now, jail=self.jail_id, details=details)
 
     def _is_folded(self, event: Event, process: Process | None) -> bool:
         # Events compare equal whatever their details.

@@ -24,13 +24,16 @@ def cells(row: Row) -> tuple[str, ...]:
 
 
 def _headings(tally: Tally) -> tuple[str, ...]:
-    return ("process", "program", *_HEADINGS) if tally.is_by_program else _HEADINGS
+    labels = ("labels",) if tally.grouping.is_by_label else ()
+    who = ("process", "program") if tally.grouping.is_by_program else ()
+    return *labels, *who, *_HEADINGS
 
 
 def _table(tally: Tally) -> Iterator[tuple[str, ...]]:
     for row in tally:
-        who = (row.process or "-", row.program or "-") if tally.is_by_program else ()
-        yield *who, *cells(row)
+        labels = (row.label_words or "-",) if tally.grouping.is_by_label else ()
+        who = (row.process or "-", row.program or "-") if tally.grouping.is_by_program else ()
+        yield *labels, *who, *cells(row)
 
 
 def as_text(tally: Tally) -> Iterator[str]:
@@ -69,7 +72,9 @@ def as_json(tally: Tally) -> Iterator[str]:
         named = ("verdict", "protocol", "host", "address", "port", "reason")
         entry = {name: getattr(event, name) for name in named} | {"ignored": bool(row.ignored)}
         entry |= {"count": row.count, "sent": row.sent, "received": row.received}
-        if tally.is_by_program:
+        if tally.grouping.is_by_label:
+            entry["labels"] = row.label_values
+        if tally.grouping.is_by_program:
             entry |= {"process": row.process or None, "program": row.program or None}
         previous = f"  {json.dumps(entry)}"
     yield from (previous, "]")
@@ -81,7 +86,8 @@ def as_annotations(tally: Tally) -> Iterator[str]:
         for row in islice((row for row in tally if is_of_kind(row.as_event())), MAX_ANNOTATIONS):
             _, destination, protocol, reason, count, *_ = cells(row)
             who = f" from {row.process}" if row.process else ""
-            what = f"{verb} {destination} ({protocol}, {reason}, {count}x){who}"
+            where = f" in {row.label_words}" if row.labels else ""
+            what = f"{verb} {destination} ({protocol}, {reason}, {count}x){who}{where}"
             yield f"::{level} title=netjail::{what}"
 
 

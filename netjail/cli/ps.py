@@ -9,7 +9,7 @@ import click
 from netjail.host.control.client import RunningJail, running_jails
 from netjail.text import printable, size_text
 
-_FIELDS = ("name", "command", "age", "allowed", "blocked", "mode", "policy")
+_FIELDS = ("name", "labels", "command", "age", "allowed", "blocked", "mode", "policy")
 _TRAFFIC = ("sent", "received", "budgets")
 _HEADINGS = ("ID", "NAME", "AGE", "ALLOWED", "BLOCKED", "SENT", "RECEIVED", "COMMAND")
 _MAX_CELL = 60

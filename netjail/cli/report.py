@@ -4,26 +4,52 @@ import click
 
 from netjail.audit.events import Event, to_line
 from netjail.audit.explain import from_whom
+from netjail.audit.labels import check_key
 from netjail.audit.reading import LogReader
 from netjail.audit.reports import FORMATS, cells
 from netjail.audit.saying import say
-from netjail.audit.tally import Tally, row_of
+from netjail.audit.tally import Grouping, Tally, row_of
 from netjail.cli.shared import FILE, coloured
 from netjail.text import counted, inert
+
+_GROUPINGS = ("destination", "program", "label")
+
+
+def _grouping(_context: object, _parameter: object, text: str) -> Grouping:
+    kind, colon, keys = text.partition(":")
+    if kind == "label":
+        try:
+            label_keys = tuple(check_key(key.strip()) for key in keys.split(",")) if colon else ()
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+        return Grouping(is_by_label=True, label_keys=label_keys)
+    if text not in _GROUPINGS:
+        raise click.BadParameter("write destination, program, label, or label:KEY for one label")
+    return Grouping(is_by_program=text == "program")
 
 
 @click.command()
 @click.argument("logs", metavar="LOG...", nargs=-1, required=True, type=FILE)
 @click.option("--format", "layout", type=click.Choice(list(FORMATS)), default="text")
-@click.option("--by", type=click.Choice(["destination", "program"]), default="destination")
+@click.option(
+    "--by",
+    default="destination",
+    callback=_grouping,
+    shell_complete=lambda _context, _parameter, start: [
+        x for x in _GROUPINGS if x.startswith(start)
+    ],
+    metavar="WHAT",
+    help="destination, program, label, or label:KEY[,KEY] for some labels only.",
+)
 @click.option("--follow", is_flag=True, help="Print each decision, and wait for more.")
-def report(logs: tuple[str, ...], layout: str, by: str, follow: bool) -> None:
-    """Sum up logs by destination, or by program and destination.
+def report(logs: tuple[str, ...], layout: str, by: Grouping, follow: bool) -> None:
+    """Sum up logs by destination, and by program or label too if asked.
 
     \b
     Examples:
       netjail report net.jsonl
       netjail report net.jsonl --by program
+      netjail report logs/*.jsonl --by label:task
       netjail report net.jsonl --format markdown >> "$GITHUB_STEP_SUMMARY"
     """
     reader = LogReader(logs)
@@ -33,7 +59,7 @@ def report(logs: tuple[str, ...], layout: str, by: str, follow: bool) -> None:
         for event in reader.events(follow=True):
             if event.event == "decision":
                 click.echo(to_line(event).strip() if layout == "json" else decision_line(event))
-    for line in FORMATS[layout](Tally(reader.events(), is_by_program=by == "program")):
+    for line in FORMATS[layout](Tally(reader.events(), by)):
         click.echo(coloured(line))
     if reader.skipped_lines:
         say(f"skipped {counted(reader.skipped_lines, 'line')}, torn or not written by netjail")

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from netjail.audit.labels import parse_labels
 from netjail.cli.early_start import EarlyStart
 from netjail.cli.shared import FILE, options, policy_options
 from netjail.config.choice import PolicyChoice
@@ -20,6 +21,13 @@ def _seconds(_context: object, _parameter: object, value: float | None) -> float
     if value is not None and not 0 <= value < _MAX_SECONDS:
         raise click.BadParameter(f"give a number of seconds, from 0 up to {_MAX_SECONDS:,}")
     return value
+
+
+def _labels(_context: object, _parameter: object, texts: tuple[str, ...]) -> dict[str, str]:
+    try:
+        return parse_labels(texts)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 jail_options = options(
@@ -66,7 +74,15 @@ jail_options = options(
         help="Where a VPN's resolver puts public names.",
     ),
     click.option("--user", metavar="NAME", help="Run the command as this user. For root only."),
-    click.option("--name", metavar="NAME", help="A label for the jail."),
+    click.option("--name", metavar="NAME", help="A name for the jail."),
+    click.option(
+        "--label",
+        "labels",
+        multiple=True,
+        callback=_labels,
+        metavar="KEY=VALUE",
+        help="Put this on every line of the log. May be repeated.",
+    ),
     click.pass_obj,
 )
 command_argument = click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
@@ -90,7 +106,8 @@ def run(early_start: EarlyStart, /, **given: Any) -> None:
 
 
 def chosen_options(given: dict[str, Any]) -> Options:
-    passed_on = {key: given[key] for key in ("log", "log_fd", "user", "name", "quiet", "grace")}
+    keys = ("log", "log_fd", "user", "name", "labels", "quiet", "grace")
+    passed_on = {key: given[key] for key in keys}
     return Options(
         list(given.get("command", ())),
         timeout=given["timeout"] or None,  # as for timeout(1), 0 means none

@@ -18,4 +18,5 @@ class Options(NamedTuple):
     timeout: float | None = None
     program: str | None = None  # what to run, if not command[0]
     environment: dict[str, str] | None = None  # the command's, if not netjail's own
+    labels: dict[str, str] | None = None
     lends_terminal: bool = True  # at once, not only when the command asks for it

@@ -78,7 +78,7 @@ class Run:
         self._plan = plan
         self._options = options
         self.console = console
-        self.recorder = Recorder()
+        self.recorder = Recorder(options.labels)
         self._terminal = Terminal()
         self._life = Lifetime(jail, options)
         self._failure: SetupError | None = None

@@ -43,6 +43,18 @@ def test_run_gives_output_status_and_events(program, world):
     assert not world.seen.reached(*EVIL)
 
 
+def test_labels_are_on_every_event(program):
+    program("""
+        labels = {"task": "17"}
+        done = netjail.run(["curl", "-s", "https://evil.example"], labels=labels)
+        with netjail.Jail(labels=labels) as jail:
+            jail.run(["curl", "-s", "https://evil.example"])
+        assert done.blocked and jail.blocked
+        assert all(x.labels == labels for x in done.events + done.blocked + jail.events)
+        raises(ValueError, netjail.run, ["true"], labels={"a b": "c"})
+    """)
+
+
 def test_the_options_of_subprocess(program, direct, work):
     (work / "sub").mkdir()
     direct.write("sub/yaml.py", "raise SystemExit('planted')")

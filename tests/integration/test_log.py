@@ -99,3 +99,10 @@ def test_repeats_are_folded_but_all_counted(jail):
 def test_repeats_that_the_ruleset_rejects_are_all_counted(jail):
     done = jail.run(curl(*[f"http://{METADATA.v4}/"] * 50))
     assert done.refusals(address=METADATA.v4, reason="metadata") == 50
+
+
+def test_every_line_carries_the_labels(jail):
+    script = curl(f"https://{NAME}/", *["https://evil.example/"] * 3)
+    done = jail.run(script, options=["--label", "task=17", "--label", "node=a b"], allow=[NAME])
+    assert {"start", "dial", "decision", "close", "exit"} <= {event.event for event in done.events}
+    assert all(event.labels == {"task": "17", "node": "a b"} for event in done.events)

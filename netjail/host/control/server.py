@@ -50,6 +50,7 @@ class ControlServer:
         self._identity = {
             "id": recorder.jail_id,
             "name": options.name,
+            "labels": options.labels or {},
             "command": [word[:_MAX_COMMAND_SHOWN] for word in options.command[:64]],
             "mode": plan.mode,
             **_policy_file(plan),

@@ -1,6 +1,8 @@
 import json
 import re
+import resource
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -90,3 +92,50 @@ def test_follow_waits_for_the_rest_of_a_line(tmp_path):
                 assert "later.example:443" in follower.stdout.readline()
             finally:
                 follower.kill()
+
+
+def rows_by(netjail, by, *logs):
+    report = json.loads(netjail("report", *logs, "--by", by, "--format", "json").stdout)
+    return [(row["labels"], row["count"]) for row in report]
+
+
+def test_labels_group_the_logs_of_many_machines(netjail):
+    Path("a").write_text(line(labels={"node": "a", "task": "x y"}, count=2) + line())
+    Path("b").write_text(
+        line(labels={"task": "x y", "node": "b"}) + line(labels={"task": "z", "node": "b"})
+    )
+    assert rows_by(netjail, "label:task", "a", "b") == [
+        ({"task": "x y"}, 3),
+        ({"task": "z"}, 1),
+        ({}, 1),
+    ]
+    assert rows_by(netjail, "label", "a", "b") == rows_by(netjail, "label:node,task", "a", "b")
+    assert len(rows_by(netjail, "label", "a", "b")) == 4
+    text = netjail("report", "a", "b", "--by", "label:node").stdout
+    assert [row.split()[0] for row in text.splitlines()] == ["LABELS", "node=a", "node=b", "-"]
+
+
+@pytest.mark.parametrize("layout", ["text", "markdown", "github"])
+def test_hostile_labels_stay_text(netjail, layout):
+    Path("a").write_text("".join(line(labels={text: text}) for text in HOSTILE) + line(labels=[1]))
+    output = netjail("report", "a", "--by", "label", "--format", layout).stdout
+    assert "forged" in output
+    assert output.isascii()
+    assert not re.search(r"[\x00-\x09\x0b-\x1f<>]|::error::|##\[|\]\(", output)
+
+
+@pytest.mark.parametrize("by", ["task", "label:", "label:a b", "program:curl"])
+def test_an_unknown_grouping_is_refused(netjail, by):
+    Path("a").touch()
+    done = netjail("report", "a", "--by", by)
+    assert done.returncode == 125
+    assert "label" in done.stderr
+
+
+def test_there_may_be_more_logs_than_descriptors(netjail):
+    names = [f"{number}.jsonl" for number in range(100)]
+    for name in names:
+        Path(name).write_text(line())
+    few = partial(resource.setrlimit, resource.RLIMIT_NOFILE, (32, 32))
+    (row,) = json.loads(netjail("report", *names, "--format", "json", preexec_fn=few).stdout)
+    assert row["count"] == 100
