@@ -12,6 +12,10 @@ inputs:
     default: "true"
   policy:
     description: A policy file. With no policy, rule or preset there is no network.
+  ceiling:
+    description: A second policy file, which the first can narrow and never widen.
+  labels:
+    description: KEY=VALUE pairs for every line of the log, separated by spaces or lines.
   allow:
     description: More rules, separated by spaces or lines.
   presets:
@@ -19,7 +23,7 @@ inputs:
   mode:
     description: enforce or audit. The default is the policy's own.
   working-directory:
-    description: Where the script runs, and what the policy's path is relative to.
+    description: Where the script runs, and what the paths of the policy and the ceiling are relative to.
     default: .
 
 outputs:
@@ -74,6 +78,8 @@ runs:
         STEP_JAIL: ${{ inputs.jail }}
         STEP_FAIL_ON_BLOCK: ${{ inputs.fail-on-block }}
         STEP_POLICY: ${{ inputs.policy }}
+        STEP_CEILING: ${{ inputs.ceiling }}
+        STEP_LABELS: ${{ inputs.labels }}
         STEP_ALLOW: ${{ inputs.allow }}
         STEP_PRESETS: ${{ inputs.presets }}
         STEP_MODE: ${{ inputs.mode }}
@@ -81,6 +87,8 @@ runs:
         refuse() { echo "netjail: $*" >&2 && exit 125; }
         set -f
         options=(${STEP_POLICY:+"--policy=$STEP_POLICY"} ${STEP_MODE:+"--mode=$STEP_MODE"})
+        options+=(${STEP_CEILING:+"--ceiling=$STEP_CEILING"})
+        for label in $STEP_LABELS; do options+=("--label=$label"); done
         # A rule is one word, or the long form in braces, as netjail's own hints print it.
         next_rule='^[[:space:]]*([{]("[^"]*"|[^"}])*[}]|[^[:space:]]+)(.*)'
         while [[ $STEP_ALLOW =~ $next_rule ]]; do

@@ -24,10 +24,11 @@ from netjail.host.control.remote_command import JailEnded
 from netjail.host.options import Options
 
 if TYPE_CHECKING:
-    from netjail.config.model import Policy
+    from netjail.config.model import PolicySource
     from netjail.policy.plan import Plan
 
 _EXIT_SECONDS = 60.0  # for a jail whose commands are gone; it may still be delivering
+_PATH_OR_NONE = (str, os.PathLike, type(None))
 _in_on_event: ContextVar["Jail | None"] = ContextVar("in_on_event", default=None)
 
 
@@ -37,7 +38,8 @@ class Jail:
     def __init__(
         self,
         *,
-        policy: "Policy | str | os.PathLike[str] | None" = None,
+        policy: "PolicySource | None" = None,
+        ceiling: "PolicySource | None" = None,
         on_event: Callable[[Event], object] | None = None,
         on_ask: Callable[[Event], object] | None = None,
         log: str | os.PathLike[str] | None = None,
@@ -46,10 +48,10 @@ class Jail:
         quiet: bool = True,
         keep_events: bool = True,
     ) -> None:
-        self._policy = _for_the_launcher(policy, mode="ask" if on_ask else None)
+        self._policy = _for_the_launcher(policy, ceiling, mode="ask" if on_ask else None)
         self._job = Options(
             [],
-            log=None if log is None else os.path.abspath(log),
+            log=_absolute(log),
             name=name,
             labels=checked_labels((labels or {}).items()),
             quiet=quiet,
@@ -200,10 +202,14 @@ class Jail:
 
 
 def _for_the_launcher(
-    policy: "Policy | str | os.PathLike[str] | None", mode: str | None
+    policy: "PolicySource | None", ceiling: "PolicySource | None", mode: str | None
 ) -> "Plan | PolicyChoice":
-    if policy is None or isinstance(policy, str | os.PathLike):
-        return PolicyChoice(None if policy is None else os.path.abspath(policy), mode=mode)
-    from netjail.config.model import effective, plan_of, with_flags
+    if isinstance(policy, _PATH_OR_NONE) and isinstance(ceiling, _PATH_OR_NONE):
+        return PolicyChoice(_absolute(policy), mode=mode, ceiling=_absolute(ceiling))
+    from netjail.config.model import loaded, plan_of, with_flags
 
-    return plan_of(with_flags(effective(policy), mode=mode))
+    return plan_of(with_flags(loaded(policy), mode=mode), ceiling)
+
+
+def _absolute(path: str | os.PathLike[str] | None) -> str | None:
+    return None if path is None else os.path.abspath(path)

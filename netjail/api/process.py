@@ -9,7 +9,7 @@ from netjail.api.event_book import EventBook
 from netjail.api.launcher import Launcher
 from netjail.audit.events import Event
 from netjail.audit.labels import checked_labels
-from netjail.config.model import Policy, effective, plan_of, with_flags
+from netjail.config.model import PolicySource, loaded, plan_of, with_flags
 from netjail.host.options import Options
 
 
@@ -25,7 +25,8 @@ class Popen(Launcher):
         self,
         args: Command,
         *,
-        policy: Policy | str | os.PathLike[str] | None = None,
+        policy: PolicySource | None = None,
+        ceiling: PolicySource | None = None,
         on_event: Callable[[Event], object] | None = None,
         on_ask: Callable[[Event], object] | None = None,
         log: str | os.PathLike[str] | None = None,
@@ -51,17 +52,11 @@ class Popen(Launcher):
         )
         book = EventBook(keep_events)
         self.events = book.events
-        chosen = with_flags(_policy(policy), mode="ask") if on_ask else _policy(policy)
-        super().__init__(plan_of(chosen), job, book, on_event, on_ask, pass_fds, **options)
+        chosen = with_flags(loaded(policy), mode="ask") if on_ask else loaded(policy)
+        super().__init__(plan_of(chosen, ceiling), job, book, on_event, on_ask, pass_fds, **options)
         self.args = args
 
     @property
     def blocked(self) -> list[Event]:
         """The refusals so far, each once, with its repeats added to its `count`."""
         return self._book.blocked
-
-
-def _policy(policy: Policy | str | os.PathLike[str] | None) -> Policy:
-    if isinstance(policy, Policy):
-        return effective(policy)
-    return Policy() if policy is None else Policy.load(policy)

@@ -30,6 +30,7 @@ _CAUSES: dict[str | None, str] = {
     Reason.TIMEOUT: "the handshake took too long",
     Reason.LIMIT: "a limit was reached",
     Reason.BUDGET: "the upload budget is used up",
+    Reason.CEILING: "the ceiling refuses it",
     Reason.BAD_CERTIFICATE: "the server's certificate does not verify against the caller's roots",
     Reason.OTHER_CREDENTIALS: "only the policy's own secret may be used with this host",
     Reason.UNINSPECTABLE: "the policy has this host inspected, and this cannot be",
@@ -75,7 +76,7 @@ def cause(event: Event) -> str:
         text = "names under in-addr.arpa and ip6.arpa are never looked up"
     if (event.reason, event.protocol) == (Reason.UNSUPPORTED, "udp"):
         text = "UDP is closed" if event.details.get("detail") else "no udp:// rule allows it"
-    if event.reason == Reason.DENIED:
+    if event.reason == Reason.DENIED or event.details.get("detail") == Reason.DENIED:
         text += f" by the rule {event.rule}"
     if detail := event.details.get("detail"):
         text += f" ({detail})"
@@ -114,6 +115,10 @@ def advice(event: Event, rulebook: Rulebook) -> str:
             f"add to the policy: fake_ip_ranges: [{USUAL_FAKE_IP_RANGE}]"
         )
     rule = needed_rule(event, rulebook)
+    if event.reason == Reason.CEILING:
+        return f"{cause(event)}; ask whoever sets the ceiling"
+    if rule is None and rulebook.ceiling and needed_rule(event, rulebook._replace(ceiling=None)):
+        return f"{cause(event)}, and the ceiling refuses it too"
     if rule is None:
         return cause(event)
     text = f"{cause(event)}; to allow it, add: {rule_as_hint(rule)}"

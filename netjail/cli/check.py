@@ -15,9 +15,9 @@ from netjail.config.choice import PolicyChoice
 from netjail.config.model import Policy, chosen_policy, plan_of
 from netjail.errors import NetjailError, PolicyError
 from netjail.host import ruleset
+from netjail.host.files.ceiling import view_of
 from netjail.host.files.listing import listing
 from netjail.host.files.reach import Reach
-from netjail.host.files.view import FileView
 from netjail.host.secrets import secret_files
 from netjail.host.unix_sockets import socket_warnings
 from netjail.policy import review
@@ -26,7 +26,7 @@ from netjail.policy.decision import Rulebook
 from netjail.policy.dry_run import judge
 from netjail.policy.plan import Plan
 from netjail.policy.proxy import NO_PROXIES, Proxies
-from netjail.policy.target import Decision, Target
+from netjail.policy.target import Decision, Target, Verdict
 from netjail.text import counted, printable, quoted
 
 
@@ -50,8 +50,8 @@ def check(show: bool, schema: bool, method: str, targets: tuple[str, ...], **giv
         click.echo(json.dumps(Policy.model_json_schema(), indent=2))
         return 0
     policy = chosen_policy(PolicyChoice.from_options(given))
-    plan = plan_of(policy)
-    rulebook = plan.rulebook._replace(proxies=_proxies(policy))
+    plan = plan_of(policy, given["ceiling"])
+    rulebook = plan.rulebook._replace(proxies=_proxies(plan))
     verdicts = []
     for text in targets:
         try:
@@ -77,10 +77,10 @@ def check(show: bool, schema: bool, method: str, targets: tuple[str, ...], **giv
     return 0 if all(decision.passes for _, decision in verdicts) else 1
 
 
-def _proxies(policy: Policy) -> Proxies:
+def _proxies(plan: Plan) -> Proxies:
     """Those that `run` would use here. A variable's fault does not make the policy invalid."""
     try:
-        return Proxies.choose(policy.proxy, os.environ)
+        return Proxies.choose(plan.proxy, os.environ)
     except PolicyError as error:
         say(f"warning: {error}")
         return NO_PROXIES
@@ -90,7 +90,7 @@ def _paths_here(plan: Plan) -> list[str]:
     """As with proxies: what is amiss on this machine does not make the policy invalid."""
     try:
         secrets = [entry for _, entry in secret_files(plan.secrets, os.environ)]
-        view = FileView(plan.file_rules, os.environ, Reach(os.geteuid(), False), secrets)
+        view = view_of(plan, os.environ, Reach(os.geteuid(), False), secrets)
         view.check_writable_paths()
         for warning in *view.warnings, *view.search_links().warnings:
             say(f"warning: {warning}")
@@ -106,7 +106,8 @@ def _verdict_line(target: Target, decision: Decision, rulebook: Rulebook) -> str
         return (
             f"ask {subject(event)} [{target.protocol}, {decision.reason}]: a question offers {rule}"
         )
-    why = f"by the rule {decision.rule}" if decision.is_by_rule else advice(event, rulebook)
+    is_allowed = decision.verdict is Verdict.ALLOW
+    why = f"by the rule {decision.rule}" if is_allowed else advice(event, rulebook)
     origin = f" ({decision.rule.origin})" if decision.rule else ""
     return printable(
         f"{decision.verdict} {subject(event)} [{target.protocol}, {decision.reason}]: {why}{origin}"

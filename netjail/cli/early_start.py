@@ -109,7 +109,8 @@ class PolicyLoader:
 
         result: Plan | PolicyError
         try:
-            result = plan_of(chosen_policy(supervisor.receive(PolicyChoice).message))
+            choice = supervisor.receive(PolicyChoice).message
+            result = plan_of(chosen_policy(choice), choice.ceiling)
         except PolicyError as error:
             result = error
         supervisor.send(_Loaded())

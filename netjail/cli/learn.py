@@ -45,7 +45,7 @@ def learn(early_start: EarlyStart, /, output: str, **given: Any) -> None:
         open_for_editing(output, may_create=True).close()
         known = Policy.load(output)
         policy = joined(asked, known) if given["policy"] else joined(known, asked)
-        plan = plan_of(with_flags(policy, mode=given["mode"] or "audit"))
+        plan = plan_of(with_flags(policy, mode=given["mode"] or "audit"), given["ceiling"])
         plan = plan._replace(rulebook=plan.rulebook._replace(carries_udp=True))
         # Presets count as files.
         spare_files = MAX_FILES - len(plan.policy_files) - len(preset_names())

@@ -15,6 +15,7 @@ class PolicyChoice(NamedTuple):
     write: Sequence[str] = ()
     read_only: Sequence[str] = ()
     hide: Sequence[str] = ()
+    ceiling: str | None = None
 
     @classmethod
     def from_options(cls, given: Mapping[str, Any]) -> "PolicyChoice":

@@ -30,6 +30,7 @@ from netjail.config.mistakes import policy_error
 from netjail.config.presets import preset_text
 from netjail.config.sections import Files, Limits, Secret
 from netjail.errors import PolicyError
+from netjail.policy.ceiling import under_ceiling
 from netjail.policy.decision import Rulebook
 from netjail.policy.index import RuleIndex
 from netjail.policy.placeholders import default_placeholder
@@ -86,6 +87,7 @@ class Policy(Section):
         return _Joiner().load(os.fspath(path), chain=())
 
 
+PolicySource = Policy | str | os.PathLike[str]
 _KNOWN_KEYS = {
     "": list(Policy.model_fields),
     "secrets": list(Secret.model_fields),
@@ -106,6 +108,12 @@ def parse_policy(text: str, name: str) -> tuple[Policy, Callable[[Path], str]]:
 def effective(policy: Policy) -> Policy:
     """The policy with its `extends` and `presets` written out."""
     return _Joiner().flatten(policy, "", lambda path: "Policy", chain=())
+
+
+def loaded(source: PolicySource | None) -> Policy:
+    if isinstance(source, Policy):
+        return effective(source)
+    return Policy() if source is None else Policy.load(source)
 
 
 def with_flags(policy: Policy, **flags: Any) -> Policy:
@@ -186,10 +194,9 @@ class _Joiner:
 
 def chosen_policy(choice: PolicyChoice) -> Policy:
     """The policy that a command's options add up to."""
-    policy = Policy() if choice.policy is None else Policy.load(choice.policy)
     files = {"write": choice.write, "read_only": choice.read_only, "hide": choice.hide}
     return with_flags(
-        policy,
+        loaded(choice.policy),
         files={key: paths for key, paths in files.items() if paths},
         presets=choice.preset,
         allow=choice.allow,
@@ -250,7 +257,9 @@ def _digest(policy: Policy) -> str:
     return "sha256:" + hashlib.sha256(policy.model_dump_json(exclude=unused).encode()).hexdigest()
 
 
-def plan_of(policy: Policy) -> Plan:
+def plan_of(policy: Policy, ceiling: PolicySource | None = None) -> Plan:
+    if ceiling is not None:
+        return under_ceiling(plan_of(policy), plan_of(loaded(ceiling)))
     return Plan(
         rulebook=rulebook_of(policy),
         mode=policy.mode,

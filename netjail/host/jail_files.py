@@ -4,10 +4,10 @@ import os
 from collections.abc import Callable, Mapping
 
 from netjail.host import unix_sockets
+from netjail.host.files.ceiling import view_of
 from netjail.host.files.guarded_files import GuardedFiles
 from netjail.host.files.protected_paths import ProtectedPaths
 from netjail.host.files.reach import Reach
-from netjail.host.files.view import FileView
 from netjail.host.files.watching import watch
 from netjail.host.jail_handle import JailHandle
 from netjail.host.secrets import Secrets
@@ -30,7 +30,7 @@ class JailFiles:
         self.secrets = Secrets(plan.secrets, environment)
         self.sockets = list(map(unix_sockets.find_listed, plan.unix_sockets))
         user = Reach(ids[0], can_lift_covers=plan.nested_sandboxes)
-        self.view = FileView(plan.file_rules, environment, user, self.secrets.files, self.sockets)
+        self.view = view_of(plan, environment, user, self.secrets.files, self.sockets)
         self.view.check_writable_paths()
         self.view.make_folders(gid=ids[1])
         self.guarded = GuardedFiles(self.view.reach, say)

@@ -235,5 +235,6 @@ class Network:
 
 
 def _prepare_paths(rulebook: Rulebook) -> None:
-    for rules in rulebook.allow, rulebook.deny, rulebook.ignore:
-        paths.prepare(pattern for rule in rules.rules for pattern in rule.paths)
+    for each in rulebook.with_ceiling:
+        for rules in each.allow, each.deny, each.ignore:
+            paths.prepare(pattern for rule in rules.rules for pattern in rule.paths)

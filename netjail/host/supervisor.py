@@ -223,6 +223,7 @@ class Run:
             program=next(iter(self._options.command), None),  # arguments may hold secrets
             mode=self._plan.mode,
             policy_hash=self._plan.digest,
+            ceiling_hash=self._plan.ceiling.digest if self._plan.ceiling else None,
             unix_sockets="landlock" if self._jail.has_landlock else "mounts",
         )
 

@@ -5,6 +5,7 @@
 - A *route* says how the relay is to find out where a flow is going.
 - A *target* is one question for the rulebook: may this protocol go to this name or address?
 - A *decision* is the answer: a verdict, a reason and the rule behind it.
+- A *ceiling* is a second policy. Whatever passes must pass its rulebook too.
 - In ask mode a flow may wait for a *question*, and then carries the user's *answer*.
 - An *opaque* port is one on which any protocol may be spoken, so no name can be demanded.
 """

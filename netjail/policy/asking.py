@@ -47,7 +47,16 @@ def _is_unlisted(rulebook: Rulebook, target: Target) -> bool:
         return False  # a name with no dot is no public name
     has_no_rule = decide(rulebook, target).reason in (Reason.NOT_ALLOWED, Reason.NO_NAME)
     # An `ignore` rule with a port covers no lookup here, so that the other ports are asked about.
-    return has_no_rule and covering_rule(rulebook.ignore, target) is None
+    is_ignored = any(covering_rule(each.ignore, target) for each in rulebook.with_ceiling)
+    return has_no_rule and not is_ignored and _would_a_yes_pass_the_ceiling(rulebook, target)
+
+
+def _would_a_yes_pass_the_ceiling(rulebook: Rulebook, target: Target) -> bool:
+    if rulebook.ceiling is None:
+        return True
+    # A client that has not been heard yet may still name its host.
+    protocols = ["tcp", *WEB_PORTS.values()] if target.protocol == "tcp" else [target.protocol]
+    return any(decide(rulebook.ceiling, target._replace(protocol=x)).passes for x in protocols)
 
 
 def _would_lift_a_restriction(rulebook: Rulebook, target: Target) -> bool:

@@ -12,7 +12,13 @@ from netjail.policy.sizes import spelt_size
 from netjail.policy.target import Decision, Reason, Target, block
 
 QUIC_PORT = 443
-_ABOUT_QUIC_ALONE = (Reason.UNSUPPORTED, Reason.DENIED, Reason.UNINSPECTABLE, Reason.MALFORMED)
+_ABOUT_QUIC_ALONE = (
+    Reason.UNSUPPORTED,
+    Reason.DENIED,
+    Reason.UNINSPECTABLE,
+    Reason.MALFORMED,
+    Reason.CEILING,
+)
 
 
 class RequestFacts(NamedTuple):
@@ -61,7 +67,7 @@ def decide_nameless(rulebook: Rulebook, flow: Flow, has_spoken: bool) -> Decisio
     """For a flow that was to give a name, and stayed silent or spoke neither TLS nor HTTP."""
     by_address = decide(rulebook, flow.target.address_only)
     by_name = decide(rulebook, flow.target.name_only) if flow.likely_name else None
-    if by_name and by_name.reason is Reason.DENIED:
+    if by_name and not by_name.passes and by_name.reason in (Reason.DENIED, Reason.CEILING):
         return by_name
     if by_address.passes and has_spoken:  # as in audit mode
         return by_address
@@ -126,6 +132,8 @@ def may_use_search_list(
     rulebook: Rulebook, name: str, search_list: Callable[[], Iterable[str]]
 ) -> bool:
     """Only for a name that a rule spells out, and only if no completion of it is denied."""
+    if rulebook.ceiling and not may_use_search_list(rulebook.ceiling, name, search_list):
+        return False
     if not any(rule.host == name for rule in rulebook.allow.matching(name, None)):
         return False
     completions = (f"{name}.{domain}" for domain in search_list()) if rulebook.deny.rules else ()

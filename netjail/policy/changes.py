@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from netjail.errors import PolicyError
+from netjail.policy.comparison import is_shut_out
 from netjail.policy.decision import Rulebook
 from netjail.policy.index import RuleIndex
 from netjail.policy.patterns import expanded
@@ -29,6 +30,10 @@ def changed(
     taken_back = {rule._replace(origin=RUN_TIME) for rule in rules}
     deny = RuleIndex(rule for rule in rulebook.deny.rules if rule not in taken_back)
     for rule in map(check_allowable, rules):
+        if is_shut_out(rule, rulebook.ceiling):
+            raise PolicyError(
+                f"{rule}: the ceiling does not allow it; narrow it, or ask whoever sets the ceiling"
+            )
         if rule.is_udp and not rulebook.carries_udp:
             raise PolicyError(
                 f"{rule}: UDP is set up at launch; put a udp:// rule in the policy and restart"

@@ -3,18 +3,22 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from netjail.policy.addresses import AddressClass, classify
 from netjail.policy.decision import (
     Rulebook,
+    budgets_on,
     decide,
     guards_a_secret,
     needs_inspection,
     telling_ports,
 )
-from netjail.policy.precedence import budgeted_rules, name_rules
+from netjail.policy.patterns import expanded
+from netjail.policy.precedence import name_rules
 from netjail.policy.rules import UDP, WEB_PORTS, Rule
 from netjail.policy.target import Target
 
 MAX_RULES_COMPARED = 200  # about one name; more would hold up other connections
+_OPENED_BY_A_RANGE = (AddressClass.PUBLIC, AddressClass.PRIVATE)
 
 
 class Stretch(NamedTuple):
@@ -38,9 +42,7 @@ def treatment(rulebook: Rulebook, name: str) -> list[Stretch]:
         is_inspected = passes and needs_inspection(rulebook, target)
         by_udp = target._replace(protocol=UDP)
         passes_udp = rulebook.carries_udp and decide(rulebook, by_udp).passes
-        budgeted_by = budgeted_rules(rulebook.allow, target) + budgeted_rules(
-            rulebook.allow, by_udp
-        )
+        budgeted_by = budgets_on(rulebook, target) + budgets_on(rulebook, by_udp)
         stretch = Stretch(port, passes, is_inspected, is_opaque, passes_udp, budgeted_by)
         if not stretches or stretches[-1] != stretch._replace(first_port=stretches[-1].first_port):
             stretches.append(stretch)
@@ -69,12 +71,42 @@ def _keeps(before: Rulebook, after: Rulebook, target: Target) -> bool:
         return False
     if needs_inspection(before, target) and not needs_inspection(after, target):
         return False
-    if not set(budgeted_rules(before.allow, target)) <= set(budgeted_rules(after.allow, target)):
+    if not set(budgets_on(before, target)) <= set(budgets_on(after, target)):
         return False
     rules_after = name_rules(after.allow, target)
     return all(
         rule in rules_after or any(admits_as_much(other, rule) for other in rules_after)
         for rule in name_rules(before.allow, target)
+    )
+
+
+def is_shut_out(rule: Rule, ceiling: Rulebook | None) -> bool:
+    """Whether the ceiling closes some host of an allow rule, on all of that rule's ports.
+
+    This is only for messages, so a pattern is tried as one name, and a range at its two ends.
+    """
+    if ceiling is None:
+        return False
+    return not all(_is_open_somehow(rule, ceiling, host) for host in _sample_hosts(rule))
+
+
+def _sample_hosts(rule: Rule) -> list[Target]:
+    if not rule.networks:
+        return [Target(None, name) for name in expanded(rule.host)]
+    ends = rule.networks[0][0], rule.networks[0][-1]
+    openable = (x for x in ends if rule.is_loopback or classify(x) in _OPENED_BY_A_RANGE)
+    return [Target(None, None, address) for address in openable]
+
+
+def _is_open_somehow(rule: Rule, ceiling: Rulebook, host: Target) -> bool:
+    ports = set(WEB_PORTS)
+    for index in ceiling.allow, ceiling.deny:
+        for each in rule, *index.matching(host.host, host.address):
+            ports.update(edge for listed in each.ports for edge in (listed.start, listed.stop))
+    return any(
+        decide(ceiling, host._replace(protocol=protocol, port=port)).passes
+        for port in (filter(rule.lists_port, ports) if rule.ports else WEB_PORTS)
+        for protocol in ([rule.protocol] if rule.protocol else ["tcp", "tls", "http"])
     )
 
 

@@ -9,6 +9,7 @@ from netjail.policy.addresses import METADATA_NAMES, AddressClass, Network
 from netjail.policy.index import RuleIndex
 from netjail.policy.precedence import (
     address_rule,
+    budgeted_rules,
     covering_rule,
     covers_port,
     name_rule,
@@ -35,10 +36,32 @@ class Rulebook(NamedTuple):
     is_asking: bool = False
     ask_seconds: int = 0
     carries_udp: bool = False  # the relay for it was set up at launch
+    ceiling: "Rulebook | None" = None
+
+    @property
+    def with_ceiling(self) -> "tuple[Rulebook, ...]":
+        return (self, self.ceiling) if self.ceiling else (self,)
 
 
 def decide(rulebook: Rulebook, target: Target) -> Decision:
     """Judges only what the target holds. So ask again about each address of a name that passes."""
+    decision = _by_the_policy(rulebook, target)
+    if rulebook.ceiling is None:
+        return decision
+    return _capped(decision, by_ceiling=_by_the_policy(rulebook.ceiling, target))
+
+
+def _capped(own: Decision, by_ceiling: Decision) -> Decision:
+    # A denial holds even where a missing rule would not matter, as under an address rule.
+    is_denied_by_it_alone = by_ceiling.reason is Reason.DENIED and own.reason is not Reason.DENIED
+    if is_denied_by_it_alone or (own.passes and not by_ceiling.passes):
+        return block(Reason.CEILING, by_ceiling.rule, detail=by_ceiling.reason)
+    if own.is_by_rule and not by_ceiling.is_by_rule:  # the ceiling is in audit mode
+        own = Decision(Verdict.WOULD_BLOCK, Reason.CEILING, own.rule, by_ceiling.reason)
+    return own._replace(is_open_ended_by_ceiling=by_ceiling.is_open_ended)
+
+
+def _by_the_policy(rulebook: Rulebook, target: Target) -> Decision:
     address_class = target.address_class
     if address_class is AddressClass.PRIVATE and _is_fake_address_of_name(rulebook, target):
         address_class = AddressClass.PUBLIC
@@ -92,7 +115,7 @@ def _by_allow_rules(rulebook: Rulebook, target: Target, address_class: AddressCl
         if not (for_address or name_may_be_private):
             return block(Reason(address_class))
     detail = ""
-    if rule is None:
+    if rule is None and rulebook.is_asking:
         rule, detail = _rule_allowed_once(target), target.answer.detail
     if rule is None:
         return _without_a_rule(rulebook, target)
@@ -139,6 +162,8 @@ def needs_inspection(rulebook: Rulebook, target: Target) -> bool:
         return False
     if target.protocol == UDP:
         return _is_inspected_anywhere(rulebook, target.host)
+    if rulebook.ceiling and needs_inspection(rulebook.ceiling, target):
+        return True
     if any(rule.is_inspected for rule in rules_in_force(rulebook.allow, target)):
         return True
     denials = (rule for rule in rulebook.deny.matching(target.host, None) if rule.is_inspected)
@@ -152,7 +177,7 @@ def needs_inspection(rulebook: Rulebook, target: Target) -> bool:
 
 def _is_inspected_anywhere(rulebook: Rulebook, name: str) -> bool:
     """QUIC may be spoken on any UDP port, and would take the same requests past unread."""
-    if any(rulebook.secret_hosts.matching(name, None)):
+    if any(any(each.secret_hosts.matching(name, None)) for each in rulebook.with_ceiling):
         return True
     return any(rule.is_inspected for rule in rules_about(rulebook, name)) and any(
         needs_inspection(rulebook, Target(protocol, name, None, port))
@@ -171,14 +196,22 @@ def telling_ports(rulebook: Rulebook, name: str) -> list[int]:
 
 
 def rules_about(rulebook: Rulebook, name: str) -> Iterator[Rule]:
-    for rules in rulebook.allow, rulebook.deny, rulebook.secret_hosts:
-        yield from rules.matching(name, None)
+    for each in rulebook.with_ceiling:
+        for rules in each.allow, each.deny, each.secret_hosts:
+            yield from rules.matching(name, None)
+
+
+def budgets_on(rulebook: Rulebook, target: Target) -> list[Rule]:
+    """The rules whose `max_upload` a connection to this target counts against."""
+    return [rule for each in rulebook.with_ceiling for rule in budgeted_rules(each.allow, target)]
 
 
 def is_ignored(rulebook: Rulebook, target: Target) -> bool:
     """Whether a refusal of this target is only logged, and neither announced nor failed on."""
     if target.protocol == "dns" and _AN_ADDRESS_REVERSED.fullmatch(target.host or ""):
         return True  # programs ask for an address's name of their own accord, and do without it
+    if rulebook.ceiling and is_ignored(rulebook.ceiling, target):
+        return True
     if target.port is None:  # a lookup is the first step towards any port
         return any(rulebook.ignore.matching(target.host, target.address))
     return covering_rule(rulebook.ignore, target) is not None

@@ -21,6 +21,7 @@ _SCHEMES = {
     "wss": ("tls", 443),
     "ssh": ("tcp", 22),
 }
+_ABOUT_THE_NAME = (Reason.DENIED, Reason.CEILING)
 _URL = re.compile(
     r"(?:([A-Za-z][A-Za-z0-9+.-]*)://)?(?:[^/?#\\]*@)?([^/?#\\]*)([^?#]*).*", re.DOTALL
 )
@@ -76,7 +77,7 @@ def _connect(rulebook: Rulebook, target: Target) -> Decision:
         return decision
     if target.protocol == "tcp" and way is not Way.AS_PROXY:
         decision = decide_nameless(rulebook, flow, has_spoken=True)
-        if target.host and rulebook.is_audit and decision.reason is not Reason.DENIED:
+        if target.host and rulebook.is_audit and decision.reason not in _ABOUT_THE_NAME:
             # The relay would let it pass by its address, which is unknown here, if that is public.
             return Decision(Verdict.WOULD_BLOCK, Reason.NO_NAME)
         return decision

@@ -14,6 +14,9 @@ class SecretUse(NamedTuple):
     placeholder: str
     from_file: str | None
     also_in: tuple[str, ...]
+    # These two are for a ceiling's secret, which a policy may narrow or leave out.
+    sent_only_to: RuleIndex | None = None
+    is_optional: bool = False  # its variable may be unset
 
 
 class FileRules(NamedTuple):
@@ -39,3 +42,4 @@ class Plan(NamedTuple):
     policy_files: tuple[str, ...]  # that it was read from, the top one first
     own_file: str | None  # the top one, unless the top policy was made in code or from flags
     digest: str  # of the whole effective policy, however it was spelt
+    ceiling: "Plan | None" = None

@@ -8,6 +8,7 @@ from netjail.policy.names import parse_port
 from netjail.policy.rules import Rule
 
 ANY_FREE_PORT = 0
+FIRST_UNPRIVILEGED_PORT = 1024
 
 
 class Publication(NamedTuple):

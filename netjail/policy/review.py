@@ -6,7 +6,7 @@ from itertools import islice
 
 from netjail.policy.addresses import RANGES, AddressClass, Network
 from netjail.policy.cases import QUIC_PORT
-from netjail.policy.comparison import MAX_RULES_COMPARED, keeps_all
+from netjail.policy.comparison import MAX_RULES_COMPARED, is_shut_out, keeps_all
 from netjail.policy.decision import Rulebook, needs_inspection, telling_ports
 from netjail.policy.index import RuleIndex
 from netjail.policy.patterns import ANY_NAME, expanded, fixed_domain
@@ -33,7 +33,10 @@ _WEB_RANGES = tuple(range(port, port + 1) for port in WEB_PORTS)
 
 
 def warnings(rulebook: Rulebook) -> Iterator[tuple[Rule, str]]:
+    ceiling, rulebook = rulebook.ceiling, rulebook._replace(ceiling=None)
     for rule in rulebook.allow.rules:
+        if is_shut_out(rule, ceiling):
+            yield rule, "reaches beyond the ceiling, which still holds"
         if warning := _shadow(rule, rulebook) or _width(rule) or _mistaken_for_a_list(rule):
             yield rule, warning
         if warning := _shared_budget(rule, rulebook):

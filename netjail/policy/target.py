@@ -40,6 +40,7 @@ class Reason(StrEnum):
     PROXY_REFUSED = "proxy-refused"
     PROXY_PORT = "proxy-port"
     BUDGET = "budget"
+    CEILING = "ceiling"
 
 
 INWARD_REASONS = (Reason.PRIVATE, Reason.THIS_HOST)  # the address is closed, but a rule can open it
@@ -96,16 +97,17 @@ class Decision(NamedTuple):
     reason: Reason
     rule: Rule | None = None
     detail: str = ""
+    is_open_ended_by_ceiling: bool = False
 
     @property
     def is_by_rule(self) -> bool:
         """Whether a rule allows it. In audit mode a target can pass without one."""
-        return self.verdict is Verdict.ALLOW
+        return self.passes and self.rule is not None
 
     @property
     def is_open_ended(self) -> bool:
         """Whether the jail chose the name, since no rule spells it out."""
-        return self.rule is None or self.rule.is_wildcard
+        return self.rule is None or self.rule.is_wildcard or self.is_open_ended_by_ceiling
 
     @property
     def passes(self) -> bool:

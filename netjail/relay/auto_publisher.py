@@ -6,13 +6,12 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from netjail.errors import SetupError
-from netjail.policy.publication import ANY_FREE_PORT, Publication
+from netjail.policy.publication import ANY_FREE_PORT, FIRST_UNPRIVILEGED_PORT, Publication
 from netjail.relay.publisher import Publisher
 from netjail.wire import netlink
 
 MAX_PORTS = 64
 POLL_SECONDS = 0.2
-_FIRST_UNPRIVILEGED_PORT = 1024
 
 
 async def follow_listeners(
@@ -26,7 +25,7 @@ async def follow_listeners(
         fresh = listening - {publication.jail_port for publication in publisher.published}
         for port in sorted(fresh)[: MAX_PORTS - len(followed)]:
             # The same number if it can be had, since an OAuth callback names it.
-            is_privileged = port < _FIRST_UNPRIVILEGED_PORT
+            is_privileged = port < FIRST_UNPRIVILEGED_PORT
             for host_port in [ANY_FREE_PORT] if is_privileged else [port, ANY_FREE_PORT]:
                 with suppress(SetupError):
                     followed[port] = publisher.publish(Publication(host_port, port))

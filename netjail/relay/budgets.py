@@ -4,8 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from netjail.policy.cases import over_budget
-from netjail.policy.decision import Rulebook
-from netjail.policy.precedence import budgeted_rules
+from netjail.policy.decision import Rulebook, budgets_on
 from netjail.policy.rules import Rule
 from netjail.policy.target import Decision, Target
 from netjail.relay.failures import Refused
@@ -29,7 +28,7 @@ class Budgets:
 
     def of(self, rulebook: Rulebook, target: Target) -> list[Budget]:
         """Each one that a connection to this target counts against."""
-        return [*self._of_the_jail, *map(self._of_rule, budgeted_rules(rulebook.allow, target))]
+        return [*self._of_the_jail, *map(self._of_rule, budgets_on(rulebook, target))]
 
     def _of_rule(self, rule: Rule) -> Budget:
         assert rule.max_upload is not None

@@ -11,6 +11,8 @@ from netjail.errors import SetupError
 from netjail.policy.index import RuleIndex
 from netjail.policy.placeholders import MIN_SECRET_LENGTH, default_placeholder, mask_for
 from netjail.policy.plan import SecretUse
+from netjail.policy.precedence import covering_rule
+from netjail.policy.target import Target
 from netjail.wire.http import Headers
 
 _MAX_BASIC_FIELDS = 4  # each is one more search of the whole answer; the rest keep the placeholder
@@ -29,6 +31,13 @@ class Credential:
     mask: bytes  # as long as the value, for a server's echo of it
     hosts: RuleIndex
     is_required: bool
+    sent_only_to: RuleIndex | None = None  # elsewhere in `hosts` it is guarded, but not sent
+    is_withheld: bool = False  # from the target that `at` was given
+    is_set: bool = True
+
+    def at(self, target: Target) -> "Credential":
+        is_sent = self.sent_only_to is None or covering_rule(self.sent_only_to, target)
+        return self if is_sent else replace(self, is_withheld=True)
 
 
 Named = Collection[tuple[str, Credential]]
@@ -40,6 +49,9 @@ def open_vault(
     vault = {}
     for name, secret in secrets.items():
         value = environment.get(name, "").strip()
+        if not value and secret.is_optional:
+            vault[name] = _unset(secret)
+            continue
         if not value:
             raise SetupError(f"the secret {name} is not set; export it, or take it out of secrets")
         if len(value) < MIN_SECRET_LENGTH or not (value.isascii() and value.isprintable()):
@@ -53,9 +65,20 @@ def open_vault(
             raise SetupError(f"the placeholder of {name} holds its real value; make one up")
         mask = mask_for(placeholder, len(value))
         vault[name] = Credential(
-            value.encode(), placeholder.encode(), mask.encode(), secret.hosts, secret.is_required
+            value.encode(),
+            placeholder.encode(),
+            mask.encode(),
+            secret.hosts,
+            secret.is_required,
+            secret.sent_only_to,
         )
     return vault
+
+
+def _unset(secret: SecretUse) -> Credential:
+    """With nothing to send, `require` still holds, and a later caller's value is still hidden."""
+    nothing = secret.placeholder.encode()
+    return Credential(nothing, nothing, nothing, secret.hosts, secret.is_required, is_set=False)
 
 
 def other_values(
@@ -65,13 +88,13 @@ def other_values(
     for name, credential in vault.items():
         value = os.fsencode(environment.get(name, "").strip())
         if len(value) >= MIN_SECRET_LENGTH and value != credential.placeholder:
-            yield name, replace(credential, value=value)
+            yield name, replace(credential, value=value, is_set=True)
 
 
 def jail_environment(secrets: Named, environment: Mapping[str, str]) -> dict[str, str]:
     """With placeholders, also where another variable repeats a secret."""
     hidden = {name: with_placeholders(secrets, text) for name, text in environment.items()}
-    return hidden | {name: each.placeholder.decode() for name, each in secrets}
+    return hidden | {name: each.placeholder.decode() for name, each in secrets if each.is_set}
 
 
 def with_placeholders(secrets: Named, text: str) -> str:
@@ -82,7 +105,7 @@ def with_placeholders(secrets: Named, text: str) -> str:
 
 def check_arguments(secrets: Named, arguments: Sequence[str]) -> None:
     for name, credential in secrets:
-        if any(credential.value in os.fsencode(argument) for argument in arguments):
+        if credential.is_set and any(credential.value in os.fsencode(word) for word in arguments):
             raise SetupError(
                 f"the value of {name} is in the command line, where the jail could read it; "
                 f"let the jail expand the variable, as in: sh -c '... ${name}'"
@@ -117,7 +140,7 @@ def brings_other_credentials(
 
 
 def _with_values(credentials: Sequence[Credential], text: bytes) -> bytes:
-    for credential in credentials:
+    for credential in (each for each in credentials if not each.is_withheld):
         # A client may send back what it was echoed. The mask may start with the placeholder.
         text = text.replace(credential.mask, credential.placeholder)
         text = text.replace(credential.placeholder, credential.value)

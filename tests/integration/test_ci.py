@@ -111,6 +111,17 @@ def test_in_the_first_week_private_hosts_work_and_nothing_fails(github):
     assert "internal.example.com" in step.summary
 
 
+def test_the_ceiling_holds_whatever_the_step_allows_and_labels_reach_the_log(github, direct, world):
+    direct.write("the ceiling.yaml", "allow: [api.example.com]")
+    inputs = {"ceiling": "the ceiling.yaml", "allow": "*", "labels": "team=a\nrun=7 try=*"}
+    step = github.jail(f"curl -fsS https://api.example.com/; ! {CALL_HOME}", **inputs)
+    assert (step.status, step.stdout.count(GREETING)) == (123, 1), step.stderr
+    assert "`ceiling`" in step.summary
+    assert not world.seen.reached(*EVIL)
+    first = json.loads(Path(step.outputs["log"]).read_text().splitlines()[0])
+    assert first["labels"] == {"team": "a", "run": "7", "try": "*"}
+
+
 def test_inputs_are_data(github, direct, work):
     assert not any("${{" in step["run"] for step in ACTION["runs"]["steps"])
     policy = 'my "policy" $(touch spliced).yaml'

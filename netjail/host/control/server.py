@@ -18,6 +18,7 @@ from netjail.host.network import Network
 from netjail.host.options import Options
 from netjail.linux.peers import Peer, peer_of
 from netjail.policy import changes
+from netjail.policy.ceiling import beyond, may_publish
 from netjail.policy.plan import Plan
 from netjail.policy.publication import check_publications, parse_publication
 
@@ -45,6 +46,7 @@ class ControlServer:
         self._network = network
         self._recorder = recorder
         self._inspected = plan.inspected_hosts
+        self._ceiling = plan.ceiling
         self._began = time.time()
         self._watchers = Watchers(network, recorder)
         self._identity = {
@@ -159,6 +161,8 @@ class ControlServer:
 
     def _publish(self, text: str, peer: Peer) -> dict[str, Any]:
         wanted = parse_publication(text)
+        if self._ceiling and not may_publish(self._ceiling, wanted):
+            raise beyond(self._ceiling, [f"publishing {wanted}"])
         check_publications([wanted], self._network.rulebook.allow.rules)
         publication = self._network.publisher.publish(wanted)
         self._record("publish", peer, ports=str(publication))

@@ -63,13 +63,17 @@ class Entry(NamedTuple):
 
 
 def listed_entries(rules: FileRules, environment: Mapping[str, str]) -> Iterator[Entry]:
-    for key, access, spellings in (
-        ("write", Access.WRITE, rules.write or ()),
-        ("read_only", Access.READ_ONLY, rules.read_only),
-        ("hide", Access.HIDE, rules.hide),
+    for access, spelling in spelt_entries(rules):
+        yield entry_for(access, access.name.lower(), spelling, environment)
+
+
+def spelt_entries(rules: FileRules) -> Iterator[tuple[Access, str]]:
+    for access, spellings in (
+        (Access.WRITE, rules.write or ()),
+        (Access.READ_ONLY, rules.read_only),
+        (Access.HIDE, rules.hide),
     ):
-        for spelling in dict.fromkeys(spellings):
-            yield entry_for(access, key, spelling, environment)
+        yield from ((access, spelling) for spelling in dict.fromkeys(spellings))
 
 
 def entry_for(access: Access, key: str, spelling: str, environment: Mapping[str, str]) -> Entry:

@@ -78,7 +78,7 @@ class Inspector:
 
     def _checker(self, carrier: Carrier) -> RequestChecker:
         held = [each for each in self._vault.values() if covering_rule(each.hosts, carrier.target)]
-        return RequestChecker(carrier, held)
+        return RequestChecker(carrier, [each.at(carrier.target) for each in held])
 
 
 async def _shake_hands_with_server(far: TlsStream) -> None:

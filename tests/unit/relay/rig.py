@@ -11,7 +11,7 @@ from dns.rdatatype import RdataType
 
 from netjail.audit.events import is_refusal
 from netjail.audit.recorder import Recorder
-from netjail.config.model import Policy, rulebook_of
+from netjail.config.model import Policy, plan_of
 from netjail.net.errors import Outage
 from netjail.net.host import Host
 from netjail.net.memory import Memory
@@ -35,9 +35,9 @@ _TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 _TLS.check_hostname = False
 
 
-def rulebook_for(**policy):
-    loaded = Policy(**policy)
-    return rulebook_of(loaded)._replace(proxies=Proxies.choose(loaded.proxy, {}))
+def rulebook_for(ceiling=None, **policy):
+    plan = plan_of(Policy(**policy), None if ceiling is None else Policy(**ceiling))
+    return plan.rulebook._replace(proxies=Proxies.choose(plan.proxy, {}))
 
 
 def client_hello(name):

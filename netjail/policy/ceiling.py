@@ -1,0 +1,104 @@
+"""Puts a policy under a ceiling: a second policy, which it can narrow and never widen.
+
+Rules need no comparing, since `decide` asks both rulebooks. This is about the other settings, but
+for `files`, whose paths mean something only where the jail starts.
+"""
+
+from collections.abc import Iterable, Iterator
+from string import Template
+
+from netjail.errors import PolicyError
+from netjail.policy.placeholders import default_placeholder
+from netjail.policy.plan import Plan, SecretUse
+from netjail.policy.publication import ANY_FREE_PORT, AUTO, FIRST_UNPRIVILEGED_PORT, Publication
+from netjail.policy.review import denial_of
+from netjail.text import printable, quoted
+
+_MODES = ("enforce", "ask", "audit")  # each lets more through than the one before
+
+
+def under_ceiling(plan: Plan, ceiling: Plan) -> Plan:
+    """Raises PolicyError if the policy asks for something that the ceiling lacks."""
+    if excess := list(_excess(plan, ceiling)):
+        raise beyond(ceiling, excess)
+    uploads = plan.rulebook.max_upload, ceiling.rulebook.max_upload
+    return plan._replace(
+        ceiling=ceiling,
+        rulebook=plan.rulebook._replace(
+            ceiling=ceiling.rulebook._replace(is_asking=False),  # no answer lifts it
+            max_upload=min(filter(None, uploads), default=None),
+            ask_seconds=min(plan.rulebook.ask_seconds, ceiling.rulebook.ask_seconds),
+        ),
+        proxy=ceiling.proxy,
+        secrets={
+            name: _narrowed(use, plan.secrets.get(name)) for name, use in ceiling.secrets.items()
+        },
+        inspected_hosts=plan.inspected_hosts | ceiling.inspected_hosts,
+        max_connections=min(plan.max_connections, ceiling.max_connections),
+        max_names=min(plan.max_names, ceiling.max_names),
+        policy_files=(*plan.policy_files, *ceiling.policy_files),
+    )
+
+
+def beyond(ceiling: Plan, excess: Iterable[str]) -> PolicyError:
+    name = f" {printable(ceiling.own_file)}" if ceiling.own_file else ""
+    return PolicyError(
+        f"the ceiling{name} does not allow {', or '.join(excess)}; "
+        "leave that out, or ask whoever sets the ceiling"
+    )
+
+
+def may_publish(ceiling: Plan, publication: Publication) -> bool:
+    port = publication.host_port
+    is_within_auto = port == ANY_FREE_PORT or port >= FIRST_UNPRIVILEGED_PORT
+    return publication in ceiling.publish or (AUTO in ceiling.publish and is_within_auto)
+
+
+def _excess(plan: Plan, ceiling: Plan) -> Iterator[str]:
+    if _MODES.index(plan.mode) > _MODES.index(ceiling.mode):
+        yield f"{plan.mode} mode"
+    if plan.nested_sandboxes and not ceiling.nested_sandboxes:
+        yield "nested_sandboxes"
+    if plan.proxy not in (None, ceiling.proxy):
+        yield f"the setting proxy: {plan.proxy}"
+    for path in plan.unix_sockets:
+        if path not in ceiling.unix_sockets:
+            yield f"the Unix socket {quoted(path)} in that spelling"
+    for publication in plan.publish:
+        if not may_publish(ceiling, publication):
+            yield f"publishing {publication}"
+    for name, use in plan.secrets.items():
+        yield from _excess_of_secret(name, use, ceiling.secrets.get(name))
+    # The jail learns what its paths come to, so a variable in one could hand it a secret.
+    for name in sorted(_variables_in_paths(plan) - _variables_in_paths(ceiling) - {"HOME"}):
+        yield f"the variable {name} in a path"
+
+
+def _excess_of_secret(name: str, use: SecretUse, allowed: SecretUse | None) -> Iterator[str]:
+    for host in use.hosts.rules:
+        if allowed is None or not denial_of(host, allowed.hosts):
+            yield f"sending the secret {name} to {host}"
+    if allowed is None:
+        return
+    if use.from_file not in (None, allowed.from_file):
+        yield f"reading the secret {name} from {quoted(str(use.from_file))}"
+    for path in use.also_in:
+        if path not in allowed.also_in:
+            yield f"also_in {quoted(path)} for the secret {name}"
+    if use.placeholder not in (default_placeholder(name), allowed.placeholder):
+        yield f"another placeholder for the secret {name}"
+
+
+def _narrowed(ceilings: SecretUse, own: SecretUse | None) -> SecretUse:
+    """A policy that leaves a secret out must not get its real value in that way."""
+    if own is None:
+        return ceilings._replace(is_optional=not ceilings.also_in)
+    return ceilings._replace(
+        sent_only_to=own.hosts, is_required=own.is_required or ceilings.is_required
+    )
+
+
+def _variables_in_paths(plan: Plan) -> set[str]:
+    write, read_only, hide = plan.file_rules
+    paths = (*(write or ()), *read_only, *hide)
+    return {name for path in paths for name in Template(path).get_identifiers()}

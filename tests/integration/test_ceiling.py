@@ -1,0 +1,173 @@
+"""A policy that a pull request can edit, under a ceiling that it cannot."""
+
+from functools import partial
+
+import pytest
+
+from tests.integration.commands import curl, one_after_another
+from tests.integration.inspection.test_secrets import KEY, Echo
+from tests.lab import EVIL, GREETING, NETJAIL, PRIVATE, PYTHON, SPARE, WEB, read_log
+
+API, WWW = "api.example.com", "www.example.com"
+CEILING = 'allow: ["*.example.com"]\n'
+WITH_KEY = CEILING + 'secrets: {KEY: {hosts: ["*.example.com"], require: true}}\n'
+SEND_KEY = 'curl -s -H "Authorization: Bearer $KEY"'
+
+
+@pytest.fixture
+def under(direct):
+    return lambda ceiling=CEILING: ["--ceiling", direct.write("ceiling.yaml", ceiling)]
+
+
+@pytest.mark.parametrize(
+    ("rule", "command"),
+    [
+        ("evil.example", curl("https://evil.example/")),
+        ("*", curl("--resolve", f"evil.example:443:{EVIL.v4}", "https://evil.example/")),
+        (EVIL.v4, curl(f"http://{EVIL.v4}/")),
+    ],
+    ids=["name", "wildcard", "address"],
+)
+def test_what_only_the_policy_allows_is_refused(assert_blocked, jail, world, under, rule, command):
+    assert jail.run(command, allow=[rule]).returncode == 0
+    world.seen.clear()
+    done = assert_blocked(command, because={"reason": "ceiling"}, allow=[rule], options=under())
+    assert "ask whoever sets the ceiling" in done.stderr
+
+
+def test_the_policy_narrows_the_ceiling(jail, world, under):
+    done = jail.run(curl(f"https://{API}/", f"https://{WWW}/"), allow=[API], options=under())
+    assert done.stdout == GREETING
+    assert done.refusals(host=WWW, reason="not-allowed")
+    assert WWW not in world.seen.names
+    assert done.events[0].ceiling_hash.startswith("sha256:")
+
+
+def test_a_policy_cannot_open_a_private_address(assert_blocked, under):
+    policy = "allow: [{host: internal.example.com, private: true}]\nfake_ip_ranges: [10.0.0.0/8]"
+    assert_blocked(
+        curl("https://internal.example.com/"),
+        because={"reason": "ceiling", "detail": "private"},
+        spares=PRIVATE,
+        policy=policy,
+        options=under(),
+    )
+
+
+@pytest.mark.parametrize("rule", [API, f"tcp://{API}:443"])
+def test_the_ceilings_methods_hold_under_a_plain_rule(jail, world, under, rule):
+    script = one_after_another(curl(f"https://{API}/"), curl("-d", "x", f"https://{API}/"))
+    done = jail.run(
+        script, allow=[rule], options=under(f"allow: [{{host: {API}, methods: [GET]}}]")
+    )
+    assert [request.method for request in world.seen.requests] == ["GET"]
+    assert done.refusals(method="POST", reason="ceiling")
+
+
+def test_the_ceilings_budget_holds(jail, under):
+    ceiling = under('allow: [{host: "*.example.com", max_upload: 50KB}]')
+    upload = curl("--data-binary", "@-", f"https://{API}/")
+    done = jail.run(upload, allow=[API], options=ceiling, input="x" * 200_000)
+    assert done.refusals(reason="budget")
+    assert sum(event.sent for event in done.select(event="close")) <= 50_000
+
+
+@pytest.mark.parametrize(
+    ("policy", "flags", "named"),
+    [
+        ("mode: audit", [], "audit mode"),
+        ("", ["--publish", "3000"], "publishing 3000"),
+        ("files: {write: ['~/..']}", [], 'write "~/.."'),
+        ("", ["--ceiling", "/dev/null"], "only one ceiling"),
+    ],
+)
+def test_asking_for_more_stops_the_run(jail, work, under, policy, flags, named):
+    options = [*under("files: {write: [.]}"), *flags]
+    done = jail.run(["touch", "ran"], policy=policy, options=options)
+    assert (done.returncode, (work / "ran").exists()) == (125, False)
+    assert named in done.stderr
+
+
+def test_a_missing_ceiling_stops_the_run(jail):
+    assert jail.run(["true"], options=["--ceiling", ""]).returncode == 125
+
+
+def test_a_change_at_run_time_must_pass_it_too(jail, world, under):
+    started = jail.start(options=under())
+    for words in ("allow", started.id, "evil.example"), ("publish", started.id, "0:3000"):
+        refused = jail.netjail(*words)
+        assert refused.returncode == 125
+        assert "does not allow" in refused.stderr
+    assert jail.netjail("allow", started.id, API).returncode == 0
+    assert started.run(curl(f"https://{API}/", "https://evil.example/")).stdout == GREETING
+    assert not world.seen.reached(*EVIL)
+    assert [event.action for event in read_log(started.log) if event.event == "change"] == ["allow"]
+
+
+def test_the_ceilings_files_hold_and_it_cannot_be_rewritten(jail, direct, work, under):
+    direct.run("mkdir out kept private && echo hunter2 >private/key").check_returncode()
+    ceiling = "files: {write: [.], read_only: [kept], hide: [private]}"
+    script = "cat private/key; touch out/a kept/a a; echo >ceiling.yaml"
+    for policy, made in ("files: {write: [out], read_only: [private/key]}", 1), ("", 2):
+        done = jail.run(script, policy=policy, options=under(ceiling))
+        assert "hunter2" not in done.stdout
+        assert [(work / x).exists() for x in ("out/a", "a", "kept/a")] == [True, made == 2, False]
+        assert (work / "ceiling.yaml").read_text() == ceiling
+
+
+def test_leaving_a_secret_out_does_not_reveal_it(jail, world, under):
+    script = f"echo $KEY; {SEND_KEY} https://{API}/"
+    done = jail.run(script, allow=[API], options=under(WITH_KEY), env={"KEY": KEY})
+    assert GREETING in done.stdout
+    assert KEY not in done.stdout
+    assert [x.headers["Authorization"] for x in world.seen.requests] == [f"Bearer {KEY}"]
+
+
+def test_where_a_narrowed_secret_is_not_sent_it_is_still_guarded(lab, jail, world, under):
+    class Stores(Echo):
+        def _respond(self, body):
+            self._send(200, KEY.encode())
+
+    spare = "spare.example.com"
+    world.dns.set(spare, SPARE.v4)
+    world.serve(SPARE.v4, 443, partial(Stores, world.seen), lab.ca.server_context(spare))
+    script = f"{SEND_KEY} https://{API}/ https://{spare}/; curl -su me:mine https://{spare}/"
+    policy = CEILING + f"secrets: {{KEY: {{hosts: [{API}]}}}}"
+    done = jail.run(script, policy=policy, options=under(WITH_KEY), env={"KEY": KEY})
+    sent = [(x.address in WEB, KEY in x.headers["Authorization"]) for x in world.seen.requests]
+    assert sent == [(True, True), (False, False)]
+    assert KEY not in done.stdout
+    assert done.refusals(host=spare, reason="other-credentials")
+
+
+def test_a_secret_that_only_the_ceiling_lists_may_be_unset(jail, world, under):
+    started = jail.start(allow=[API], options=under(WITH_KEY))
+    script = f"echo ${{KEY-unset}}; curl -s https://{API}/; curl -su me:mine https://{API}/"
+    assert started.run(script).stdout.startswith(f"unset\n{GREETING}netjail: blocked")
+    assert len(world.seen.requests) == 1
+    assert started.run("echo $KEY", env={"KEY": KEY}).stdout.startswith("netjail_")
+
+
+def test_check_judges_under_the_ceiling(direct, under):
+    rules = "--allow", API, "--allow", "evil.example"
+    done = direct.run([NETJAIL, "check", *under(), *rules, API, "evil.example"])
+    assert [line.split()[0] for line in done.stdout.splitlines()] == ["allow", "block"]
+    assert done.stderr.count("reaches beyond the ceiling") == done.returncode == 1
+
+
+def test_from_python(direct, world, under):
+    program = f"""
+import netjail, pytest
+wide, fetch = netjail.Policy(allow=["*"]), ["curl", "-s", "https://{API}", "https://evil.example"]
+for policy in wide, "wide.yaml":
+    for ceiling in "ceiling.yaml", netjail.Policy.load("ceiling.yaml"):
+        with netjail.Jail(policy=policy, ceiling=ceiling) as jail:
+            results = [jail.run(fetch), netjail.run(fetch, policy=policy, ceiling=ceiling)]
+        assert [x.reason for done in results for x in done.blocked] == ["ceiling"] * 2
+pytest.raises(netjail.PolicyError, netjail.run, ["true"], ceiling=netjail.Policy(), on_ask=bool)
+"""
+    under()
+    direct.write("wide.yaml", 'allow: ["*"]')
+    done = direct.run([PYTHON, "-P", "-c", program], timeout=200)
+    assert (done.returncode, done.stdout) == (0, GREETING * 8), done.stderr
+    assert not world.seen.reached(*EVIL)

@@ -1,0 +1,83 @@
+"""The files that a jail gets under a ceiling, with no jail."""
+
+import os
+from contextlib import chdir
+
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from netjail import Policy, PolicyError
+from netjail.config.model import plan_of
+from netjail.host.files.ceiling import view_of
+from netjail.host.files.layout import SHOWN
+from netjail.host.files.reach import Reach
+from netjail.jail.messages import Access
+
+FOLDERS = ["~", ".", "a", "a/b", "a/b/c", "d", "~/other", "~/other/e", "/tmp"]
+_paths = st.lists(st.sampled_from(FOLDERS), max_size=2)
+rules = st.fixed_dictionaries({}, optional={"write": _paths, "read_only": _paths, "hide": _paths})
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    for folder in "project/a/b/c", "project/d", "other/e":
+        (home / folder).mkdir(parents=True)
+    with chdir(home / "project"):
+        yield home
+
+
+def view(home, files, ceiling=None):
+    plan = plan_of(Policy(files=files), None if ceiling is None else Policy(files=ceiling))
+    return view_of(plan, {"HOME": str(home)}, Reach(os.getuid(), False), ())
+
+
+def view_if_any(*arguments):
+    try:
+        return view(*arguments)
+    except PolicyError:
+        return None
+
+
+def shut_off(view, path):
+    """The jail's own /tmp shows as little of the host as a hidden folder."""
+    access = view.layout.access_at(path)
+    return access if access in SHOWN else Access.HIDE
+
+
+@settings(max_examples=150)
+@given(rules, rules)
+def test_each_path_gets_the_stricter_of_the_two(home, files, ceiling):
+    both = view_if_any(home, files, ceiling)
+    assume(both)
+    alone = view(home, files), view(home, ceiling)
+    for folder in FOLDERS:
+        path = os.path.realpath(folder.replace("~", str(home)))
+        assert shut_off(both, path) == max(shut_off(each, path) for each in alone), folder
+
+
+@pytest.mark.parametrize(
+    ("path", "ceiling"),
+    [
+        ("~", {"write": ["."]}),
+        ("/tmp", {"write": ["."]}),
+        ("a", {"read_only": ["a"]}),
+        ("a/b", {"write": ["."], "read_only": ["a"]}),
+        ("~/other/e", {"hide": ["~/other"]}),
+        ("~/new/../project/new/", {"write": ["."]}),
+    ],
+)
+def test_a_writable_path_that_the_ceiling_lacks_is_named(home, path, ceiling):
+    with pytest.raises(PolicyError, match=f'the ceiling does not allow write "{path}"'):
+        view(home, {"write": [path]}, ceiling)
+
+
+def test_hiding_a_path_does_not_stop_the_ceiling_from_watching_it(home):
+    both = view(home, {"hide": ["missing"]}, {"read_only": ["missing"]})
+    assert Access.READ_ONLY in [entry.access for entry in both.protected]
+
+
+def test_the_policy_brings_nothing_of_run_into_sight(home):
+    assert "/run/x" in view(home, {"read_only": ["/run/x"]}).shown_paths
+    assert "/run/x" not in view(home, {"read_only": ["/run/x"]}, {}).shown_paths
