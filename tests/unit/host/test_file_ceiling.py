@@ -73,6 +73,11 @@ def test_a_writable_path_that_the_ceiling_lacks_is_named(home, path, ceiling):
         view(home, {"write": [path]}, ceiling)
 
 
+def test_what_the_ceiling_opens_in_a_hidden_folder_stays_in_sight(home):
+    both = view(home, {"write": ["d"]}, {"hide": ["~"], "write": ["."]})
+    assert both.layout.access_at(os.getcwd()) == Access.READ_ONLY
+
+
 def test_hiding_a_path_does_not_stop_the_ceiling_from_watching_it(home):
     both = view(home, {"hide": ["missing"]}, {"read_only": ["missing"]})
     assert Access.READ_ONLY in [entry.access for entry in both.protected]
