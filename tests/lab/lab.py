@@ -1,5 +1,6 @@
 """Building the lab round the calling process."""
 
+import itertools
 import os
 import sys
 import tempfile
@@ -9,10 +10,12 @@ from pathlib import Path
 from . import kernel, mounts, network, reaper
 from .certificates import Authority
 from .nginx import Nginx
+from .node import Node
 from .processes import Runner
 from .world import World
 
 REPOSITORY = Path(__file__).resolve().parents[2]
+CODE_FOLDERS = (REPOSITORY, Path(sys.prefix), Path(sys.base_prefix))
 
 
 class Lab:
@@ -31,19 +34,30 @@ class Lab:
         if not self.has_root:
             _enter_user_namespace()
         self.host_namespace, world_namespace = network.build()
+        self._world_namespace = world_namespace
+        self._node_numbers = itertools.count(1)
         self.scratch = mounts.build()
         reaper.start((self.host_namespace, world_namespace), self.scratch)
         if self.has_root:
-            for path in REPOSITORY, Path(sys.prefix), Path(sys.base_prefix):
+            for path in CODE_FOLDERS:
                 mounts.open_way_to(path)
         self.ca = Authority(self.scratch / "ca")
         self.world = World(world_namespace, self.ca, self.runner(), capture)
 
     def runner(self) -> Runner:
         """A runner with a new work folder."""
+        return Runner(self._work_folder(), self.ca.certificate)
+
+    def node(self) -> Node:
+        """A runner on a new machine. Close it when the test ends."""
+        number, authority = next(self._node_numbers), self.ca.certificate
+        shared = [authority.parent, *CODE_FOLDERS]
+        return Node(number, self._work_folder(), authority, self._world_namespace, shared)
+
+    def _work_folder(self) -> Path:
         work = Path(tempfile.mkdtemp(prefix="work-", dir=self.scratch))
         work.chmod(0o755)
-        return Runner(work, self.ca.certificate)
+        return work
 
     @cached_property
     def nginx(self) -> Nginx:

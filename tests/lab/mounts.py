@@ -44,6 +44,18 @@ def open_way_to(path: Path) -> None:
     os.chdir(os.getcwd())
 
 
+def own_temporary_folders(kept: list[Path]) -> None:
+    """Put an empty /tmp and /dev/shm in place. The folders in `kept` stay where they are."""
+    sources = {path: os.open(path, os.O_PATH) for path in kept}
+    for folder in "/tmp", "/dev/shm":
+        kernel.mount("lab", folder, "tmpfs", options="mode=1777")
+    for path, source in sources.items():
+        if not path.exists():
+            path.mkdir(parents=True)
+            kernel.mount(f"/proc/self/fd/{source}", path, flags=kernel.MS_BIND | kernel.MS_REC)
+        os.close(source)
+
+
 def _cover(folder: Path) -> None:
     kernel.mount("lab", folder, "tmpfs", options="mode=755")
 

@@ -1,4 +1,4 @@
-"""Two network namespaces and the one link between them."""
+"""Two network namespaces and the one link between them, and the links of further nodes."""
 
 import fcntl
 import socket
@@ -93,3 +93,28 @@ def build() -> tuple[int, int]:
     # An address that nobody has stays silent, as a dead one does.
     ip(world, "route add blackhole 0.0.0.0/0", "route add blackhole ::/0")
     return host, world
+
+
+def add_node(world: int, link: str, address: str, gateway: str) -> int:
+    """Return a new namespace whose one link leads to the world, which routes between nodes."""
+    with kernel.in_network(world):  # which brings this thread back afterwards
+        node = _new_namespace()
+    ip(
+        world,
+        f"link add {link} type veth peer name {HOST_LINK} netns /proc/self/fd/{node}",
+        f"link set {link} up",
+        f"address add {gateway}/24 dev {link}",
+        pass_fds=(node,),
+    )
+    with kernel.in_network(world):
+        _set(f"ipv4/conf/{link}/forwarding", 1)
+    ip(
+        node,
+        "link set lo up",
+        f"link set {HOST_LINK} up",
+        f"address add {address}/24 dev {HOST_LINK}",
+        f"route add default via {gateway}",
+    )
+    with kernel.in_network(node):
+        check_links(HOST_LINK)
+    return node
