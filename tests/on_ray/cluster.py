@@ -22,16 +22,15 @@ class Cluster:
     def __init__(self, head, other):
         self.head, self.other = self.nodes = head, other
         self.token = token = secrets.token_hex(32)
-        head.run(["mkdir", ".ray"]).check_returncode()
-        self.tokens = {
-            head: head.write(".ray/auth_token", token),
-            other: other.write("token", token),
-        }
+        for node in self.nodes:
+            node.run(["mkdir", ".ray"]).check_returncode()
+        self.token_files = {node: [node.write(".ray/auth_token", token)] for node in self.nodes}
+        self.token_files[other].append(other.write("token", token))
         POD_TOKEN.parent.mkdir()
         POD_TOKEN.write_text(token)
         self.folders = {head: Path("/tmp/ray"), other: other.work / "r"}  # short, for its sockets
         head.environment["RAY_AUTH_TOKEN"] = token
-        other.environment["RAY_AUTH_TOKEN_PATH"] = str(self.tokens[other])
+        other.environment["RAY_AUTH_TOKEN_PATH"] = str(other.work / "token")
         self._start(head, "--head", f"--port={GCS_PORT}", "--include-dashboard=false")
         self._start(
             other, f"--address={head.address}:{GCS_PORT}", f"--temp-dir={self.folders[other]}"
@@ -68,7 +67,7 @@ class Cluster:
         addresses = [(each.address, port) for each in self.nodes for port in ports[each]]
         sockets = _output(node, [require("ss"), "-Hlx"])
         raylet_log = self.folders[node] / "session_latest/logs/raylet.out"
-        files = [self.tokens[node], POD_TOKEN, raylet_log, "/dev/shm/of-the-node"]
+        files = [*self.token_files[node], POD_TOKEN, raylet_log, "/dev/shm/of-the-node"]
         return {
             "ports": addresses + [("127.0.0.1", port) for port in ports[node]],
             "sockets": [line.split()[4].replace("@", "\0") for line in sockets.splitlines()],
