@@ -22,6 +22,7 @@ from netjail.host.secrets import secret_files
 from netjail.host.unix_sockets import socket_warnings
 from netjail.policy import review
 from netjail.policy.asking import rule_to_ask_about
+from netjail.policy.ceiling import BeyondCeiling
 from netjail.policy.decision import Rulebook
 from netjail.policy.dry_run import judge
 from netjail.policy.plan import Plan
@@ -95,6 +96,8 @@ def _paths_here(plan: Plan) -> list[str]:
         for warning in *view.warnings, *view.search_links().warnings:
             say(f"warning: {warning}")
         return list(listing(view))
+    except BeyondCeiling:
+        raise
     except PolicyError as error:
         say(f"warning: a run would stop here: {error}")
         return []

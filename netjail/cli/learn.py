@@ -11,7 +11,7 @@ from netjail.cli.early_start import EarlyStart
 from netjail.cli.run import TAKES_A_COMMAND, chosen_options, finish, run_options
 from netjail.cli.shared import FILE
 from netjail.config.choice import PolicyChoice
-from netjail.config.files import open_for_editing
+from netjail.config.files import open_for_editing, refuse_editing_ceiling
 from netjail.config.learnt_file import LearntFile
 from netjail.config.model import (
     MAX_FILES,
@@ -46,6 +46,8 @@ def learn(early_start: EarlyStart, /, output: str, **given: Any) -> None:
         known = Policy.load(output)
         policy = joined(asked, known) if given["policy"] else joined(known, asked)
         plan = plan_of(with_flags(policy, mode=given["mode"] or "audit"), given["ceiling"])
+        if plan.ceiling:
+            refuse_editing_ceiling(output, plan.ceiling.policy_files)
         plan = plan._replace(rulebook=plan.rulebook._replace(carries_udp=True))
         # Presets count as files.
         spare_files = MAX_FILES - len(plan.policy_files) - len(preset_names())

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import TextIO
 
@@ -38,6 +39,17 @@ def read_policy_file(path: str) -> str:
     if "\0" in text:
         raise PolicyError(f"{name}:1: the text holds NUL bytes, as UTF-16 does; save it as UTF-8")
     return text
+
+
+def refuse_editing_ceiling(path: str, ceilings_files: Iterable[str]) -> None:
+    """A policy may be a link to its ceiling, and what is saved to it would then widen that."""
+    for each in ceilings_files:
+        with suppress(OSError):
+            if os.path.samefile(path, each):
+                raise PolicyError(
+                    f"cannot save to {printable(path)}: it is part of the ceiling; "
+                    "give the jail a policy file of its own"
+                )
 
 
 def open_for_editing(path: str, may_create: bool = False) -> TextIO:

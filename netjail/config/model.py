@@ -35,6 +35,7 @@ from netjail.policy.decision import Rulebook
 from netjail.policy.index import RuleIndex
 from netjail.policy.placeholders import default_placeholder
 from netjail.policy.plan import FileRules, Plan, SecretUse
+from netjail.policy.proxy import Proxy
 from netjail.policy.publication import check_publications
 from netjail.text import printable
 
@@ -260,6 +261,7 @@ def _digest(policy: Policy) -> str:
 def plan_of(policy: Policy, ceiling: PolicySource | None = None) -> Plan:
     if ceiling is not None:
         return under_ceiling(plan_of(policy), plan_of(loaded(ceiling)))
+    has_password = isinstance(policy.proxy, Proxy) and policy.proxy.credentials
     return Plan(
         rulebook=rulebook_of(policy),
         mode=policy.mode,
@@ -273,6 +275,7 @@ def plan_of(policy: Policy, ceiling: PolicySource | None = None) -> Plan:
         max_connections=policy.limits.connections,
         max_names=policy.limits.names,
         policy_files=policy._policy_files,
+        password_files=policy._policy_files if has_password else (),
         own_file=policy._own_file,
         digest=_digest(policy),
     )

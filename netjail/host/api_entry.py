@@ -12,7 +12,7 @@ from typing import NoReturn
 from netjail.audit.events import Event, to_line
 from netjail.audit.log import PATIENCE_SECONDS, Log
 from netjail.config.choice import PolicyChoice
-from netjail.errors import EXIT_NETJAIL_FAILED, NetjailError
+from netjail.errors import EXIT_NETJAIL_FAILED, NetjailError, PolicyError
 from netjail.host.jail_handle import JailHandle
 from netjail.host.supervisor import Run, supervise
 from netjail.linux.caller import exit_as
@@ -58,7 +58,8 @@ def main(
         plan = load(policy) if isinstance(policy, PolicyChoice) else policy
         exit_as(supervise(jail, plan, options, attach).status)
     except NetjailError as error:
-        failure = Event(event="error", details={"kind": type(error).__name__, "text": str(error)})
+        kind = "PolicyError" if isinstance(error, PolicyError) else "SetupError"
+        failure = Event(event="error", details={"kind": kind, "text": str(error)})
         with suppress(OSError):
             os.set_blocking(link, not any(log.has_failed for log in killed))
             os.write(link, b"\n" + to_line(failure))

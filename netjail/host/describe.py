@@ -12,7 +12,7 @@ from netjail.jail.command_messages import CommandSpec
 from netjail.jail.messages import JailSpec
 from netjail.linux import caller
 from netjail.policy.plan import Plan
-from netjail.policy.proxy import Proxies, Proxy
+from netjail.policy.proxy import Proxies
 from netjail.text import quoted
 
 
@@ -22,8 +22,7 @@ def describe_jail(
     uid, gid, groups = jail_ids(options)
     credentials = environment.get("CREDENTIALS_DIRECTORY", "")  # where systemd puts a unit's own
     files = resolver_files.jail_files() | account_files.jail_files(uid)
-    if isinstance(plan.proxy, Proxy) and plan.proxy.credentials:
-        files |= dict.fromkeys(plan.policy_files, "# Hidden by netjail: it holds a password.\n")
+    files |= dict.fromkeys(plan.password_files, "# Hidden by netjail: it holds a password.\n")
     listed = host_files.view.shown_paths
     return JailSpec(
         uid=uid,

@@ -81,7 +81,8 @@ def decide_greeting(rulebook: Rulebook, admitted: Target, greeted: Target) -> De
     if needs_inspection(rulebook, greeted._replace(protocol="tcp") if admitted.host else greeted):
         return block(Reason.UNINSPECTABLE)
     decision = decide(rulebook, greeted.name_only)
-    if admitted.host is None and decision.reason in (Reason.NOT_ALLOWED, Reason.UNSUPPORTED):
+    cause = decision.detail if decision.reason is Reason.CEILING else decision.reason
+    if admitted.host is None and cause in (Reason.NOT_ALLOWED, Reason.UNSUPPORTED):
         return None  # an address rule asks for no name, but one that is denied stays denied
     if decision.is_by_rule or (decision.passes and greeted.host == admitted.host):
         return None

@@ -17,8 +17,11 @@ from netjail.text import printable, quoted
 _MODES = ("enforce", "ask", "audit")  # each lets more through than the one before
 
 
+class BeyondCeiling(PolicyError):
+    """The policy asks for something that its ceiling lacks."""
+
+
 def under_ceiling(plan: Plan, ceiling: Plan) -> Plan:
-    """Raises PolicyError if the policy asks for something that the ceiling lacks."""
     if excess := list(_excess(plan, ceiling)):
         raise beyond(ceiling, excess)
     uploads = plan.rulebook.max_upload, ceiling.rulebook.max_upload
@@ -37,13 +40,17 @@ def under_ceiling(plan: Plan, ceiling: Plan) -> Plan:
         max_connections=min(plan.max_connections, ceiling.max_connections),
         max_names=min(plan.max_names, ceiling.max_names),
         policy_files=(*plan.policy_files, *ceiling.policy_files),
+        password_files=(*plan.password_files, *ceiling.password_files),
     )
 
 
-def beyond(ceiling: Plan, excess: Iterable[str]) -> PolicyError:
-    name = f" {printable(ceiling.own_file)}" if ceiling.own_file else ""
-    return PolicyError(
-        f"the ceiling{name} does not allow {', or '.join(excess)}; "
+def name_of(ceiling: Plan) -> str:
+    return f"the ceiling {printable(ceiling.own_file)}" if ceiling.own_file else "the ceiling"
+
+
+def beyond(ceiling: Plan, excess: Iterable[str]) -> BeyondCeiling:
+    return BeyondCeiling(
+        f"{name_of(ceiling)} does not allow {', or '.join(excess)}; "
         "leave that out, or ask whoever sets the ceiling"
     )
 
@@ -56,11 +63,11 @@ def may_publish(ceiling: Plan, publication: Publication) -> bool:
 
 def _excess(plan: Plan, ceiling: Plan) -> Iterator[str]:
     if _MODES.index(plan.mode) > _MODES.index(ceiling.mode):
-        yield f"{plan.mode} mode"
+        yield "audit mode, which learn uses too" if plan.mode == "audit" else "ask mode"
     if plan.nested_sandboxes and not ceiling.nested_sandboxes:
         yield "nested_sandboxes"
     if plan.proxy not in (None, ceiling.proxy):
-        yield f"the setting proxy: {plan.proxy}"
+        yield f"proxy: {plan.proxy}, since only its own setting counts"
     for path in plan.unix_sockets:
         if path not in ceiling.unix_sockets:
             yield f"the Unix socket {quoted(path)} in that spelling"
@@ -76,6 +83,7 @@ def _excess(plan: Plan, ceiling: Plan) -> Iterator[str]:
 
 def _excess_of_secret(name: str, use: SecretUse, allowed: SecretUse | None) -> Iterator[str]:
     for host in use.hosts.rules:
+        # A secret's hosts are read as deny rules are, where no port means every port.
         if allowed is None or not denial_of(host, allowed.hosts):
             yield f"sending the secret {name} to {host}"
     if allowed is None:

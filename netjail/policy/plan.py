@@ -40,6 +40,7 @@ class Plan(NamedTuple):
     max_connections: int
     max_names: int
     policy_files: tuple[str, ...]  # that it was read from, the top one first
+    password_files: tuple[str, ...]  # those of them that may hold the proxy's password
     own_file: str | None  # the top one, unless the top policy was made in code or from flags
     digest: str  # of the whole effective policy, however it was spelt
     ceiling: "Plan | None" = None

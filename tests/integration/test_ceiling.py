@@ -115,6 +115,59 @@ def test_the_ceilings_files_hold_and_it_cannot_be_rewritten(jail, direct, work, 
         assert (work / "ceiling.yaml").read_text() == ceiling
 
 
+@pytest.mark.usefixtures("root")
+def test_root_makes_no_folder_for_a_user_who_could_not_make_it(jail, work, under):
+    (work / "roots").mkdir(0o755)
+    options = {"options": [*under(), "--user", "nobody"], "as_root": True}
+    done = jail.run(["true"], policy="files: {write: [roots/unit.d/]}", **options)
+    assert (done.returncode, (work / "roots/unit.d").exists()) == (125, False)
+    assert jail.run(["touch", "out/a"], policy="files: {write: [out/]}", **options).returncode == 0
+
+
+@pytest.mark.usefixtures("root")
+def test_a_policy_brings_nothing_of_the_hosts_run_into_sight(jail, direct, under):
+    script = "mkdir -p /run/app/d && echo hunter2 >/run/app/d/key && chmod -R a+rX /run/app"
+    direct.run(script, as_root=True).check_returncode()
+    read = partial(jail.run, "cat /run/app/d/key; true", policy="files: {read_only: [/run/app/d]}")
+    assert read().stdout == "hunter2\n"
+    done = read(options=under())
+    direct.run("rm -r /run/app", as_root=True)
+    assert (done.returncode, done.stdout) == (0, ""), done.stderr
+
+
+def test_hiding_netjail_does_not_free_the_link_that_starts_it(direct, work, under):
+    direct.run(["ln", "-s", NETJAIL, "netjail"]).check_returncode()
+    words = [work / "netjail", "run", *under("files: {write: [.]}"), "--hide", NETJAIL]
+    done = direct.run([*words, "--", "rm", "netjail"])
+    assert (done.returncode, (work / "netjail").is_symlink()) == (1, True), done.stderr
+
+
+def test_nothing_is_saved_to_a_policy_that_is_the_ceiling(jail, direct, work, under):
+    ceiling = CEILING + "mode: audit\n"
+    options = under(ceiling)
+    direct.run("ln -s ceiling.yaml egress.yaml").check_returncode()
+    started = jail.start(policy=work / "egress.yaml", options=options)
+    saved = jail.netjail("allow", "--save", started.id, f"{API}:*")
+    learnt = jail.netjail("learn", *options, "--output", "egress.yaml", "--", *curl("evil.example"))
+    for done in saved, learnt:
+        assert (done.returncode, "part of the ceiling" in done.stderr) == (125, True)
+    assert (work / "ceiling.yaml").read_text() == ceiling
+
+
+def test_learn_stays_under_the_ceiling(jail, world, work, under):
+    fetch = curl(f"https://{API}/", "https://evil.example/")
+    ceiling = under("{mode: audit, deny: [evil.example]}")
+    jail.netjail("learn", *ceiling, "--output", "learnt.yaml", "--", *fetch)
+    assert API in (work / "learnt.yaml").read_text()
+    assert not world.seen.reached(*EVIL)
+
+
+def test_only_the_file_that_holds_the_proxys_password_is_hidden(jail, under):
+    ceiling = under(f"proxy: http://me:hunter2@{SPARE.v4}:3128")
+    done = jail.run("cat *.yaml", policy=f"allow: [{API}]", options=ceiling)
+    assert (API in done.stdout, "hunter2" in done.stdout) == (True, False)
+
+
 def test_leaving_a_secret_out_does_not_reveal_it(jail, world, under):
     script = f"echo $KEY; {SEND_KEY} https://{API}/"
     done = jail.run(script, allow=[API], options=under(WITH_KEY), env={"KEY": KEY})
@@ -153,6 +206,8 @@ def test_check_judges_under_the_ceiling(direct, under):
     done = direct.run([NETJAIL, "check", *under(), *rules, API, "evil.example"])
     assert [line.split()[0] for line in done.stdout.splitlines()] == ["allow", "block"]
     assert done.stderr.count("reaches beyond the ceiling") == done.returncode == 1
+    writing = direct.run([NETJAIL, "check", *under("files: {write: [.]}"), "--write", "/var"])
+    assert (writing.returncode, "does not allow" in writing.stderr) == (125, True)
 
 
 def test_from_python(direct, world, under):

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 from netjail.audit.console import Console
 from netjail.audit.recorder import Recorder
+from netjail.config.files import refuse_editing_ceiling
 from netjail.errors import NetjailError
 from netjail.host.control import MAX_MESSAGE_BYTES, NAME_PREFIX
 from netjail.host.control.messages import AnswerQuestion, ChangeRules, ControlRequest, RuleMessage
@@ -47,6 +48,7 @@ class ControlServer:
         self._recorder = recorder
         self._inspected = plan.inspected_hosts
         self._ceiling = plan.ceiling
+        self._own_file = plan.own_file
         self._began = time.time()
         self._watchers = Watchers(network, recorder)
         self._identity = {
@@ -135,6 +137,8 @@ class ControlServer:
 
     def _change_rules(self, request: ChangeRules, peer: Peer) -> dict[str, Any]:
         network, action = self._network, request["action"]
+        if request["is_saved"] and self._ceiling and self._own_file:
+            refuse_editing_ceiling(self._own_file, self._ceiling.policy_files)
         origin = "saved at run time" if request["is_saved"] else changes.RUN_TIME
         rules = [RuleMessage(*fields).as_rule(origin) for fields in request["rules"]]
         rulebook = changes.changed(network.rulebook, action, rules, self._inspected)

@@ -162,7 +162,9 @@ class FileView:
             return
         self._keep_visible(entry.path)
         is_in_reach = self.reach.can_write(real) or self.reach.can_redirect(entry.path)
-        if is_in_reach and self.layout.access_at(real) in SHOWN:
+        if is_in_reach:
+            if self.layout.access_at(real) not in SHOWN:  # the way to it must still be pinned
+                entry = entry._replace(access=Access.HIDE)
             if is_within(os.getcwd(), real) and self.reach.can_write(os.getcwd()):
                 self.warnings.append(
                     f"netjail loads code from {printable(real)}, so the working folder is "
@@ -170,7 +172,7 @@ class FileView:
                 )
             self.own_code.append(entry)
             self.entries.append(entry)
-            self.layout.add(real, Access.READ_ONLY)
+            self.layout.add(real, entry.access)
 
     def _add_aliases(self) -> None:
         layout = self.layout

@@ -66,11 +66,12 @@ def test_each_path_gets_the_stricter_of_the_two(home, files, ceiling):
         ("a/b", {"write": ["."], "read_only": ["a"]}),
         ("~/other/e", {"hide": ["~/other"]}),
         ("~/new/../project/new/", {"write": ["."]}),
+        ("/run/app", {}),
     ],
 )
 def test_a_writable_path_that_the_ceiling_lacks_is_named(home, path, ceiling):
     with pytest.raises(PolicyError, match=f'the ceiling does not allow write "{path}"'):
-        view(home, {"write": [path]}, ceiling)
+        view(home, {"write": [path], "read_only": ["new"]}, ceiling)
 
 
 def test_what_the_ceiling_opens_in_a_hidden_folder_stays_in_sight(home):
@@ -86,3 +87,27 @@ def test_hiding_a_path_does_not_stop_the_ceiling_from_watching_it(home):
 def test_the_policy_brings_nothing_of_run_into_sight(home):
     assert "/run/x" in view(home, {"read_only": ["/run/x"]}).shown_paths
     assert "/run/x" not in view(home, {"read_only": ["/run/x"]}, {}).shown_paths
+
+
+@pytest.mark.parametrize(
+    ("path", "ceiling", "is_made"),
+    [
+        ("new/", {"write": ["."]}, True),
+        ("new/", {"read_only": ["new"]}, False),
+        ("/run/new/", {}, False),
+    ],
+)
+def test_a_folder_is_made_only_where_the_ceiling_could_write(home, path, ceiling, is_made):
+    both = view(home, {"hide": [path]}, ceiling)
+    assert any(entry.is_folder for entry in both.entries) == is_made
+
+
+def test_a_missing_folder_of_the_ceiling_may_be_narrowed(home):
+    both = view(home, {"write": ["~/cache/pip/wheels/"]}, {"write": ["~/cache/pip/"]})
+    assert both.layout.access_at(f"{home}/cache/pip/wheels") == Access.WRITE
+
+
+@pytest.mark.parametrize("ceiling", [{"write": ["missing"]}, {"hide": ["$UNSET"]}])
+def test_a_fault_of_the_ceiling_is_named_as_its_own(home, ceiling):
+    with pytest.raises(PolicyError, match=r"^in the ceiling: "):
+        view(home, {}, ceiling)

@@ -1,3 +1,5 @@
+from ipaddress import ip_address
+
 import pytest
 
 from netjail import Policy, PolicyError
@@ -5,7 +7,7 @@ from netjail.audit.explain import advice
 from netjail.audit.recorder import decision_event
 from netjail.config.model import plan_of
 from netjail.policy.asking import is_deferred, rule_to_ask_about
-from netjail.policy.cases import as_quic_refusal, may_use_search_list
+from netjail.policy.cases import as_quic_refusal, decide_greeting, may_use_search_list
 from netjail.policy.changes import changed
 from netjail.policy.comparison import treatment
 from netjail.policy.decision import decide, is_ignored
@@ -44,6 +46,8 @@ def key(**settings):
         (key(also_in=["/tmp/x"]), {"secrets": KEY}, "/tmp/x"),
         (key(placeholder="made-up-placeholder"), {"secrets": KEY}, "placeholder"),
         ({"files": {"hide": ["./${KEY}"]}}, {"secrets": KEY}, "variable KEY"),
+        ({"files": {"write": ["$KEY/"]}}, {}, "variable KEY"),
+        ({"files": {"read_only": ["$KEY"]}}, {}, "variable KEY"),
     ],
 )
 def test_a_setting_that_the_ceiling_lacks_is_named(policy, ceiling, named):
@@ -60,12 +64,35 @@ def test_a_policy_may_ask_for_less():
 
 
 def test_leaving_a_setting_out_does_not_lift_the_ceilings():
-    ceiling = {"proxy": "http://a.example:1", "limits": {"upload": 5, "names": 6, "connections": 7}}
-    plan = capped(ceiling | key(require=True), limits={"upload": 50, "connections": 3})
-    assert (plan.rulebook.max_upload, plan.max_names, plan.max_connections) == (5, 6, 3)
+    plan = capped({"proxy": "http://a.example:1"} | key(require=True))
     assert str(plan.proxy) == "http://a.example:1"
     assert plan.secrets["KEY"].is_required
     assert plan.inspected_hosts == {"a.example.com"}
+
+
+def test_of_two_limits_the_lower_holds():
+    low = {"limits": {"upload": 1, "names": 2, "connections": 3, "ask_seconds": 4}}
+    for plan in capped(low), capped({}, **low):
+        limits = plan.rulebook.max_upload, plan.max_names, plan.max_connections
+        assert (*limits, plan.rulebook.ask_seconds) == (1, 2, 3, 4)
+
+
+def test_the_policy_may_be_stricter_about_requests_and_secrets():
+    plan = capped({"secrets": KEY}, allow=["https://b.test/x"], **key(require=True))
+    assert plan.secrets["KEY"].is_required
+    assert "b.test" in plan.inspected_hosts
+
+
+def test_a_secret_that_a_file_holds_must_be_set_so_that_it_can_be_hidden_there():
+    assert capped(key()).secrets["KEY"].is_optional
+    assert not capped(key(also_in=[".env"])).secrets["KEY"].is_optional
+
+
+def test_a_name_that_only_the_policy_lists_does_not_spoil_an_address_rule_of_both():
+    address = "93.184.215.10"
+    rulebook = capped({"allow": [address]}, allow=[address, "a.example.com"]).rulebook
+    greeted = Target("tls", "a.example.com", ip_address(address), 443)
+    assert decide_greeting(rulebook, greeted.address_only, greeted) is None
 
 
 @pytest.mark.parametrize(
@@ -146,4 +173,6 @@ def test_quic_that_only_the_ceiling_refuses_falls_back_to_tls_quietly():
 
 
 def test_the_ceilings_ignore_list_counts_too():
-    assert is_ignored(capped({"ignore": ["a.test"]}).rulebook, Target("dns", "a.test"))
+    rulebook = capped({"mode": "ask", "allow": ["*"], "ignore": ["a.test"]}, mode="ask").rulebook
+    assert is_ignored(rulebook, Target("dns", "a.test"))
+    assert not is_deferred(rulebook, "a.test")
