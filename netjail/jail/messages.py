@@ -12,6 +12,8 @@ WHY_PATH = "/run/netjail/why"  # for `netjail why` in a nested sandbox that has 
 
 # ---- With init ----
 
+KEPT_IN_RUN = ("/run/current-system", "/run/media", "/run/secrets", "/run/wrappers")
+
 
 class Access(IntEnum):
     """What the jail gets at a path. The higher the number, the less of the host's."""

@@ -135,6 +135,18 @@ def test_a_policy_brings_nothing_of_the_hosts_run_into_sight(jail, direct, under
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
 
 
+@pytest.mark.usefixtures("root")
+def test_hiding_a_parent_does_not_open_a_folder_that_is_closed_to_the_user(jail, work, under):
+    (work / "homes/closed/notes").mkdir(parents=True)
+    (work / "homes/closed/notes/key").write_text("hunter2")
+    (work / "homes/closed").chmod(0o700)
+    policy = "files: {hide: [homes], read_only: [homes/closed/notes]}"
+    read = partial(jail.run, "cat homes/closed/notes/key; true", policy=policy, as_root=True)
+    assert read(options=["--user", "nobody"]).stdout == "hunter2"
+    done = read(options=["--user", "nobody", *under()])
+    assert (done.returncode, done.stdout) == (0, ""), done.stderr
+
+
 def test_hiding_netjail_does_not_free_the_link_that_starts_it(direct, work, under):
     direct.run(["ln", "-s", NETJAIL, "netjail"]).check_returncode()
     words = [work / "netjail", "run", *under("files: {write: [.]}"), "--hide", NETJAIL]

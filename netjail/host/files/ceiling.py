@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 from netjail.errors import PolicyError
-from netjail.host.files.entries import Entry, entry_for, spelt_entries
+from netjail.host.files.ceiling_reach import CeilingReach
+from netjail.host.files.entries import Entry, entry_for, listed_entries, spelt_entries
 from netjail.host.files.layout import SHOWN, Layout
-from netjail.host.files.reach import Reach, way_to
+from netjail.host.files.reach import Reach
 from netjail.host.files.view import FileView
 from netjail.jail.messages import Access
-from netjail.linux.mounts import is_within
 from netjail.policy.ceiling import beyond, name_of
 from netjail.policy.plan import FileRules, Plan
 
@@ -33,12 +33,15 @@ def view_of(
     if plan.ceiling is None:
         return own
     try:
-        ceiling = _Ceiling(view(plan.ceiling.file_rules), environment.get("HOME") or "/")
+        ceiling = CeilingReach(view(plan.ceiling.file_rules), environment)
         if plan.file_rules.write is None:  # so the ceiling's own are used
             ceiling.view.check_writable_paths()
     except PolicyError as error:
         raise PolicyError(f"in {name_of(plan.ceiling)}: {error}") from None
-    writable = (entry for entry in own.entries if entry.access == Access.WRITE)
+    listed = list(listed_entries(plan.file_rules, environment))
+    for entry in listed:
+        _refuse_ambiguous(entry)
+    writable = (entry for entry in listed if entry.access == Access.WRITE)
     if excess := [entry.label for entry in writable if not ceiling.lets_write(entry)]:
         raise beyond(plan.ceiling, excess)
 
@@ -50,50 +53,34 @@ def view_of(
         *_of_the_ceiling(plan.ceiling.file_rules, find, ceiling.view.layout, own.layout),
     ]
     is_confined = plan.file_rules.write is not None or plan.ceiling.file_rules.write is not None
-    return view(_as_rules(kept, is_confined))
+    both = view(_as_rules(kept, is_confined))
+    both.shown_paths = list(filter(ceiling.shows, both.shown_paths))
+    both.warnings += (
+        f"{entry.label}: the ceiling does not let netjail make the folder, so it is only watched"
+        for entry in listed
+        if own.will_make(entry) and not ceiling.lets_make(entry)
+    )
+    return both
 
 
-class _Ceiling:
-    """What a jail could do if the ceiling were its only policy."""
-
-    def __init__(self, view: FileView, home: str) -> None:
-        self.view = view
-        in_sight = map(os.path.realpath, [*view.shown_paths, os.getcwd(), home])
-        self._seen_in_run = list(filter(_is_in_run, in_sight))
-        made = filter(view.will_make, view.entries)
-        self._made_anyway = {stop for entry in made for stop in way_to(entry.path)}
-
-    def access_at(self, path: str) -> Access:
-        is_seen = any(is_within(path, folder) for folder in self._seen_in_run)
-        if _is_in_run(path) and not is_seen:  # every jail has its own
-            return Access.OWN
-        return self.view.layout.access_at(path)
-
-    def lets_write(self, entry: Entry) -> bool:
-        return self.access_at(entry.place()) == Access.WRITE and self.lets_make(entry)
-
-    def lets_make(self, entry: Entry) -> bool:
-        """netjail makes a missing folder with its own rights, and every folder on the way to it."""
-        missing = (stop for stop in way_to(entry.path) if not os.path.lexists(stop))
-        wanted = set(missing) - self._made_anyway if entry.is_folder else ()
-        return all(self.access_at(x) == Access.WRITE and self._user_can_make(x) for x in wanted)
-
-    def _user_can_make(self, path: str) -> bool:
-        """Under `--user`, root makes it and hands it over. A missing parent is judged by itself."""
-        uid, parent = self.view.reach.uid, os.path.dirname(path)
-        return uid == os.geteuid() or not os.path.exists(parent) or os.stat(parent).st_uid == uid
+def _refuse_ambiguous(entry: Entry) -> None:
+    """What is judged must be what is mounted, and a `..` can make the two differ."""
+    real = os.path.realpath(entry.path)
+    readings = {real, os.path.realpath(real), os.path.realpath(os.path.normpath(entry.path))}
+    if len(readings) > 1 or os.path.exists(real) != os.path.exists(entry.path):
+        raise entry.mistake(
+            "a .. in it follows a link, a file or a missing folder, which is unclear under a "
+            "ceiling; write the real path"
+        )
 
 
-def _is_in_run(path: str) -> bool:
-    return path.startswith("/run/")
-
-
-def _of_the_policy(rules: FileRules, find: _Find, ceiling: _Ceiling) -> Iterator[_Spelt]:
+def _of_the_policy(rules: FileRules, find: _Find, ceiling: CeilingReach) -> Iterator[_Spelt]:
     for access, spelling in spelt_entries(rules):
         entry = find(access, spelling)
-        # As the more specific entry, it would otherwise show what the ceiling hides.
-        stricter = access if ceiling.access_at(entry.place()) in SHOWN else Access.HIDE
-        yield stricter, spelling if ceiling.lets_make(entry) else spelling.rstrip("/")
+        allowed = spelling if ceiling.lets_make(entry) else spelling.rstrip("/")
+        yield access, allowed
+        if ceiling.access_at(entry.place()) not in SHOWN:
+            yield Access.HIDE, allowed  # or, as the more specific entry, it would show the path
 
 
 def _of_the_ceiling(

@@ -29,6 +29,8 @@ class Entry(NamedTuple):
             real = os.path.realpath(self.path)  # which takes `missing/../a` for `a`
             return real if os.path.exists(real) else None
         except NotADirectoryError:
+            if os.path.exists(real := os.path.realpath(self.path)):  # as in `file/../a`
+                return real
             # In a git worktree `.git` is a file. While it stays one, nothing can be made under it.
             files = filter(os.path.isfile, way_to(self.path))
             found = next(map(os.path.realpath, files), None)

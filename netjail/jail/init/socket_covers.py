@@ -5,7 +5,7 @@ import stat
 from collections.abc import Iterable
 from contextlib import suppress
 
-from netjail.jail.messages import JailSpec
+from netjail.jail.messages import KEPT_IN_RUN, JailSpec
 from netjail.linux.mounts import (
     Kept,
     TextCovers,
@@ -17,13 +17,12 @@ from netjail.linux.mounts import (
     with_aliases,
 )
 
-_KEPT_IN_RUN = ("/run/current-system", "/run/media", "/run/secrets", "/run/wrappers")
 _SHARED_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 
 
 def set_up(spec: JailSpec, working_folder: str, covers: TextCovers) -> None:
     in_use = [working_folder, *spec.folders_in_use]
-    needed = [*in_use, *_KEPT_IN_RUN, *spec.kept_in_run]
+    needed = [*in_use, *KEPT_IN_RUN, *spec.kept_in_run]
     # Covering one of these would hide the command's own output from the host.
     uncoverable = with_aliases([*in_use, *_SHARED_FOLDERS])
     # What is mounted in may hold sockets of another network namespace, which the kernel omits.

@@ -24,6 +24,10 @@ def home(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     for folder in "project/a/b/c", "project/d", "other/e":
         (home / folder).mkdir(parents=True)
+    (home / "project/file").touch()
+    links = {"odd": "file/../a", "deep": "a/b/c", "loop": "loop", "../other/link": "../project/d"}
+    for link, target in links.items():
+        (home / "project" / link).symlink_to(target)
     with chdir(home / "project"):
         yield home
 
@@ -79,8 +83,9 @@ def test_what_the_ceiling_opens_in_a_hidden_folder_stays_in_sight(home):
     assert both.layout.access_at(os.getcwd()) == Access.READ_ONLY
 
 
-def test_hiding_a_path_does_not_stop_the_ceiling_from_watching_it(home):
-    both = view(home, {"hide": ["missing"]}, {"read_only": ["missing"]})
+@pytest.mark.parametrize("keys", [("hide", "read_only"), ("read_only", "hide")])
+def test_a_path_that_one_hides_is_still_watched_for_the_other(home, keys):
+    both = view(home, *({key: ["missing"]} for key in keys))
     assert Access.READ_ONLY in [entry.access for entry in both.protected]
 
 
@@ -95,11 +100,34 @@ def test_the_policy_brings_nothing_of_run_into_sight(home):
         ("new/", {"write": ["."]}, True),
         ("new/", {"read_only": ["new"]}, False),
         ("/run/new/", {}, False),
+        ("/dev/new/", {}, False),
     ],
 )
 def test_a_folder_is_made_only_where_the_ceiling_could_write(home, path, ceiling, is_made):
     both = view(home, {"hide": [path]}, ceiling)
     assert any(entry.is_folder for entry in both.entries) == is_made
+
+
+def test_a_folder_that_is_not_made_is_announced(home):
+    (warning,) = view(home, {"hide": ["new/"]}, {"read_only": ["new"]}).warnings
+    assert "only watched" in warning
+
+
+@pytest.mark.parametrize("path", ["file/../a", "odd", "deep/../d", "missing/../loop/../deep"])
+def test_a_path_that_can_be_read_in_two_ways_is_refused(home, path):
+    with pytest.raises(PolicyError, match="write the real path"):
+        view(home, {"hide": [path]}, {})
+    view(home, {"hide": ["../other", "a/../d"]}, {})
+
+
+def test_a_link_in_a_hidden_folder_stays_hidden(home):
+    both = view(home, {"read_only": ["~/other/link"]}, {"hide": ["~/other"]})
+    assert f"{home}/other/link" not in [layer.path for layer in both.layers()]
+
+
+def test_what_every_jail_sees_of_run_can_be_listed(home):
+    both = view(home, {"write": ["/run/media/disk"], "read_only": ["/run/secrets"]}, {})
+    assert both.layout.access_at("/run/secrets") == Access.READ_ONLY
 
 
 def test_a_missing_folder_of_the_ceiling_may_be_narrowed(home):

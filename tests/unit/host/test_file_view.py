@@ -52,7 +52,9 @@ def test_in_a_worktree_the_file_that_stands_for_git_is_read_only(view):
     assert in_project(made)[".git"] == "READ_ONLY"
 
 
-@pytest.mark.parametrize("spelling", [".env/", "missing/../.env", "~/project//./.env"])
+@pytest.mark.parametrize(
+    "spelling", [".env/", "missing/../.env", ".env/../.env", "~/project//./.env"]
+)
 def test_an_odd_spelling_still_hides_the_file(view, spelling):
     assert in_project(view("touch .env", hide=(spelling,)))[".env"] == "HIDE"
 

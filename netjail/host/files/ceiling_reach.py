@@ -1,0 +1,72 @@
+"""What a jail could do to a path if its ceiling were its only policy. In doubt, it could not."""
+
+import os
+import pwd
+import stat
+from collections.abc import Mapping
+from pathlib import Path
+
+from netjail.host.files.entries import Entry
+from netjail.host.files.layout import SHOWN
+from netjail.host.files.reach import way_to
+from netjail.host.files.view import FileView
+from netjail.jail.messages import KEPT_IN_RUN, Access
+from netjail.linux.mounts import is_within
+
+_KEEP_RUN_IN_SIGHT = ("HOME", "TMPDIR", "PATH", "CREDENTIALS_DIRECTORY")
+
+
+class CeilingReach:
+    def __init__(self, view: FileView, environment: Mapping[str, str]) -> None:
+        self.view = view
+        self._uid = view.reach.uid
+        named = ":".join(environment.get(name, "") for name in _KEEP_RUN_IN_SIGHT).split(":")
+        in_sight = map(os.path.realpath, [*view.shown_paths, os.getcwd(), *KEPT_IN_RUN, *named])
+        self._seen_in_run = [path for path in in_sight if path.startswith("/run/")]
+        made = filter(view.will_make, view.entries)
+        self._made_anyway = {stop for entry in made for stop in way_to(entry.path)}
+
+    def access_at(self, path: str) -> Access:
+        if path.startswith("/run/") and not any(is_within(path, x) for x in self._seen_in_run):
+            return Access.OWN  # every jail has a /run of its own
+        return self.view.layout.access_at(path) if self._user_gets_to(path) else Access.HIDE
+
+    def shows(self, path: str) -> bool:
+        """Also each link on the way, since a jail is shown those of a listed path."""
+        links = filter(os.path.islink, way_to(path))
+        is_in_sight = all(self.access_at(x) in SHOWN for x in (os.path.realpath(path), *links))
+        return is_in_sight or path in self.view.shown_paths
+
+    def lets_write(self, entry: Entry) -> bool:
+        return self.access_at(entry.place()) == Access.WRITE and self.lets_make(entry)
+
+    def lets_make(self, entry: Entry) -> bool:
+        """netjail makes a missing folder with its own rights, and every folder on the way to it."""
+        missing = {stop for stop in way_to(entry.path) if not os.path.lexists(stop)}
+        return not entry.is_folder or all(map(self._could_make, missing - self._made_anyway))
+
+    def _could_make(self, path: str) -> bool:
+        is_the_kernels = path.startswith(("/sys/", "/dev/")) and not path.startswith("/dev/shm/")
+        if is_the_kernels or self.access_at(path) != Access.WRITE:
+            return False
+        parent = os.path.dirname(path)  # if that is missing too, it is judged by itself
+        if self._uid == os.geteuid() or not os.path.exists(parent):
+            return True
+        return os.stat(parent).st_uid == self._uid
+
+    def _user_gets_to(self, path: str) -> bool:
+        """Under `--user`, root mounts a listed path, even one that the user cannot get to."""
+        if self._uid in (0, os.geteuid()):
+            return True
+        start = os.getcwd() if is_within(path, os.getcwd()) else "/"
+        folders = (x for x in map(str, Path(path).parents) if is_within(x, start))
+        hosts = (x for x in folders if self.view.layout.access_at(x) in SHOWN and os.path.isdir(x))
+        return all(_may_search(self._uid, os.stat(folder)) for folder in hosts)
+
+
+def _may_search(uid: int, folder: os.stat_result) -> bool:
+    if folder.st_uid == uid:
+        return True  # an owner can change the mode
+    user = pwd.getpwuid(uid)
+    is_of_group = folder.st_gid in os.getgrouplist(user.pw_name, user.pw_gid)
+    return bool(folder.st_mode & (stat.S_IXGRP if is_of_group else stat.S_IXOTH))
