@@ -3,25 +3,26 @@
 A *tree* is a descriptor of a mount that is not attached anywhere yet.
 """
 
+import errno
 import os
+import stat
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from netjail.linux.calls import syscall
 
 _OPEN_TREE, _MOVE_MOUNT, _FSOPEN, _FSCONFIG, _FSMOUNT = range(428, 433)
-_OPENAT2, _MOUNT_SETATTR = 437, 442
-_AT_FDCWD = -100
+_MOUNT_SETATTR = 442
 _AT_EMPTY_PATH = 0x1000
 _AT_RECURSIVE = 0x8000
-_RESOLVE_NO_SYMLINKS = 4
 _OPEN_TREE_CLONE = 1
 _MOVE_MOUNT_BY_DESCRIPTORS = 0x44
 _FSCONFIG_CMD_CREATE = 6
 _CLOEXEC = 1
 _READ_ONLY = 1
 _NO_SUID_OR_DEVICES = 2 | 4
+_PLACE = os.O_PATH | os.O_NOFOLLOW
 
 
 @contextmanager
@@ -34,11 +35,25 @@ def held(descriptor: int) -> Iterator[int]:
 
 def open_exactly(path: str) -> int:
     """Fails if a folder on the way is a symbolic link. One at the end is opened itself."""
-    how = struct.pack("=3Q", os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS)
+    # Not with openat2, which systemd refuses to every unit that has DynamicUser=.
+    *folders, last = path.split("/")
     try:
-        return syscall(_OPENAT2, _AT_FDCWD, os.fsencode(path), how, len(how))
+        with ExitStack() as stack:
+            folder = stack.enter_context(held(os.open("/" if os.path.isabs(path) else ".", _PLACE)))
+            for name in filter(None, folders):
+                folder = stack.enter_context(held(_open_folder(name, folder)))
+            return os.open(last or ".", _PLACE, dir_fd=folder)
     except OSError as error:
         raise OSError(error.errno, error.strerror, path) from None
+
+
+def _open_folder(name: str, parent: int) -> int:
+    try:
+        return os.open(name, _PLACE | os.O_DIRECTORY, dir_fd=parent)
+    except NotADirectoryError:  # to callers that means "nothing there", which a link is not
+        if stat.S_ISLNK(os.lstat(name, dir_fd=parent).st_mode):
+            raise OSError(errno.ELOOP, os.strerror(errno.ELOOP)) from None
+        raise
 
 
 def copy_of(source: int) -> int:
