@@ -1,13 +1,10 @@
 """From a failed set-up step to its likely cause and the narrowest fix."""
 
-import os
-import re
-import sys
-from contextlib import suppress
-from errno import EACCES, EAGAIN, EINVAL, EMFILE, ENFILE, ENOMEM, ENOSPC, EPERM
-from typing import NamedTuple
+from errno import EACCES, EAFNOSUPPORT, EAGAIN, EINVAL, EMFILE, ENFILE, ENOMEM, ENOSPC, EPERM
 
 from netjail.errors import SetupError
+from netjail.host.machine import Inside, Machine, this_machine
+from netjail.host.sandbox_fixes import Obstacle, way_past
 from netjail.linux.steps import Step, StepFailed
 
 _NAMESPACE_STEPS = (
@@ -17,27 +14,7 @@ _NAMESPACE_STEPS = (
     Step.PID_NAMESPACE,
     Step.MOUNT_NAMESPACE,
 )
-_GVISOR_KERNEL = "#1 SMP Sun Jan 10 15:06:54 PST 2016"  # the version that it always reports
-
-_APPARMOR = """\
-AppArmor denies capabilities in unprivileged user namespaces, as on Ubuntu 24.04.
-To exempt netjail alone, save this as /etc/apparmor.d/netjail:
-  abi <abi/4.0>,
-  include <tunables/global>
-  profile netjail "{entry_point}" flags=(unconfined) {{
-    userns,
-  }}
-and run: sudo apparmor_parser -r /etc/apparmor.d/netjail"""
-_DOCKER_OPTIONS = "--security-opt apparmor=unconfined --security-opt systempaths=unconfined"
-_SECCOMP = f"""\
-A seccomp filter refuses it, as Docker's default profile does.
-Give the container a profile that also allows unshare, mount and umount2, and start it with:
-  --security-opt seccomp=PROFILE {_DOCKER_OPTIONS}
-seccomp=unconfined works too.
-Inside another netjail, set nested_sandboxes: true in the outer policy."""
-_DOCKER_APPARMOR = f"""\
-Docker's AppArmor profile forbids mounting. Start the container with:
-  {_DOCKER_OPTIONS}"""
+_COVERED_IN_PROC = ("/proc/sys/", "/proc/net/")
 _ROOT_WITHOUT_CAPABILITIES = (
     "Started as root, netjail needs CAP_SETUID, CAP_SETGID and CAP_SETFCAP. "
     "Grant those, or start it as another user."
@@ -59,25 +36,7 @@ _FIXES: dict[str, str] = {
     ),
     Step.WORKING_FOLDER: "Start netjail from a folder that exists and that you can enter.",
     Step.PRIVILEGES: "With --user, the user's ids must exist in this container's id map.",
-    **dict.fromkeys(
-        (Step.PROC, Step.SETTINGS),
-        "Parts of /proc are covered or read-only, as in a container. Start the container with "
-        "--security-opt systempaths=unconfined. Inside a netjail started as root, use --user.",
-    ),
 }
-
-
-class Machine(NamedTuple):
-    """What is known of the machine. Settings are as their files hold them, or empty."""
-
-    entry_point: str = "netjail"
-    is_root: bool = False
-    is_gvisor: bool = False
-    is_filtered: bool = False  # by seccomp
-    apparmor_profile: str = ""
-    apparmor_restricts_userns: str = ""
-    unprivileged_userns_clone: str = ""
-    max_user_namespaces: str = ""
 
 
 class Diagnosis(SetupError):
@@ -87,7 +46,7 @@ class Diagnosis(SetupError):
 
 
 def diagnose(failure: StepFailed) -> Diagnosis:
-    return Diagnosis(failure, fix_for(failure, _this_machine()))
+    return Diagnosis(failure, fix_for(failure, this_machine()))
 
 
 def fix_for(failure: StepFailed, machine: Machine) -> str:
@@ -104,6 +63,14 @@ def fix_for(failure: StepFailed, machine: Machine) -> str:
         return "This kernel lacks that kind of namespace. Use your distribution's stock kernel."
     if failure.step in (*_NAMESPACE_STEPS, Step.LINKS) and is_refusal:
         return _namespace_refusal(failure, machine)
+    if failure.step in (Step.PROC, Step.SETTINGS) or failure.cause.startswith(_COVERED_IN_PROC):
+        return way_past(Obstacle.PROC, machine)
+    if machine.is_filtered and failure.code == EAFNOSUPPORT:
+        return way_past(Obstacle.SOCKET_FAMILY, machine)
+    # Only systemd's filters kill. The others answer with an error.
+    is_filtered_unit = machine.is_filtered and machine.inside == Inside.SYSTEMD_SERVICE
+    if is_filtered_unit and failure.cause.endswith("was killed"):
+        return way_past(Obstacle.FATAL_CALL, machine)
     return _FIXES.get(failure.step, "Run it again; if it fails again, see: netjail doctor")
 
 
@@ -120,35 +87,15 @@ def _namespace_refusal(failure: StepFailed, machine: Machine) -> str:
         )
     if failure.step == Step.ID_MAP and machine.is_root:
         return _ROOT_WITHOUT_CAPABILITIES
-    if failure.step == Step.MOUNT_NAMESPACE and "docker-default" in machine.apparmor_profile:
-        return _DOCKER_APPARMOR
-    is_apparmor = machine.apparmor_restricts_userns == "1" and not machine.is_root
-    # AppArmor lets the user namespace be made and denies the very next step. A filter refuses
+    # AppArmor's own error is EACCES, and that of the engines' filters is EPERM.
+    if machine.is_container and machine.is_confined_by_apparmor and failure.code == EACCES:
+        return way_past(Obstacle.APPARMOR, machine)
+    # Ubuntu lets the user namespace be made and denies the very next step. A filter refuses
     # the user namespace itself or, in an outer netjail, only the mounts.
-    is_typical_of_filter = failure.step in (Step.USER_NAMESPACE, Step.MOUNT_NAMESPACE)
-    if machine.is_filtered and (is_typical_of_filter or not is_apparmor):
-        return _SECCOMP
-    if is_apparmor:
-        literal = re.sub(r'[][{}*?^"\\]', r"\\\g<0>", machine.entry_point)  # not a pattern
-        return _APPARMOR.format(entry_point=literal)
+    is_typical_step = failure.step in (Step.USER_NAMESPACE, Step.MOUNT_NAMESPACE)
+    is_typical_of_filter = is_typical_step and failure.code == EPERM
+    if machine.is_filtered and (is_typical_of_filter or not machine.is_restricted_by_apparmor):
+        return way_past(Obstacle.REFUSED_CALL, machine)
+    if machine.is_restricted_by_apparmor:
+        return way_past(Obstacle.NO_APPARMOR_PROFILE, machine)
     return "A chroot or a security module forbids it. Run outside the chroot, or see: sudo dmesg"
-
-
-def _this_machine() -> Machine:
-    is_script = os.path.basename(sys.argv[0]) != "__main__.py"
-    return Machine(
-        entry_point=os.path.realpath(sys.argv[0] if is_script else sys.executable),
-        is_root=os.geteuid() == 0,
-        is_gvisor=os.uname().version == _GVISOR_KERNEL,
-        is_filtered="Seccomp:\t2" in _read("/proc/self/status"),
-        apparmor_profile=_read("/proc/self/attr/current"),
-        apparmor_restricts_userns=_read("/proc/sys/kernel/apparmor_restrict_unprivileged_userns"),
-        unprivileged_userns_clone=_read("/proc/sys/kernel/unprivileged_userns_clone"),
-        max_user_namespaces=_read("/proc/sys/user/max_user_namespaces"),
-    )
-
-
-def _read(path: str) -> str:
-    with suppress(OSError), open(path) as file:
-        return file.read().strip()
-    return ""

@@ -22,9 +22,20 @@ FAULTS = {
         "namespaces",
         "sysctl user.max_user_namespaces=",
     ),
-    "docker's seccomp": (refusing, ["unshare,mount,umount2"], "namespaces", "seccomp=unconfined"),
-    "docker's /proc": (after, ["mount --bind /dev/null /proc/uptime"], "namespaces", "systempaths"),
-    "no mounting": (refusing, ["mount"], "namespaces", "nested_sandboxes"),
+    "docker's seccomp": (refusing, ["unshare,mount,umount2"], "namespaces", "seccomp filter"),
+    "docker's /proc": (
+        after,
+        ["mount --bind /dev/null /proc/uptime"],
+        "namespaces",
+        "Parts of /proc",
+    ),
+    "read-only settings": (
+        after,
+        ["mount -o bind,ro /proc/sys /proc/sys"],
+        "namespaces",
+        "Parts of /proc",
+    ),
+    "no mounting": (refusing, ["mount"], "namespaces", "seccomp filter"),
     "no links": (refusing, ["socket:0=16", "EPROTONOSUPPORT"], "namespaces", "links and routes"),
     "no bindings": (after, [HIDE_BINDINGS], "nftables", "python3-nftables"),
     "no netfilter": (refusing, ["socket:2=12", "EPROTONOSUPPORT"], "nftables", "nf_tables"),
@@ -82,3 +93,9 @@ def test_a_failed_step_is_diagnosed_and_nothing_runs(direct, work, wrapper, argu
     for line in stderr.splitlines():
         assert line.startswith("netjail: ")
         assert line.removeprefix("netjail: ") in doctor.stdout
+
+
+def test_a_jail_in_a_jail_is_told_what_the_outer_one_needs(jail):
+    done = jail.run([NETJAIL, "doctor"])
+    assert done.returncode == 125
+    assert "nested_sandboxes: true" in done.stdout
