@@ -69,3 +69,16 @@ def test_files_are_hidden_where_openat2_is_refused_as_under_dynamic_user(direct)
     netjail = [*refusing("openat2", "ENOSYS"), NETJAIL, "run", "--quiet"]
     done = direct.run([*netjail, "--hide", "secret", "--", "cat", "secret"])
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
+
+
+@pytest.mark.parametrize("call", ["setns", "chroot"])
+def test_a_filter_that_keeps_a_new_file_from_being_covered_ends_the_run(direct, work, call):
+    direct.write("file", "old")
+    direct.write("next", "new")
+    netjail = [*refusing(call), NETJAIL, "run", "--read-only", "file"]
+    process = direct.popen([*netjail, "--", "sh", "-c", "echo ready; sleep 600"])
+    assert process.stdout.readline() == "ready\n"
+    (work / "next").rename(work / "file")
+    _, stderr = process.communicate()
+    assert process.returncode == 125
+    assert f"allow {call} in the seccomp filter" in stderr

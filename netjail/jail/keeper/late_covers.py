@@ -5,7 +5,8 @@ Each cover is made from what the jail sees there, so none can show it more than 
 
 import os
 import stat
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from netjail.jail.messages import Access, Layer
 from netjail.linux import calls, trees
@@ -15,7 +16,8 @@ from netjail.linux.trees import held, open_exactly
 
 def cover(layers: list[Layer], mount_namespace: int) -> None:
     with step("cover it again"), held(mount_namespace), held(open_exactly("/")) as own_root:
-        calls.enter_namespace(mount_namespace, calls.CLONE_NEWNS)
+        with _naming_a_filtered_call("setns"):
+            calls.enter_namespace(mount_namespace, calls.CLONE_NEWNS)
         try:
             for layer in layers:
                 with suppress(FileNotFoundError, NotADirectoryError):  # the jail does not see it
@@ -43,4 +45,15 @@ def _tree_for(layer: Layer, target: int) -> int:
 def _see_from(root: int) -> None:
     """We have no right to go back to the host's mount namespace, but its root gives its view."""
     os.fchdir(root)
-    os.chroot(".")
+    with _naming_a_filtered_call("chroot"):
+        os.chroot(".")
+
+
+@contextmanager
+def _naming_a_filtered_call(name: str) -> Iterator[None]:
+    """The keeper has the capabilities, so only a container's or a unit's filter refuses these."""
+    try:
+        yield
+    except PermissionError as error:
+        cause = f"{error.strerror}; allow {name} in the seccomp filter round netjail"
+        raise OSError(error.errno, cause) from None
