@@ -18,6 +18,8 @@ from tests.system.guest import (
 )
 
 ADDED_CALLS = runpy.run_path(CHECKOUT / "examples/docker/seccomp_profile.py")["CALLS"]
+ROOTS_CAPABILITIES = ["CAP_SETUID", "CAP_SETGID", "CAP_SETFCAP"]
+AS_ROOT = ["--user=0", *(f"--cap-add={name}" for name in ROOTS_CAPABILITIES)]
 # It ends once the file has been replaced and is read-only again.
 AWAIT_COVER = "echo ready; until grep -q new /work/file && ! test -w /work/file; do sleep 1; done"
 
@@ -116,12 +118,25 @@ def test_docker_needs_each_option(docker, option, cause):
     assert option in done.stdout
 
 
+def test_a_jail_runs_with_no_seccomp_profile_too(docker):
+    command = [*without(docker, "seccomp="), "--security-opt=seccomp=unconfined"]
+    assert "missing" not in succeed([*command, "netjail", "doctor"])
+
+
 def test_root_needs_the_capabilities_that_doctor_names(docker):
     done = run([*docker, "--user=0", "netjail", "doctor"])
     assert done.returncode == 125
-    names = ["CAP_SETUID", "CAP_SETGID", "CAP_SETFCAP"]
-    assert all(name in done.stdout for name in names)
-    succeed([*docker, "--user=0", *(f"--cap-add={name}" for name in names), "netjail", "doctor"])
+    assert all(name in done.stdout for name in ROOTS_CAPABILITIES)
+    succeed([*docker, *AS_ROOT, "netjail", "doctor"])
+
+
+def test_only_root_outside_the_jail_could_write_the_kernels_settings(docker):
+    test = ["-w", "/proc/sys/kernel/core_pattern"]
+    as_root = [*docker, *AS_ROOT]
+    assert run([*as_root, "--entrypoint=test", "netjail", *test]).returncode == 0
+    assert run([*docker, "--entrypoint=test", "netjail", *test]).returncode == 1
+    for user in [], ["--user=agent"]:
+        assert run([*as_root, "netjail", "run", *user, "--", "test", *test]).returncode == 1
 
 
 @pytest.mark.parametrize("call", ADDED_CALLS)

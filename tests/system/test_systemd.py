@@ -22,7 +22,7 @@ echo "credential: $(cat "$CREDENTIALS_DIRECTORY/api-token")"
 cat /etc/agent/api-token
 fetch https://api.example.com/work
 fetch https://evil.example/
-trap 'fetch https://api.example.com/goodbye; exit' TERM
+trap 'fetch https://api.example.com/goodbye; exit 0' TERM
 echo ready
 sleep infinity & wait
 """
