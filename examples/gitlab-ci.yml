@@ -1,6 +1,6 @@
 # Save as .gitlab-ci.yml. Put netjail's repository and a commit of it in place of the two
 # placeholders, and write egress.yaml with `netjail learn`.
-# The runner's containers need the Docker options that docs/running.md lists.
+# The runner's containers need the Docker options that docs/deploying.md lists.
 test:
   image: debian:13
   variables:
