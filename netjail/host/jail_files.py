@@ -26,8 +26,7 @@ class JailFiles:
         say: Callable[[str], None],
     ) -> None:
         self._say = say
-        environment = {**os.environ, **environment}
-        self.secrets = Secrets(plan.secrets, environment)
+        self.secrets = Secrets(plan.secrets, {**os.environ, **environment})
         self.sockets = list(map(unix_sockets.find_listed, plan.unix_sockets))
         user = Reach(ids[0], can_lift_covers=plan.nested_sandboxes)
         self.view = view_of(plan, environment, user, self.secrets.files, self.sockets)

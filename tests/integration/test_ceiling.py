@@ -1,5 +1,7 @@
 """A policy that a pull request can edit, under a ceiling that it cannot."""
 
+import os
+import struct
 from functools import partial
 
 import pytest
@@ -115,6 +117,14 @@ def test_the_ceilings_files_hold_and_it_cannot_be_rewritten(jail, direct, work, 
         assert (work / "ceiling.yaml").read_text() == ceiling
 
 
+def test_a_path_through_a_hidden_file_does_not_reveal_it(jail, direct, under):
+    direct.run("mkdir private && echo hunter2 >private/key").check_returncode()
+    options = under("files: {hide: [private]}")
+    policy = "files: {read_only: [private/key/x]}"
+    done = jail.run("cat private/key; true", policy=policy, options=options)
+    assert (done.returncode, done.stdout) == (0, ""), done.stderr
+
+
 @pytest.mark.usefixtures("root")
 def test_root_makes_no_folder_for_a_user_who_could_not_make_it(jail, work, under):
     (work / "roots").mkdir(0o755)
@@ -133,6 +143,52 @@ def test_a_policy_brings_nothing_of_the_hosts_run_into_sight(jail, direct, under
     done = read(options=under())
     direct.run("rm -r /run/app", as_root=True)
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
+
+
+@pytest.mark.usefixtures("root")
+def test_what_every_jail_sees_of_run_can_be_listed_but_is_not_made(jail, direct, under):
+    options = {"policy": "files: {write: [/run/media/disk/]}", "options": under(), "as_root": True}
+    write = partial(jail.run, ["touch", "/run/media/disk/a"], **options)
+    assert write().returncode == 125
+    direct.run("mkdir /run/media", as_root=True).check_returncode()
+    done = write()
+    direct.run("rm /run/media/disk/a && rm -r /run/media", as_root=True).check_returncode()
+    assert done.returncode == 0
+
+
+@pytest.mark.usefixtures("root")
+def test_credentials_that_the_jail_is_not_told_of_stay_out_of_sight(direct):
+    script = "mkdir -p /run/unit/d && echo hunter2 >/run/unit/d/key && chmod -R a+rX /run/unit"
+    direct.run(script, as_root=True).check_returncode()
+    program = """
+import netjail
+policy, read = netjail.Policy(files={"read_only": ["/run/unit/d"]}), ["cat", "/run/unit/d/key"]
+for env in None, {"PATH": "/usr/bin:/bin"}:
+    done = netjail.run(read, policy=policy, ceiling=netjail.Policy(), env=env)
+    print(done.returncode, flush=True)
+"""
+    done = direct.run([PYTHON, "-P", "-c", program], env={"CREDENTIALS_DIRECTORY": "/run/unit/d"})
+    direct.run("rm -r /run/unit", as_root=True)
+    assert done.stdout == "hunter2\n0\n1\n", done.stderr
+
+
+def set_acl(folder, for_nobody, for_others):
+    owner, user, group, mask, others = 0x01, 0x02, 0x04, 0x10, 0x20
+    rights = {owner: 7, user: for_nobody, group: for_others, mask: 5, others: for_others}
+    entries = (struct.pack("<HHI", tag, each, 65534) for tag, each in rights.items())
+    os.setxattr(folder, "system.posix_acl_access", struct.pack("<I", 2) + b"".join(entries))
+
+
+@pytest.mark.usefixtures("root")
+@pytest.mark.parametrize(("rights", "seen"), [((5, 0), "hunter2"), ((0, 5), "")])
+def test_an_acl_decides_whether_the_user_gets_to_a_folder(jail, work, under, rights, seen):
+    (work / "homes/one/notes").mkdir(parents=True)
+    (work / "homes/one/notes/key").write_text("hunter2")
+    set_acl(work / "homes/one", *rights)
+    policy = "files: {hide: [homes], read_only: [homes/one/notes]}"
+    options = {"policy": policy, "options": ["--user", "nobody", *under()], "as_root": True}
+    done = jail.run("cat homes/one/notes/key; true", **options)
+    assert (done.returncode, done.stdout) == (0, seen), done.stderr
 
 
 @pytest.mark.usefixtures("root")

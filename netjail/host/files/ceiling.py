@@ -8,11 +8,13 @@ from netjail.errors import PolicyError
 from netjail.host.files.ceiling_reach import CeilingReach
 from netjail.host.files.entries import Entry, entry_for, listed_entries, spelt_entries
 from netjail.host.files.layout import SHOWN, Layout
-from netjail.host.files.reach import Reach
+from netjail.host.files.reach import Reach, way_to
 from netjail.host.files.view import FileView
 from netjail.jail.messages import Access
+from netjail.linux.mounts import is_within
 from netjail.policy.ceiling import beyond, name_of
 from netjail.policy.plan import FileRules, Plan
+from netjail.text import printable
 
 _Spelt = tuple[Access, str]
 _Find = Callable[[Access, str], Entry]
@@ -26,8 +28,9 @@ def view_of(
     sockets: Sequence[str] = (),
 ) -> FileView:
     """Raises PolicyError if the policy would write where its ceiling does not."""
+    variables = {**os.environ, **environment}  # a path may use one that the jail does not get
     view = partial(
-        FileView, environment=environment, user=user, secret_files=secret_files, sockets=sockets
+        FileView, environment=variables, user=user, secret_files=secret_files, sockets=sockets
     )
     own = view(plan.file_rules)
     if plan.ceiling is None:
@@ -38,7 +41,7 @@ def view_of(
             ceiling.view.check_writable_paths()
     except PolicyError as error:
         raise PolicyError(f"in {name_of(plan.ceiling)}: {error}") from None
-    listed = list(listed_entries(plan.file_rules, environment))
+    listed = list(listed_entries(plan.file_rules, variables))
     for entry in listed:
         _refuse_ambiguous(entry)
     writable = (entry for entry in listed if entry.access == Access.WRITE)
@@ -46,7 +49,7 @@ def view_of(
         raise beyond(plan.ceiling, excess)
 
     def find(access: Access, spelling: str) -> Entry:
-        return entry_for(access, "files", spelling, environment)
+        return entry_for(access, "files", spelling, variables)
 
     kept = [
         *_of_the_policy(plan.file_rules, find, ceiling),
@@ -54,6 +57,9 @@ def view_of(
     ]
     is_confined = plan.file_rules.write is not None or plan.ceiling.file_rules.write is not None
     both = view(_as_rules(kept, is_confined))
+    # Each path has just been looked up anew, and a link may have changed since it was judged.
+    if opened := ceiling.exceeded_by(both):
+        raise beyond(plan.ceiling, [f"opening {printable(path)}" for path in opened])
     both.shown_paths = list(filter(ceiling.shows, both.shown_paths))
     both.warnings += (
         f"{entry.label}: the ceiling does not let netjail make the folder, so it is only watched"
@@ -67,7 +73,8 @@ def _refuse_ambiguous(entry: Entry) -> None:
     """What is judged must be what is mounted, and a `..` can make the two differ."""
     real = os.path.realpath(entry.path)
     readings = {real, os.path.realpath(real), os.path.realpath(os.path.normpath(entry.path))}
-    if len(readings) > 1 or os.path.exists(real) != os.path.exists(entry.path):
+    has_detour = any(not (os.path.lexists(x) or is_within(real, x)) for x in way_to(entry.path))
+    if has_detour or len(readings) > 1 or os.path.exists(real) != os.path.exists(entry.path):
         raise entry.mistake(
             "a .. in it follows a link, a file or a missing folder, which is unclear under a "
             "ceiling; write the real path"
@@ -80,23 +87,31 @@ def _of_the_policy(rules: FileRules, find: _Find, ceiling: CeilingReach) -> Iter
         allowed = spelling if ceiling.lets_make(entry) else spelling.rstrip("/")
         yield access, allowed
         if ceiling.access_at(entry.place()) not in SHOWN:
-            yield Access.HIDE, allowed  # or, as the more specific entry, it would show the path
+            yield _hiding(entry, allowed)  # or, as the more specific entry, it would show the path
 
 
 def _of_the_ceiling(
     rules: FileRules, find: _Find, ceilings: Layout, own: Layout
 ) -> Iterator[_Spelt]:
     for access, spelling in spelt_entries(rules):
-        path = find(access, spelling).place()
+        entry = find(access, spelling)
+        path = entry.place()
         by_policy = own.access_at(path)
         if access != Access.WRITE:
             yield access, spelling  # even if the policy hides it, so that it is pinned and watched
             if by_policy not in SHOWN:
-                yield Access.HIDE, spelling  # or it would show through the policy's cover
+                yield _hiding(entry, spelling)  # or it would show through the policy's cover
         elif by_policy == Access.WRITE:
             yield access, spelling
         elif by_policy == Access.READ_ONLY and ceilings.around(path) not in SHOWN:
             yield Access.READ_ONLY, spelling  # as `.` must stay in sight under a hidden `~`
+
+
+def _hiding(entry: Entry, spelling: str) -> _Spelt:
+    """Under `read_only`, but not under `hide`, `file/x` stands for the file."""
+    place = entry.place()
+    is_as_spelt = place == os.path.realpath(entry.path)
+    return Access.HIDE, spelling if is_as_spelt else place.replace("$", "$$")
 
 
 def _as_rules(entries: list[_Spelt], is_confined: bool) -> FileRules:

@@ -3,7 +3,9 @@
 import os
 import pwd
 import stat
+import subprocess
 from collections.abc import Mapping
+from functools import cache, partial
 from pathlib import Path
 
 from netjail.host.files.entries import Entry
@@ -22,14 +24,29 @@ class CeilingReach:
         self._uid = view.reach.uid
         named = ":".join(environment.get(name, "") for name in _KEEP_RUN_IN_SIGHT).split(":")
         in_sight = map(os.path.realpath, [*view.shown_paths, os.getcwd(), *KEPT_IN_RUN, *named])
-        self._seen_in_run = [path for path in in_sight if path.startswith("/run/")]
         made = filter(view.will_make, view.entries)
         self._made_anyway = {stop for entry in made for stop in way_to(entry.path)}
+        self._seen_in_run = [
+            path
+            for path in in_sight
+            if path.startswith("/run/") and (os.path.exists(path) or path in self._made_anyway)
+        ]
+        self._may_search = cache(partial(_may_search, self._uid))
 
     def access_at(self, path: str) -> Access:
         if path.startswith("/run/") and not any(is_within(path, x) for x in self._seen_in_run):
             return Access.OWN  # every jail has a /run of its own
         return self.view.layout.access_at(path) if self._user_gets_to(path) else Access.HIDE
+
+    def exceeded_by(self, view: FileView) -> list[str]:
+        """The paths that a view opens further than the ceiling does."""
+        listed, own = view.layout.listed, self.view.layout.listed
+        return [
+            path
+            for path in view.layout.openings()
+            if listed[path] in SHOWN and path not in view.kept_visible
+            if listed[path] < min(self.access_at(path), own.get(path, Access.HIDE))
+        ]
 
     def shows(self, path: str) -> bool:
         """Also each link on the way, since a jail is shown those of a listed path."""
@@ -50,6 +67,8 @@ class CeilingReach:
         if is_the_kernels or self.access_at(path) != Access.WRITE:
             return False
         parent = os.path.dirname(path)  # if that is missing too, it is judged by itself
+        if _holds_only_sockets(parent):  # so a jail gets an empty folder in its place
+            return False
         if self._uid == os.geteuid() or not os.path.exists(parent):
             return True
         return os.stat(parent).st_uid == self._uid
@@ -61,12 +80,31 @@ class CeilingReach:
         start = os.getcwd() if is_within(path, os.getcwd()) else "/"
         folders = (x for x in map(str, Path(path).parents) if is_within(x, start))
         hosts = (x for x in folders if self.view.layout.access_at(x) in SHOWN and os.path.isdir(x))
-        return all(_may_search(self._uid, os.stat(folder)) for folder in hosts)
+        return all(map(self._may_search, hosts))
 
 
-def _may_search(uid: int, folder: os.stat_result) -> bool:
-    if folder.st_uid == uid:
-        return True  # an owner can change the mode
+def _holds_only_sockets(folder: str) -> bool:
+    try:
+        modes = [path.lstat().st_mode for path in Path(folder).iterdir()]
+    except OSError:  # a jail does not cover such a folder either
+        return False
+    return bool(modes) and all(map(stat.S_ISSOCK, modes))
+
+
+def _may_search(uid: int, folder: str) -> bool:
+    """The kernel is asked, since the mode does not show what an ACL says of one user."""
     user = pwd.getpwuid(uid)
-    is_of_group = folder.st_gid in os.getgrouplist(user.pw_name, user.pw_gid)
-    return bool(folder.st_mode & (stat.S_IXGRP if is_of_group else stat.S_IXOTH))
+    try:
+        trial = subprocess.run(
+            ["/bin/sh", "-c", "test -x . && echo yes"],  # a status is lost if SIGCHLD is ignored
+            cwd=folder,  # root enters it, so the folders above do not count
+            user=uid,
+            group=user.pw_gid,
+            extra_groups=os.getgrouplist(user.pw_name, user.pw_gid),
+            env={},
+            capture_output=True,
+            check=False,
+        )
+        return trial.stdout == b"yes\n" or os.stat(folder).st_uid == uid  # an owner can chmod
+    except OSError:
+        return False

@@ -35,6 +35,7 @@ class FileView:
         self.reach = user._replace(is_left_writable=self.layout.is_writable_somehow)
         self.warnings: list[str] = []
         self.own_code: list[Entry] = []
+        self.kept_visible: list[str] = []  # what no entry opens, but the jail needs
         self._is_confined = rules.write is not None
         self.shown_paths = [
             e.path for e in self.entries if e.access != Access.HIDE or e.holds_secret
@@ -148,8 +149,10 @@ class FileView:
 
     def _keep_visible(self, path: str, even_in: Sequence[Access] = (Access.OWN,)) -> None:
         real = os.path.realpath(path)
-        if self.layout.access_at(real) in even_in and os.path.exists(real):
-            self.layout.listed.setdefault(real, Access.READ_ONLY)
+        is_out_of_sight = self.layout.access_at(real) in even_in and os.path.exists(real)
+        if is_out_of_sight and real not in self.layout.listed:
+            self.layout.add(real, Access.READ_ONLY)
+            self.kept_visible.append(real)
         self.shown_paths.append(os.path.abspath(path))
 
     def _protect_own_code(self, entry: Entry) -> None:

@@ -1,7 +1,9 @@
 """The files that a jail gets under a ceiling, with no jail."""
 
 import os
+import socket
 from contextlib import chdir
+from itertools import product
 
 import pytest
 from hypothesis import assume, given, settings
@@ -9,12 +11,14 @@ from hypothesis import strategies as st
 
 from netjail import Policy, PolicyError
 from netjail.config.model import plan_of
+from netjail.host.files import ceiling as ceiling_module
 from netjail.host.files.ceiling import view_of
 from netjail.host.files.layout import SHOWN
 from netjail.host.files.reach import Reach
 from netjail.jail.messages import Access
 
 FOLDERS = ["~", ".", "a", "a/b", "a/b/c", "d", "~/other", "~/other/e", "/tmp"]
+FILES = ["file", "a/key", "~/other/key"]
 _paths = st.lists(st.sampled_from(FOLDERS), max_size=2)
 rules = st.fixed_dictionaries({}, optional={"write": _paths, "read_only": _paths, "hide": _paths})
 
@@ -24,7 +28,8 @@ def home(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     for folder in "project/a/b/c", "project/d", "other/e":
         (home / folder).mkdir(parents=True)
-    (home / "project/file").touch()
+    for file in "project/file", "project/a/key", "other/key":
+        (home / file).touch()
     links = {"odd": "file/../a", "deep": "a/b/c", "loop": "loop", "../other/link": "../project/d"}
     for link, target in links.items():
         (home / "project" / link).symlink_to(target)
@@ -61,6 +66,40 @@ def test_each_path_gets_the_stricter_of_the_two(home, files, ceiling):
         assert shut_off(both, path) == max(shut_off(each, path) for each in alone), folder
 
 
+@pytest.mark.parametrize("key", ["write", "read_only", "hide"])
+@pytest.mark.parametrize(
+    "ceiling", [{"hide": ["a", "~/other"]}, {"write": ["."], "read_only": ["a/b"]}]
+)
+def test_no_spelling_gets_more_than_the_ceiling_gives(home, ceiling, key):
+    alone = view(home, ceiling)
+    paths = [os.path.realpath(name.replace("~", str(home))) for name in (*FOLDERS, *FILES)]
+    starts = [*FOLDERS, *FILES, "missing", "odd", "deep", "~/other/link"]
+    for start, ending in product(starts, ["", "/", "/x", "/x/", "/..", "/x/..", "/../key"]):
+        if both := view_if_any(home, {key: [start + ending]}, ceiling):
+            excess = [path for path in paths if shut_off(both, path) < shut_off(alone, path)]
+            assert not excess, start + ending
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["the ceiling hides", "the policy hides"])
+def test_a_path_through_a_hidden_file_does_not_reveal_it(home, order):
+    both = view(home, *[{"read_only": ["a/key/x"]}, {"hide": ["a"]}][::order])
+    assert both.layout.access_at(os.path.abspath("a/key")) == Access.HIDE
+
+
+def test_a_link_that_changes_once_it_is_judged_is_noticed(home, monkeypatch):
+    link, as_rules = home / "moving", ceiling_module._as_rules
+    link.symlink_to("project/d")
+
+    def change_the_link_first(*arguments):
+        link.unlink()
+        link.symlink_to("other")
+        return as_rules(*arguments)
+
+    monkeypatch.setattr(ceiling_module, "_as_rules", change_the_link_first)
+    with pytest.raises(PolicyError, match=f"does not allow opening {home}/other;"):
+        view(home, {"write": ["~/moving"]}, {"write": ["."]})
+
+
 @pytest.mark.parametrize(
     ("path", "ceiling"),
     [
@@ -69,7 +108,7 @@ def test_each_path_gets_the_stricter_of_the_two(home, files, ceiling):
         ("a", {"read_only": ["a"]}),
         ("a/b", {"write": ["."], "read_only": ["a"]}),
         ("~/other/e", {"hide": ["~/other"]}),
-        ("~/new/../project/new/", {"write": ["."]}),
+        ("~/new/deeper/", {"write": ["."]}),
         ("/run/app", {}),
     ],
 )
@@ -113,7 +152,18 @@ def test_a_folder_that_is_not_made_is_announced(home):
     assert "only watched" in warning
 
 
-@pytest.mark.parametrize("path", ["file/../a", "odd", "deep/../d", "missing/../loop/../deep"])
+def test_no_folder_is_made_among_sockets_that_a_jail_would_not_see(home):
+    os.mkdir("sockets")
+    view(home, {"write": ["sockets/new/"]}, {})
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind("sockets/s")
+    with pytest.raises(PolicyError, match="does not allow"):
+        view(home, {"write": ["sockets/new/"]}, {})
+
+
+@pytest.mark.parametrize(
+    "path", ["file/../a", "odd", "deep/../d", "missing/../loop/../deep", "missing/../later"]
+)
 def test_a_path_that_can_be_read_in_two_ways_is_refused(home, path):
     with pytest.raises(PolicyError, match="write the real path"):
         view(home, {"hide": [path]}, {})
@@ -123,11 +173,6 @@ def test_a_path_that_can_be_read_in_two_ways_is_refused(home, path):
 def test_a_link_in_a_hidden_folder_stays_hidden(home):
     both = view(home, {"read_only": ["~/other/link"]}, {"hide": ["~/other"]})
     assert f"{home}/other/link" not in [layer.path for layer in both.layers()]
-
-
-def test_what_every_jail_sees_of_run_can_be_listed(home):
-    both = view(home, {"write": ["/run/media/disk"], "read_only": ["/run/secrets"]}, {})
-    assert both.layout.access_at("/run/secrets") == Access.READ_ONLY
 
 
 def test_a_missing_folder_of_the_ceiling_may_be_narrowed(home):
