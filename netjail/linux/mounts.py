@@ -119,12 +119,14 @@ def with_aliases(paths: Iterable[str]) -> list[str]:
     """The paths, and the others at which bind mounts show the same files."""
     table = mount_table()
     found = set(map(os.path.realpath, paths))
-    for path in list(found):
-        for alias in _possible_aliases(path, table):
-            with suppress(OSError):  # gone, or under another mount
-                if os.path.samefile(path, alias):
-                    found.add(alias)
-    return sorted(found)
+    return sorted(found | {alias for path in found for alias in aliases_of(path, table)})
+
+
+def aliases_of(path: str, table: list[Mount]) -> Iterator[str]:
+    for alias in set(_possible_aliases(path, table)) - {path}:
+        with suppress(OSError):  # gone, or under another mount
+            if os.path.samefile(path, alias):
+                yield alias
 
 
 def second_views(path: str, table: list[Mount]) -> Iterator[tuple[str, str]]:
@@ -132,10 +134,7 @@ def second_views(path: str, table: list[Mount]) -> Iterator[tuple[str, str]]:
     tops = {path, *(mount.point for mount in table if is_within(mount.point, path))}
     for top in sorted(tops):
         for part in {top, *_possible_parts(top, table)}:
-            for alias in set(_possible_aliases(part, table)) - {part}:
-                with suppress(OSError):  # gone, or under another mount
-                    if os.path.samefile(part, alias):
-                        yield part, alias
+            yield from ((part, alias) for alias in aliases_of(part, table))
 
 
 def _possible_parts(path: str, table: list[Mount]) -> Iterator[str]:

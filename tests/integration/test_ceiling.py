@@ -140,7 +140,8 @@ def test_a_policy_brings_nothing_of_the_hosts_run_into_sight(jail, direct, under
     direct.run(script, as_root=True).check_returncode()
     read = partial(jail.run, "cat /run/app/d/key; true", policy="files: {read_only: [/run/app/d]}")
     assert read().stdout == "hunter2\n"
-    done = read(options=under())
+    direct.run("ln -s /run/app bin").check_returncode()
+    done = read(options=under(), env={"PATH": "bin:/usr/bin:/bin"})  # a jail keeps no relative one
     direct.run("rm -r /run/app", as_root=True)
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
 
@@ -201,6 +202,42 @@ def test_hiding_a_parent_does_not_open_a_folder_that_is_closed_to_the_user(jail,
     assert read(options=["--user", "nobody"]).stdout == "hunter2"
     done = read(options=["--user", "nobody", *under()])
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
+    inside = under("files: {read_only: [homes/closed/notes/key]}")
+    done = read(options=["--user", "nobody", *inside])
+    assert (done.stdout, "does not allow opening" in done.stderr) == ("", True)
+
+
+def after_mounting(direct, mount, *words, **options):
+    script = f'mount --bind {mount} && exec "$@"'
+    command = ["unshare", "--mount", "sh", "-c", script, "sh", NETJAIL, "run", *words]
+    return direct.run(command, as_root=True, **options)
+
+
+@pytest.mark.usefixtures("root")
+def test_a_missing_folder_is_protected_at_its_second_mount(direct, work, under):
+    direct.run("mkdir first second").check_returncode()
+    words = [*under("files: {read_only: [first/hooks/]}"), "--write", "second/hooks/"]
+    done = after_mounting(direct, "first second", *words, "--", "touch", "second/hooks/new")
+    assert ("does not allow" in done.stderr, (work / "first/hooks/new").exists()) == (True, False)
+
+
+@pytest.mark.usefixtures("root")
+def test_home_is_not_kept_in_sight_at_the_second_mount_of_a_hidden_folder(direct, under):
+    script = "mkdir -p /tmp/first/home /tmp/second && echo hunter2 >/tmp/first/home/key"
+    direct.run(script).check_returncode()
+    words = [*under("files: {hide: [/tmp/first]}"), "--write", ".", "--", "sh", "-c", "cat ~/key"]
+    done = after_mounting(
+        direct, "/tmp/first /tmp/second", *words, env={"HOME": "/tmp/second/home"}
+    )
+    direct.run("rm -r /tmp/first /tmp/second")
+    assert (done.stdout, "does not allow opening" in done.stderr) == ("", True)
+
+
+@pytest.mark.usefixtures("root")
+def test_a_missing_shell_is_named(direct, under):
+    words = [*under(), "--user", "nobody", "--write", "out/", "--", "true"]
+    done = after_mounting(direct, "/dev/null /bin/sh", *words)
+    assert (done.returncode, "needs /bin/sh" in done.stderr) == (125, True)
 
 
 def test_hiding_netjail_does_not_free_the_link_that_starts_it(direct, work, under):
@@ -242,6 +279,14 @@ def test_leaving_a_secret_out_does_not_reveal_it(jail, world, under):
     assert GREETING in done.stdout
     assert KEY not in done.stdout
     assert [x.headers["Authorization"] for x in world.seen.requests] == [f"Bearer {KEY}"]
+
+
+def test_a_secrets_file_that_is_also_read_only_keeps_its_placeholder(jail, direct, under):
+    direct.write("settings", f"token={KEY}\n")
+    policy = CEILING + f"secrets: {{KEY: {{hosts: [{API}], also_in: [settings]}}}}\n"
+    policy += "files: {read_only: [settings]}"
+    done = jail.run(["cat", "settings"], policy=policy, options=under(policy), env={"KEY": KEY})
+    assert done.stdout.startswith("token=netjail_"), done.stderr
 
 
 def test_where_a_narrowed_secret_is_not_sent_it_is_still_guarded(lab, jail, world, under):

@@ -48,8 +48,11 @@ def view_of(
     if excess := [entry.label for entry in writable if not ceiling.lets_write(entry)]:
         raise beyond(plan.ceiling, excess)
 
+    secrets = {entry.place() for entry in secret_files}  # each is hidden already, behind its copy
+
     def find(access: Access, spelling: str) -> Entry:
-        return entry_for(access, "files", spelling, variables)
+        entry = entry_for(access, "files", spelling, variables)
+        return entry._replace(holds_secret=entry.place() in secrets)
 
     kept = [
         *_of_the_policy(plan.file_rules, find, ceiling),
@@ -86,7 +89,7 @@ def _of_the_policy(rules: FileRules, find: _Find, ceiling: CeilingReach) -> Iter
         entry = find(access, spelling)
         allowed = spelling if ceiling.lets_make(entry) else spelling.rstrip("/")
         yield access, allowed
-        if ceiling.access_at(entry.place()) not in SHOWN:
+        if ceiling.access_at(entry.place()) not in SHOWN and not entry.holds_secret:
             yield _hiding(entry, allowed)  # or, as the more specific entry, it would show the path
 
 
@@ -99,7 +102,7 @@ def _of_the_ceiling(
         by_policy = own.access_at(path)
         if access != Access.WRITE:
             yield access, spelling  # even if the policy hides it, so that it is pinned and watched
-            if by_policy not in SHOWN:
+            if by_policy not in SHOWN and not entry.holds_secret:
                 yield _hiding(entry, spelling)  # or it would show through the policy's cover
         elif by_policy == Access.WRITE:
             yield access, spelling

@@ -8,12 +8,14 @@ from collections.abc import Mapping
 from functools import cache, partial
 from pathlib import Path
 
+from netjail.errors import SetupError
 from netjail.host.files.entries import Entry
 from netjail.host.files.layout import SHOWN
 from netjail.host.files.reach import way_to
 from netjail.host.files.view import FileView
 from netjail.jail.messages import KEPT_IN_RUN, Access
 from netjail.linux.mounts import is_within
+from netjail.text import printable
 
 _KEEP_RUN_IN_SIGHT = ("HOME", "TMPDIR", "PATH", "CREDENTIALS_DIRECTORY")
 
@@ -23,12 +25,12 @@ class CeilingReach:
         self.view = view
         self._uid = view.reach.uid
         named = ":".join(environment.get(name, "") for name in _KEEP_RUN_IN_SIGHT).split(":")
-        in_sight = map(os.path.realpath, [*view.shown_paths, os.getcwd(), *KEPT_IN_RUN, *named])
+        kept = [*view.shown_paths, os.getcwd(), *KEPT_IN_RUN, *filter(os.path.isabs, named)]
         made = filter(view.will_make, view.entries)
         self._made_anyway = {stop for entry in made for stop in way_to(entry.path)}
         self._seen_in_run = [
             path
-            for path in in_sight
+            for path in map(os.path.realpath, kept)
             if path.startswith("/run/") and (os.path.exists(path) or path in self._made_anyway)
         ]
         self._may_search = cache(partial(_may_search, self._uid))
@@ -40,12 +42,16 @@ class CeilingReach:
 
     def exceeded_by(self, view: FileView) -> list[str]:
         """The paths that a view opens further than the ceiling does."""
-        listed, own = view.layout.listed, self.view.layout.listed
+        own = self.view.layout
+        granted = {
+            x: Access.READ_ONLY for x in view.kept_visible if own.access_at(x) != Access.HIDE
+        }
+        granted |= {path: own.listed[path] for path in own.openings()}
+        opened = {path: view.layout.listed[path] for path in view.layout.openings()}
         return [
             path
-            for path in view.layout.openings()
-            if listed[path] in SHOWN and path not in view.kept_visible
-            if listed[path] < min(self.access_at(path), own.get(path, Access.HIDE))
+            for path, access in opened.items()
+            if access in SHOWN and access < granted.get(path, self.access_at(path))
         ]
 
     def shows(self, path: str) -> bool:
@@ -78,7 +84,7 @@ class CeilingReach:
         if self._uid in (0, os.geteuid()):
             return True
         start = os.getcwd() if is_within(path, os.getcwd()) else "/"
-        folders = (x for x in map(str, Path(path).parents) if is_within(x, start))
+        folders = (x for x in map(str, reversed(Path(path).parents)) if is_within(x, start))
         hosts = (x for x in folders if self.view.layout.access_at(x) in SHOWN and os.path.isdir(x))
         return all(map(self._may_search, hosts))
 
@@ -102,9 +108,13 @@ def _may_search(uid: int, folder: str) -> bool:
             group=user.pw_gid,
             extra_groups=os.getgrouplist(user.pw_name, user.pw_gid),
             env={},
+            stdin=subprocess.DEVNULL,
             capture_output=True,
             check=False,
         )
         return trial.stdout == b"yes\n" or os.stat(folder).st_uid == uid  # an owner can chmod
-    except OSError:
-        return False
+    except OSError as error:
+        raise SetupError(
+            f"cannot find out whether {user.pw_name} may enter {printable(folder)} "
+            f"({error.strerror}); with --ceiling, --user needs /bin/sh, and root must get in there"
+        ) from None

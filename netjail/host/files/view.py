@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 from netjail.errors import PolicyError
 from netjail.host.files.entries import Entry, listed_entries
@@ -11,7 +12,7 @@ from netjail.host.files.links import Links
 from netjail.host.files.planted_links import refuse_planted_links
 from netjail.host.files.reach import Reach, way_to
 from netjail.jail.messages import Access, Layer
-from netjail.linux.mounts import is_within, mount_table, second_views
+from netjail.linux.mounts import aliases_of, is_within, mount_table, moved, second_views
 from netjail.policy.plan import FileRules
 from netjail.text import printable
 
@@ -185,10 +186,17 @@ class FileView:
             if found and entry.access == Access.WRITE and found != "/":
                 for part, alias in second_views(found, self._mounts):
                     layout.add_writable_alias(part, alias)
-            elif found:
-                for alias in list(self._aliases(found, entry.access)):
+            elif entry.access != Access.WRITE:
+                aliases = self._aliases(found, entry.access) if found else self._to_come(entry)
+                for alias in list(aliases):
                     if layout.access_at(alias) in SHOWN:
                         layout.add(alias, entry.access)
+
+    def _to_come(self, entry: Entry) -> Iterator[str]:
+        """The aliases that a missing path will have once it is made."""
+        place = entry.place()
+        folder = str(next(filter(os.path.exists, Path(place).parents)))
+        return (moved(place, folder, alias) for alias in aliases_of(folder, self._mounts))
 
     def _aliases(self, path: str, access: Access) -> Iterator[str]:
         listed = self.layout.listed
