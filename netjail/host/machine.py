@@ -71,9 +71,16 @@ def this_machine() -> Machine:
     )
 
 
-def _innermost() -> Inside:
-    with suppress(OSError):
+def is_in_a_jail() -> bool:
+    try:
         socket.if_nametoindex("nowhere")  # a link that every jail has
+    except OSError:
+        return False
+    return True
+
+
+def _innermost() -> Inside:
+    if is_in_a_jail():
         return Inside.NETJAIL
     if "KUBERNETES_SERVICE_HOST" in os.environ:
         return Inside.KUBERNETES

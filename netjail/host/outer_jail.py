@@ -5,14 +5,16 @@ import socket
 from contextlib import suppress
 
 from netjail.host.control import MAX_MESSAGE_BYTES, WHY_NAME
+from netjail.host.machine import is_in_a_jail
 
 _PATIENCE_SECONDS = 5.0
 
 
 async def ask_outer_jail() -> str:
+    if not is_in_a_jail():
+        return ""  # any user could have bound the name
     loop, answer = asyncio.get_running_loop(), b""
     with suppress(OSError), socket.socket(socket.AF_UNIX) as outer:
-        socket.if_nametoindex("nowhere")  # outside a jail, any user could have bound the name
         outer.setblocking(False)
         outer.connect(WHY_NAME)
         async with asyncio.timeout(_PATIENCE_SECONDS):
