@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from netjail.errors import SetupError
 from netjail.host import account_files, resolver_files, unix_sockets
+from netjail.host.files.in_sight import folders_in_use, searched_folders
 from netjail.host.jail_files import JailFiles
 from netjail.host.options import Options
 from netjail.jail.command_messages import CommandSpec
@@ -20,10 +21,8 @@ def describe_jail(
     plan: Plan, options: Options, environment: Mapping[str, str], host_files: JailFiles
 ) -> JailSpec:
     uid, gid, groups = jail_ids(options)
-    credentials = environment.get("CREDENTIALS_DIRECTORY", "")  # where systemd puts a unit's own
     files = resolver_files.jail_files() | account_files.jail_files(uid)
     files |= dict.fromkeys(plan.password_files, "# Hidden by netjail: it holds a password.\n")
-    listed = host_files.view.shown_paths
     return JailSpec(
         uid=uid,
         gid=gid,
@@ -33,8 +32,8 @@ def describe_jail(
         layers=host_files.settle(),
         host_sockets=unix_sockets.existing(),
         open_sockets=host_files.sockets,
-        folders_in_use=[environment.get("HOME", "/"), environment.get("TMPDIR", "/")],
-        kept_in_run=[*environment.get("PATH", "").split(":"), credentials, *listed],
+        folders_in_use=folders_in_use(environment),
+        kept_in_run=[*searched_folders(environment), *host_files.view.shown_paths],
         runtime_folder=environment.get("XDG_RUNTIME_DIR", ""),
         nested_sandboxes=plan.nested_sandboxes,
         shows_terminal=bool(options.command),

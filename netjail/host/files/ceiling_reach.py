@@ -10,6 +10,7 @@ from pathlib import Path
 
 from netjail.errors import SetupError
 from netjail.host.files.entries import Entry
+from netjail.host.files.in_sight import folders_in_use, searched_folders
 from netjail.host.files.layout import SHOWN
 from netjail.host.files.reach import way_to
 from netjail.host.files.view import FileView
@@ -17,14 +18,12 @@ from netjail.jail.messages import KEPT_IN_RUN, Access
 from netjail.linux.mounts import is_within
 from netjail.text import printable
 
-_KEEP_RUN_IN_SIGHT = ("HOME", "TMPDIR", "PATH", "CREDENTIALS_DIRECTORY")
-
 
 class CeilingReach:
     def __init__(self, view: FileView, environment: Mapping[str, str]) -> None:
         self.view = view
         self._uid = view.reach.uid
-        named = ":".join(environment.get(name, "") for name in _KEEP_RUN_IN_SIGHT).split(":")
+        named = [*folders_in_use(environment), *searched_folders(environment)]
         kept = [*view.shown_paths, os.getcwd(), *KEPT_IN_RUN, *filter(os.path.isabs, named)]
         made = filter(view.will_make, view.entries)
         self._made_anyway = {stop for entry in made for stop in way_to(entry.path)}
