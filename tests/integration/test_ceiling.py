@@ -8,6 +8,7 @@ import pytest
 
 from tests.integration.commands import curl, one_after_another
 from tests.integration.inspection.test_secrets import KEY, Echo
+from tests.integration.test_budgets import Sink
 from tests.lab import EVIL, GREETING, NETJAIL, PRIVATE, PYTHON, SPARE, WEB, read_log
 
 API, WWW = "api.example.com", "www.example.com"
@@ -72,6 +73,13 @@ def test_the_ceilings_budget_holds(jail, under):
     done = jail.run(upload, allow=[API], options=ceiling, input="x" * 200_000)
     assert done.refusals(reason="budget")
     assert sum(event.sent for event in done.select(event="close")) <= 50_000
+
+
+def test_the_server_gets_no_byte_past_the_ceilings_budget(jail, world, under):
+    sink, host = Sink(world), f"{SPARE.v4}:9000"
+    ceiling = under(f'allow: [{{host: "{host}", max_upload: 1KB}}]')
+    jail.run(["socat", "-", f"TCP:{host}"], allow=[host], options=ceiling, input="x" * 5000)
+    assert sink.total() == 1000
 
 
 @pytest.mark.parametrize(
