@@ -10,8 +10,9 @@ from netjail.text import printable, quoted
 
 # These may name sockets that were bound in another network namespace.
 _VARIABLES = ("SSH_AUTH_SOCK", "TMUX", "DOCKER_HOST", "CONTAINER_HOST", "DBUS_SESSION_BUS_ADDRESS")
+_LXD = r"(?<![^/._-])lxd(?![^/._-])"  # as a word: three letters turn up in random names
 _WAYS_OUT = {
-    r"docker|containerd|podman|crio|buildkit|lxd|incus|libvirt": "start containers or machines",
+    rf"docker|containerd|podman|crio|buildkit|{_LXD}|incus|libvirt": "start containers or machines",
     r"dbus|/bus$|systemd|snapd": "ask the host's services to act for it",
     r"tmux|screen|\.X11-unix": "type commands",
     r"nscd": "look up any name",
