@@ -3,7 +3,6 @@
 import itertools
 import os
 import sys
-import tempfile
 from functools import cached_property
 from pathlib import Path
 
@@ -55,7 +54,7 @@ class Lab:
         return Node(number, self._work_folder(), authority, self._world_namespace, shared)
 
     def _work_folder(self) -> Path:
-        work = Path(tempfile.mkdtemp(prefix="work-", dir=self.scratch))
+        work = mounts.new_folder(self.scratch, "work-")
         work.chmod(0o755)
         return work
 

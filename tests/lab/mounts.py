@@ -1,8 +1,9 @@
 """The lab's view of the file system. No other process sees these mounts."""
 
 import os
+import secrets
 import stat
-import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from . import kernel
@@ -21,7 +22,7 @@ def build() -> Path:
     kernel.unshare(kernel.CLONE_NEWNS)
     kernel.mount("none", "/", flags=kernel.MS_REC | kernel.MS_PRIVATE)
     _cover(Path("/run"))
-    scratch = Path(tempfile.mkdtemp(prefix="netjail-lab-", dir="/tmp"))
+    scratch = new_folder(Path("/tmp"), "netjail-lab-")
     _cover(scratch)
     (scratch / "etc").mkdir()
     for name, text in ETC.items():
@@ -33,6 +34,15 @@ def build() -> Path:
             target.touch()
         kernel.mount(source, target, flags=kernel.MS_BIND)
     return scratch
+
+
+def new_folder(parent: Path, prefix: str) -> Path:
+    """The names of mkdtemp can spell a word or a number that netjail or a test looks for."""
+    while True:
+        folder = parent / (prefix + "".join(secrets.choice("jkqvwz") for _ in range(8)))
+        with suppress(FileExistsError):
+            folder.mkdir(mode=0o700)
+            return folder
 
 
 def open_way_to(path: Path) -> None:
