@@ -8,9 +8,10 @@ from netjail.errors import PolicyError
 from netjail.host.files.ceiling_reach import CeilingReach
 from netjail.host.files.entries import Entry, entry_for, listed_entries, spelt_entries
 from netjail.host.files.layout import SHOWN, Layout
-from netjail.host.files.reach import Reach, way_to
+from netjail.host.files.reach import Reach
 from netjail.host.files.view import FileView
 from netjail.jail.messages import Access
+from netjail.linux.lookup import way_to
 from netjail.linux.mounts import is_within
 from netjail.policy.ceiling import beyond, name_of
 from netjail.policy.plan import FileRules, Plan

@@ -12,9 +12,9 @@ from netjail.errors import SetupError
 from netjail.host.files.entries import Entry
 from netjail.host.files.in_sight import folders_in_use, searched_folders
 from netjail.host.files.layout import SHOWN
-from netjail.host.files.reach import way_to
 from netjail.host.files.view import FileView
 from netjail.jail.messages import KEPT_IN_RUN, Access
+from netjail.linux.lookup import way_to
 from netjail.linux.mounts import is_within
 from netjail.text import printable
 

@@ -6,8 +6,8 @@ from string import Template
 from typing import NamedTuple
 
 from netjail.errors import PolicyError
-from netjail.host.files.reach import way_to
 from netjail.jail.messages import Access
+from netjail.linux.lookup import way_to
 from netjail.linux.mounts import is_within
 from netjail.policy.plan import FileRules
 from netjail.text import printable, quoted

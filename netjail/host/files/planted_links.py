@@ -5,8 +5,9 @@ from collections.abc import Iterable
 
 from netjail.host.files.entries import Entry
 from netjail.host.files.layout import SHOWN, Layout
-from netjail.host.files.reach import Reach, way_to
+from netjail.host.files.reach import Reach
 from netjail.jail.messages import Access
+from netjail.linux.lookup import way_to
 from netjail.linux.mounts import is_within
 from netjail.text import printable
 

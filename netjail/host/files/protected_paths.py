@@ -10,11 +10,11 @@ from contextlib import suppress
 
 from netjail.errors import NetjailError, SetupError
 from netjail.host.files.entries import Entry
-from netjail.host.files.reach import way_to
 from netjail.host.files.view import FileView
 from netjail.host.files.watching import MAX_COVERS
 from netjail.host.jail_handle import JailHandle
 from netjail.jail.messages import Access
+from netjail.linux.lookup import way_to
 from netjail.text import printable
 
 

@@ -10,8 +10,9 @@ from netjail.host.files.installation import hard_linked_code, installation_entri
 from netjail.host.files.layout import SHOWN, Layout
 from netjail.host.files.links import Links
 from netjail.host.files.planted_links import refuse_planted_links
-from netjail.host.files.reach import Reach, way_to
+from netjail.host.files.reach import Reach
 from netjail.jail.messages import Access, Layer
+from netjail.linux.lookup import way_to
 from netjail.linux.mounts import aliases_of, is_within, mount_table, moved, second_views
 from netjail.policy.plan import FileRules
 from netjail.text import printable

@@ -5,14 +5,13 @@ import stat
 from collections.abc import Iterable
 from contextlib import suppress
 
-from netjail.jail.messages import KEPT_IN_RUN, JailSpec
+from netjail.jail.init import own_run
+from netjail.jail.messages import JailSpec
 from netjail.linux.mounts import (
     Kept,
     TextCovers,
-    copy_owner_and_mode,
     cover_folder,
     is_within,
-    make_folders,
     mount_table,
     with_aliases,
 )
@@ -22,7 +21,6 @@ _SHARED_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 
 def set_up(spec: JailSpec, working_folder: str, covers: TextCovers) -> None:
     in_use = [working_folder, *spec.folders_in_use]
-    needed = [*in_use, *KEPT_IN_RUN, *spec.kept_in_run]
     # Covering one of these would hide the command's own output from the host.
     uncoverable = with_aliases([*in_use, *_SHARED_FOLDERS])
     # What is mounted in may hold sockets of another network namespace, which the kernel omits.
@@ -33,8 +31,7 @@ def set_up(spec: JailSpec, working_folder: str, covers: TextCovers) -> None:
     folders += [point for point in mounted_in if not _holds_any(point, uncoverable)]
     opened = {path: Kept(path) for path in spec.open_sockets}
 
-    for run in {os.path.realpath(path) for path in ("/run", "/var/run") if os.path.isdir(path)}:
-        _cover_run(run, needed, spec)
+    own_run.set_up(spec, in_use)
     for folder in sorted(set(folders)):
         _cover_sockets_in(folder, not _holds_any(folder, uncoverable), covers)
     _cover_each(filter(_is_socket, sockets), covers)  # mounted in, or in an unlistable folder
@@ -42,37 +39,6 @@ def set_up(spec: JailSpec, working_folder: str, covers: TextCovers) -> None:
         kept.show()
         kept.show(os.path.realpath(path))  # the way to it may have led through a hidden link
         kept.close()
-
-
-def _cover_run(run: str, needed: list[str], spec: JailSpec) -> None:
-    """Leave an empty likeness of /run, since programs expect its folders and links."""
-    kept = [
-        (path, Kept(path))
-        for path in sorted({os.path.normpath(path) for path in needed})
-        if os.path.isabs(path) and os.path.exists(path) and os.path.realpath(path) != run
-        if is_within(path, run) or is_within(os.path.realpath(path), run)
-    ]
-    folders, links = {}, {}
-    for entry in os.scandir(run):
-        with suppress(FileNotFoundError, PermissionError):
-            if entry.is_symlink():
-                links[entry.path] = os.readlink(entry.path)
-            elif entry.is_dir():
-                folders[entry.path] = entry.stat()
-    cover_folder(run)
-    for path, target in links.items():
-        os.symlink(target, path)
-    for path, status in folders.items():
-        make_folders(path)
-        copy_owner_and_mode(status, path)
-    if is_within(runtime := spec.runtime_folder, run):
-        make_folders(runtime)
-        os.chown(runtime, spec.uid, spec.gid)
-        os.chmod(runtime, 0o700)
-    for path, folder in kept:
-        folder.show()
-        folder.show(os.path.realpath(path))
-        folder.close()
 
 
 def _cover_sockets_in(folder: str, may_cover_folder: bool, covers: TextCovers) -> None:
