@@ -10,7 +10,7 @@ from pathlib import Path
 
 from netjail.errors import SetupError
 from netjail.host.files.entries import Entry
-from netjail.host.files.in_sight import folders_in_use, searched_folders
+from netjail.host.files.in_sight import named_folders
 from netjail.host.files.layout import SHOWN
 from netjail.host.files.view import FileView
 from netjail.jail.messages import KEPT_IN_RUN, Access
@@ -23,8 +23,8 @@ class CeilingReach:
     def __init__(self, view: FileView, environment: Mapping[str, str]) -> None:
         self.view = view
         self._uid = view.reach.uid
-        named = [*folders_in_use(environment), *searched_folders(environment)]
-        kept = [*view.shown_paths, os.getcwd(), *KEPT_IN_RUN, *filter(os.path.isabs, named)]
+        named = (folder for _, folder in named_folders(environment))
+        kept = [*view.shown_paths, os.getcwd(), *KEPT_IN_RUN, *named]
         made = filter(view.will_make, view.entries)
         self._made_anyway = {stop for entry in made for stop in way_to(entry.path)}
         self._seen_in_run = [

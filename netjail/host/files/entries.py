@@ -81,18 +81,23 @@ def spelt_entries(rules: FileRules) -> Iterator[tuple[Access, str]]:
 def entry_for(access: Access, key: str, spelling: str, environment: Mapping[str, str]) -> Entry:
     label = f"{key} {quoted(spelling)}"
     try:
-        path = os.path.join(os.getcwd(), _expanded(spelling, environment))
+        path = os.path.join(working_folder(), _expanded(spelling, environment))
     except KeyError as error:
         problem = f"the variable {error.args[0]} is unset or empty; set it, or remove the entry"
     except ValueError:
         problem = "a $ must start a variable's name; write $$ for the sign itself"
-    except FileNotFoundError:
-        problem = "the working folder is gone; start netjail in one that exists"
     else:
         if problem := _problem_with(path, access, spelling):
             raise PolicyError(f"{label}: {problem}")
         return Entry(access, path.rstrip("/") or "/", label, is_folder=spelling.endswith("/"))
     raise PolicyError(f"{label}: {problem}")
+
+
+def working_folder() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise PolicyError("the working folder is gone; start netjail in one that exists") from None
 
 
 def _expanded(spelling: str, environment: Mapping[str, str]) -> str:

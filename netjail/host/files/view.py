@@ -9,7 +9,7 @@ from netjail.host.files.entries import Entry, listed_entries
 from netjail.host.files.installation import hard_linked_code, installation_entries
 from netjail.host.files.layout import SHOWN, Layout
 from netjail.host.files.links import Links
-from netjail.host.files.planted_links import refuse_planted_links
+from netjail.host.files.planted_links import refuse_links_into_run, refuse_planted_links
 from netjail.host.files.reach import Reach
 from netjail.jail.messages import Access, Layer
 from netjail.linux.lookup import way_to
@@ -43,6 +43,7 @@ class FileView:
             e.path for e in self.entries if e.access != Access.HIDE or e.holds_secret
         ]
         self._user = user
+        refuse_links_into_run(self.entries, environment)
         if not (self.entries or self._is_confined):
             return
         self._mounts = mount_table()

@@ -105,6 +105,16 @@ def test_show_lists_what_files_comes_to_and_makes_nothing(netjail, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize("policy", ["allow: [a.example]", "files: {write: []}"])
+def test_a_deleted_working_folder_is_only_a_warning(netjail, tmp_path, monkeypatch, policy):
+    (tmp_path / "p.yaml").write_text(policy)
+    (tmp_path / "gone").mkdir()
+    monkeypatch.chdir(tmp_path / "gone")
+    (tmp_path / "gone").rmdir()
+    done = netjail("check", "--policy", tmp_path / "p.yaml")
+    assert (done.returncode, "the working folder is gone" in done.stderr) == (0, True)
+
+
 def test_a_path_that_this_machine_lacks_is_only_a_warning(netjail):
     done = netjail("check", "--write", "missing")
     assert (done.returncode, "a run would stop here" in done.stderr) == (0, True)
