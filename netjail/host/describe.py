@@ -6,7 +6,6 @@ from collections.abc import Mapping
 
 from netjail.errors import SetupError
 from netjail.host import account_files, resolver_files, unix_sockets
-from netjail.host.files.in_sight import folders_in_use, named_folders
 from netjail.host.jail_files import JailFiles
 from netjail.host.options import Options
 from netjail.jail.command_messages import CommandSpec
@@ -23,7 +22,6 @@ def describe_jail(
     uid, gid, groups = jail_ids(options)
     files = resolver_files.jail_files() | account_files.jail_files(uid)
     files |= dict.fromkeys(plan.password_files, "# Hidden by netjail: it holds a password.\n")
-    named = [folder for _, folder in named_folders(environment)]
     return JailSpec(
         uid=uid,
         gid=gid,
@@ -33,8 +31,9 @@ def describe_jail(
         layers=host_files.settle(),
         host_sockets=unix_sockets.existing(),
         open_sockets=host_files.sockets,
-        folders_in_use=folders_in_use(environment),
-        kept_in_run=[*named, *host_files.view.shown_paths],
+        folders_in_use=[environment.get("HOME", "/"), environment.get("TMPDIR", "/")],
+        kept_in_run=host_files.in_run.real_paths,
+        way_through_run=host_files.in_run.way,
         runtime_folder=environment.get("XDG_RUNTIME_DIR", ""),
         nested_sandboxes=plan.nested_sandboxes,
         shows_terminal=bool(options.command),

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from netjail.host import unix_sockets
 from netjail.host.files.ceiling import view_of
 from netjail.host.files.guarded_files import GuardedFiles
+from netjail.host.files.in_run import KeptInRun
 from netjail.host.files.protected_paths import ProtectedPaths
 from netjail.host.files.reach import Reach
 from netjail.host.files.watching import watch
@@ -32,6 +33,7 @@ class JailFiles:
         self.view = view_of(plan, environment, user, self.secrets.files, self.sockets)
         self.view.check_writable_paths()
         self.view.make_folders(gid=ids[1])
+        self.in_run = KeptInRun(self.view.shown_paths, environment, self.view.workspaces)
         self.guarded = GuardedFiles(self.view.reach, say)
         for path in plan.policy_files:
             self.guarded.add(path, "policy")
@@ -40,7 +42,8 @@ class JailFiles:
         """Call once the logs exist. Whatever changes after this is noticed."""
         self._protected = ProtectedPaths(self.view, self._say)
         self._links = self.view.search_links()
-        for warning in *self.secrets.warnings, *self.view.warnings, *self._links.warnings:
+        of_the_view = *self.view.warnings, *self.in_run.warnings(), *self._links.warnings
+        for warning in *self.secrets.warnings, *of_the_view:
             self._say(f"warning: {warning}")
         return self.view.layers()
 

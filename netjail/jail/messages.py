@@ -12,8 +12,6 @@ WHY_PATH = "/run/netjail/why"  # for `netjail why` in a nested sandbox that has 
 
 # ---- With init ----
 
-KEPT_IN_RUN = ("/run/current-system", "/run/media", "/run/secrets", "/run/wrappers")
-
 
 class Access(IntEnum):
     """What the jail gets at a path. The higher the number, the less of the host's."""
@@ -42,7 +40,8 @@ class JailSpec(NamedTuple):
     host_sockets: list[str]
     open_sockets: list[str]
     folders_in_use: list[str]  # HOME and TMPDIR, which no cover may hide
-    kept_in_run: list[str]  # folders, such as those on PATH, that stay visible even under /run
+    kept_in_run: list[str]  # real paths, such as those on PATH, that stay visible under /run
+    way_through_run: list[str]  # the folders and links there that lead to what the jail needs
     runtime_folder: str  # XDG_RUNTIME_DIR, which the jail gets empty
     nested_sandboxes: bool
     shows_terminal: bool  # as root's /dev/console; a started jail outlives its caller's use of it

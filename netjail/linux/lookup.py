@@ -2,25 +2,37 @@
 
 import os
 from contextlib import suppress
+from typing import NamedTuple
 
 _MAX_LINKS = 40
 
 
-def way_to(path: str) -> list[str]:
-    """The real path of each folder and link that a lookup of this path passes, and of its end."""
-    way, here, links_left = [], "/", _MAX_LINKS
-    ahead = path.split("/")
+class Lookup(NamedTuple):
+    way: list[str]  # the real path of each folder and link that it passes, and of its end
+    links: list[str]  # those that it followed
+    end: str
+
+
+def look_up(path: str) -> Lookup:
+    """Each link is read once, so the answer holds together even while links change."""
+    way: list[str] = []
+    links: list[str] = []
+    here, ahead = "/", path.split("/")
     while ahead:
         name = ahead.pop(0)
         stop = os.path.normpath(os.path.join(here, name))
         if name not in ("", ".", ".."):
             way.append(stop)
-        if links_left and (target := _link_target(stop)):
-            links_left -= 1
+        if len(links) < _MAX_LINKS and (target := _link_target(stop)):
+            links.append(stop)
             ahead[:0] = target.split("/")
             stop = "/" if os.path.isabs(target) else here
         here = stop
-    return way
+    return Lookup(way, links, here)
+
+
+def way_to(path: str) -> list[str]:
+    return look_up(path).way
 
 
 def _link_target(path: str) -> str | None:

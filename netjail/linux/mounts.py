@@ -5,6 +5,7 @@ import re
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import NamedTuple
 
 from netjail.linux import calls
@@ -107,6 +108,12 @@ def make_file(path: str) -> None:
 
 def is_within(path: str, folder: str) -> bool:
     return f"{path}/".startswith(f"{folder.rstrip('/')}/")
+
+
+@cache
+def run_folders() -> frozenset[str]:
+    """/run, and /var/run where that is not a link to it."""
+    return frozenset(os.path.realpath(x) for x in ("/run", "/var/run") if os.path.isdir(x))
 
 
 def mount_table() -> list[Mount]:

@@ -65,6 +65,7 @@ def view_of(
     if opened := ceiling.exceeded_by(both):
         raise beyond(plan.ceiling, [f"opening {printable(path)}" for path in opened])
     both.shown_paths = list(filter(ceiling.shows, both.shown_paths))
+    both.workspaces |= ceiling.view.workspaces  # an earlier policy may have used them all
     both.warnings += (
         f"{entry.label}: the ceiling does not let netjail make the folder, so it is only watched"
         for entry in listed

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from netjail.errors import SetupError
 from netjail.host.files.entries import Entry
-from netjail.host.files.in_sight import named_folders
+from netjail.host.files.in_run import KeptInRun
 from netjail.host.files.layout import SHOWN
 from netjail.host.files.view import FileView
-from netjail.jail.messages import KEPT_IN_RUN, Access
+from netjail.jail.messages import Access
 from netjail.linux.lookup import way_to
 from netjail.linux.mounts import is_within
 from netjail.text import printable
@@ -23,15 +23,10 @@ class CeilingReach:
     def __init__(self, view: FileView, environment: Mapping[str, str]) -> None:
         self.view = view
         self._uid = view.reach.uid
-        named = (folder for _, folder in named_folders(environment))
-        kept = [*view.shown_paths, os.getcwd(), *KEPT_IN_RUN, *named]
+        kept = KeptInRun(view.shown_paths, environment, view.workspaces).real_paths
         made = filter(view.will_make, view.entries)
         self._made_anyway = {stop for entry in made for stop in way_to(entry.path)}
-        self._seen_in_run = [
-            path
-            for path in map(os.path.realpath, kept)
-            if path.startswith("/run/") and (os.path.exists(path) or path in self._made_anyway)
-        ]
+        self._seen_in_run = [x for x in kept if os.path.exists(x) or x in self._made_anyway]
         self._may_search = cache(partial(_may_search, self._uid))
 
     def access_at(self, path: str) -> Access:

@@ -1,14 +1,12 @@
-"""An earlier run may have left a symbolic link where an entry or a variable expects a folder."""
+"""An earlier run may have left a symbolic link where an entry expects a folder."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
-from netjail.errors import PolicyError
-from netjail.host.files.entries import Entry, working_folder
-from netjail.host.files.in_sight import named_folders
+from netjail.host.files.entries import Entry
 from netjail.host.files.layout import SHOWN, Layout
 from netjail.host.files.reach import Reach
-from netjail.jail.messages import KEPT_IN_RUN, Access
+from netjail.jail.messages import Access
 from netjail.linux.lookup import way_to
 from netjail.linux.mounts import is_within
 from netjail.text import printable
@@ -28,37 +26,10 @@ def refuse_planted_links(entries: Iterable[Entry], layout: Layout, user: Reach, 
                     )
 
 
-def refuse_links_into_run(entries: Iterable[Entry], environment: Mapping[str, str]) -> None:
-    """What a variable names stays in sight even under /run, so a workspace must not steer it."""
-    writable = (entry.place() for entry in entries if entry.access == Access.WRITE)
-    workspaces = {working_folder(), *writable} - {"/"}
-    in_sight = [*workspaces, *map(os.path.realpath, KEPT_IN_RUN)]
-    steered = []
-    for variable, folder in named_folders(environment):
-        target = os.path.realpath(folder)
-        if target.startswith("/run/") and os.path.exists(target):
-            links = filter(os.path.islink, way_to(folder))
-            if link := next((x for x in links if _lies_in_any(x, workspaces)), None):
-                steered.append((variable, link, target))
-            else:
-                in_sight.append(target)
-    for variable, link, target in steered:
-        if not _lies_in_any(target, in_sight):
-            raise PolicyError(
-                f"{variable}: {printable(link)} is a symbolic link to the host's /run, which a "
-                "checkout or an earlier command may have planted; remove it, or name "
-                f"{printable(target)} in {variable} if you mean that"
-            )
-
-
-def _lies_in_any(path: str, folders: Iterable[str]) -> bool:
-    return any(is_within(path, folder) for folder in folders)
-
-
 def _is_unseen(path: str, layout: Layout, home: str) -> bool:
     """Whether the jail would not see the path, were it not listed."""
     in_use = [each for each in (os.getcwd(), os.path.realpath(home)) if is_within(each, "/run")]
-    is_in_use = _lies_in_any(path, in_use)
+    is_in_use = any(is_within(path, folder) for folder in in_use)
     return layout.around(path) not in SHOWN or (is_within(path, "/run") and not is_in_use)
 
 

@@ -5,14 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from netjail.errors import PolicyError
-from netjail.host.files.entries import Entry, listed_entries
+from netjail.host.files.entries import Entry, listed_entries, working_folder
+from netjail.host.files.in_run import planted_link
 from netjail.host.files.installation import hard_linked_code, installation_entries
 from netjail.host.files.layout import SHOWN, Layout
 from netjail.host.files.links import Links
-from netjail.host.files.planted_links import refuse_links_into_run, refuse_planted_links
+from netjail.host.files.planted_links import refuse_planted_links
 from netjail.host.files.reach import Reach
 from netjail.jail.messages import Access, Layer
-from netjail.linux.lookup import way_to
+from netjail.linux.lookup import look_up, way_to
 from netjail.linux.mounts import aliases_of, is_within, mount_table, moved, second_views
 from netjail.policy.plan import FileRules
 from netjail.text import printable
@@ -43,13 +44,16 @@ class FileView:
             e.path for e in self.entries if e.access != Access.HIDE or e.holds_secret
         ]
         self._user = user
-        refuse_links_into_run(self.entries, environment)
+        writable = (entry.place() for entry in self.entries if entry.access == Access.WRITE)
+        self.workspaces = {working_folder(), *writable}
         if not (self.entries or self._is_confined):
             return
         self._mounts = mount_table()
         if len(self.entries) > MAX_LAYERS:
             raise _too_many()
         home = environment.get("HOME") or "/"
+        if self._is_steered_into_run(home):
+            home = "/"  # so that nothing is kept in sight for its sake
         for entry in self.entries:
             self.layout.add(entry.place(), entry.access)
         if self._is_confined:
@@ -134,18 +138,22 @@ class FileView:
         ]
         return sorted([*pins, *(Layer(place, entry.access, entry.text) for place in places)])
 
+    def _is_steered_into_run(self, path: str) -> bool:
+        lookup = look_up(os.path.abspath(path))
+        return is_within(lookup.end, "/run") and bool(planted_link(lookup, self.workspaces))
+
     def _confine(self, home: str) -> None:
         layout = self.layout
         layout.listed.setdefault("/", Access.READ_ONLY)
         for folder in map(os.path.realpath, filter(os.path.isdir, _OWN_FOLDERS)):
             layout.listed.setdefault(folder, Access.OWN)
-        if layout.listed.get(working_folder := os.getcwd()) == Access.OWN:
-            layout.listed[working_folder] = Access.READ_ONLY
+        if layout.listed.get(start := os.getcwd()) == Access.OWN:
+            layout.listed[start] = Access.READ_ONLY
             self.warnings.append(
-                f"{working_folder} is the working folder, so it is the host's and read-only; "
+                f"{start} is the working folder, so it is the host's and read-only; "
                 "start netjail elsewhere, or add . to write"
             )
-        for path in working_folder, home:
+        for path in start, home:
             self._keep_visible(path)
         for entry in installation_entries():
             self._protect_own_code(entry)

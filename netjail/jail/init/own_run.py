@@ -3,25 +3,28 @@
 import os
 from contextlib import suppress
 
-from netjail.jail.messages import KEPT_IN_RUN, JailSpec
-from netjail.linux.lookup import way_to
-from netjail.linux.mounts import Kept, copy_owner_and_mode, cover_folder, is_within, make_folders
+from netjail.jail.messages import JailSpec
+from netjail.linux.mounts import (
+    Kept,
+    copy_owner_and_mode,
+    cover_folder,
+    is_within,
+    make_folders,
+    run_folders,
+)
 
 
-def set_up(spec: JailSpec, in_use: list[str]) -> None:
-    named = map(os.path.normpath, [*in_use, *KEPT_IN_RUN, *spec.kept_in_run])
-    needed = [path for path in named if os.path.isabs(path) and os.path.exists(path)]
-    for run in {os.path.realpath(path) for path in ("/run", "/var/run") if os.path.isdir(path)}:
-        _cover(run, needed, spec)
+def set_up(spec: JailSpec) -> None:
+    for run in run_folders():
+        _cover(run, spec)
 
 
-def _cover(run: str, needed: list[str], spec: JailSpec) -> None:
+def _cover(run: str, spec: JailSpec) -> None:
     """A link is made anew. A mount in its place would be a way round what covers its target."""
-    real_paths = set(map(os.path.realpath, needed)) - {run}
-    kept = [Kept(path) for path in sorted(real_paths) if is_within(path, run)]
+    kept = [Kept(path) for path in _outermost(spec.kept_in_run) if _is_real_in(run, path)]
     top = [entry.path for entry in os.scandir(run)]
-    on_the_way = {stop for path in needed for stop in way_to(path) if is_within(stop, run)}
-    links, folders = _links_and_folders({*top, *on_the_way} - {run})
+    on_the_way = (stop for stop in spec.way_through_run if is_within(stop, run))
+    links, folders = _links_and_folders({*top, *on_the_way})
 
     cover_folder(run)
     for path, status in folders.items():
@@ -31,13 +34,23 @@ def _cover(run: str, needed: list[str], spec: JailSpec) -> None:
     for path, target in links.items():
         os.symlink(target, path)
     runtime = spec.runtime_folder
-    if is_within(runtime, run) and is_within(os.path.realpath(runtime), run):
+    if is_within(runtime, run) and is_within(runtime := os.path.realpath(runtime), run):
         make_folders(runtime)
         os.chown(runtime, spec.uid, spec.gid)
         os.chmod(runtime, 0o700)
     for each in kept:
         each.show()
         each.close()
+
+
+def _outermost(paths: list[str]) -> list[str]:
+    """What lies inside another comes along with it, and a command may be changing it now."""
+    unique = set(paths)
+    return [path for path in unique if not any(is_within(path, x) for x in unique - {path})]
+
+
+def _is_real_in(run: str, path: str) -> bool:
+    return is_within(path, run) and os.path.exists(path) and os.path.realpath(path) == path
 
 
 def _links_and_folders(paths: set[str]) -> tuple[dict[str, str], dict[str, os.stat_result]]:

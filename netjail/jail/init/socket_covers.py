@@ -20,9 +20,8 @@ _SHARED_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 
 
 def set_up(spec: JailSpec, working_folder: str, covers: TextCovers) -> None:
-    in_use = [working_folder, *spec.folders_in_use]
     # Covering one of these would hide the command's own output from the host.
-    uncoverable = with_aliases([*in_use, *_SHARED_FOLDERS])
+    uncoverable = with_aliases([working_folder, *spec.folders_in_use, *_SHARED_FOLDERS])
     # What is mounted in may hold sockets of another network namespace, which the kernel omits.
     mounted_in = [mount.point for mount in mount_table() if mount.root != "/"]
     sockets = with_aliases([*spec.host_sockets, *filter(_is_socket, mounted_in)])
@@ -31,7 +30,7 @@ def set_up(spec: JailSpec, working_folder: str, covers: TextCovers) -> None:
     folders += [point for point in mounted_in if not _holds_any(point, uncoverable)]
     opened = {path: Kept(path) for path in spec.open_sockets}
 
-    own_run.set_up(spec, in_use)
+    own_run.set_up(spec)
     for folder in sorted(set(folders)):
         _cover_sockets_in(folder, not _holds_any(folder, uncoverable), covers)
     _cover_each(filter(_is_socket, sockets), covers)  # mounted in, or in an unlistable folder

@@ -1,9 +1,12 @@
 """`PATH`, `HOME` and `TMPDIR` keep folders of /run in sight. Links must not add to that."""
 
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
+
+from tests.lab import PYTHON
 
 SECRET = "a-credential"
 USUAL_PATH = "/usr/bin:/bin"
@@ -26,17 +29,23 @@ def shell_folder(run_folder):
     return folder
 
 
+def assert_left_out(done):
+    assert (done.returncode, done.stdout) == (1, ""), done.stderr
+    assert "is a symbolic link into the host's /run" in done.stderr
+
+
 def naming(variable, folder):
     return {variable: f"{USUAL_PATH}:{folder}" if variable == "PATH" else str(folder)}
 
 
+@pytest.mark.parametrize("policy", ["{}", "files: {write: [.]}", "files: {write: [., /run]}"])
 @pytest.mark.parametrize("variable", ["PATH", "HOME", "TMPDIR"])
-def test_a_link_from_the_workspace_into_run_stops_the_run(jail, work, service, variable):
+def test_a_link_from_the_workspace_into_run_leads_nowhere(jail, work, service, variable, policy):
     read = f"cat {service}/token"
-    assert jail.run(read, env=naming(variable, service)).stdout == SECRET
+    assert jail.run(read, policy=policy, env=naming(variable, service)).stdout == SECRET
     (work / "bin").symlink_to(service)
-    done = jail.run(read, env=naming(variable, work / "bin"))
-    assert (done.returncode, done.stdout) == (125, "")
+    done = jail.run(read, policy=policy, env=naming(variable, work / "bin"))
+    assert_left_out(done)
     assert f"{variable}: {work}/bin is a symbolic link" in done.stderr
     assert f"name {service} in {variable}" in done.stderr
 
@@ -46,7 +55,7 @@ def test_so_does_a_link_anywhere_on_the_way(jail, work, run_folder, service, spe
     (work / "tools").symlink_to(run_folder)
     (work / "direct").symlink_to(service)
     done = jail.run(f"cat {service}/token", env=naming("PATH", f"{work}/{spelling}"))
-    assert (done.returncode, done.stdout) == (125, "")
+    assert_left_out(done)
 
 
 @pytest.mark.parametrize("key", ["policy", "ceiling"])
@@ -57,8 +66,79 @@ def test_so_does_one_in_another_writable_folder(jail, direct, work, service, key
     options = under_ceiling if key == "ceiling" else {"policy": wide}
     variables = naming("PATH", work / "tools/bin")
     done = jail.run(f"cat {service}/token", cwd=work / "project", env=variables, **options)
-    assert (done.returncode, done.stdout) == (125, "")
-    assert "is a symbolic link" in done.stderr
+    assert_left_out(done)
+
+
+def test_so_does_one_under_a_second_mount_of_the_workspace(jail, direct, work, service, bind_mount):
+    direct.run(f"mkdir project && ln -s {service} project/bin").check_returncode()
+    bind_mount(work / "project", work / "alias")
+    variables = naming("PATH", work / "alias/bin")
+    assert_left_out(jail.run(f"cat {service}/token", cwd=work / "project", env=variables))
+
+
+def test_so_does_a_relative_home(jail, work, service):
+    (work / "home").symlink_to(service)
+    done = jail.run(f"cat {service}/token", policy="files: {write: [.]}", env={"HOME": "home"})
+    assert_left_out(done)
+
+
+def test_a_variable_that_the_jail_does_not_get_changes_nothing(direct, work, service):
+    (work / "bin").symlink_to(service)
+    call = f"netjail.run(['cat', '{service}/token'], env={naming('PATH', work / 'bin')})"
+    code = f"import netjail, sys; sys.exit({call}.returncode)"
+    done = direct.run([PYTHON, "-c", code], env={"CREDENTIALS_DIRECTORY": str(service)})
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "token: No such file" in done.stderr
+
+
+def test_a_link_that_changes_during_the_launch_opens_nothing(jail, work, service):
+    is_over = threading.Event()
+
+    def flip():
+        for turn in range(50_000):
+            (work / "new").symlink_to(service if turn % 2 else "/usr/share")
+            (work / "new").replace(work / "bin")
+            if is_over.wait(0.003):
+                return
+
+    flipper = threading.Thread(target=flip)
+    flipper.start()
+    try:
+        read, variables = f"cat {service}/token", naming("PATH", work / "bin")
+        runs = [jail.run(read, env=variables) for _ in range(12)]
+    finally:
+        is_over.set()
+        flipper.join()
+    assert {(done.returncode, done.stdout) for done in runs} == {(1, "")}
+
+
+def test_a_chain_of_links_too_long_to_follow_is_passed_over(jail, work):
+    for number in range(1200):
+        (work / str(number)).symlink_to(str(number + 1))
+    done = jail.run("true", env=naming("PATH", work / "0"))
+    assert (done.returncode, done.messages) == (0, [])
+
+
+def test_var_run_is_followed_even_from_var(jail, service):
+    variables = {"CREDENTIALS_DIRECTORY": "/var/run/service"}
+    done = jail.run("cat $CREDENTIALS_DIRECTORY/token", cwd="/var", env=variables)
+    assert (done.stdout, done.messages) == (SECRET, [])
+
+
+def test_a_way_out_of_run_may_go_on_through_the_workspace(jail, direct, work, shell_folder):
+    direct.run(
+        "mkdir -p v22/bin && echo node >v22/bin/tool && ln -s v22 default"
+    ).check_returncode()
+    (shell_folder / "1").symlink_to(work / "default")
+    done = jail.run(f"cat {shell_folder}/1/bin/tool", env=naming("PATH", shell_folder / "1/bin"))
+    assert (done.stdout, done.messages) == ("node\n", [])
+
+
+def test_making_the_runtime_folder_makes_nothing_on_the_host(jail, work, run_folder):
+    (run_folder / "out").symlink_to(work)
+    detour = f"/run/out/made/{'../' * len(work.parts)}run/user/1"
+    done = jail.run("test -d /run/user/1", env={"XDG_RUNTIME_DIR": detour})
+    assert (done.returncode, (work / "made").exists()) == (0, False)
 
 
 @pytest.mark.parametrize("start", ["project", "/"])

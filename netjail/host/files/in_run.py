@@ -1,0 +1,70 @@
+"""What a jail still sees of the host's /run: what its policy lists, and its variables name."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+
+from netjail.linux.lookup import Lookup, look_up
+from netjail.linux.mounts import is_within, mount_table, run_folders, second_views
+from netjail.text import printable
+
+_ALWAYS = ("/run/current-system", "/run/media", "/run/secrets", "/run/wrappers")
+
+
+class KeptInRun:
+    """Each path is looked up once, here. Init follows no link, which might have changed since."""
+
+    def __init__(
+        self, listed: Iterable[str], environment: Mapping[str, str], workspaces: set[str]
+    ) -> None:
+        self.real_paths: list[str] = []
+        self.way: list[str] = []  # the folders and links that lead to them
+        self._left_out: list[tuple[str, str, str]] = []
+        for path in os.getcwd(), *_ALWAYS, *listed:
+            self._keep(look_up(os.path.normpath(path)))
+        for variable, folder in _named_folders(environment):
+            lookup = look_up(folder)
+            if link := planted_link(lookup, workspaces):
+                self.way += filter(_is_in_run, lookup.way[: lookup.way.index(link)])
+                self._left_out.append((variable, link, lookup.end))
+            else:
+                self._keep(lookup)
+
+    def warnings(self) -> Iterator[str]:
+        for variable, link, target in self._left_out:
+            is_kept_anyway = any(is_within(target, path) for path in self.real_paths)
+            if _is_in_run(target) and os.path.exists(target) and not is_kept_anyway:
+                yield (
+                    f"{variable}: {printable(link)} is a symbolic link into the host's /run, which "
+                    "a checkout or an earlier command may have planted, so it leads nowhere in the "
+                    f"jail; name {printable(target)} in {variable} if you mean that"
+                )
+
+    def _keep(self, lookup: Lookup) -> None:
+        if os.path.exists(lookup.end):
+            self.way += filter(_is_in_run, lookup.way)
+        if _is_in_run(lookup.end):
+            self.real_paths.append(lookup.end)
+
+
+def planted_link(lookup: Lookup, workspaces: set[str]) -> str | None:
+    """The first link on a way through /run that a checkout or a command could have made."""
+    links = [link for link in lookup.links if link != "/var/run"]
+    if not (links and any(map(_is_in_run, lookup.way))):
+        return None
+    table = mount_table()
+    folders = workspaces - {"/", *run_folders()}  # they hold the system's own links
+    folders |= {alias for folder in folders for _, alias in second_views(folder, table)}
+    return next((link for link in links if any(is_within(link, x) for x in folders)), None)
+
+
+def _named_folders(environment: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    for folder in filter(os.path.isabs, environment.get("PATH", "").split(":")):
+        yield "PATH", os.path.normpath(folder)
+    # The last is where systemd puts a unit's own credentials.
+    for variable in "HOME", "TMPDIR", "CREDENTIALS_DIRECTORY":
+        if folder := environment.get(variable, ""):
+            yield variable, os.path.abspath(folder)
+
+
+def _is_in_run(path: str) -> bool:
+    return any(is_within(path, run) and path != run for run in run_folders())
