@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from netjail.host import unix_sockets
 from netjail.host.files.ceiling import view_of
 from netjail.host.files.guarded_files import GuardedFiles
-from netjail.host.files.in_run import KeptInRun
 from netjail.host.files.protected_paths import ProtectedPaths
 from netjail.host.files.reach import Reach
 from netjail.host.files.watching import watch
@@ -33,7 +32,7 @@ class JailFiles:
         self.view = view_of(plan, environment, user, self.secrets.files, self.sockets)
         self.view.check_writable_paths()
         self.view.make_folders(gid=ids[1])
-        self.in_run = KeptInRun(self.view.shown_paths, environment, self.view.workspaces)
+        self.in_run = self.view.kept_in_run(environment)
         self.guarded = GuardedFiles(self.view.reach, say)
         for path in plan.policy_files:
             self.guarded.add(path, "policy")

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from netjail.errors import SetupError
 from netjail.host.files.entries import Entry
-from netjail.host.files.in_run import KeptInRun
 from netjail.host.files.layout import SHOWN
 from netjail.host.files.view import FileView
 from netjail.jail.messages import Access
@@ -23,7 +22,7 @@ class CeilingReach:
     def __init__(self, view: FileView, environment: Mapping[str, str]) -> None:
         self.view = view
         self._uid = view.reach.uid
-        kept = KeptInRun(view.shown_paths, environment, view.workspaces).real_paths
+        kept = view.kept_in_run(environment).real_paths
         made = filter(view.will_make, view.entries)
         self._made_anyway = {stop for entry in made for stop in way_to(entry.path)}
         self._seen_in_run = [x for x in kept if os.path.exists(x) or x in self._made_anyway]

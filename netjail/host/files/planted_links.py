@@ -4,20 +4,22 @@ import os
 from collections.abc import Iterable
 
 from netjail.host.files.entries import Entry
+from netjail.host.files.in_run import KeptInRun, is_in_run
 from netjail.host.files.layout import SHOWN, Layout
 from netjail.host.files.reach import Reach
 from netjail.jail.messages import Access
 from netjail.linux.lookup import way_to
-from netjail.linux.mounts import is_within
 from netjail.text import printable
 
 
-def refuse_planted_links(entries: Iterable[Entry], layout: Layout, user: Reach, home: str) -> None:
+def refuse_planted_links(
+    entries: Iterable[Entry], layout: Layout, user: Reach, home: str, in_use: KeptInRun
+) -> None:
     """Raises PolicyError if a link that a jail could have made would open what it leads to."""
     for entry in entries:
         target = os.path.realpath(entry.path)
         is_to_be_seen = entry.access == Access.READ_ONLY or entry.holds_secret
-        if entry.access == Access.WRITE or (is_to_be_seen and _is_unseen(target, layout, home)):
+        if entry.access == Access.WRITE or (is_to_be_seen and _is_unseen(target, layout, in_use)):
             for link in user.replaceable_links(entry.path):
                 if not _is_the_users_own(link, layout, home):
                     raise entry.mistake(
@@ -26,11 +28,9 @@ def refuse_planted_links(entries: Iterable[Entry], layout: Layout, user: Reach, 
                     )
 
 
-def _is_unseen(path: str, layout: Layout, home: str) -> bool:
+def _is_unseen(path: str, layout: Layout, in_use: KeptInRun) -> bool:
     """Whether the jail would not see the path, were it not listed."""
-    in_use = [each for each in (os.getcwd(), os.path.realpath(home)) if is_within(each, "/run")]
-    is_in_use = any(is_within(path, folder) for folder in in_use)
-    return layout.around(path) not in SHOWN or (is_within(path, "/run") and not is_in_use)
+    return layout.around(path) not in SHOWN or (is_in_run(path) and not in_use.holds(path))
 
 
 def _is_the_users_own(link: str, layout: Layout, home: str) -> bool:

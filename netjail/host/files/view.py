@@ -6,14 +6,14 @@ from pathlib import Path
 
 from netjail.errors import PolicyError
 from netjail.host.files.entries import Entry, listed_entries, working_folder
-from netjail.host.files.in_run import planted_link
+from netjail.host.files.in_run import KeptInRun
 from netjail.host.files.installation import hard_linked_code, installation_entries
 from netjail.host.files.layout import SHOWN, Layout
 from netjail.host.files.links import Links
 from netjail.host.files.planted_links import refuse_planted_links
 from netjail.host.files.reach import Reach
 from netjail.jail.messages import Access, Layer
-from netjail.linux.lookup import look_up, way_to
+from netjail.linux.lookup import way_to
 from netjail.linux.mounts import aliases_of, is_within, mount_table, moved, second_views
 from netjail.policy.plan import FileRules
 from netjail.text import printable
@@ -52,15 +52,14 @@ class FileView:
         if len(self.entries) > MAX_LAYERS:
             raise _too_many()
         home = environment.get("HOME") or "/"
-        if self._is_steered_into_run(home):
-            home = "/"  # so that nothing is kept in sight for its sake
         for entry in self.entries:
             self.layout.add(entry.place(), entry.access)
         if self._is_confined:
             self._confine(home)
         for socket in sockets:
             self._keep_visible(socket, even_in=(Access.OWN, Access.HIDE))
-        refuse_planted_links(self.entries, self.layout, user, home)
+        in_use = KeptInRun({"HOME": home}, self.workspaces)
+        refuse_planted_links(self.entries, self.layout, user, home, in_use)
         self._add_aliases()
         if self.layout.access_at(os.getcwd()) == Access.HIDE:
             raise PolicyError(
@@ -71,6 +70,16 @@ class FileView:
     @property
     def protected(self) -> list[Entry]:
         return [entry for entry in self.entries if entry.access != Access.WRITE]
+
+    def kept_in_run(self, environment: Mapping[str, str]) -> KeptInRun:
+        kept = KeptInRun(environment, self.workspaces)
+        judged = {entry.path for entry in self.entries}  # by refuse_planted_links
+        for path in self.shown_paths:
+            if path in judged:
+                kept.keep(path)
+            else:
+                kept.keep_unless_planted(path)
+        return kept
 
     def make_folders(self, gid: int) -> None:
         for entry in filter(self.will_make, self.entries):
@@ -137,10 +146,6 @@ class FileView:
             if os.path.lexists(stop) and self.reach.can_replace(stop)
         ]
         return sorted([*pins, *(Layer(place, entry.access, entry.text) for place in places)])
-
-    def _is_steered_into_run(self, path: str) -> bool:
-        lookup = look_up(os.path.abspath(path))
-        return is_within(lookup.end, "/run") and bool(planted_link(lookup, self.workspaces))
 
     def _confine(self, home: str) -> None:
         layout = self.layout

@@ -82,6 +82,32 @@ def test_so_does_a_relative_home(jail, work, service):
     assert_left_out(done)
 
 
+@pytest.mark.parametrize("variable", ["PATH", "HOME"])
+def test_so_does_one_that_goes_through_run_and_out_again(jail, work, service, variable):
+    (service / "current").symlink_to("/usr/share")
+    (work / "bin").symlink_to(service / "current")
+    variables = naming(variable, work / "bin")
+    done = jail.run(f"readlink {service}/current", policy="files: {write: [.]}", env=variables)
+    assert_left_out(done)
+
+
+def test_a_link_on_netjails_own_pythonpath_opens_nothing(jail, work, service):
+    (work / "src").symlink_to(service)
+    variables = {"PYTHONPATH": str(work / "src")}
+    done = jail.run(f"cat {service}/token", policy="files: {write: [out/]}", env=variables)
+    assert (done.returncode, done.stdout) == (1, ""), done.stderr
+
+
+@pytest.mark.parametrize("home", ["docs", "docs/..", "whole"])
+def test_a_planted_home_does_not_excuse_a_planted_entry(jail, work, run_folder, service, home):
+    (work / "docs").symlink_to(service)
+    (work / "whole").symlink_to(run_folder)
+    policy = "files: {write: [.], read_only: [docs]}"
+    done = jail.run(f"cat {service}/token", policy=policy, env={"HOME": f"{work}/{home}"})
+    assert (done.returncode, done.stdout) == (125, "")
+    assert f"{work}/docs is a symbolic link" in done.stderr
+
+
 def test_a_variable_that_the_jail_does_not_get_changes_nothing(direct, work, service):
     (work / "bin").symlink_to(service)
     call = f"netjail.run(['cat', '{service}/token'], env={naming('PATH', work / 'bin')})"
