@@ -9,7 +9,7 @@ _MAX_LINKS = 40
 
 class Lookup(NamedTuple):
     way: list[str]  # the real path of each folder and link that it passes, and of its end
-    links: list[str]  # those that it followed
+    links: list[str]  # the links among them
     end: str
 
 
@@ -23,10 +23,11 @@ def look_up(path: str) -> Lookup:
         stop = os.path.normpath(os.path.join(here, name))
         if name not in ("", ".", ".."):
             way.append(stop)
-        if len(links) < _MAX_LINKS and (target := _link_target(stop)):
+        if target := _link_target(stop):
             links.append(stop)
-            ahead[:0] = target.split("/")
-            stop = "/" if os.path.isabs(target) else here
+            if len(links) <= _MAX_LINKS:
+                ahead[:0] = target.split("/")
+                stop = "/" if os.path.isabs(target) else here
         here = stop
     return Lookup(way, links, here)
 

@@ -13,7 +13,7 @@ from netjail.host.files.entries import Entry
 from netjail.host.files.layout import SHOWN
 from netjail.host.files.view import FileView
 from netjail.jail.messages import Access
-from netjail.linux.lookup import way_to
+from netjail.linux.lookup import look_up, way_to
 from netjail.linux.mounts import is_within
 from netjail.text import printable
 
@@ -49,7 +49,7 @@ class CeilingReach:
 
     def shows(self, path: str) -> bool:
         """Also each link on the way, since a jail is shown those of a listed path."""
-        links = filter(os.path.islink, way_to(path))
+        links = look_up(path).links
         is_in_sight = all(self.access_at(x) in SHOWN for x in (os.path.realpath(path), *links))
         return is_in_sight or path in self.view.shown_paths
 

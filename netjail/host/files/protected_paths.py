@@ -14,7 +14,7 @@ from netjail.host.files.view import FileView
 from netjail.host.files.watching import MAX_COVERS
 from netjail.host.jail_handle import JailHandle
 from netjail.jail.messages import Access
-from netjail.linux.lookup import way_to
+from netjail.linux.lookup import look_up, way_to
 from netjail.text import printable
 
 
@@ -50,7 +50,7 @@ class _Sighting:
 
 
 def _links_on_the_way(entry: Entry) -> list[str]:
-    return list(filter(os.path.islink, way_to(entry.path)))
+    return look_up(entry.path).links
 
 
 class ProtectedPaths:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from netjail.linux.lookup import way_to
+from netjail.linux.lookup import look_up, way_to
 
 
 class Reach(NamedTuple):
@@ -30,7 +30,7 @@ class Reach(NamedTuple):
         return any(map(self.can_replace, way_to(path)))
 
     def replaceable_links(self, path: str) -> list[str]:
-        return [stop for stop in way_to(path) if os.path.islink(stop) and self.can_replace(stop)]
+        return list(filter(self.can_replace, look_up(path).links))
 
     def can_replace(self, stop: str) -> bool:
         parent = os.path.dirname(stop)

@@ -13,7 +13,7 @@ from netjail.host.files.links import Links
 from netjail.host.files.planted_links import refuse_planted_links
 from netjail.host.files.reach import Reach
 from netjail.jail.messages import Access, Layer
-from netjail.linux.lookup import way_to
+from netjail.linux.lookup import look_up, way_to
 from netjail.linux.mounts import aliases_of, is_within, mount_table, moved, second_views
 from netjail.policy.plan import FileRules
 from netjail.text import printable
@@ -227,7 +227,7 @@ class FileView:
         """A path that is to be seen may lead through a link in /tmp or in a hidden folder."""
         for path in self.shown_paths:
             if self.layout.access_at(os.path.realpath(path)) in SHOWN:
-                for link in filter(os.path.islink, way_to(path)):
+                for link in look_up(path).links:
                     if self.layout.access_at(link) not in SHOWN:
                         yield Layer(link, Access.READ_ONLY)
 
