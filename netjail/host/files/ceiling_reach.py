@@ -10,6 +10,7 @@ from pathlib import Path
 
 from netjail.errors import SetupError
 from netjail.host.files.entries import Entry
+from netjail.host.files.in_run import is_in_run
 from netjail.host.files.layout import SHOWN
 from netjail.host.files.view import FileView
 from netjail.jail.messages import Access
@@ -29,7 +30,7 @@ class CeilingReach:
         self._may_search = cache(partial(_may_search, self._uid))
 
     def access_at(self, path: str) -> Access:
-        if path.startswith("/run/") and not any(is_within(path, x) for x in self._seen_in_run):
+        if is_in_run(path) and not any(is_within(path, x) for x in self._seen_in_run):
             return Access.OWN  # every jail has a /run of its own
         return self.view.layout.access_at(path) if self._user_gets_to(path) else Access.HIDE
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab import PYTHON
+from tests.lab import PYTHON, kernel
 
 SECRET = "a-credential"
 USUAL_PATH = "/usr/bin:/bin"
@@ -145,10 +145,38 @@ def test_a_chain_of_links_too_long_to_follow_is_passed_over(jail, work):
     assert (done.returncode, done.messages) == (0, [])
 
 
+def test_init_does_not_go_on_where_the_lookup_gave_up(jail, work, shell_folder, service):
+    for number in range(40):
+        (shell_folder / str(number)).symlink_to(str(number + 1))
+    (shell_folder / "40").symlink_to(work / "bin")
+    (work / "bin").symlink_to(service)
+    done = jail.run(f"cat {service}/token", env=naming("PATH", shell_folder / "0"))
+    assert (done.returncode, done.stdout) == (1, ""), done.stderr
+
+
+def test_a_link_in_run_is_followed_even_if_write_lists_run(jail, shell_folder, service):
+    (shell_folder / "1").symlink_to(service)
+    variables = naming("PATH", shell_folder / "1")
+    done = jail.run(f"cat {service}/token", policy="files: {write: [., /run]}", env=variables)
+    assert done.stdout == SECRET, done.stderr
+
+
 def test_var_run_is_followed_even_from_var(jail, service):
     variables = {"CREDENTIALS_DIRECTORY": "/var/run/service"}
     done = jail.run("cat $CREDENTIALS_DIRECTORY/token", cwd="/var", env=variables)
     assert (done.stdout, done.messages) == (SECRET, [])
+
+
+def test_a_ceiling_holds_in_a_var_run_that_is_a_folder_of_its_own(jail, direct, cleanup):
+    kernel.mount("lab", "/var", "tmpfs", options="mode=755")
+    cleanup.callback(kernel.unmount, "/var")
+    service = Path("/var/run/service")
+    service.mkdir(parents=True)
+    (service / "token").write_text(SECRET)
+    read, policy = f"cat {service}/token", f"files: {{read_only: [{service}]}}"
+    assert jail.run(read, policy=policy).stdout == SECRET
+    done = jail.run(read, policy=policy, options=["--ceiling", direct.write("top.yaml", "{}")])
+    assert (done.returncode, done.stdout) == (1, ""), done.stderr
 
 
 def test_a_way_out_of_run_may_go_on_through_the_workspace(jail, direct, work, shell_folder):
