@@ -51,7 +51,7 @@ class Jail:
         self._policy = _for_the_launcher(policy, ceiling, mode="ask" if on_ask else None)
         self._job = Options(
             [],
-            log=_absolute(log),
+            logs=() if log is None else (os.path.abspath(log),),
             name=name,
             labels=checked_labels((labels or {}).items()),
             quiet=quiet,

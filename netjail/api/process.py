@@ -42,7 +42,7 @@ class Popen(Launcher):
     ) -> None:
         job = Options(
             words_of(args, shell, executable),
-            log=None if log is None else os.path.abspath(log),
+            logs=() if log is None else (os.path.abspath(log),),
             name=name,
             labels=checked_labels((labels or {}).items()),
             quiet=quiet,

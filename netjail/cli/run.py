@@ -37,9 +37,21 @@ jail_options = options(
         type=click.Choice(["enforce", "audit", "ask"], case_sensitive=False),
         help="For an unlisted public host, audit lets it pass and logs it, and ask waits for you.",
     ),
-    click.option("--log", type=FILE, metavar="FILE", help="Append every decision as JSON Lines."),
     click.option(
-        "--log-fd", type=int, metavar="N", help="Log to a descriptor that the command does not get."
+        "--log",
+        "logs",
+        type=FILE,
+        multiple=True,
+        metavar="FILE",
+        help="Append every decision as JSON Lines. May be repeated.",
+    ),
+    click.option(
+        "--log-fd",
+        "log_fds",
+        type=int,
+        multiple=True,
+        metavar="N",
+        help="Log to a descriptor that the command does not get. May be repeated.",
     ),
     click.option(
         "--timeout",
@@ -106,7 +118,7 @@ def run(early_start: EarlyStart, /, **given: Any) -> None:
 
 
 def chosen_options(given: dict[str, Any]) -> Options:
-    keys = ("log", "log_fd", "user", "name", "labels", "quiet", "grace")
+    keys = ("logs", "log_fds", "user", "name", "labels", "quiet", "grace")
     passed_on = {key: given[key] for key in keys}
     return Options(
         list(given.get("command", ())),

@@ -46,8 +46,7 @@ def describe_command(
     if not options.command:
         return None
     program = options.program or options.command[0]
-    withheld = [] if options.log_fd is None else [options.log_fd]
-    return CommandSpec(program, options.command, environment, has_terminal, withheld)
+    return CommandSpec(program, options.command, environment, has_terminal, list(options.log_fds))
 
 
 def callers_environment(options: Options, proxies: Proxies) -> dict[str, str]:

@@ -8,12 +8,12 @@ LAUNCH_FOR_API = "--launch-for-api"  # a private first argument, which leads to 
 
 class Options(NamedTuple):
     command: list[str]  # empty for a jail that waits for `exec`
-    log: str | None = None
+    logs: tuple[str, ...] = ()
     user: str | None = None
     name: str | None = None
     quiet: bool = False
     fails_on_block: bool = False
-    log_fd: int | None = None
+    log_fds: tuple[int, ...] = ()
     grace: float = GRACE_SECONDS
     timeout: float | None = None
     program: str | None = None  # what to run, if not command[0]

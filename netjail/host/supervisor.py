@@ -162,11 +162,10 @@ class Run:
         self._life.kill()
 
     def _open_logs(self, guarded: GuardedFiles) -> None:
-        path, number = self._options.log, self._options.log_fd
         inherited = self._jail.inheritance.descriptors
-        if path is not None:
+        for path in dict.fromkeys(self._options.logs):
             self.add_log(log_outputs.open_path(path, inherited, guarded), path, self.console.say)
-        if number is not None:
+        for number in dict.fromkeys(self._options.log_fds):
             output = log_outputs.open_descriptor(number, inherited, guarded)
             self.add_log(output, f"on descriptor {number}", self.console.say)
 

@@ -106,3 +106,10 @@ def test_every_line_carries_the_labels(jail):
     done = jail.run(script, options=["--label", "task=17", "--label", "node=a b"], allow=[NAME])
     assert {"start", "dial", "decision", "close", "exit"} <= {event.event for event in done.events}
     assert all(event.labels == {"task": "17", "node": "a b"} for event in done.events)
+
+
+def test_every_log_that_is_named_gets_every_line(jail, work):
+    second = work / "second.jsonl"
+    done = jail.run(curl("https://evil.example/"), options=["--log", second])
+    assert done.refusals(host="evil.example")
+    assert second.read_text() == done.log.read_text()
