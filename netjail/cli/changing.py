@@ -15,6 +15,7 @@ from netjail.config.model import Policy, parse_policy
 from netjail.errors import NetjailError
 from netjail.host.control.client import RunningJail, find_jail
 from netjail.host.control.messages import AnswerQuestion, ChangeRules, RuleMessage
+from netjail.linux.paths import Resolver
 from netjail.policy.rules import Rule, parse_rule
 from netjail.policy.spelling import rule_as_yaml, written
 from netjail.text import counted, printable
@@ -83,7 +84,7 @@ def _apply(
 def _policy_file(jail: RunningJail) -> TextIO:
     if (path := jail.status.get("policy")) is None:
         raise NetjailError(f"jail {jail.id} has no policy file to save to; leave out --save")
-    file = open_for_editing(path)
+    file = open_for_editing(path, Resolver())
     status = os.fstat(file.fileno())
     if [status.st_dev, status.st_ino] != jail.status["policy_inode"]:
         raise NetjailError(

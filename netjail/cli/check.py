@@ -15,10 +15,7 @@ from netjail.config.choice import PolicyChoice
 from netjail.config.model import Policy, chosen_policy, plan_of
 from netjail.errors import NetjailError, PolicyError
 from netjail.host import ruleset
-from netjail.host.files.ceiling import view_of
-from netjail.host.files.listing import listing
-from netjail.host.files.reach import Reach
-from netjail.host.secrets import secret_files
+from netjail.host.jail_files import for_check
 from netjail.host.unix_sockets import socket_warnings
 from netjail.policy import review
 from netjail.policy.asking import rule_to_ask_about
@@ -90,12 +87,10 @@ def _proxies(plan: Plan) -> Proxies:
 def _paths_here(plan: Plan) -> list[str]:
     """As with proxies: what is amiss on this machine does not make the policy invalid."""
     try:
-        secrets = [entry for _, entry in secret_files(plan.secrets, os.environ)]
-        view = view_of(plan, os.environ, Reach(os.geteuid(), False), secrets)
-        view.check_writable_paths()
-        for warning in *view.warnings, *view.search_links().warnings:
+        view = for_check(plan)
+        for warning in view.all_warnings():
             say(f"warning: {warning}")
-        return list(listing(view))
+        return list(view.summary())
     except BeyondCeiling:
         raise
     except PolicyError as error:

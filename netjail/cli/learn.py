@@ -24,7 +24,9 @@ from netjail.config.model import (
 )
 from netjail.config.presets import preset_names
 from netjail.errors import NetjailError, PolicyError
+from netjail.host.files.entries import writable_paths
 from netjail.host.supervisor import supervise
+from netjail.linux.paths import Resolver
 from netjail.text import counted
 
 
@@ -41,8 +43,11 @@ def learn(early_start: EarlyStart, /, output: str, **given: Any) -> None:
       netjail learn --output p.yaml -- make test
     """
     asked, is_new = chosen_policy(PolicyChoice.from_options(given)), not os.path.lexists(output)
+    # Before the file is made, since a link to it may lie in a folder that these leave writable.
+    before = plan_of(asked, given["ceiling"])
+    resolver = Resolver(writable_paths(before, os.environ))
+    open_for_editing(output, resolver, may_create=True).close()
     try:
-        open_for_editing(output, may_create=True).close()
         known = Policy.load(output)
         policy = joined(asked, known) if given["policy"] else joined(known, asked)
         plan = plan_of(with_flags(policy, mode=given["mode"] or "audit"), given["ceiling"])
@@ -51,7 +56,7 @@ def learn(early_start: EarlyStart, /, output: str, **given: Any) -> None:
         plan = plan._replace(rulebook=plan.rulebook._replace(carries_udp=True))
         # Presets count as files.
         spare_files = MAX_FILES - len(plan.policy_files) - len(preset_names())
-        file = LearntFile(output, spare_files)
+        file = LearntFile(output, resolver, spare_files)
         learner = Learner(rulebook_of(known))
         try:
             outcome = supervise(

@@ -2,31 +2,24 @@
 
 import fcntl
 import os
+import stat
 import time
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import TextIO
 
 from netjail.errors import PolicyError
+from netjail.linux.paths import Resolver
 from netjail.text import printable
 
 MAX_POLICY_CHARACTERS = 2 * 1024 * 1024
 _LOCK_SECONDS = 5.0
 
 
-def anchored(path: str) -> str:
-    """The path from the root. Its links and its `..` stay, unlike with `abspath`."""
-    try:
-        return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
-    except FileNotFoundError:
-        message = f"{printable(path)}: the working folder is gone; start in one that exists"
-        raise PolicyError(message) from None
-
-
 def read_policy_file(path: str) -> str:
     name = printable(path)
     try:
-        with open(path, encoding="utf-8-sig") as file:
+        with open(Resolver().open(path, os.O_RDONLY, name), encoding="utf-8-sig") as file:
             text = file.read(MAX_POLICY_CHARACTERS + 1)
     except OSError as error:
         message = f"{name}: cannot read the policy ({error.strerror}); check the path"
@@ -52,12 +45,12 @@ def refuse_editing_ceiling(path: str, ceilings_files: Iterable[str]) -> None:
                 )
 
 
-def open_for_editing(path: str, may_create: bool = False) -> TextIO:
+def open_for_editing(path: str, resolver: Resolver, may_create: bool = False) -> TextIO:
     """Keeps the byte order mark and the line ends."""
-    if os.path.exists(path) and not os.path.isfile(path):
+    if (mode := resolver.find(path).mode) and not stat.S_ISREG(mode):
         raise PolicyError(f"cannot write {printable(path)}: it is not a regular file; name one")
     try:
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT * may_create, 0o666)
+        descriptor = resolver.open(path, os.O_RDWR | os.O_CREAT * may_create, printable(path))
     except OSError as error:
         raise PolicyError(
             f"cannot write {printable(path)}: {error.strerror}; check the path"

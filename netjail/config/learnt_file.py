@@ -9,6 +9,7 @@ from typing import TextIO
 from netjail.config.editing import with_entries
 from netjail.config.files import MAX_POLICY_CHARACTERS, overwrite
 from netjail.errors import PolicyError
+from netjail.linux.paths import Resolver
 from netjail.policy.spelling import as_yaml
 from netjail.text import printable
 
@@ -17,15 +18,16 @@ _MAX_WITH_CRLF = 2 * MAX_POLICY_CHARACTERS + 1
 
 
 class LearntFile:
-    def __init__(self, path: str, spare_files: int) -> None:
+    def __init__(self, path: str, resolver: Resolver, spare_files: int) -> None:
         """`spare_files` is how many more files the policy may extend."""
         self._path = path
         self._spare_files = spare_files
-        folder, self._name = os.path.split(os.path.realpath(path))
+        found = resolver.find(path)
+        folder, self._name = os.path.split(found.path)
         # `extends` starts from the folder of a symbolic link, not from that of its target.
         self._prefix = folder if os.path.islink(path) else ""
         # Held from now on, so that the command cannot lead us to write anywhere else.
-        self._folder = os.open(folder, os.O_PATH)
+        self._folder = resolver.open_place(folder)
 
     def save(self, entries: Mapping[str, str], notes: list[str]) -> list[str]:
         """Returns the files beside it that took the rules, if it had no room for them.

@@ -25,11 +25,12 @@ from netjail.config.fields import (
     VariableName,
     Version,
 )
-from netjail.config.files import anchored, read_policy_file
+from netjail.config.files import read_policy_file
 from netjail.config.mistakes import policy_error
 from netjail.config.presets import preset_text
 from netjail.config.sections import Files, Limits, Secret
 from netjail.errors import PolicyError
+from netjail.linux.paths import anchored
 from netjail.policy.ceiling import under_ceiling
 from netjail.policy.decision import Rulebook
 from netjail.policy.index import RuleIndex

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from netjail.host.files.listing import listing
 from netjail.host.files.view import FileView
 from netjail.jail.messages import JailSpec
 from netjail.policy.plan import Plan
@@ -18,7 +17,7 @@ def closures(
     plan: Plan, spec: JailSpec, environment: Mapping[str, str], view: FileView
 ) -> Iterator[str]:
     yield from _agents(spec, environment)
-    if paths := list(listing(view)):
+    if paths := list(view.summary()):
         yield (
             "Files are limited, and the longest path that fits decides. To open one, add it to "
             "write under files in the policy, or take it out of read_only or hide:"
@@ -51,7 +50,7 @@ def unpublished(ports: set[int]) -> Iterator[str]:
 
 
 def _agents(spec: JailSpec, environment: Mapping[str, str]) -> Iterator[str]:
-    closed = set(spec.host_sockets) - set(map(os.path.realpath, spec.open_sockets))
+    closed = set(spec.host_sockets) - set(spec.open_sockets)
     ssh = os.path.realpath(environment.get("SSH_AUTH_SOCK") or "/")
     if ssh in closed and Path(ssh).is_socket():
         yield "The host's ssh-agent is closed. To open it, add: unix_sockets: [$SSH_AUTH_SOCK]"

@@ -9,7 +9,7 @@ from netjail.host import account_files, resolver_files, unix_sockets
 from netjail.host.jail_files import JailFiles
 from netjail.host.options import Options
 from netjail.jail.command_messages import CommandSpec
-from netjail.jail.messages import JailSpec
+from netjail.jail.messages import Access, Guard, JailSpec, Protection, Role
 from netjail.linux import caller
 from netjail.policy.plan import Plan
 from netjail.policy.proxy import Proxies
@@ -17,24 +17,34 @@ from netjail.text import quoted
 
 
 def describe_jail(
-    plan: Plan, options: Options, environment: Mapping[str, str], host_files: JailFiles
+    plan: Plan,
+    options: Options,
+    environment: Mapping[str, str],
+    host_files: JailFiles,
+    trust_files: Mapping[str, str],
 ) -> JailSpec:
     uid, gid, groups = jail_ids(options)
-    files = resolver_files.jail_files() | account_files.jail_files(uid)
-    files |= dict.fromkeys(plan.password_files, "# Hidden by netjail: it holds a password.\n")
+    view, find = host_files.view, host_files.view.resolver.find
+    resolver_texts = resolver_files.jail_files()
+    texts = resolver_texts | account_files.jail_files(uid) | dict(trust_files)
+    # The host replaces these now and then, which takes their covers away.
+    renewed = {path: texts[path] for path in (*resolver_texts, *trust_files) if find(path).mode}
+    guards = view.guards()
+    guards += (Guard(path, Access.HIDE, text, Role.SYSTEM, False) for path, text in renewed.items())
+    runtime_folder = find(environment.get("XDG_RUNTIME_DIR") or "/")
     return JailSpec(
         uid=uid,
         gid=gid,
         groups=groups,
-        files=files,
-        read_only=host_files.guarded.paths,
-        layers=host_files.settle(),
+        files={find(path).path: text for path, text in texts.items()},
+        layers=view.layers(),
+        way=view.way(),
+        protection=Protection(guards, view.listed_folders(), plan.nested_sandboxes),
+        takes_later_mounts=not (view.has_rules or host_files.secrets.files),
         host_sockets=unix_sockets.existing(),
-        open_sockets=host_files.sockets,
+        open_sockets=[socket.path for socket in host_files.sockets.values()],
         folders_in_use=[environment.get("HOME", "/"), environment.get("TMPDIR", "/")],
-        kept_in_run=host_files.in_run.real_paths,
-        way_through_run=host_files.in_run.way,
-        runtime_folder=environment.get("XDG_RUNTIME_DIR", ""),
+        runtime_folder="/" if view.resolver.planted_link(runtime_folder) else runtime_folder.path,
         nested_sandboxes=plan.nested_sandboxes,
         shows_terminal=bool(options.command),
     )

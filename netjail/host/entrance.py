@@ -13,6 +13,7 @@ class Entrance(NamedTuple):
     own_variables: Mapping[str, str]  # those of --user, and where the jail's CA is
 
     def cleaned(self, environment: Mapping[str, str], arguments: Sequence[str]) -> dict[str, str]:
-        """Raises SetupError if an argument holds a secret."""
+        """Raises SetupError if an argument holds a secret, or the jail has lost its workspace."""
+        self.files.check_workspace()
         cleaned = self.files.secrets.kept_out_of(self.proxies.scrubbed(environment), arguments)
         return self.files.with_usable_tmpdir(cleaned) | dict(self.own_variables)

@@ -1,20 +1,69 @@
 """All that one run does about files: before the jail starts, while it runs, and after."""
 
+import asyncio
 import os
+import select
+import stat
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 
+from netjail.audit.recorder import Recorder
+from netjail.errors import PolicyError, SetupError
 from netjail.host import unix_sockets
 from netjail.host.files.ceiling import view_of
-from netjail.host.files.guarded_files import GuardedFiles
-from netjail.host.files.protected_paths import ProtectedPaths
-from netjail.host.files.reach import Reach
-from netjail.host.files.watching import watch
-from netjail.host.jail_handle import JailHandle
-from netjail.host.secrets import Secrets
-from netjail.jail.messages import Access, Layer
+from netjail.host.files.entries import Entry
+from netjail.host.files.tracked import refuse_tracked
+from netjail.host.files.view import FileView
+from netjail.host.secrets import Secrets, secret_files
+from netjail.jail.messages import Access, Changed, Done, Ending, LookNow, Role
 from netjail.linux.caller import code_search_paths
+from netjail.linux.channel import Channel
+from netjail.linux.paths import open_exactly, working_folder
 from netjail.policy.plan import Plan
 from netjail.text import printable
+
+_IN_PLACE_OF_A_PASSWORD = "# Hidden by netjail: it holds a password.\n"
+
+
+def checked_view(plan: Plan, environment: Mapping[str, str], uid: int) -> FileView:
+    """With the policy's own files. It reads no secret, and changes nothing."""
+    view = view_of(plan, environment, uid)
+    view.check_writable_paths()
+    for path in dict.fromkeys(plan.policy_files):
+        if path in plan.password_files:
+            guard(view, path, "the policy", Access.HIDE, _IN_PLACE_OF_A_PASSWORD)
+        else:
+            guard(view, path, "the policy")
+    return view
+
+
+def guard(
+    view: FileView,
+    path: str,
+    name: str,
+    access: Access = Access.READ_ONLY,
+    text: str = "",
+    role: Role = Role.PROTECTED,
+) -> None:
+    """The policy or a log. What is no file, such as a pipe, needs no guard."""
+    found, label = view.resolver.find(path), f"{name} {printable(path)}"
+    view.resolver.refuse_planted_link(found, label)
+    if found.is_descriptor:
+        found = view.resolver.find(path := view.resolver.look(found.path).target)
+    if role == Role.LOG and not found.mode:  # it has just been made
+        found = found._replace(mode=view.resolver.afresh().look(found.path).mode)
+    if stat.S_ISREG(found.mode):
+        whole = os.path.join(working_folder(), path)
+        view.protect(Entry(access, whole, found, label, note=name, text=text, role=role))
+
+
+def for_check(plan: Plan) -> FileView:
+    """What a run in this folder would come to."""
+    view = checked_view(plan, os.environ, os.geteuid())
+    for _, entry in secret_files(plan.secrets, os.environ, view.resolver):
+        view.protect(entry)
+    refuse_tracked(view)
+    return view
 
 
 class JailFiles:
@@ -26,49 +75,130 @@ class JailFiles:
         say: Callable[[str], None],
     ) -> None:
         self._say = say
-        self.secrets = Secrets(plan.secrets, {**os.environ, **environment})
-        self.sockets = list(map(unix_sockets.find_listed, plan.unix_sockets))
-        user = Reach(ids[0], can_lift_covers=plan.nested_sandboxes)
-        self.view = view_of(plan, environment, user, self.secrets.files, self.sockets)
-        self.view.check_writable_paths()
-        self.view.make_folders(gid=ids[1])
-        self.in_run = self.view.kept_in_run(environment)
-        self.guarded = GuardedFiles(self.view.reach, say)
-        for path in plan.policy_files:
-            self.guarded.add(path, "policy")
+        self.view = view = checked_view(plan, environment, ids[0])
+        self.secrets = Secrets(plan.secrets, {**os.environ, **environment}, view.resolver)
+        for entry in self.secrets.files:
+            view.protect(entry)
+        self.sockets = dict(unix_sockets.find_listed(x, view.resolver) for x in plan.unix_sockets)
+        view.shown += self.sockets.values()
+        refuse_tracked(view)
+        for entry in list(filter(view.will_make, view.entries)):
+            entry.make_folder(view.resolver, *ids)
+        if view.is_confined:
+            view.links.suspect_own_code()
+        self._policies = {x: os.lstat(x) for x in self._real_paths(plan.policy_files)}
+        view.links.digests |= {path: view.links.digest(path) for path in self._policies}
+        self._workspace = self._hold_workspace()
+        self._watcher: Channel | None = None
+        self._news: list[Changed | Ending] = []
+        self._complaints: list[str] = []
+        self.has_ended_jail = False
 
-    def settle(self) -> list[Layer]:
-        """Call once the logs exist. Whatever changes after this is noticed."""
-        self._protected = ProtectedPaths(self.view, self._say)
-        self._links = self.view.search_links()
-        of_the_view = *self.view.warnings, *self.in_run.warnings(), *self._links.warnings
-        for warning in *self.secrets.warnings, *of_the_view:
+    def warn(self) -> None:
+        for warning in *self.secrets.warnings, *self.view.all_warnings():
             self._say(f"warning: {warning}")
-        return self.view.layers()
 
     def warn_of_search_paths(self) -> None:
         """For a jail that waits for `exec`, which loads code anew each time, outside the jail."""
-        reach = self.view.reach
+        layout = self.view.layout
         for name, folders in code_search_paths().items():
-            for folder in map(os.path.abspath, folders):
-                can_make_it = not os.path.exists(folder) and reach.can_redirect(folder)
-                if reach.can_write(folder) or can_make_it:
+            for found in map(self.view.resolver.find, folders) if not self.view.is_confined else ():
+                if layout.can_write(found.path) or (not found.mode and layout.can_redirect(found)):
                     self._say(
-                        f"warning: the jail can write to {printable(folder)}, and exec and stop "
-                        f"load code from there; set {name} inside the jail, with: env {name}=..."
+                        f"warning: the jail can write to {printable(found.path)}, and exec and "
+                        f"stop load code from there; set {name} inside the jail, with: env {name}=..."
                     )
 
     def with_usable_tmpdir(self, environment: dict[str, str]) -> dict[str, str]:
-        folder, layout = environment.get("TMPDIR"), self.view.layout
-        if folder and layout.access_at(os.path.realpath(folder)) != Access.WRITE:
-            return environment | {"TMPDIR": "/tmp"}
-        return environment
+        if not (self.view.has_rules and (folder := environment.get("TMPDIR"))):
+            return environment
+        with suppress(PolicyError):  # the working folder is gone
+            if self.view.layout.access_at(self.view.resolver.find(folder).path) == Access.WRITE:
+                return environment
+        return environment | {"TMPDIR": "/tmp"}
 
-    async def watch(self, jail: JailHandle) -> None:
-        """Runs until it is cancelled. Raises SetupError if something cannot be covered."""
-        await watch([self.guarded, self._protected], jail)
+    def check_workspace(self) -> None:
+        """The jail's mount stays with a folder that is moved or removed, and not with its path."""
+        for path, descriptor in self._workspace.items():
+            with suppress(OSError):
+                if os.path.samestat(os.fstat(descriptor), os.lstat(path)):
+                    continue
+            raise SetupError(
+                f"{printable(path)} was removed or replaced since the jail started, so the jail "
+                "no longer has it; stop the jail, and start another"
+            )
+
+    # ---- The keeper's watcher ----
+
+    def listen(self, watcher: Channel, recorder: Recorder, end_jail: Callable[[], None]) -> None:
+        self._watcher, self._recorder, self._end_jail = watcher, recorder, end_jail
+        asyncio.get_running_loop().add_reader(watcher.socket.fileno(), self.take_news)
+
+    def look_now(self) -> bool:
+        """Returns once what has just changed is covered, and whether the jail goes on."""
+        if self._watcher:
+            self._watcher.send(LookNow())
+            while self._receive():
+                pass
+            asyncio.get_running_loop().call_soon(self.take_news)  # a line may be half-way out
+        return self._watcher is not None
+
+    def take_news(self) -> None:
+        while self._watcher and _is_readable(self._watcher):
+            self._receive()
+        news, self._news = self._news, []
+        for each in news:
+            if isinstance(each, Ending):
+                self._end_jail()
+            elif each.change == "linked":
+                self.view.links.suspects |= {
+                    x: y for x, y in self._policies.items() if x == each.path
+                }
+            else:
+                self._record(each)
 
     def finish(self) -> list[str]:
         """Why files cannot be trusted, now that the run is over."""
-        watchers = (self.guarded, self._protected, self._links)
-        return [complaint for each in watchers if (complaint := each.finish())]
+        self.take_news()
+        return [*self._complaints, *filter(None, [self.view.links.finish()])]
+
+    def _receive(self) -> bool:
+        """Returns whether it was news."""
+        assert self._watcher is not None
+        try:
+            message = self._watcher.receive(Changed, Ending, Done).message
+        except EOFError:
+            asyncio.get_running_loop().remove_reader(self._watcher.socket.fileno())
+            self._watcher = None
+            return False
+        if isinstance(message, Changed | Ending):
+            self._news.append(message)
+        self.has_ended_jail |= isinstance(message, Ending)
+        return not isinstance(message, Done)
+
+    def _record(self, news: Changed) -> None:
+        self._complaints += filter(None, [news.complaint])
+        if news.path:
+            outcome = "ended" if news.complaint else "covered"
+            moved = {"moved_to": news.moved_to} if news.moved_to else {}
+            self._recorder.note(
+                "file", path=news.path, change=news.change, outcome=outcome, **moved
+            )
+
+    def _real_paths(self, paths: tuple[str, ...]) -> list[str]:
+        return [x.path for x in map(self.view.resolver.find, paths) if stat.S_ISREG(x.mode)]
+
+    def _hold_workspace(self) -> dict[str, int]:
+        """Held, or what takes the place of one could get its inode number."""
+        start, held = working_folder(), {}
+        for path, access, _ in self.view.layers():
+            if path != "/" and (access == Access.WRITE or path == start):
+                with suppress(OSError):  # closed to us, or gone already
+                    held[path] = open_exactly(path)
+        return held
+
+
+def _is_readable(channel: Channel) -> bool:
+    poll = select.poll()
+    poll.register(channel.socket, select.POLLIN)
+    return bool(poll.poll(0))

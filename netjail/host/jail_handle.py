@@ -12,13 +12,11 @@ from netjail.jail.command_messages import CommandReady, CommandSpec, Start
 from netjail.jail.keeper import main as keeper
 from netjail.jail.messages import (
     REJECTED_GROUP,
-    CoverAgain,
     Done,
     EndProcesses,
     IdsMapped,
     InitReady,
     JailSpec,
-    Layer,
     Listen,
     ListenAbstract,
     LoadRuleset,
@@ -27,6 +25,8 @@ from netjail.jail.messages import (
     NoCommand,
     OpenNflog,
     ReadCounter,
+    ViewMade,
+    Watch,
 )
 from netjail.linux import caller, calls
 from netjail.linux.channel import Channel, Message, Received, fork
@@ -66,25 +66,31 @@ class JailHandle:
         self.init.send(jail)
         self.init.send(command or NoCommand())
         self.load_ruleset(ruleset)
+        self._start_watcher(jail)
         # Init and the command's process each finish their own part, in either order.
         for _ in range(2 if command else 1):
             ready, descriptors, sender = _reply(self.init, InitReady, CommandReady)
             if isinstance(ready, InitReady):
                 self.has_landlock = ready.has_landlock
-                self._mount_namespace, self._proc, *sockets = descriptors
+                self._proc, *sockets = descriptors
                 self.later_commands, *self.why_listeners = map(_as_socket, sockets)
             else:
                 self.command_pid = sender
+
+    def _start_watcher(self, jail: JailSpec) -> None:
+        descriptors = _reply(self.init, ViewMade).descriptors
+        with step(Step.SUPERVISOR):
+            self.watcher, theirs = Channel.pair()
+        self._ask(Watch(jail.protection), [*descriptors, theirs.socket.fileno()])
+        theirs.close()
+        for descriptor in descriptors:
+            os.close(descriptor)
 
     def start(self) -> None:
         self.init.send(Start())
 
     def load_ruleset(self, ruleset: str) -> None:
         self._ask(LoadRuleset(ruleset))
-
-    def cover_again(self, layers: list[Layer]) -> None:
-        """In a jail that is running."""
-        self._ask(CoverAgain(layers), [self._mount_namespace])
 
     def rejected_packets(self) -> int:
         """Since `open_nflog`. Earlier ones are the kernel's own: no command was running yet."""

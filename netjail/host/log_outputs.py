@@ -10,24 +10,30 @@ from contextlib import suppress
 from functools import partial
 
 from netjail.audit.log import Write
-from netjail.errors import SetupError
-from netjail.host.files.guarded_file import GuardedFile, is_at
-from netjail.host.files.guarded_files import GuardedFiles
+from netjail.errors import PolicyError, SetupError
+from netjail.host.jail_files import JailFiles, guard
+from netjail.jail.messages import Role
+from netjail.linux.paths import Resolver, anchored, held
 from netjail.text import printable
 
 _FLAGS = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK | os.O_NOCTTY
 
 
-def open_path(path: str, inherited: Collection[int], guarded: GuardedFiles) -> Write:
+def open_path(path: str, inherited: Collection[int], files: JailFiles) -> Write:
+    resolver, label = files.view.resolver, f"the log {printable(path)}"
+    found = resolver.find(path)
+    resolver.refuse_planted_link(found, label)
     for descriptor in inherited:  # as /dev/stderr is under journald; a socket cannot be opened
-        if _is_socket(descriptor) and is_at(descriptor, path):
+        if _is_socket(descriptor) and _is_at(descriptor, found.path):
             return _to_socket(descriptor)
-    descriptor = open_log(path)
-    file = guarded.add(path, "log")
-    return _Rotatable(descriptor, file).write if file else partial(os.write, descriptor)
+    descriptor = open_log(path, resolver)
+    guard(files.view, path, "the log", role=Role.LOG)
+    if found.is_descriptor or not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        return partial(os.write, descriptor)
+    return _Rotatable(descriptor, anchored(path), files).write
 
 
-def open_descriptor(number: int, inherited: Collection[int], guarded: GuardedFiles) -> Write:
+def open_descriptor(number: int, inherited: Collection[int], files: JailFiles) -> Write:
     if number <= 2:
         raise SetupError(f"--log-fd {number} is the command's too; use --log /dev/fd/{number}")
     if number not in inherited or fcntl.fcntl(number, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
@@ -39,28 +45,37 @@ def open_descriptor(number: int, inherited: Collection[int], guarded: GuardedFil
     descriptor = os.dup(number)
     flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
     fcntl.fcntl(descriptor, fcntl.F_SETFL, flags | os.O_APPEND | os.O_NONBLOCK)
-    guarded.add(f"/dev/fd/{number}", "log")
+    guard(files.view, f"/dev/fd/{number}", "the log", role=Role.LOG)
     return partial(os.write, descriptor)
 
 
 class _Rotatable:
     """Looks before each line: a file that was renamed may be compressed and deleted at once."""
 
-    def __init__(self, descriptor: int, file: GuardedFile) -> None:
+    def __init__(self, descriptor: int, path: str, files: JailFiles) -> None:
         self._descriptor = descriptor
-        self._file = file
+        self._path = path
+        self._files = files
 
     def write(self, data: bytes) -> int:
-        if not is_at(self._descriptor, self._file.path) and not self._file.is_suspect():
-            with suppress(OSError):  # the old file takes the lines until there is a new one
-                self._move_to(self._file.open_successor(_FLAGS))
+        if not _is_at(self._descriptor, self._path):
+            with suppress(OSError, PolicyError):  # the old file takes the lines meanwhile
+                self._move_on()
         return os.write(self._descriptor, data)
 
-    def _move_to(self, successor: int) -> None:
-        status = os.fstat(successor)
-        if stat.S_ISREG(status.st_mode) and status.st_nlink == 1:  # not some other file, linked in
-            os.dup2(successor, self._descriptor, inheritable=False)
-        os.close(successor)
+    def _move_on(self) -> None:
+        resolver = self._files.view.resolver.afresh()
+        with held(resolver.open(self._path, _FLAGS, "the log", 0o600)) as successor:
+            status = os.fstat(successor)
+            is_plain = stat.S_ISREG(status.st_mode) and status.st_nlink == 1
+            if is_plain and self._files.look_now():  # or our line could pass for the jail's
+                os.dup2(successor, self._descriptor, inheritable=False)
+
+
+def _is_at(descriptor: int, path: str) -> bool:
+    with suppress(OSError):
+        return os.path.samestat(os.fstat(descriptor), os.stat(path))
+    return False
 
 
 def _is_socket(descriptor: int) -> bool:
@@ -73,15 +88,21 @@ def _to_socket(descriptor: int) -> Write:
     return lambda data: shared.send(data, socket.MSG_DONTWAIT)
 
 
-def open_log(path: str) -> int:
+def open_log(path: str, resolver: Resolver) -> int:
     try:
-        descriptor = os.open(path, _FLAGS, 0o600)
+        descriptor = resolver.open(path, _FLAGS, f"the log {printable(path)}", 0o600)
     except OSError as error:
         fix = "start its reader first" if error.errno == errno.ENXIO else "check the path"
         raise SetupError(
             f"cannot write the log {printable(path)}: {error.strerror}; {fix}"
         ) from None
-    if stat.S_ISREG(os.fstat(descriptor).st_mode) and _ends_torn(path):
+    status = os.fstat(descriptor)
+    if stat.S_ISREG(status.st_mode) and status.st_nlink > 1:
+        raise SetupError(
+            f"the log {printable(path)} has a hard link, so it may be another file, and the "
+            "command could write to it; remove it, or name another"
+        )
+    if stat.S_ISREG(status.st_mode) and _ends_torn(f"/proc/self/fd/{descriptor}"):
         with suppress(OSError):  # the first event will meet the same error
             os.write(descriptor, b"\n")
     return descriptor

@@ -12,10 +12,10 @@ from netjail.audit.recorder import Recorder
 from netjail.host import ruleset
 from netjail.host.closures import unpublished
 from netjail.host.control import WHY_NAME
+from netjail.host.jail_files import JailFiles
 from netjail.host.jail_handle import JailHandle
 from netjail.host.outer_jail import ask_outer_jail
 from netjail.host.resolver_files import parse_hosts
-from netjail.host.secrets import Secrets
 from netjail.jail.command_messages import CommandSpec
 from netjail.jail.messages import HELD_GROUP, REJECTED_GROUP, JailSpec
 from netjail.linux.processes import Processes
@@ -75,15 +75,17 @@ class Network:
         return self._admission.rulebook
 
     def set_up_inspection(
-        self, secrets: Secrets, environment: Mapping[str, str]
+        self, files: JailFiles, environment: Mapping[str, str]
     ) -> tuple[dict[str, str], dict[str, str]]:
         """Returns the files and the variables with which the jail trusts its CA."""
         if not self._plan.inspected_hosts:
             return {}, {}
         from netjail.relay.inspect.inspector import Inspector  # no other policy pays for the import
+        from netjail.relay.inspect.root_files import RootFiles
 
         hosts, jail_id = self._plan.inspected_hosts, self._recorder.jail_id
-        self._inspection = inspector = Inspector(hosts, secrets.vault, jail_id, environment)
+        roots = RootFiles(files.view.resolver, files.view.layout.shows, environment)
+        self._inspection = inspector = Inspector(hosts, files.secrets.vault, jail_id, roots)
         return inspector.files, inspector.variables
 
     async def build(self, spec: JailSpec, command: CommandSpec | None, closed: list[str]) -> None:

@@ -29,7 +29,6 @@ from netjail.host.describe import (
 )
 from netjail.host.diagnosis import diagnose
 from netjail.host.entrance import Entrance
-from netjail.host.files.guarded_files import GuardedFiles
 from netjail.host.jail_files import JailFiles
 from netjail.host.jail_handle import JailHandle
 from netjail.host.job_control import JobControl, Terminal
@@ -93,13 +92,13 @@ class Run:
         execs = ExecServer(self._jail.later_commands, entrance, self.recorder)
         await control.start()
         self._record_start()
-        tasks = [asyncio.create_task(each) for each in (self._guard(entrance.files), execs.serve())]
+        self.files.listen(self._jail.watcher, self.recorder, self._life.kill)
+        serving = asyncio.create_task(execs.serve())
         try:
             self.network.publish()
             if not self._life.is_killed:
                 await self._live()
-            for task in tasks:
-                task.cancel()
+            serving.cancel()
             await self.network.finish()
         except SetupError as failure:  # the log must still be closed
             self.fail(failure)
@@ -121,22 +120,22 @@ class Run:
         environment = callers_environment(options, proxies)
         uid, gid, _ = jail_ids(options)
         self.files = files = JailFiles(plan, environment, (uid, gid), say)
-        self._open_logs(files.guarded)
+        self._open_logs(files)
         if attach:
             attach(self)
-        spec = describe_jail(plan, options, environment, files)
-        files.guarded.hidden = spec.files
-        for warning in socket_warnings(spec.open_sockets):
+        files.warn()
+        for warning in socket_warnings(list(files.sockets)):
             say(warning)
         self.network = network = Network(self._jail, plan, proxies, self.recorder)
         if not options.quiet:
             self._announcer = Announcer(say, self._terminal.is_raw, lambda: network.rulebook)
             self.recorder.listeners.append(self._announcer)
-        trust_files, trust_variables = network.set_up_inspection(files.secrets, environment)
+        trust_files, trust_variables = network.set_up_inspection(files, environment)
+        spec = describe_jail(plan, options, environment, files, trust_files)
         entrance = Entrance(proxies, files, user_variables(options) | trust_variables)
         cleaned = entrance.cleaned(environment, [*sys.argv, *options.command])
         await network.build(
-            spec._replace(files=spec.files | trust_files),
+            spec,
             describe_command(options, cleaned, self._terminal.exists()),
             list(closures(plan, spec, environment, files.view)),
         )
@@ -161,12 +160,12 @@ class Run:
         """Kill every process."""
         self._life.kill()
 
-    def _open_logs(self, guarded: GuardedFiles) -> None:
+    def _open_logs(self, files: JailFiles) -> None:
         inherited = self._jail.inheritance.descriptors
         for path in dict.fromkeys(self._options.logs):
-            self.add_log(log_outputs.open_path(path, inherited, guarded), path, self.console.say)
+            self.add_log(log_outputs.open_path(path, inherited, files), path, self.console.say)
         for number in dict.fromkeys(self._options.log_fds):
-            output = log_outputs.open_descriptor(number, inherited, guarded)
+            output = log_outputs.open_descriptor(number, inherited, files)
             self.add_log(output, f"on descriptor {number}", self.console.say)
 
     async def _live(self) -> None:
@@ -184,17 +183,13 @@ class Run:
             else:
                 await self._life.wait_for_stop(self.on_ready)
         except SetupError as failure:  # what was sent must still be put on record
-            self.fail(failure)
+            self.files.take_news()
+            if not self.files.has_ended_jail:  # which is why init is gone
+                self.fail(failure)
         if self._life.has_timed_out:
             self.console.say(
                 f"the command ran past --timeout {self._options.timeout:g}, and was ended"
             )
-
-    async def _guard(self, files: JailFiles) -> None:
-        try:
-            await files.watch(self._jail)
-        except SetupError as failure:
-            self.fail(failure)
 
     def fail(self, failure: SetupError) -> None:
         """End the command: it must not run unrecorded or unwatched."""

@@ -6,6 +6,7 @@ import stat
 from collections.abc import Iterator
 
 from netjail.errors import PolicyError
+from netjail.linux.paths import Found, Resolver
 from netjail.text import printable, quoted
 
 # These may name sockets that were bound in another network namespace.
@@ -27,18 +28,19 @@ def existing() -> list[str]:
     return sorted(set(map(os.path.realpath, [*bound, *(match[0] for match in named if match)])))
 
 
-def find_listed(entry: str) -> str:
-    """The path that an entry of `unix_sockets` stands for."""
-    path = os.path.expanduser(os.path.expandvars(entry))
+def find_listed(entry: str, resolver: Resolver) -> tuple[str, Found]:
+    """The path that an entry of `unix_sockets` stands for, and the socket there."""
+    path, label = os.path.expanduser(os.path.expandvars(entry)), f"unix_sockets {quoted(entry)}"
     if unset := re.search(r"\$\{?(\w+)", path):
         problem = f"the variable {unset[1]} is not set; set it"
-    elif not os.path.isabs(path) or not os.path.exists(path):
+    elif not os.path.isabs(path) or not (found := resolver.find(path)).mode:
         problem = f"{quoted(path)} does not exist; start its server first"
-    elif not stat.S_ISSOCK(os.stat(path).st_mode):
+    elif not stat.S_ISSOCK(found.mode):
         problem = f"{quoted(path)} is not a socket; name the socket itself"
     else:
-        return path
-    raise PolicyError(f"unix_sockets {quoted(entry)}: {problem}, or remove the entry")
+        resolver.refuse_planted_link(found, label)
+        return path, found
+    raise PolicyError(f"{label}: {problem}, or remove the entry")
 
 
 def socket_warnings(paths: list[str]) -> Iterator[str]:

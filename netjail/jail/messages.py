@@ -1,7 +1,8 @@
 """What the supervisor and the jail's processes say about the jail. See also `command_messages`."""
 
+from collections.abc import Sequence
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 # The NFLOG groups on which the ruleset reports, and the supervisor listens.
 REJECTED_GROUP = 1
@@ -23,28 +24,64 @@ class Access(IntEnum):
 
 
 class Layer(NamedTuple):
-    """One mount. No folder on the way to its path is a symbolic link."""
+    """One mount, at a real path."""
 
     path: str
     access: Access
     text: str = ""  # what a hidden file shows
-    is_pin: bool = False  # it changes no access, and only keeps the path from being renamed
+
+
+class Role(IntEnum):
+    PROTECTED = 0  # by the policy, or it is a policy
+    LOG = 1
+    SYSTEM = 2  # as resolv.conf: the jail has its own, but the host's is no secret
+
+
+class Guard(NamedTuple):
+    """A path that must stay read-only or hidden, whatever the host does to it."""
+
+    path: str  # with its links still in it
+    access: Access
+    text: str
+    role: Role
+    is_within_reach: bool  # without its cover, the jail could change it or the way to it
+
+
+class Listed(NamedTuple):
+    """A folder of which the jail gets a listing of its own."""
+
+    path: str
+    takes_new_names: bool
+
+
+class Protection(NamedTuple):
+    """What init sets up, and the keeper then keeps. It goes to both."""
+
+    guards: list[Guard]
+    listed: list[Listed]  # each before any that it lies in
+    can_lift_covers: bool  # the jail may mount in namespaces of its own
+
+    @classmethod
+    def of(cls, fields: Sequence[Any]) -> "Protection":
+        """A channel delivers lists in place of the inner tuples."""
+        guards, listed, can_lift_covers = fields
+        return cls([Guard(*x) for x in guards], [Listed(*x) for x in listed], can_lift_covers)
 
 
 class JailSpec(NamedTuple):
-    """What every process in the jail sees."""
+    """What every process in the jail sees. Every path is real."""
 
     files: dict[str, str]  # path: the text that the jail sees there
-    read_only: list[str]
-    layers: list[Layer]  # those of `files`, each after any that it lies on
+    layers: list[Layer]  # each after any that it lies on
+    way: dict[str, str]  # the links, and with no text the folders, that lead to what is shown
+    protection: Protection
+    takes_later_mounts: bool
     host_sockets: list[str]
     open_sockets: list[str]
     folders_in_use: list[str]  # HOME and TMPDIR, which no cover may hide
-    kept_in_run: list[str]  # real paths, such as those on PATH, that stay visible under /run
-    way_through_run: list[str]  # the folders and links there that lead to what the jail needs
     runtime_folder: str  # XDG_RUNTIME_DIR, which the jail gets empty
     nested_sandboxes: bool
-    shows_terminal: bool  # as root's /dev/console; a started jail outlives its caller's use of it
+    shows_terminal: bool  # a started jail outlives its caller's use of it
     uid: int
     gid: int
     groups: list[int] | None  # None: the caller's own ids, unchanged
@@ -54,11 +91,14 @@ class NoCommand(NamedTuple):
     """In place of a CommandSpec, for a jail that only waits for commands."""
 
 
+class ViewMade(NamedTuple):
+    """Init's first answer. It comes with the jail's root, the backstage and their namespace."""
+
+
 class InitReady(NamedTuple):
     """Init's answer, once it is confined.
 
-    It comes with the mount namespace, the jail's /proc, a channel for each later ExecSpec, and any
-    listener at WHY_PATH.
+    It comes with the jail's /proc, a channel for each later ExecSpec, and any listener at WHY_PATH.
     """
 
     has_landlock: bool
@@ -106,10 +146,10 @@ class OpenNflog(NamedTuple):
     group: int
 
 
-class CoverAgain(NamedTuple):
-    """It comes with a descriptor of the mount namespace."""
+class Watch(NamedTuple):
+    """It comes with what ViewMade brought, and a channel for the watcher."""
 
-    layers: list[Layer]
+    protection: Protection
 
 
 class EndProcesses(NamedTuple):
@@ -120,3 +160,21 @@ class Done(NamedTuple):
     """It comes with the socket, if one was asked for."""
 
     number: int = 0
+
+
+# ---- With the watcher ----
+
+
+class LookNow(NamedTuple):
+    """The watcher sends its news, and then Done."""
+
+
+class Ending(NamedTuple):
+    """The watcher is about to end the jail, and will then say why."""
+
+
+class Changed(NamedTuple):
+    path: str
+    change: str  # appeared, replaced, removed or linked
+    complaint: str = ""  # if the jail was ended for it
+    moved_to: str = ""

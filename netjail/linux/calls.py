@@ -14,7 +14,6 @@ MS_RDONLY = 1
 MS_NOSUID = 2
 MS_NODEV = 4
 MS_NOEXEC = 8
-MS_REMOUNT = 32
 MS_BIND = 4096
 MS_REC = 16384
 MS_PRIVATE = 1 << 18
@@ -27,11 +26,9 @@ PR_CAPBSET_DROP = 24
 PR_SET_NO_NEW_PRIVS = 38
 
 _PIDFD_SEND_SIGNAL = 424
-_IN_ATTRIB = 0x4
-_IN_MOVED_TO = 0x80
-_IN_CREATE = 0x100
 _MFD_CLOEXEC = 1
 _MNT_DETACH = 2
+_UMOUNT_NOFOLLOW = 8
 _CAPABILITY_VERSION_3 = 0x20080522
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -51,14 +48,12 @@ def enter_namespace(descriptor: int, kind: int) -> None:
     _checked(_libc.setns(descriptor, kind))
 
 
-def watch(paths: Iterable[str]) -> int:
-    """An inotify descriptor that is readable when one of them gains an entry or a link."""
-    descriptor = _checked(_libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
-    for path in paths:  # one that cannot be watched only fails to wake the reader
-        _libc.inotify_add_watch(
-            descriptor, os.fsencode(path), _IN_ATTRIB | _IN_MOVED_TO | _IN_CREATE
-        )
-    return descriptor
+def new_inotify() -> int:
+    return _checked(_libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+
+
+def add_watch(inotify: int, place: int, events: int) -> int:
+    return _checked(_libc.inotify_add_watch(inotify, b"/proc/self/fd/%d" % place, events))
 
 
 def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:
@@ -67,7 +62,7 @@ def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str
 
 
 def unmount(target: str) -> None:
-    _checked(_libc.umount2(os.fsencode(target), _MNT_DETACH), target)
+    _checked(_libc.umount2(os.fsencode(target), _MNT_DETACH | _UMOUNT_NOFOLLOW), target)
 
 
 def send_signal(process: int, number: int) -> None:

@@ -23,6 +23,8 @@ class Step(StrEnum):
     FILES = "mount the paths that the policy lists"
     PROC = "mount /proc"
     ROOT_COVERS = "hide devices and kernel settings from root"
+    TERMINALS = "give the jail terminals of its own"
+    KEYRING = "give the jail a keyring of its own"
     WORKING_FOLDER = "enter the working folder"
     PRIVILEGES = "drop privileges"
     LANDLOCK = "apply Landlock"

@@ -1,127 +1,155 @@
-"""The view of the files under a ceiling: at each path, the stricter of the two policies."""
+"""The view of the files under a ceiling: at each path, the stricter of the two policies.
+
+The policy's paths are looked up among what the ceiling shows, so the rest does not exist for it.
+"""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+import pwd
+import stat
+import subprocess
+from collections.abc import Mapping
+from functools import cache, partial
+from pathlib import Path
 
-from netjail.errors import PolicyError
-from netjail.host.files.ceiling_reach import CeilingReach
-from netjail.host.files.entries import Entry, entry_for, listed_entries, spelt_entries
-from netjail.host.files.layout import SHOWN, Layout
-from netjail.host.files.reach import Reach
+from netjail.errors import PolicyError, SetupError
+from netjail.host.files.entries import Entry
+from netjail.host.files.layout import SHOWN
 from netjail.host.files.view import FileView
 from netjail.jail.messages import Access
-from netjail.linux.lookup import way_to
-from netjail.linux.mounts import is_within
+from netjail.linux.mounts import is_within, run_folders
+from netjail.linux.paths import Resolver, ancestors, working_folder
 from netjail.policy.ceiling import beyond, name_of
-from netjail.policy.plan import FileRules, Plan
+from netjail.policy.plan import Plan
 from netjail.text import printable
 
-_Spelt = tuple[Access, str]
-_Find = Callable[[Access, str], Entry]
 
-
-def view_of(
-    plan: Plan,
-    environment: Mapping[str, str],
-    user: Reach,
-    secret_files: Sequence[Entry],
-    sockets: Sequence[str] = (),
-) -> FileView:
+def view_of(plan: Plan, environment: Mapping[str, str], uid: int) -> FileView:
     """Raises PolicyError if the policy would write where its ceiling does not."""
-    variables = {**os.environ, **environment}  # a path may use one that the jail does not get
-    view = partial(
-        FileView, environment=variables, user=user, secret_files=secret_files, sockets=sockets
-    )
-    own = view(plan.file_rules)
     if plan.ceiling is None:
-        return own
+        return FileView(plan.file_rules, environment, uid, Resolver())
     try:
-        ceiling = CeilingReach(view(plan.ceiling.file_rules), environment)
+        ceiling = _Ceiling(FileView(plan.ceiling.file_rules, environment, uid, Resolver()))
         if plan.file_rules.write is None:  # so the ceiling's own are used
             ceiling.view.check_writable_paths()
     except PolicyError as error:
         raise PolicyError(f"in {name_of(plan.ceiling)}: {error}") from None
-    listed = list(listed_entries(plan.file_rules, variables))
-    for entry in listed:
-        _refuse_ambiguous(entry)
-    writable = (entry for entry in listed if entry.access == Access.WRITE)
-    if excess := [entry.label for entry in writable if not ceiling.lets_write(entry)]:
+    own = FileView(plan.file_rules, environment, uid, ceiling.view.resolver.within(ceiling.sees))
+    if excess := [entry.label for entry in own.writable if not ceiling.lets_write(entry)]:
         raise beyond(plan.ceiling, excess)
-
-    secrets = {entry.place() for entry in secret_files}  # each is hidden already, behind its copy
-
-    def find(access: Access, spelling: str) -> Entry:
-        entry = entry_for(access, "files", spelling, variables)
-        return entry._replace(holds_secret=entry.place() in secrets)
-
-    kept = [
-        *_of_the_policy(plan.file_rules, find, ceiling),
-        *_of_the_ceiling(plan.ceiling.file_rules, find, ceiling.view.layout, own.layout),
-    ]
-    is_confined = plan.file_rules.write is not None or plan.ceiling.file_rules.write is not None
-    both = view(_as_rules(kept, is_confined))
-    # Each path has just been looked up anew, and a link may have changed since it was judged.
-    if opened := ceiling.exceeded_by(both):
-        raise beyond(plan.ceiling, [f"opening {printable(path)}" for path in opened])
-    both.shown_paths = list(filter(ceiling.shows, both.shown_paths))
-    both.workspaces |= ceiling.view.workspaces  # an earlier policy may have used them all
-    both.warnings += (
-        f"{entry.label}: the ceiling does not let netjail make the folder, so it is only watched"
-        for entry in listed
-        if own.will_make(entry) and not ceiling.lets_make(entry)
-    )
-    return both
+    return ceiling.narrowed_by(own)
 
 
-def _refuse_ambiguous(entry: Entry) -> None:
-    """What is judged must be what is mounted, and a `..` can make the two differ."""
-    real = os.path.realpath(entry.path)
-    readings = {real, os.path.realpath(real), os.path.realpath(os.path.normpath(entry.path))}
-    has_detour = any(not (os.path.lexists(x) or is_within(real, x)) for x in way_to(entry.path))
-    if has_detour or len(readings) > 1 or os.path.exists(real) != os.path.exists(entry.path):
-        raise entry.mistake(
-            "a .. in it follows a link, a file or a missing folder, which is unclear under a "
-            "ceiling; write the real path"
+class _Ceiling:
+    """What a jail could do to a path if this were its only policy. In doubt, it could not."""
+
+    def __init__(self, view: FileView) -> None:
+        self.view = view
+        self._uid = view.layout.uid
+        self._ways = {*view.way(), *(x for path in view.layout.listed for x in ancestors(path))}
+        made = filter(view.will_make, view.entries)
+        self._made_anyway = {stop for entry in made for stop in ancestors(entry.found.path)}
+        self._may_search = cache(partial(_may_search, self._uid))
+
+    def sees(self, path: str) -> bool:
+        if os.path.dirname(path) in run_folders():  # every jail gets these folders and links
+            mode = self.view.resolver.look(path).mode
+            if stat.S_ISDIR(mode) or stat.S_ISLNK(mode):
+                return True
+        return path in self._ways or self._access_at(path) in SHOWN
+
+    def lets_write(self, entry: Entry) -> bool:
+        return self._access_at(entry.found.path) == Access.WRITE and self._lets_make(entry)
+
+    def narrowed_by(self, own: FileView) -> FileView:
+        """The ceiling's view becomes that of both."""
+        both, layout = self.view, self.view.layout
+        paths = {*layout.listed, *filter(self.sees, own.layout.listed)}
+        listed = {x: max(own.layout.access_at(x), self._access_at(x)) for x in paths}
+        # A folder of the jail's own inside a hidden one is no more than hidden.
+        own_folders = {
+            x for each in (own.layout, layout) for x in paths if each.listed.get(x) == Access.OWN
+        }
+        kept = [
+            x for x in both.entries if x.access != Access.WRITE or listed[x.found.path] == x.access
+        ]
+        for entry in own.entries:
+            if not self._lets_make(entry):
+                if own.will_make(entry):
+                    both.warnings.append(
+                        f"{entry.label}: the ceiling does not let netjail make the folder, "
+                        "so it is only watched"
+                    )
+                entry = entry._replace(is_folder=False)
+            kept.append(entry)
+        layout.listed = {x: y for x, y in listed.items() if y != Access.OWN or x in own_folders}
+        layout.listed |= {
+            x: Access.HIDE for x, y in listed.items() if y == Access.OWN and layout.shows(x)
+        }
+        layout.writable_aliases += own.layout.writable_aliases
+        both.entries = kept
+        both.join(own)
+        both.refuse_hidden_start()
+        return both
+
+    def _access_at(self, path: str) -> Access:
+        return self.view.layout.access_at(path) if self._user_gets_to(path) else Access.HIDE
+
+    def _lets_make(self, entry: Entry) -> bool:
+        """netjail makes a missing folder with its own rights, and every folder above it."""
+        if not entry.is_folder:
+            return True
+        missing = {x for x in ancestors(entry.found.path) if not self.view.resolver.look(x).mode}
+        return self.sees(entry.found.path) and all(
+            map(self._could_make, missing - self._made_anyway)
         )
 
+    def _could_make(self, path: str) -> bool:
+        is_the_kernels = path.startswith(("/sys/", "/dev/")) and not path.startswith("/dev/shm/")
+        if is_the_kernels or self._access_at(path) != Access.WRITE:
+            return False
+        parent = os.path.dirname(path)  # if that is missing too, it is judged by itself
+        if _holds_only_sockets(parent):  # so a jail gets an empty folder in its place
+            return False
+        if self._uid == os.geteuid() or not os.path.exists(parent):
+            return True
+        return os.stat(parent).st_uid == self._uid
 
-def _of_the_policy(rules: FileRules, find: _Find, ceiling: CeilingReach) -> Iterator[_Spelt]:
-    for access, spelling in spelt_entries(rules):
-        entry = find(access, spelling)
-        allowed = spelling if ceiling.lets_make(entry) else spelling.rstrip("/")
-        yield access, allowed
-        if ceiling.access_at(entry.place()) not in SHOWN and not entry.holds_secret:
-            yield _hiding(entry, allowed)  # or, as the more specific entry, it would show the path
-
-
-def _of_the_ceiling(
-    rules: FileRules, find: _Find, ceilings: Layout, own: Layout
-) -> Iterator[_Spelt]:
-    for access, spelling in spelt_entries(rules):
-        entry = find(access, spelling)
-        path = entry.place()
-        by_policy = own.access_at(path)
-        if access != Access.WRITE:
-            yield access, spelling  # even if the policy hides it, so that it is pinned and watched
-            if by_policy not in SHOWN and not entry.holds_secret:
-                yield _hiding(entry, spelling)  # or it would show through the policy's cover
-        elif by_policy == Access.WRITE:
-            yield access, spelling
-        elif by_policy == Access.READ_ONLY and ceilings.around(path) not in SHOWN:
-            yield Access.READ_ONLY, spelling  # as `.` must stay in sight under a hidden `~`
+    def _user_gets_to(self, path: str) -> bool:
+        """Under `--user`, root mounts a listed path, even one that the user cannot get to."""
+        if self._uid in (0, os.geteuid()):
+            return True
+        start = working_folder() if is_within(path, working_folder()) else "/"
+        folders = (x for x in reversed([*ancestors(path)][1:]) if is_within(x, start))
+        look, shows = self.view.resolver.look, self.view.layout.shows
+        return all(self._may_search(x) for x in folders if shows(x) and stat.S_ISDIR(look(x).mode))
 
 
-def _hiding(entry: Entry, spelling: str) -> _Spelt:
-    """Under `read_only`, but not under `hide`, `file/x` stands for the file."""
-    place = entry.place()
-    is_as_spelt = place == os.path.realpath(entry.path)
-    return Access.HIDE, spelling if is_as_spelt else place.replace("$", "$$")
+def _holds_only_sockets(folder: str) -> bool:
+    try:
+        modes = [path.lstat().st_mode for path in Path(folder).iterdir()]
+    except OSError:  # a jail does not cover such a folder either
+        return False
+    return bool(modes) and all(map(stat.S_ISSOCK, modes))
 
 
-def _as_rules(entries: list[_Spelt], is_confined: bool) -> FileRules:
-    write, read_only, hide = (
-        tuple(spelling for access, spelling in entries if access == wanted)
-        for wanted in (Access.WRITE, Access.READ_ONLY, Access.HIDE)
-    )
-    return FileRules(write if is_confined else None, read_only, hide)
+def _may_search(uid: int, folder: str) -> bool:
+    """The kernel is asked, since the mode does not show what an ACL says of one user."""
+    user = pwd.getpwuid(uid)
+    try:
+        trial = subprocess.run(
+            ["/bin/sh", "-c", "test -x . && echo yes"],  # a status is lost if SIGCHLD is ignored
+            cwd=folder,  # root enters it, so the folders above do not count
+            user=uid,
+            group=user.pw_gid,
+            extra_groups=os.getgrouplist(user.pw_name, user.pw_gid),
+            env={},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            check=False,
+        )
+        return trial.stdout == b"yes\n" or os.stat(folder).st_uid == uid  # an owner can chmod
+    except OSError as error:
+        raise SetupError(
+            f"cannot find out whether {user.pw_name} may enter {printable(folder)} "
+            f"({error.strerror}); with --ceiling, --user needs /bin/sh, and root must get in there"
+        ) from None

@@ -1,60 +1,46 @@
 """From a path as a policy spells it to the file that it stands for."""
 
+import errno
 import os
+import stat
+import sys
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
 from string import Template
 from typing import NamedTuple
 
 from netjail.errors import PolicyError
-from netjail.jail.messages import Access
-from netjail.linux.lookup import way_to
+from netjail.jail.messages import Access, Role
+from netjail.linux.caller import code_search_paths
 from netjail.linux.mounts import is_within
-from netjail.policy.plan import FileRules
+from netjail.linux.paths import Found, Resolver, ancestors, anchored, held
+from netjail.policy.plan import FileRules, Plan
 from netjail.text import printable, quoted
+
+MAX_ENTRIES = 500
+PACKAGE = str(Path(__file__).parents[2])
 
 
 class Entry(NamedTuple):
     access: Access
     path: str  # absolute, with its links still in it
+    found: Found
     label: str  # for messages
     is_folder: bool = False  # it ends in a slash, so it is made if it is missing
-    holds_secret: bool = False  # it is hidden behind a copy with placeholders
-    text: str = ""  # of that copy
+    note: str = ""  # why it is there, if the policy does not list it
+    text: str = ""  # what the jail sees in place of a hidden file
+    role: Role = Role.PROTECTED
 
-    def find(self) -> str | None:
-        """The real path to mount on, or None while there is nothing."""
+    def make_folder(self, resolver: Resolver, uid: int, gid: int) -> None:
         try:
-            os.stat(self.path)
-        except FileNotFoundError:
-            real = os.path.realpath(self.path)  # which takes `missing/../a` for `a`
-            return real if os.path.exists(real) else None
-        except NotADirectoryError:
-            if os.path.exists(real := os.path.realpath(self.path)):  # as in `file/../a`
-                return real
-            # In a git worktree `.git` is a file. While it stays one, nothing can be made under it.
-            files = filter(os.path.isfile, way_to(self.path))
-            found = next(map(os.path.realpath, files), None)
-            return found if self.access == Access.READ_ONLY else None
-        except OSError as error:
-            raise self.mistake(
-                f"cannot look at {printable(self.path)} ({error.strerror}); "
-                "put that right, or remove the entry"
-            ) from None
-        return os.path.realpath(self.path)
-
-    def place(self) -> str:
-        """The real path at which it lies, or would lie."""
-        return self.find() or os.path.realpath(self.path)
-
-    def make_folder(self, uid: int, gid: int) -> None:
-        try:
-            for stop in way_to(self.path):
-                if not os.path.lexists(stop):
-                    os.mkdir(stop)
-                    if uid != os.geteuid():
-                        os.chown(stop, uid, gid, follow_symlinks=False)
-        except FileExistsError:  # another jail is starting too
-            self.make_folder(uid, gid)
+            for folder, name in map(os.path.split, reversed([*ancestors(self.found.path)])):
+                if name and not resolver.look(os.path.join(folder, name)).mode:
+                    # It may have been made since, for another entry or by another jail.
+                    with suppress(FileExistsError), held(resolver.open_place(folder)) as parent:
+                        os.mkdir(name, dir_fd=parent)
+                        if uid != os.geteuid():
+                            os.chown(name, uid, gid, dir_fd=parent, follow_symlinks=False)
         except OSError as error:
             raise self.mistake(
                 f"cannot make the folder ({error.strerror}); make it, or remove the entry"
@@ -64,55 +50,74 @@ class Entry(NamedTuple):
         return PolicyError(f"{self.label}: {problem}")
 
 
-def listed_entries(rules: FileRules, environment: Mapping[str, str]) -> Iterator[Entry]:
-    for access, spelling in spelt_entries(rules):
-        yield entry_for(access, access.name.lower(), spelling, environment)
+def listed_entries(
+    rules: FileRules, variables: Mapping[str, str], resolver: Resolver
+) -> list[Entry]:
+    lists = {Access.WRITE: rules.write, Access.READ_ONLY: rules.read_only, Access.HIDE: rules.hide}
+    spelt = dict.fromkeys((access, x) for access, each in lists.items() for x in each or ())
+    if len(spelt) > MAX_ENTRIES:
+        raise PolicyError(f"files: more than {MAX_ENTRIES} paths; list their folders instead")
+    return [entry_for(access, access.name.lower(), x, variables, resolver) for access, x in spelt]
 
 
-def spelt_entries(rules: FileRules) -> Iterator[tuple[Access, str]]:
-    for access, spellings in (
-        (Access.WRITE, rules.write or ()),
-        (Access.READ_ONLY, rules.read_only),
-        (Access.HIDE, rules.hide),
-    ):
-        yield from ((access, spelling) for spelling in dict.fromkeys(spellings))
+def writable_paths(plan: Plan, variables: Mapping[str, str]) -> Iterator[str]:
+    """Of a policy and its ceiling. A run reports any entry that is at fault."""
+    for each in filter(None, (plan, plan.ceiling)):
+        for spelling in each.file_rules.write or ():
+            with suppress(PolicyError):
+                yield entry_for(Access.WRITE, "write", spelling, variables, Resolver()).found.path
 
 
-def entry_for(access: Access, key: str, spelling: str, environment: Mapping[str, str]) -> Entry:
+def entry_for(
+    access: Access, key: str, spelling: str, variables: Mapping[str, str], resolver: Resolver
+) -> Entry:
     label = f"{key} {quoted(spelling)}"
     try:
-        path = os.path.join(working_folder(), _expanded(spelling, environment))
+        path = anchored(_expanded(spelling, variables)).rstrip("/") or "/"
     except KeyError as error:
         problem = f"the variable {error.args[0]} is unset or empty; set it, or remove the entry"
     except ValueError:
         problem = "a $ must start a variable's name; write $$ for the sign itself"
     else:
-        if problem := _problem_with(path, access, spelling):
-            raise PolicyError(f"{label}: {problem}")
-        return Entry(access, path.rstrip("/") or "/", label, is_folder=spelling.endswith("/"))
+        found = resolver.find(path)
+        if access == Access.READ_ONLY and found.error == errno.ENOTDIR and not found.mode:
+            # In a git worktree `.git` is a file. While it stays one, nothing can be made under it.
+            file = next((x for x in found.way if stat.S_ISREG(resolver.look(x).mode)), path)
+            found = resolver.find(file)._replace(way=found.way, links=found.links)
+        if not (problem := _problem_with(found, access, spelling)):
+            return Entry(access, path, found, label, is_folder=spelling.endswith("/"))
     raise PolicyError(f"{label}: {problem}")
 
 
-def working_folder() -> str:
-    try:
-        return os.getcwd()
-    except FileNotFoundError:
-        raise PolicyError("the working folder is gone; start netjail in one that exists") from None
+def installation_entries(resolver: Resolver) -> Iterator[Entry]:
+    """Where netjail's own code lies. What the jail wrote there would run unconfined next time."""
+    installed = [sys.prefix, sys.base_prefix, os.path.join(sys.prefix, "pyvenv.cfg"), PACKAGE]
+    paths = [x for x in (*installed, sys.executable, sys.argv[0], *sys.path) if os.path.exists(x)]
+    paths += (x for folders in code_search_paths().values() for x in folders)  # even if missing
+    paths += (x for x in sys.path if not x)
+    for path in dict.fromkeys(map(anchored, paths)):
+        label, note = f"netjail's own {printable(path)}", "netjail's own installation"
+        yield Entry(Access.READ_ONLY, path, resolver.find(path), label, note=note)
 
 
-def _expanded(spelling: str, environment: Mapping[str, str]) -> str:
+def _expanded(spelling: str, variables: Mapping[str, str]) -> str:
     if spelling == "~" or spelling.startswith("~/"):
         spelling = "$HOME" + spelling[1:]  # with --user, it is not netjail's own
     # An empty variable would turn $CACHE/ into the whole machine.
-    variables = {name: value for name, value in environment.items() if value}
-    return os.path.expanduser(Template(spelling).substitute(variables))
+    filled = {name: value for name, value in variables.items() if value} if "$" in spelling else {}
+    return os.path.expanduser(Template(spelling).substitute(filled))
 
 
-def _problem_with(path: str, access: Access, spelling: str) -> str:
+def _problem_with(found: Found, access: Access, spelling: str) -> str:
     if spelling.startswith("~") and os.path.expanduser(spelling) == spelling:
         return "there is no such user; start a path in your own home folder with ~/"
-    if any(is_within(stop, "/proc") for stop in way_to(path)):
+    if any(is_within(stop, "/proc") for stop in found.way):
         return "the jail has a /proc of its own, and this leads there; name a file elsewhere"
-    if access == Access.HIDE and os.path.realpath(path) == "/":
+    if access == Access.HIDE and found.path == "/":
         return "no program could run; hide the folders that matter"
+    if found.error not in (0, errno.ENOENT, errno.ENOTDIR):
+        cause = os.strerror(found.error)
+        return (
+            f"cannot look at {printable(found.path)} ({cause}); put that right, or remove the entry"
+        )
     return ""

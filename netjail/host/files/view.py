@@ -1,236 +1,361 @@
-"""From the policy's entries, and the files as they lie now, to the jail's layers."""
+"""From the policy's entries, and the files as they lie now, to the jail's layers and guards."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+import stat
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 from netjail.errors import PolicyError
-from netjail.host.files.entries import Entry, listed_entries, working_folder
-from netjail.host.files.in_run import KeptInRun
-from netjail.host.files.installation import hard_linked_code, installation_entries
+from netjail.host.files.entries import MAX_ENTRIES, Entry, installation_entries, listed_entries
 from netjail.host.files.layout import SHOWN, Layout
 from netjail.host.files.links import Links
-from netjail.host.files.planted_links import refuse_planted_links
-from netjail.host.files.reach import Reach
-from netjail.jail.messages import Access, Layer
-from netjail.linux.lookup import look_up, way_to
-from netjail.linux.mounts import aliases_of, is_within, mount_table, moved, second_views
+from netjail.jail.messages import Access, Guard, Layer, Listed, Role
+from netjail.linux.mounts import (
+    aliases_of,
+    is_within,
+    mount_table,
+    moved,
+    run_folders,
+    second_views,
+)
+from netjail.linux.paths import Found, Resolver, ancestors, working_folder
 from netjail.policy.plan import FileRules
+from netjail.relay.inspection import AUTHORITY_FILE, CA_VARIABLES
 from netjail.text import printable
 
-MAX_LAYERS = 500  # init holds a descriptor for each
-_OWN_FOLDERS = ("/tmp", "/dev/shm")
+_TEMPORARY_FOLDERS = ("/tmp", "/dev/shm")
+_ALWAYS_IN_RUN = ("/run/current-system", "/run/media", "/run/secrets", "/run/wrappers")
+_KERNELS_FOLDERS = ("/dev", "/sys", "/proc")
+_WORDS = {
+    Access.WRITE: "writable",
+    Access.READ_ONLY: "read-only",
+    Access.OWN: "the jail's own",
+    Access.HIDE: "hidden",
+}
+COPY = "but for a copy with placeholders"
 
 
 class FileView:
     """Making one changes nothing on the host. It raises PolicyError for what it cannot protect."""
 
     def __init__(
-        self,
-        rules: FileRules,
-        environment: Mapping[str, str],
-        user: Reach,
-        secret_files: Sequence[Entry] = (),
-        sockets: Sequence[str] = (),
+        self, rules: FileRules, environment: Mapping[str, str], uid: int, resolver: Resolver
     ) -> None:
-        self.entries = [*listed_entries(rules, environment), *secret_files]
-        self.layout = Layout()
-        self.reach = user._replace(is_left_writable=self.layout.is_writable_somehow)
+        # A path may use a variable that the jail does not get.
+        self.entries = listed_entries(rules, {**os.environ, **environment}, resolver)
+        self.is_confined = rules.write is not None
+        self.has_rules = self.is_confined or bool(self.entries)
+        self.resolver = resolver.with_writable(each.found.path for each in self.writable)
+        self.layout = Layout(uid)
         self.warnings: list[str] = []
-        self.own_code: list[Entry] = []
-        self.kept_visible: list[str] = []  # what no entry opens, but the jail needs
-        self._is_confined = rules.write is not None
-        self.shown_paths = [
-            e.path for e in self.entries if e.access != Access.HIDE or e.holds_secret
-        ]
-        self._user = user
-        writable = (entry.place() for entry in self.entries if entry.access == Access.WRITE)
-        self.workspaces = {working_folder(), *writable}
-        if not (self.entries or self._is_confined):
-            return
+        self.shown: list[Found] = []  # the jail needs the way to each of these
+        self._start = working_folder()
         self._mounts = mount_table()
-        if len(self.entries) > MAX_LAYERS:
-            raise _too_many()
-        home = environment.get("HOME") or "/"
-        for entry in self.entries:
-            self.layout.add(entry.place(), entry.access)
-        if self._is_confined:
-            self._confine(home)
-        for socket in sockets:
-            self._keep_visible(socket, even_in=(Access.OWN, Access.HIDE))
-        in_use = KeptInRun({"HOME": home}, self.workspaces)
-        refuse_planted_links(self.entries, self.layout, user, home, in_use)
-        self._add_aliases()
-        if self.layout.access_at(os.getcwd()) == Access.HIDE:
-            raise PolicyError(
-                "hide: the working folder is hidden; add . to write or read_only, "
-                "or start netjail elsewhere"
-            )
+        self._own_folders: dict[str, Access] = {}  # with what the jail would have had there
+        self._cut_short: list[tuple[str, Found]] = []  # variables that lead through a planted link
+
+        # What opens comes first. All else only closes, hiding first, so none can open another.
+        listed, planted = list(self.entries), self.resolver.planted_link
+        for entry in self.writable:
+            self.resolver.refuse_planted_link(entry.found, entry.label)
+        for entry in listed:
+            if not planted(entry.found) and entry.found.path != os.devnull:
+                self.layout.add(entry.found.path, entry.access)
+        self.links = Links(self.layout, self.resolver, explicit={self._start, *self.layout.listed})
+        self._add_own_folders()
+        for entry in (each for each in listed if each.access != Access.READ_ONLY):
+            self._add_aliases(entry)
+        self._keep_what_programs_need(environment)
+        own_code = list(installation_entries(self.resolver)) if self.is_confined else []
+        for entry in own_code:
+            self._keep(entry.found)
+        for entry in sorted(listed, key=lambda each: -each.access):
+            if entry.access == Access.READ_ONLY and not self.layout.shows(entry.found.path):
+                self.resolver.refuse_planted_link(entry.found, entry.label)
+            if entry.access != Access.WRITE:
+                self._close_with_targets(entry)
+        self.shown += (entry.found for entry in listed if entry.access in SHOWN)
+        for entry in own_code:
+            self._protect_own_code(entry)
+        self._report_dead_ends()
+        self.refuse_hidden_start()
+
+    @property
+    def writable(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.access == Access.WRITE]
 
     @property
     def protected(self) -> list[Entry]:
-        return [entry for entry in self.entries if entry.access != Access.WRITE]
+        """Less those whose path the jail is meant to have, as one that leads to /dev/null."""
+        access_at = self.layout.access_at
+        return [x for x in self.entries if Access.WRITE < x.access <= access_at(x.found.path)]
 
-    def kept_in_run(self, environment: Mapping[str, str]) -> KeptInRun:
-        kept = KeptInRun(environment, self.workspaces)
-        judged = {entry.path for entry in self.entries}  # by refuse_planted_links
-        for path in self.shown_paths:
-            if path in judged:
-                kept.keep(path)
-            else:
-                kept.keep_unless_planted(path)
-        return kept
+    def protect(self, entry: Entry) -> None:
+        """Add what netjail itself protects. It brings nothing of the host's into sight."""
+        self.entries.append(entry)
+        self._close_with_targets(entry)
+        if entry.note == COPY:
+            self.shown.append(entry.found)
 
-    def make_folders(self, gid: int) -> None:
-        for entry in filter(self.will_make, self.entries):
-            # Or a jail could have root make a folder for it anywhere.
-            if self._user.uid != os.geteuid() and self._user.replaceable_links(entry.path):
-                raise entry.mistake("it leads through a symbolic link to nothing; make the folder")
-            entry.make_folder(self._user.uid, gid)
+    def join(self, other: "FileView") -> None:
+        """Take over what another view found, once the layout holds that of both."""
+        self.is_confined |= other.is_confined
+        self.has_rules |= other.has_rules
+        self.resolver = self.resolver.with_writable(x.found.path for x in other.writable)
+        self.shown += other.shown
+        self.warnings += other.all_warnings()
+        self.links.suspects |= other.links.suspects
+        self.links.digests |= other.links.digests
 
-    def will_make(self, entry: Entry) -> bool:
-        if not entry.is_folder or entry.find():
-            return False
-        if entry.access == Access.WRITE:
-            return True
-        # `.git/hooks/` must not bring a `.git` into being.
-        has_parent = self.reach.can_write(os.path.dirname(entry.path))
-        return has_parent and not self._user.replaceable_links(entry.path)
+    def all_warnings(self) -> list[str]:
+        return list(dict.fromkeys([*self.warnings, *self.links.warnings]))
 
     def check_writable_paths(self) -> None:
-        for entry in self.entries:
-            if entry.access == Access.WRITE and not (entry.is_folder or entry.find()):
+        for entry in self.writable:
+            if not (entry.is_folder or entry.found.mode):
                 raise entry.mistake(
                     f"{printable(entry.path)} does not exist; "
                     "make it, or end the entry with / to have a folder made"
                 )
 
-    def search_links(self) -> Links:
-        links = Links(self.layout, self.reach)
-        for entry in self.protected:
-            if (found := entry.find()) and found != "/" and entry not in self.own_code:
-                links.search(entry, found)
-        for folder in hard_linked_code() if self._is_confined else ():
-            links.watch_hard_links(folder)
-        return links
+    def refuse_hidden_start(self) -> None:
+        if self.layout.access_at(self._start) == Access.HIDE:
+            raise PolicyError(
+                "hide: the working folder is hidden; add . to write or read_only, "
+                "or start netjail elsewhere"
+            )
+
+    def will_make(self, entry: Entry) -> bool:
+        if not entry.is_folder or entry.found.mode or self.resolver.planted_link(entry.found):
+            return False
+        # `.git/hooks/` must not bring a `.git` into being.
+        parent = os.path.dirname(entry.found.path)
+        return entry.access == Access.WRITE or self.layout.can_write(parent)
+
+    # ---- What it comes to ----
 
     def layers(self) -> list[Layer]:
         """Each comes after those that it lies on."""
-        layout = self.layout
-        bases = [path for path, access in layout.listed.items() if access == Access.OWN]
-        bases += ["/"] if layout.listed.get("/") == Access.READ_ONLY else []
-        opened = filter(os.path.exists, [*bases, *layout.openings()])
-        wanted = [Layer(path, layout.listed[path]) for path in opened]
-        wanted += self._links_out_of_sight()
-        wanted += (layer for entry in self.protected for layer in self.covers(entry))
-        # For one path the last is kept: the strictest, and then the one that shows no text.
-        wanted.sort(key=lambda layer: (layer.access, not layer.text))
-        layers = {layer.path: layer for layer in wanted}
-        if len(layers) > MAX_LAYERS:
-            raise _too_many()
-        return sorted(layers.values())
-
-    def covers(self, entry: Entry) -> list[Layer]:
-        """The layers that protect an entry as things lie now, pins included."""
-        layout, found = self.layout, entry.find()
-        aliases = list(self._aliases(found, entry.access)) if found else []
-        places = [x for x in (found, *aliases) if x and layout.needs_cover(x, entry.access)]
-        # In the jail's own /tmp a listed path is to be seen, and must not be writable.
-        if found and entry.access == Access.HIDE and layout.around(found) == Access.OWN:
-            places.append(found)
-        stops = {stop for way in (entry.path, *aliases) for stop in way_to(way)} - set(places)
-        pins = [
-            Layer(stop, layout.access_at(stop), is_pin=True)
-            for stop in stops
-            if layout.access_at(stop) in SHOWN
-            if os.path.lexists(stop) and self.reach.can_replace(stop)
+        texts = {x.found.path: x.text for x in self.entries if x.text}
+        copies = {x.found.path for x in self.entries if x.note == COPY}
+        return [
+            Layer(path, access, texts.get(path, ""))
+            for path, access in sorted(self.layout.listed.items())
+            if access != self.layout.around(path) or path in copies
         ]
-        return sorted([*pins, *(Layer(place, entry.access, entry.text) for place in places)])
 
-    def _confine(self, home: str) -> None:
+    def way(self) -> dict[str, str]:
+        """What is to be seen may lie behind a link in /run, in /tmp or in a hidden folder."""
+        layout, way = self.layout, {}
+        copies = {x.found.path for x in self.entries if x.note == COPY}
+        for found in self.shown:
+            link = self.resolver.planted_link(found)
+            is_shown = layout.shows(link or found.path) or found.path in copies
+            if is_shown or stat.S_ISSOCK(found.mode):
+                for stop in found.way[: found.way.index(link) if link else None]:
+                    is_passed = stop in found.links or stat.S_ISDIR(self.resolver.look(stop).mode)
+                    if is_passed and not layout.shows(stop):
+                        way[stop] = found.links.get(stop, "")
+        return way
+
+    def guards(self) -> list[Guard]:
+        texts = {x.found.path: x.text for x in self.entries if x.text}
+        guards = {}
+        for entry in sorted(self.protected, key=lambda each: each.access):  # the strictest stays
+            found, layout = entry.found, self.layout
+            is_open = layout.around(found.path) == Access.WRITE and layout.user_can_write(
+                found.path
+            )
+            is_within_reach = is_open or layout.can_redirect(found)
+            for path in (entry.path, found.path) if found.links else (found.path,):
+                text = texts.get(found.path, "")
+                guards[path, entry.access] = Guard(
+                    path, entry.access, text, entry.role, is_within_reach
+                )
+        return sorted(guards.values(), key=lambda guard: -guard.access)
+
+    def listed_folders(self) -> list[Listed]:
+        """Those in which the host could take away a hidden name's cover, and the jail need not."""
+        takes_new_names: dict[str, bool] = {}
+        for entry in self.protected:
+            found = entry.found
+            if entry.access == Access.HIDE and self.layout.around(found.path) in SHOWN:
+                missing = [x for x in ancestors(found.path) if not self.resolver.look(x).mode]
+                names = [*found.links.keys() - {"/var/run"}, (missing or [found.path])[-1]]
+                for folder in filter(self._can_be_listed, map(os.path.dirname, names)):
+                    # Beside a secret, a new file may well be its next value.
+                    is_plain = entry.note != COPY
+                    takes_new_names[folder] = takes_new_names.get(folder, True) and is_plain
+        return [Listed(*each) for each in sorted(takes_new_names.items(), reverse=True)]
+
+    def summary(self) -> Iterator[str]:
+        """One line for each path, for `check --show` and `why`. The longest that fits decides."""
+        entries = {entry.found.path: entry for entry in reversed(self.entries)}
+        is_in_use = self.has_rules or any(entry.note == COPY for entry in self.entries)
+        for path, access in sorted(self.layout.listed.items()) if is_in_use else ():
+            entry = entries.get(path)
+            if (entry and entry.note in ("", COPY)) or access != self.layout.around(path):
+                note = entry and (entry.note or self._if_missing(entry))
+                yield f"{_WORDS[access]:<14}  {printable(path)}{f' ({note})' if note else ''}"
+
+    def _if_missing(self, entry: Entry) -> str:
+        if entry.found.mode:
+            return ""
+        if self.will_make(entry):
+            return "missing, so it is made"
+        return "missing" if entry.access == Access.WRITE else "missing, so it is watched"
+
+    def _can_be_listed(self, folder: str) -> bool:
         layout = self.layout
-        layout.listed.setdefault("/", Access.READ_ONLY)
-        for folder in map(os.path.realpath, filter(os.path.isdir, _OWN_FOLDERS)):
-            layout.listed.setdefault(folder, Access.OWN)
-        if layout.listed.get(start := os.getcwd()) == Access.OWN:
-            layout.listed[start] = Access.READ_ONLY
+        is_the_kernels = any(is_within(folder, x) for x in _KERNELS_FOLDERS)
+        if folder == "/" or (is_the_kernels and not is_within(folder, "/dev/shm")):
+            return False
+        if layout.uid != os.geteuid():
+            with suppress(OSError):  # it may close the folder to that user, and a listing has none
+                return not os.getxattr(folder, "system.posix_acl_access")
+        is_writable = layout.access_at(folder) == Access.WRITE and layout.user_can_write(folder)
+        is_a_folder = stat.S_ISDIR(self.resolver.look(folder).mode)
+        return is_a_folder and layout.shows(folder) and not is_writable
+
+    # ---- The jail's own folders, and what stays in sight there ----
+
+    def _add_own_folders(self) -> None:
+        layout = self.layout
+        own = set(run_folders())
+        if self.is_confined:
+            layout.listed.setdefault("/", Access.READ_ONLY)
+            temporary = (self.resolver.find(folder) for folder in _TEMPORARY_FOLDERS)
+            own |= {each.path for each in temporary if each.mode} - layout.listed.keys()
+        if self._start in own - run_folders():
+            own.remove(self._start)
             self.warnings.append(
-                f"{start} is the working folder, so it is the host's and read-only; "
+                f"{self._start} is the working folder, so it is the host's; "
                 "start netjail elsewhere, or add . to write"
             )
-        for path in start, home:
-            self._keep_visible(path)
-        for entry in installation_entries():
-            self._protect_own_code(entry)
+        self._own_folders = {folder: layout.access_at(folder) for folder in own}
+        layout.listed |= dict.fromkeys(own, Access.OWN)
 
-    def _keep_visible(self, path: str, even_in: Sequence[Access] = (Access.OWN,)) -> None:
-        real = os.path.realpath(path)
-        is_out_of_sight = self.layout.access_at(real) in even_in and os.path.exists(real)
-        if is_out_of_sight and real not in self.layout.listed:
-            self.layout.add(real, Access.READ_ONLY)
-            self.kept_visible.append(real)
-        self.shown_paths.append(os.path.abspath(path))
+    def _keep_what_programs_need(self, environment: Mapping[str, str]) -> None:
+        for path in self._start, *_ALWAYS_IN_RUN, AUTHORITY_FILE:
+            self._keep(self.resolver.find(path))
+        for variable, path in _named_paths(environment):
+            found = self.resolver.find(path)
+            is_kept_in_tmp = variable == "HOME" or variable in CA_VARIABLES
+            is_in_run = any(is_within(found.path, folder) for folder in run_folders())
+            if is_kept_in_tmp or is_in_run or self.layout.shows(found.path):
+                self._keep(found, must_be_writable=variable == "TMPDIR")
+                if self.resolver.planted_link(found):
+                    self._cut_short.append((variable, found))
+
+    def _keep(self, found: Found, must_be_writable: bool = False) -> None:
+        """In sight, though it lies in a folder of the jail's own."""
+        if not found.mode:
+            return
+        self.shown.append(found)
+        is_out_of_sight = self.layout.access_at(found.path) == Access.OWN
+        if is_out_of_sight and not self.resolver.planted_link(found):
+            folder = next(x for x in ancestors(found.path) if x in self._own_folders)
+            access = self._own_folders[folder]
+            wanted = (Access.WRITE,) if must_be_writable else SHOWN
+            if access in wanted and folder != found.path:
+                self.layout.add(found.path, access)
+
+    def _report_dead_ends(self) -> None:
+        """The jail follows a planted link by itself, and gets only what it would see anyway."""
+        way = self.way() if self._cut_short else {}
+        for variable, found in self._cut_short:
+            # Every jail gets the links at the top of /run.
+            links = (x for x in found.links if os.path.dirname(x) not in run_folders())
+            needed = [x for x in (*links, found.path) if x not in way]
+            if found.mode and Access.OWN in map(self.layout.access_at, needed):
+                if variable == "HOME":
+                    self.resolver.refuse_planted_link(found, variable)
+                self.warnings.append(
+                    f"{variable}: {printable(self.resolver.planted_link(found) or '')} is a "
+                    "symbolic link, which a checkout or an earlier command may have planted, so "
+                    f"it leads nowhere in the jail; name {printable(found.path)} in {variable} if "
+                    "you mean that"
+                )
+
+    # ---- Closing ----
+
+    def _close_with_targets(self, entry: Entry) -> None:
+        """A mount covers one name, so what its links lead to is covered too."""
+        ahead = [entry]
+        for each in ahead:
+            self._close(each)
+            if each.role == Role.PROTECTED and each.found.mode and each.found.path != "/":
+                ahead += self.links.search(each)
+            if len(ahead) > MAX_ENTRIES:
+                raise entry.mistake(
+                    f"more than {MAX_ENTRIES} links lead out of it; list where they lead, too"
+                )
+        self.entries += ahead[1:]
+
+    def _close(self, entry: Entry) -> None:
+        layout, path = self.layout, entry.found.path
+        if path == os.devnull or path in self._own_folders:  # a shell's history may lead there
+            return
+        if entry.access == Access.HIDE or layout.shows(path):
+            if is_within(self._start, path) and entry.note:  # a link must not take it away
+                layout.listed.setdefault(self._start, layout.access_at(self._start))
+            layout.add(path, entry.access)
+        self._add_aliases(entry)
 
     def _protect_own_code(self, entry: Entry) -> None:
-        real = os.path.realpath(entry.path)
-        if self.layout.listed.get(real) == Access.WRITE:
-            self.warnings.append(
-                f"netjail loads code from {printable(real)}, which write lists, so the command "
-                "can change what the next netjail runs; install and start netjail elsewhere"
+        layout, path = self.layout, entry.found.path
+        if any(path == each.found.path for each in self.writable):
+            raise PolicyError(
+                f"write lists {printable(path)}, and netjail loads code from there, so the command "
+                "could change what the next netjail runs. Start it as netjail, not with python -m, "
+                "and set PYTHONPATH or LD_LIBRARY_PATH only in the jail, as in: "
+                "netjail run -- env PYTHONPATH=. COMMAND"
             )
-            return
-        self._keep_visible(entry.path)
-        is_in_reach = self.reach.can_write(real) or self.reach.can_redirect(entry.path)
-        if is_in_reach:
-            if self.layout.access_at(real) not in SHOWN:  # the way to it must still be pinned
-                entry = entry._replace(access=Access.HIDE)
-            if is_within(os.getcwd(), real) and self.reach.can_write(os.getcwd()):
+        if layout.can_write(path) or layout.can_redirect(entry.found):
+            if is_within(self._start, path) and layout.can_write(self._start):
                 self.warnings.append(
-                    f"netjail loads code from {printable(real)}, so the working folder is "
+                    f"netjail loads code from {printable(path)}, so the working folder is "
                     "read-only; install netjail elsewhere, and start it as netjail"
                 )
-            self.own_code.append(entry)
             self.entries.append(entry)
-            self.layout.add(real, entry.access)
+            if layout.shows(path):
+                layout.add(path, entry.access)
+            self._add_aliases(entry)
 
-    def _add_aliases(self) -> None:
-        layout = self.layout
-        # The hidden first: an alias that lies in a hidden folder needs nothing more.
-        for entry in sorted(self.entries, key=lambda each: -each.access):
-            found = entry.find()
-            if found and entry.access == Access.WRITE and found != "/":
-                for part, alias in second_views(found, self._mounts):
-                    layout.add_writable_alias(part, alias)
-            elif entry.access != Access.WRITE:
-                aliases = self._aliases(found, entry.access) if found else self._to_come(entry)
-                for alias in list(aliases):
-                    if layout.access_at(alias) in SHOWN:
-                        layout.add(alias, entry.access)
+    def _add_aliases(self, entry: Entry) -> None:
+        layout, path = self.layout, entry.found.path
+        if entry.access == Access.WRITE:
+            layout.writable_aliases += second_views(path, self._mounts) if path != "/" else ()
+            return
+        for alias in self._aliases(entry) if path not in ("/", os.devnull) else ():
+            if layout.shows(alias) or layout.access_at(alias) < entry.access:
+                is_new = layout.listed.get(alias, Access.WRITE) < entry.access
+                layout.add(alias, entry.access)
+                if is_new:
+                    note = f"a second mount of {printable(path)}"
+                    found = self.resolver.find(alias)
+                    self.entries.append(
+                        entry._replace(path=alias, found=found, is_folder=False, note=note)
+                    )
 
-    def _to_come(self, entry: Entry) -> Iterator[str]:
-        """The aliases that a missing path will have once it is made."""
-        place = entry.place()
-        folder = str(next(filter(os.path.exists, Path(place).parents)))
-        return (moved(place, folder, alias) for alias in aliases_of(folder, self._mounts))
-
-    def _aliases(self, path: str, access: Access) -> Iterator[str]:
-        listed = self.layout.listed
-        for part, alias in second_views(path, self._mounts) if path != "/" else ():
+    def _aliases(self, entry: Entry) -> Iterator[str]:
+        path, access = entry.found.path, entry.access
+        if not entry.found.mode:  # those that it will have once it is made
+            folder = next(x for x in ancestors(path) if self.resolver.look(x).mode)
+            yield from (moved(path, folder, x) for x in aliases_of(folder, self._mounts))
+            return
+        for part, alias in second_views(path, self._mounts):
             # A part may have an entry of its own, under either name, which is more specific.
-            has_own_entry = (
-                self.layout.access_at(part) < access or listed.get(alias, access) < access
-            )
-            if part == path or not has_own_entry:
+            own_entries = self.layout.access_at(part), self.layout.listed.get(alias, access)
+            if part == path or min(own_entries) >= access:
                 yield alias
 
-    def _links_out_of_sight(self) -> Iterator[Layer]:
-        """A path that is to be seen may lead through a link in /tmp or in a hidden folder."""
-        for path in self.shown_paths:
-            if self.layout.access_at(os.path.realpath(path)) in SHOWN:
-                for link in look_up(path).links:
-                    if self.layout.access_at(link) not in SHOWN:
-                        yield Layer(link, Access.READ_ONLY)
 
-
-def _too_many() -> PolicyError:
-    return PolicyError(f"files: more than {MAX_LAYERS} paths to mount; list their folders instead")
+def _named_paths(environment: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    for folder in filter(os.path.isabs, environment.get("PATH", "").split(":")):
+        yield "PATH", folder
+    # The last is where systemd puts a unit's own credentials.
+    for variable in "HOME", "TMPDIR", "CREDENTIALS_DIRECTORY", *CA_VARIABLES:
+        text = environment.get(variable, "")
+        paths = text.split(":") if variable == "SSL_CERT_DIR" else [text]
+        yield from ((variable, path) for path in paths if path)

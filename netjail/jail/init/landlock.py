@@ -5,6 +5,7 @@ import os
 import struct
 
 from netjail.linux import calls
+from netjail.linux.paths import open_exactly
 from netjail.linux.steps import Step, step
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
@@ -38,6 +39,6 @@ def _abi() -> int:
 
 
 def _grant(ruleset: int, path: str, rights: int) -> None:
-    descriptor = os.open(path, os.O_PATH)
+    descriptor = open_exactly(path)  # a listed socket is a mount by now, so it cannot be swapped
     calls.syscall(_ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", rights, descriptor), 0)
     os.close(descriptor)

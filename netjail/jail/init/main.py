@@ -7,15 +7,15 @@ import sys
 from contextlib import suppress
 
 from netjail.jail.command_messages import CommandSpec
-from netjail.jail.init import landlock, seccomp, view
+from netjail.jail.init import landlock, mounting, seccomp
 from netjail.jail.init.commands import Commands
 from netjail.jail.init.first_command import FirstCommand
 from netjail.jail.init.privileges import drop_privileges
-from netjail.jail.messages import WHY_PATH, InitReady, JailSpec, NoCommand
+from netjail.jail.messages import WHY_PATH, InitReady, JailSpec, NoCommand, ViewMade
 from netjail.linux import calls
 from netjail.linux.caller import Inheritance
 from netjail.linux.channel import Channel
-from netjail.linux.mounts import make_folders
+from netjail.linux.paths import held
 from netjail.linux.steps import Step, step
 from netjail.linux.system_files import read_system_file
 
@@ -24,9 +24,12 @@ def main(supervisor: Channel, inheritance: Inheritance) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # with no handlers, PID 1 is deaf to the jail
     jail = supervisor.receive(JailSpec).message
     _start_pids_at_random()
-    view.set_up(jail)
+    view = mounting.set_up(jail)
     with step(Step.PROCESS):
-        handles = [os.open(path, os.O_RDONLY) for path in ("/proc/self/ns/mnt", "/proc")]
+        with held(os.open("/proc/self/ns/mnt", os.O_RDONLY)) as namespace:
+            supervisor.send(ViewMade(), [view.root, view.backstage, namespace])
+        view.close()  # no process of the jail may hold a way backstage
+        handles = [os.open("/proc", os.O_RDONLY)]
         requests, supervisors_end = socket.socketpair()
         handles.append(supervisors_end.detach())
         if jail.nested_sandboxes:
@@ -52,6 +55,8 @@ def _confine(jail: JailSpec) -> bool:
     Returns whether Landlock is in force.
     """
     drop_privileges(jail)
+    with step(Step.KEYRING):
+        seccomp.leave_callers_keyring()
     with step(Step.PROCESS):  # a change of user undoes both of these
         calls.prctl(calls.PR_SET_DUMPABLE, 0)
         calls.prctl(calls.PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -71,7 +76,7 @@ def _start_pids_at_random() -> None:
 
 
 def _listen_for_why() -> int:
-    make_folders(os.path.dirname(WHY_PATH))
+    os.makedirs(os.path.dirname(WHY_PATH), exist_ok=True)
     listener = socket.create_server(WHY_PATH, family=socket.AF_UNIX)
     os.chmod(WHY_PATH, 0o666)
     return listener.detach()

@@ -9,7 +9,7 @@ import socket
 import struct
 import termios
 from collections.abc import Iterator
-from errno import EAFNOSUPPORT, ENOSYS, EPERM
+from errno import EACCES, EAFNOSUPPORT, ENOSYS, EPERM
 from typing import NamedTuple
 
 from netjail.linux import calls
@@ -22,6 +22,7 @@ _MOUNTING = (
     "fsopen fsconfig fsmount fspick mount_setattr"
 )
 _INIT_PID = 1
+_KEYCTL_JOIN, _KEYCTL_LINK, _KEYCTL_SEARCH, _KEYCTL_MOVE = 1, 8, 10, 30
 _OPEN_TREE_ATTR = 467  # on every architecture
 # A call through an entry point that is not listed kills the process.
 _OTHER_ENTRY_POINTS = {"x86_64": ("x86", "x32"), "aarch64": ("arm",), "s390x": ("s390",)}
@@ -39,44 +40,62 @@ class _Condition(NamedTuple):
     second: int = 0
 
 
-def install(allow_mounts: bool) -> None:
+def _library() -> ctypes.CDLL:
     with step(Step.LIBSECCOMP):
-        library = ctypes.CDLL("libseccomp.so.2")
+        return ctypes.CDLL("libseccomp.so.2")
+
+
+def leave_callers_keyring() -> None:
+    """The user's other keyrings belong to a user namespace, but the session's is inherited."""
+    try:
+        calls.syscall(_library().seccomp_syscall_resolve_name(b"keyctl"), _KEYCTL_JOIN, None)
+    except OSError as error:
+        if error.errno not in (ENOSYS, EPERM):  # not built, or filtered out for the jail too
+            raise
+
+
+def install(allow_mounts: bool) -> None:
+    library = _library()
     library.seccomp_init.restype = ctypes.c_void_p
     with step(Step.SECCOMP):
         context = ctypes.c_void_p(library.seccomp_init(_ALLOW))
         for name in _OTHER_ENTRY_POINTS.get(os.uname().machine, ()):
             architecture = library.seccomp_arch_resolve_name(name.encode())
             _check(library.seccomp_arch_add(context, architecture))
-        for name, code, condition in _refusals(allow_mounts):
+        for name, code, conditions in _refusals(allow_mounts):
             if (call := library.seccomp_syscall_resolve_name(name.encode())) == -1:
                 raise StepFailed(Step.LIBSECCOMP, f"this version does not know {name}")
-            packed = struct.pack("=IIQQ", *condition) if condition else None
-            _check(
-                library.seccomp_rule_add_array(context, _ERRNO | code, call, bool(packed), packed)
-            )
+            packed = b"".join(struct.pack("=IIQQ", *each) for each in conditions)
+            count = len(conditions)
+            _check(library.seccomp_rule_add_array(context, _ERRNO | code, call, count, packed))
         _check(library.seccomp_load(context))
         if not allow_mounts:
             _refuse_by_number(_OPEN_TREE_ATTR)
 
 
-def _refusals(allow_mounts: bool) -> Iterator[tuple[str, int, _Condition | None]]:
+def _refusals(allow_mounts: bool) -> Iterator[tuple[str, int, list[_Condition]]]:
     highest = max(_CONFINED_FAMILIES)
     for name in ("socket", "socketpair"):
-        yield name, EAFNOSUPPORT, _Condition(0, _GREATER, highest)
+        yield name, EAFNOSUPPORT, [_Condition(0, _GREATER, highest)]
         for family in set(range(highest)).difference(_CONFINED_FAMILIES):
-            yield name, EAFNOSUPPORT, _Condition(0, _EQUAL, family)
+            yield name, EAFNOSUPPORT, [_Condition(0, _EQUAL, family)]
     for name in _IO_URING.split():  # it opens sockets without calling socket()
-        yield name, ENOSYS, None
+        yield name, ENOSYS, []
     for request in (termios.TIOCSTI, termios.TIOCLINUX):  # they type into the caller's shell
-        yield "ioctl", EPERM, _Condition(1, _MASKED_EQUAL, 0xFFFFFFFF, request)
+        yield "ioctl", EPERM, [_Condition(1, _MASKED_EQUAL, 0xFFFFFFFF, request)]
     # With a callout, the kernel runs a helper on the host, and one helper looks up names.
-    yield "request_key", EPERM, _Condition(2, _NOT_EQUAL, 0)
+    yield "request_key", EPERM, [_Condition(2, _NOT_EQUAL, 0)]
+    # Given its number, the host's user keyring could be linked into the jail's own, or searched.
+    by_number = _Condition(1, _MASKED_EQUAL, 1 << 31, 0)  # the names for one's own are negative
+    for operation in _KEYCTL_LINK, _KEYCTL_MOVE:
+        yield "keyctl", EACCES, [_Condition(0, _MASKED_EQUAL, 0xFFFFFFFF, operation), by_number]
+    is_search = _Condition(0, _MASKED_EQUAL, 0xFFFFFFFF, _KEYCTL_SEARCH)
+    yield "keyctl", EACCES, [is_search, by_number, _Condition(4, _NOT_EQUAL, 0)]
     # Init's limits are those of every later command, and a low one would end it.
-    yield "prlimit64", EPERM, _Condition(0, _MASKED_EQUAL, 0xFFFFFFFF, _INIT_PID)
+    yield "prlimit64", EPERM, [_Condition(0, _MASKED_EQUAL, 0xFFFFFFFF, _INIT_PID)]
     if not allow_mounts:
         for name in _MOUNTING.split():
-            yield name, EPERM, None
+            yield name, EPERM, []
 
 
 def _refuse_by_number(call: int) -> None:

@@ -1,26 +1,28 @@
 """Hides the host's Unix sockets with mounts. This works on every kernel, for those that exist."""
 
+import errno
 import os
 import stat
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import NamedTuple
 
-from netjail.jail.init import own_run
-from netjail.jail.messages import JailSpec
-from netjail.linux.mounts import (
-    Kept,
-    TextCovers,
-    cover_folder,
-    is_within,
-    mount_table,
-    with_aliases,
-)
+from netjail.jail.messages import Access, JailSpec, Layer
+from netjail.jail.view import View
+from netjail.linux.mounts import is_within, mount_table, with_aliases
+from netjail.linux.paths import held
 
 _SHARED_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 
 
-def set_up(spec: JailSpec, working_folder: str, covers: TextCovers) -> None:
-    # Covering one of these would hide the command's own output from the host.
+class Survey(NamedTuple):
+    sockets: list[str]
+    folders: list[str]  # that may hold some
+    uncoverable: list[str]  # covering one of these would hide the command's output from the host
+
+
+def survey(spec: JailSpec, working_folder: str) -> Survey:
+    """Before the jail has mounts of its own."""
     uncoverable = with_aliases([working_folder, *spec.folders_in_use, *_SHARED_FOLDERS])
     # What is mounted in may hold sockets of another network namespace, which the kernel omits.
     mounted_in = [mount.point for mount in mount_table() if mount.root != "/"]
@@ -28,19 +30,20 @@ def set_up(spec: JailSpec, working_folder: str, covers: TextCovers) -> None:
     folders = with_aliases(map(os.path.dirname, spec.host_sockets))
     # In a workspace, a cover on a stale socket would stop the command's server from replacing it.
     folders += [point for point in mounted_in if not _holds_any(point, uncoverable)]
-    opened = {path: Kept(path) for path in spec.open_sockets}
-
-    own_run.set_up(spec)
-    for folder in sorted(set(folders)):
-        _cover_sockets_in(folder, not _holds_any(folder, uncoverable), covers)
-    _cover_each(filter(_is_socket, sockets), covers)  # mounted in, or in an unlistable folder
-    for path, kept in opened.items():
-        kept.show()
-        kept.show(os.path.realpath(path))  # the way to it may have led through a hidden link
-        kept.close()
+    return Survey(sockets, sorted(set(folders)), uncoverable)
 
 
-def _cover_sockets_in(folder: str, may_cover_folder: bool, covers: TextCovers) -> None:
+def set_up(view: View, found: Survey, open_sockets: list[str]) -> None:
+    for folder in found.folders:
+        _cover_sockets_in(view, folder, not _holds_any(folder, found.uncoverable))
+    _cover_each(view, filter(_is_socket, found.sockets))  # mounted in, or in an unlistable folder
+    for path in open_sockets:
+        view.add(Layer(path, Access.READ_ONLY))
+        if not _is_socket(path):
+            raise OSError(errno.ENOTSOCK, "it is no longer a socket", path)
+
+
+def _cover_sockets_in(view: View, folder: str, may_cover_folder: bool) -> None:
     """All of them: the kernel lists a socket by its first name, and ssh renames its own."""
     try:
         entries = list(os.scandir(folder))
@@ -50,15 +53,15 @@ def _cover_sockets_in(folder: str, may_cover_folder: bool, covers: TextCovers) -
     # Covering the folder also hides a socket that the host makes anew.
     if may_cover_folder and sockets and len(sockets) == len(entries):
         with suppress(FileNotFoundError):
-            cover_folder(folder)
+            view.put_own(folder)
     else:
-        _cover_each(sockets, covers)
+        _cover_each(view, sockets)
 
 
-def _cover_each(sockets: Iterable[str], covers: TextCovers) -> None:
+def _cover_each(view: View, sockets: Iterable[str]) -> None:
     for path in sockets:
-        with suppress(FileNotFoundError):  # its server has just ended
-            covers.cover(path)
+        with suppress(FileNotFoundError), held(view.open(path)) as place:  # its server may end
+            view.cover(Layer(path, Access.HIDE), place)
 
 
 def _holds_any(folder: str, paths: list[str]) -> bool:

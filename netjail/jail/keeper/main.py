@@ -7,10 +7,10 @@ from contextlib import suppress
 
 from netjail.errors import EXIT_NETJAIL_FAILED
 from netjail.jail.init import main as init
-from netjail.jail.keeper import late_covers, sockets
+from netjail.jail.keeper import sockets
 from netjail.jail.keeper.nft import Firewall
+from netjail.jail.keeper.watcher import Watcher
 from netjail.jail.messages import (
-    CoverAgain,
     Done,
     EndProcesses,
     IdsMapped,
@@ -20,7 +20,9 @@ from netjail.jail.messages import (
     NewMarkingSocket,
     NewSocket,
     OpenNflog,
+    Protection,
     ReadCounter,
+    Watch,
 )
 from netjail.linux import calls
 from netjail.linux.caller import Inheritance
@@ -35,7 +37,7 @@ _REQUESTS = (
     NewMarkingSocket,
     NewSocket,
     OpenNflog,
-    CoverAgain,
+    Watch,
     EndProcesses,
 )
 
@@ -82,6 +84,7 @@ def _become_init(supervisor: Channel, init_channel: Channel, inheritance: Inheri
 class _Keeper:
     def __init__(self, init_pid: int) -> None:
         self._init_pid: int | None = init_pid
+        self._watcher: Watcher | None = None
 
     def serve(self, supervisor: Channel, links_pid: int) -> None:
         firewall = Firewall()
@@ -90,6 +93,8 @@ class _Keeper:
                 return  # it has said why
             raise StepFailed(Step.LINKS, "its process was killed")
         while True:
+            if self._watcher:
+                self._watcher.wait(supervisor)
             request, descriptors, _ = supervisor.receive(*_REQUESTS)
             try:
                 result = self._carry_out(request, descriptors, firewall)
@@ -120,13 +125,19 @@ class _Keeper:
                 return sockets.new_marking_socket(family, mark)
             case OpenNflog(group):
                 return sockets.open_nflog(group)
-            case CoverAgain(layers):
-                late_covers.cover(layers, mount_namespace=descriptors[0])
+            case Watch(protection):
+                with step(Step.FILES):
+                    self._watcher = Watcher(Protection.of(protection), descriptors, self._kill)
             case EndProcesses():
                 self.end_processes()
         return 0
 
     def end_processes(self) -> None:
+        self._kill()
+        if self._watcher:
+            self._watcher.finish()
+
+    def _kill(self) -> None:
         if self._init_pid is not None:
             os.kill(self._init_pid, signal.SIGKILL)
             os.waitpid(self._init_pid, 0)  # returns when the whole PID namespace is empty

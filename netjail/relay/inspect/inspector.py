@@ -16,6 +16,7 @@ from netjail.relay.inspect.authority import Authority
 from netjail.relay.inspect.http1 import InspectedHttpRelay
 from netjail.relay.inspect.http2 import Http2Relay
 from netjail.relay.inspect.requests import RequestChecker
+from netjail.relay.inspect.root_files import RootFiles
 from netjail.relay.inspect.tls_stream import TlsStream
 from netjail.relay.inspect.trust import Trust
 from netjail.relay.inspection import AUTHORITY_FILE
@@ -32,12 +33,12 @@ class Inspector:
         hosts: set[str],
         vault: Mapping[str, Credential],
         jail_id: str,
-        environment: Mapping[str, str],
+        roots: RootFiles,
     ) -> None:
         """The jail must see `self.files`, and each command must get `self.variables`."""
         self._vault = vault
         self._authority = Authority(hosts, jail_id)
-        trust = Trust(environment, self._authority.certificate)
+        trust = Trust(roots, self._authority.certificate)
         self._upstream_context = trust.upstream_context()
         self.variables = trust.variables
         self.files = trust.files

@@ -8,13 +8,13 @@ from itertools import product
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from netjail.host.files.reach import Reach
 
 from netjail import Policy, PolicyError
 from netjail.config.model import plan_of
 from netjail.host.files import ceiling as ceiling_module
 from netjail.host.files.ceiling import view_of
 from netjail.host.files.layout import SHOWN
-from netjail.host.files.reach import Reach
 from netjail.jail.messages import Access
 
 FOLDERS = ["~", ".", "a", "a/b", "a/b/c", "d", "~/other", "~/other/e", "/tmp"]

@@ -4,10 +4,10 @@ import os
 import subprocess
 
 import pytest
+from netjail.host.files.reach import Reach
 
 from netjail import PolicyError
 from netjail.host.files import installation, links
-from netjail.host.files.reach import Reach
 from netjail.host.files.view import MAX_LAYERS, FileView
 from netjail.jail.messages import Access
 from netjail.policy.plan import FileRules

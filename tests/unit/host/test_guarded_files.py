@@ -3,13 +3,13 @@ import os
 from types import SimpleNamespace
 
 import pytest
-
-from netjail.errors import SetupError
-from netjail.host.files import guarded_files
 from netjail.host.files.guarded_file import GuardedFile
 from netjail.host.files.reach import Reach
 from netjail.host.files.watching import watch
 from netjail.linux.lookup import way_to
+
+from netjail.errors import SetupError
+from netjail.host.files import guarded_files
 
 
 def test_a_policy_is_covered_again_only_so_many_times(tmp_path, monkeypatch):

@@ -1,0 +1,79 @@
+"""A hidden file that git tracks looks emptied, and `git commit -a` in the jail would record that.
+
+git itself is not asked: a checkout's settings can make it run a program.
+"""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+
+from netjail.host.files.entries import Entry
+from netjail.host.files.view import FileView
+from netjail.jail.messages import Access
+from netjail.linux.mounts import is_within
+from netjail.linux.paths import Resolver, working_folder
+from netjail.text import printable
+from netjail.wire.git_index import tracked_paths
+
+_MAX_INDEX_BYTES = 512 * 1024 * 1024
+
+
+def refuse_tracked(view: FileView) -> None:
+    """Only in the repositories that the jail is there to work on."""
+    resolver, layout = view.resolver, view.layout
+    folders = [working_folder(), *(entry.found.path for entry in view.writable)]
+    hidden: dict[str, list[Entry]] = {}
+    for entry in view.protected:
+        path = entry.found.path
+        if entry.access == Access.HIDE and entry.found.mode and layout.shows(os.path.dirname(path)):
+            top = resolver.checkout_of(os.path.dirname(path))
+            if top and (
+                top == resolver.checkout_of(folders[0]) or any(is_within(top, x) for x in folders)
+            ):
+                hidden.setdefault(top, []).append(entry)
+    for top, entries in hidden.items():
+        git_folder = _git_folder(resolver, top, entries[0].label)
+        if layout.can_write(git_folder):
+            names = {os.fsencode(os.path.relpath(x.found.path, top)): x for x in entries}
+            for index in _indexes(resolver, git_folder, entries[0].label):
+                _refuse_any_in(index, names, top, view)
+
+
+def _refuse_any_in(index: bytes, names: dict[bytes, Entry], top: str, view: FileView) -> None:
+    try:
+        paths = tracked_paths(index, under=tuple(names))
+    except ValueError as error:
+        raise next(iter(names.values())).mistake(
+            f"cannot tell whether git tracks it ({error}); add .git to read_only"
+        ) from None
+    for name, path in paths:
+        if not view.layout.shows(whole := os.path.join(top, os.fsdecode(path))):
+            raise names[name].mistake(
+                f"git tracks {printable(whole)}, so a commit in the jail would record what the "
+                "jail sees in its place. Stop protecting it, or have git leave it alone: "
+                f"git update-index --skip-worktree {printable(os.path.relpath(whole))}"
+            )
+
+
+def _git_folder(resolver: Resolver, top: str, label: str) -> str:
+    found = resolver.find(os.path.join(top, ".git"))
+    if stat.S_ISREG(found.mode):  # in a worktree or a submodule
+        text = os.fsdecode(_read(resolver, os.path.join(top, ".git"), label))
+        found = resolver.find(os.path.join(top, text.removeprefix("gitdir: ").rstrip("\r\n\0")))
+    resolver.refuse_planted_link(found, label)
+    return found.path
+
+
+def _indexes(resolver: Resolver, git_folder: str, label: str) -> Iterator[bytes]:
+    with suppress(OSError):
+        for name in os.listdir(git_folder):
+            if name == "index" or name.startswith("sharedindex."):
+                yield _read(resolver, os.path.join(git_folder, name), label)
+
+
+def _read(resolver: Resolver, path: str, label: str) -> bytes:
+    if stat.S_ISREG(resolver.find(path).mode):
+        with suppress(OSError), open(resolver.open(path, os.O_NONBLOCK, label), "rb") as file:
+            return file.read(min(os.fstat(file.fileno()).st_size, _MAX_INDEX_BYTES))
+    return b""

@@ -1,0 +1,386 @@
+"""Keeps the guarded paths covered, for what no mount can prevent.
+
+A path that does not exist cannot be covered, and a rename from outside drops a cover. Either is
+covered as soon as it is seen. If the jail may have been quicker, it is ended at once.
+"""
+
+import errno
+import math
+import os
+import select
+import socket
+import stat
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cache
+
+from netjail.jail.keeper.evidence import ATTRIB, NAMING, USING, Journal, Name, Processes, Tally, Use
+from netjail.jail.listing import Listing
+from netjail.jail.messages import (
+    Access,
+    Changed,
+    Done,
+    Ending,
+    Guard,
+    Layer,
+    LookNow,
+    Protection,
+    Role,
+)
+from netjail.jail.view import View
+from netjail.linux import calls
+from netjail.linux.channel import Channel
+from netjail.linux.paths import Found, Seen, held, look_at, open_exactly, walk
+from netjail.text import printable
+
+_TICK_SECONDS = 0.5
+_IN_FLIGHT_SECONDS = 0.02  # for an `open` that had found the file just before it was covered
+_SAVE_SECONDS = 1.0  # some editors remove a file, and then write it anew
+_REST = 20  # times as long as the work, so that a busy folder costs little
+_MAX_COMPLAINTS = 50  # the channel has room for these, whether or not the supervisor reads
+_GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+
+
+@dataclass
+class _Watched:
+    guard: Guard
+    links: dict[str, str] = field(default_factory=dict)
+    missing_since: float | None = -math.inf
+    name: Name | None = None  # under which its uses are reported
+    is_closed: bool = False  # a folder on the way, even to the keeper
+    is_linked: bool = False
+
+
+@dataclass
+class _Exposure:
+    """A file that the jail could reach, and that has just been covered."""
+
+    watched: _Watched
+    change: str
+    status: os.stat_result
+    name: Name | None
+
+
+class Watcher:
+    def __init__(
+        self, protection: Protection, descriptors: list[int], end_jail: Callable[[], None]
+    ) -> None:
+        """The first look is taken here, before any command runs."""
+        root, backstage, self._namespace, channel = descriptors
+        self.channel = Channel(socket.socket(fileno=channel))
+        self._view = view = View(root, backstage)
+        self._end_jail = end_jail
+        self._can_lift_covers = protection.can_lift_covers
+        self._processes = Processes(view.open("/proc"))
+        self._journal = Journal()
+        self._watched = [_Watched(guard) for guard in protection.guards]
+        self._listings: dict[int, Listing] = {}
+        for number, listed in enumerate(protection.listed):
+            with suppress(FileNotFoundError):  # init could not make it
+                listing = Listing(view, number, listed)
+                watch = self._journal.watch(listing.hosts, NAMING)
+                self._listings[watch if watch >= 0 else -1 - number] = listing
+        self._needs_tally = any(_is_at_risk(guard) for guard in protection.guards)
+        self._calm: Tally = None  # from before every change that is not judged yet
+        self._ways: set[str] = set()
+        self._stops: set[Name] = set()
+        self._renamed: set[Name] = set()
+        self._is_stirred = self._has_entered = self._has_ended = self._has_begun = False
+        self._next_tick = self._next_tally = self._rest_until = 0.0
+        self._look_at_guards()
+        self._follow(everything=True)
+        self._has_begun = True
+
+    def wait(self, other: Channel) -> None:
+        """Watches until the other channel has a message."""
+        while not self._has_ended:
+            now, journal = time.monotonic(), self._journal
+            is_resting = now < self._rest_until
+            has_duties = self._needs_tally or not journal.is_whole or self._has_names_due()
+            until = self._rest_until if is_resting else self._next_tick if has_duties else None
+            poll = select.poll()
+            for each in (
+                other.socket,
+                self.channel.socket,
+                None if is_resting else journal.descriptor,
+            ):
+                if each is not None:
+                    poll.register(each, select.POLLIN)
+            seconds = 0 if self._is_stirred else until and max(0, until - now)
+            ready = dict(poll.poll(seconds and seconds * 1000))
+            is_asked = self.channel.socket.fileno() in ready
+            if is_asked:
+                self.channel.receive(LookNow)
+            self.look(is_forced=is_asked)
+            if is_asked and not self._has_ended:
+                self.channel.send(Done())
+            if other.socket.fileno() in ready:
+                return
+
+    def look(self, is_forced: bool) -> None:
+        if self._has_ended:
+            return
+        try:
+            self._look(is_forced)
+        except OSError as error:
+            cause = f"{printable(error.filename or 'a protected path')}: {error.strerror}"
+            self._end([Changed("", "", f"cannot keep the files covered: {cause}; run it again")])
+
+    def finish(self) -> None:
+        """Call once nothing runs in the jail."""
+        self.look(is_forced=True)
+        self._has_ended = True
+        self.channel.close()
+
+    def _look(self, is_forced: bool) -> None:
+        journal, began = self._journal, time.monotonic()
+        is_tick = began >= self._next_tick
+        if is_tick:
+            self._next_tick = began + _TICK_SECONDS
+        self._read_journal()
+        is_blind = journal.has_overflowed or (is_tick and not journal.is_whole)
+        is_urgent = self._is_stirred or is_forced or is_blind
+        if is_urgent:
+            self._look_at_guards()
+        if self._has_ended:
+            return
+        self._follow(everything=is_blind)
+        # A tally counts once all that came before it has been judged.
+        if self._needs_tally and (is_urgent or began >= self._next_tally):
+            tally = self._processes.tally()
+            self._read_journal()
+            if not journal.is_whole:
+                self._look_at_guards()
+            if not self._is_stirred and not journal.has_overflowed:
+                self._calm = tally
+            self._next_tally = time.monotonic() + _REST * (time.monotonic() - began)
+        if not (is_urgent or is_tick or self._is_stirred):
+            self._rest_until = time.monotonic() + 0.001
+
+    def _read_journal(self) -> None:
+        changes = self._journal.read(self._calm)
+        self._renamed |= {each for each in changes if each.watch in self._listings and each.name}
+        self._is_stirred |= any(each in self._stops or not each.name for each in changes)
+
+    # ---- Guards ----
+
+    def _look_at_guards(self) -> None:
+        self._is_stirred = False
+        watch_of = cache(lambda folder: self._watch(folder, NAMING))
+
+        @cache
+        def look(path: str) -> Seen:
+            watch_of(os.path.dirname(path))  # first, so that no change falls in between
+            return look_at(self._view.open, path)
+
+        complaints: list[Changed] = []
+        exposures: list[_Exposure] = []
+        self._ways = set()
+        for watched in self._watched:
+            found = walk(watched.guard.path, look)
+            self._ways.update(found.way)
+            if self._has_begun and (complaint := self._suspect(watched, found)):
+                complaints.append(complaint)
+            elif exposure := self._mend(watched, found):
+                exposures.append(exposure)
+        self._stops = {(watch_of(os.path.dirname(x)), os.path.basename(x)) for x in self._ways}
+        self._journal.guarded = {each.name for each in self._watched if each.name}
+        if self._has_begun:
+            complaints += self._judge(exposures)
+        self._journal.has_overflowed = False
+        if complaints:
+            self._end(complaints)
+
+    def _suspect(self, watched: _Watched, found: Found) -> Changed | None:
+        """What the jail could have done itself."""
+        guard, since = watched.guard, watched.missing_since
+        if not guard.is_within_reach or guard.role == Role.SYSTEM:
+            return None
+        was_missing = since is not None and time.monotonic() - since > _SAVE_SECONDS
+        new = [link for link, target in found.links.items() if watched.links.get(link) != target]
+        if found.mode and was_missing and guard.role != Role.LOG:
+            new.append(found.path)
+        made = next(filter(self._could_make, new), None)
+        is_lifted = self._can_lift_covers and since is None and not found.mode
+        if found.error == errno.EACCES and not watched.is_closed:  # nobody can tell what is in it
+            made = made or next(filter(self._could_make, reversed(found.way)), None)
+        if not (made or is_lifted) or self._was_idle(self._calm):
+            return None
+        change = "appeared" if was_missing else "replaced" if made else "removed"
+        what = change if was_missing else f"was {change}"
+        complaint = f"{what} during the run, and the command could have done that"
+        return Changed(made or guard.path, change, complaint)
+
+    def _could_make(self, path: str) -> bool:
+        with suppress(OSError), held(self._view.open(os.path.dirname(path))) as folder:
+            return self._view.gives_more(folder, Access.READ_ONLY)
+        return False
+
+    def _mend(self, watched: _Watched, found: Found) -> _Exposure | None:
+        guard, name_before, exposure = watched.guard, watched.name, None
+        change = "replaced" if watched.missing_since != -math.inf else "appeared"
+        has_new_way = self._has_begun and found.links != watched.links
+        watched.links, watched.is_closed = found.links, found.error == errno.EACCES
+        if _is_at_risk(guard):
+            folder, name = os.path.split(found.path)
+            watch = self._watch(folder, USING)
+            watched.name = (watch, name) if watch >= 0 else None
+        if not found.mode:
+            watched.missing_since = watched.missing_since or time.monotonic()
+        else:
+            watched.missing_since = None
+            with _unless_gone(), held(self._view.open(found.path)) as place:
+                if self._view.gives_more(place, guard.access) and found.path != os.devnull:
+                    name_since = watched.name if watched.name == name_before else None
+                    exposure = _Exposure(watched, change, os.fstat(place), name_since)
+                    self._enter_namespace()
+                    self._view.cover(Layer(found.path, guard.access, guard.text), place)
+                    exposure.status = os.fstat(place)  # now no link can be added
+                self._count_links(watched, found.path, place)
+        for stop in found.way if (exposure or has_new_way) and guard.role != Role.SYSTEM else ():
+            self._enter_namespace()
+            with _unless_gone():
+                self._view.pin(stop)
+        return exposure
+
+    def _count_links(self, watched: _Watched, path: str, place: int) -> None:
+        status, guard = os.fstat(place), watched.guard
+        if guard.access == Access.READ_ONLY and stat.S_ISREG(status.st_mode):
+            self._journal.watch(place, ATTRIB)
+            if status.st_nlink > 1 and not watched.is_linked:
+                watched.is_linked = True
+                self._tell(Changed(path, "linked"))
+
+    def _judge(self, exposures: list[_Exposure]) -> Iterator[Changed]:
+        at_risk = [each for each in exposures if _is_at_risk(each.watched.guard)]
+        if not at_risk:
+            return
+        if self._processes.tally() is None:
+            time.sleep(_IN_FLIGHT_SECONDS)
+        kept = [self._is_kept(each) for each in at_risk]  # first, since closing leaves an event
+        self._read_journal()
+        for exposure, is_kept in zip(at_risk, kept, strict=True):
+            guard, journal = exposure.watched.guard, self._journal
+            use = journal.uses.get(exposure.name) if exposure.name else None
+            is_used = journal.has_overflowed or _is_used(exposure, use)
+            if is_kept or (is_used and not self._was_idle(use.before if use else self._calm)):
+                what = "appeared" if exposure.change == "appeared" else "was replaced"
+                risk = "read" if guard.access == Access.HIDE else "written to"
+                complaint = f"{what} during the run, and the command may have {risk} it"
+                yield Changed(guard.path, "replaced", complaint)
+            else:
+                self._tell(Changed(guard.path, exposure.change))
+        for exposure in at_risk:
+            if exposure.watched.name:
+                self._journal.uses.pop(exposure.watched.name, None)
+
+    def _is_kept(self, exposure: _Exposure) -> bool:
+        """Whether the jail still has a way to the file."""
+        status, is_hidden = exposure.status, exposure.watched.guard.access == Access.HIDE
+        if stat.S_ISREG(status.st_mode) and status.st_nlink > 1:
+            return True
+        return self._processes.hold(status, to_write=not is_hidden)
+
+    def _was_idle(self, since: Tally) -> bool:
+        return since is not None and since == self._processes.tally()
+
+    # ---- Acting ----
+
+    def _end(self, complaints: list[Changed]) -> None:
+        self._has_ended = True
+        self.channel.send(Ending())
+        self._end_jail()
+        self._calm = None
+        look = self._view.looker()  # it may have made more in the meantime
+        more = (self._suspect(each, walk(each.guard.path, look)) for each in self._watched)
+        unique = {each.path: each for each in (*filter(None, more), *complaints)}
+        for each in list(map(self._settled, unique.values()))[:_MAX_COMPLAINTS]:
+            self.channel.send(each)
+        self.channel.close()
+
+    def _settled(self, news: Changed) -> Changed:
+        """What has appeared is set aside, so that nothing outside takes it for the user's."""
+        if not news.path:
+            return news
+        outcome, moved_to = "review it before anything uses it", ""
+        if news.change == "appeared":
+            folder, name = os.path.split(news.path)
+            new_name = f"{name[:200]}.netjail-{os.urandom(4).hex()}"
+            try:
+                with held(self._view.open(folder)) as parent:
+                    os.rename(name, new_name, src_dir_fd=parent, dst_dir_fd=parent)
+                moved_to = os.path.join(folder, new_name)
+                outcome = f"it was set aside as {printable(moved_to)}, for you to review"
+            except OSError as error:
+                outcome = f"it could not be set aside ({error.strerror}), so {outcome}"
+        complaint = f"{printable(news.path)} {news.complaint}, so the jail was ended; {outcome}"
+        return news._replace(complaint=complaint, moved_to=moved_to)
+
+    def _tell(self, news: Changed) -> None:
+        """Watching goes on while the supervisor is stopped, so this must not wait for it."""
+        poll = select.poll()
+        poll.register(self.channel.socket, select.POLLOUT)
+        if poll.poll(0):
+            self.channel.send(news)
+
+    # ---- Listings ----
+
+    def _follow(self, everything: bool) -> None:
+        renamed, self._renamed = self._renamed, set()
+        for watch, listing in self._listings.items():
+            names = listing.names() if everything else {x for w, x in renamed if w == watch}
+            for name in listing.stale(names, self._ways) if names or listing.due else ():
+                self._enter_namespace()
+                listing.renew(name)
+
+    def _has_names_due(self) -> bool:
+        return any(listing.due for listing in self._listings.values())
+
+    # ---- Plumbing ----
+
+    def _watch(self, folder: str, events: int) -> int:
+        with suppress(OSError), held(self._view.open(folder)) as place:
+            if self._view.is_the_hosts(place):
+                return self._journal.watch(place, events)
+        return -1
+
+    def _enter_namespace(self) -> None:
+        """Only there can we mount. We cannot go back, but the host's root gives its view."""
+        if self._has_entered:
+            return
+        with held(open_exactly("/")) as own_root:
+            try:
+                calls.enter_namespace(self._namespace, calls.CLONE_NEWNS)
+            except PermissionError as error:  # we have the capability, so it is a filter
+                cause = f"{error.strerror}; allow setns in the seccomp filter round netjail"
+                raise OSError(errno.ENOSYS, cause) from None
+            os.fchdir(own_root)
+            os.chroot(".")
+        self._has_entered = True
+
+
+def _is_at_risk(guard: Guard) -> bool:
+    return guard.role != Role.SYSTEM and (guard.is_within_reach or guard.access == Access.HIDE)
+
+
+def _is_used(exposure: _Exposure, use: Use | None) -> bool:
+    guard, status = exposure.watched.guard, exposure.status
+    if not stat.S_ISREG(status.st_mode):
+        return True  # nothing reports what is done inside a new folder
+    if guard.role == Role.LOG and not status.st_size:
+        return False  # as logrotate leaves it
+    if use is None or (use.is_doubtful and guard.is_within_reach):
+        return True
+    return use.is_written or (guard.access == Access.HIDE and use.opens > 0)
+
+
+@contextmanager
+def _unless_gone() -> Iterator[None]:
+    """Then it has changed once more, and the next look will tell."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _GONE:
+            raise

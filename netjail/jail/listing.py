@@ -1,0 +1,143 @@
+"""The jail's own listing of a folder in which something is hidden.
+
+A mount on one name is lost when the host renames a file over it. So where the jail cannot write
+the folder, it gets a folder in memory, with a mount for each name. Whatever the host does to a
+hidden name then never reaches the jail. The keeper makes the other names follow the host's.
+"""
+
+import errno
+import os
+import re
+import stat
+import time
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+
+from netjail.jail.messages import Access, Layer, Listed
+from netjail.jail.view import View, copy_owner_and_mode, make_name
+from netjail.linux import calls, trees
+from netjail.linux.paths import held, open_exactly
+
+MAX_NAMES = 10_000
+_SETTLE_SECONDS = 1.0  # a new file may be a hidden one that is being saved under another name
+_READ = os.O_RDONLY | os.O_DIRECTORY
+
+
+class Listing:
+    def __init__(self, view: View, number: int, listed: Listed) -> None:
+        """For one that `make` has made."""
+        self.path = listed.path
+        self._view = view
+        self._takes_new_names = listed.takes_new_names
+        self.hosts = open_exactly(f"hosts-{number}", view.covers)  # as the jail would see it
+        self._names = open_exactly(f"names-{number}", view.covers)  # where it can be written
+        self._jails = view.open(listed.path)
+        self.due: dict[str, float] = {}  # new names, and when each is shown
+        self._hidden_files: dict[tuple[int, int], int] = {}
+
+    @classmethod
+    def make(cls, view: View, number: int, listed: Listed, hidden: Mapping[str, str]) -> None:
+        """`hidden` gives the text for each hidden path."""
+        with held(view.open(listed.path)) as folder:
+            names = _names_in(folder)
+            if len(names) > MAX_NAMES:
+                cause = f"it holds a hidden file among more than {MAX_NAMES:,}; hide the folder"
+                raise OSError(errno.E2BIG, cause, listed.path)
+            for name in f"hosts-{number}", f"names-{number}":
+                os.mkdir(name, dir_fd=view.covers)
+            copy_owner_and_mode(os.fstat(folder), f"names-{number}", view.covers)
+            with held(open_exactly(f"hosts-{number}", view.covers)) as slot:
+                _bind(folder, slot)
+            with held(open_exactly(f"names-{number}", view.covers)) as slot:
+                _bind(slot, folder, is_read_only=True)
+        listing = cls(view, number, listed)
+        for name in names:
+            listing._show(name, hidden.get(os.path.join(listed.path, name)))
+        for descriptor in listing.hosts, listing._names, listing._jails:
+            os.close(descriptor)
+
+    def names(self) -> set[str]:
+        return {*_names_in(self.hosts), *_names_in(self._names)}
+
+    def stale(self, names: Iterable[str], ways: Collection[str]) -> list[str]:
+        """Those to `renew` now. A name on the way to a guard stays as it was."""
+        fixed = {os.path.basename(x) for x in ways if os.path.dirname(x) == self.path}
+        self._remember(fixed)
+        return [x for x in {*names, *self.due} - fixed if self._is_stale(x, fixed)]
+
+    def renew(self, name: str) -> None:
+        if status := _status(name, self._names):
+            if not stat.S_ISLNK(status.st_mode):
+                with suppress(OSError):  # it went before it was mounted
+                    calls.unmount(f"/proc/self/fd/{self._jails}/{name}")
+            (os.rmdir if stat.S_ISDIR(status.st_mode) else os.unlink)(name, dir_fd=self._names)
+        self._show(name, is_late=True)
+
+    def _is_stale(self, name: str, fixed: Collection[str]) -> bool:
+        hosts, jails = _status(name, self.hosts), _status(name, self._jails)
+        due = self.due.pop(name, None)
+        if hosts and jails:
+            if stat.S_ISLNK(hosts.st_mode) and stat.S_ISLNK(jails.st_mode):
+                with suppress(OSError):
+                    return len({os.readlink(name, dir_fd=x) for x in (self.hosts, self._jails)}) > 1
+            return not os.path.samestat(hosts, jails)
+        if not self._takes_new_names or not hosts:
+            return self._takes_new_names and bool(jails)
+        stems = (re.escape(each.lstrip(".")) for each in fixed if self._is_hidden(each))
+        if any(re.match(rf"[.#]*{stem}(\W|_|$)", name) for stem in stems):
+            return False  # as an editor's .env.swp
+        if due is None or due > time.monotonic():
+            self.due[name] = due or time.monotonic() + _SETTLE_SECONDS
+        return name not in self.due
+
+    def _is_hidden(self, name: str) -> bool:
+        status = _status(name, self._jails)
+        return not status or status.st_dev == os.fstat(self._names).st_dev
+
+    def _remember(self, fixed: Iterable[str]) -> None:
+        """Which files are hidden, so that none is shown when it gets another name."""
+        for key, descriptor in list(self._hidden_files.items()):
+            if not os.fstat(descriptor).st_nlink:
+                os.close(self._hidden_files.pop(key))
+        for name in filter(self._is_hidden, fixed):
+            with suppress(OSError), held(open_exactly(name, self.hosts)) as file:
+                status = os.fstat(file)
+                if (status.st_dev, status.st_ino) not in self._hidden_files:
+                    self._hidden_files[status.st_dev, status.st_ino] = os.dup(file)
+
+    def _show(self, name: str, text: str | None = None, is_late: bool = False) -> None:
+        with suppress(FileNotFoundError), held(open_exactly(name, self.hosts)) as source:
+            status = os.fstat(source)
+            if stat.S_ISLNK(status.st_mode):
+                os.symlink(os.readlink("", dir_fd=source), name, dir_fd=self._names)
+                return
+            was_hidden = (status.st_dev, status.st_ino) in self._hidden_files
+            if is_late and (was_hidden or stat.S_ISSOCK(status.st_mode)):
+                return
+            if text is not None and self._view.is_the_hosts(source):  # it has just been replaced
+                tree = self._view.cover_for(Layer(name, Access.HIDE, text), source)
+            else:
+                tree = trees.copy_of(source)
+            # With no rights, so that for this moment a reader gets an error and not an empty file.
+            make_name(self._names, name, stat.S_ISDIR(status.st_mode), mode=0)
+            with held(tree), held(open_exactly(name, self._jails)) as place:
+                trees.attach(tree, place)
+
+
+def _bind(source: int, target: int, is_read_only: bool = False) -> None:
+    with held(trees.copy_of(source)) as tree:
+        if is_read_only:
+            trees.make_read_only(tree)
+        trees.attach(tree, target)
+
+
+def _names_in(folder: int) -> list[str]:
+    with held(os.open(".", _READ, dir_fd=folder)) as readable:
+        return os.listdir(readable)
+
+
+def _status(name: str, folder: int) -> os.stat_result | None:
+    try:
+        return os.lstat(name, dir_fd=folder)
+    except OSError:
+        return None

@@ -1,0 +1,251 @@
+"""The one way from a path that netjail is given to the file that it opens or mounts.
+
+A *real* path has no symbolic link in it. A path is walked once, which gives its real path, and from
+then on only that is used, with calls that follow no link. So what was judged is what is opened.
+
+The one rule: a link that a jail or a checkout could have made is *planted*, and opens nothing.
+"""
+
+import errno
+import os
+import re
+import stat
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, cached_property
+from typing import NamedTuple
+
+from netjail.errors import PolicyError
+from netjail.linux.mounts import is_within, mount_table, run_folders, second_views
+from netjail.text import printable
+
+_MAX_LINKS = 40  # as in the kernel
+_PLACE = os.O_PATH | os.O_NOFOLLOW
+_DESCRIPTOR = re.compile(r"/proc/\d+(/task/\d+)?/fd/\d+")
+_SYSTEM_FOLDERS = ("/etc", "/usr", "/opt", "/nix", "/snap", "/run", "/var/run", "/sys", "/proc")
+_SETTINGS_FOLDERS = (".config", ".ssh")
+
+
+class Seen(NamedTuple):
+    """What is at one real path."""
+
+    mode: int = 0
+    target: str = ""  # of a link
+    error: int = 0
+
+
+class Found(NamedTuple):
+    path: str  # real
+    mode: int  # 0 if nothing is there
+    way: list[str]  # the real path of each folder and link that was passed, and of the end
+    links: dict[str, str]  # the links among them, with their text
+    error: int  # the first that was met
+
+    @property
+    def is_descriptor(self) -> bool:
+        """As /dev/stderr is. It stands for what its process has open, which may have no path."""
+        return stat.S_ISLNK(self.mode)
+
+
+@contextmanager
+def held(descriptor: int) -> Iterator[int]:
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def open_exactly(path: str, root: int | None = None) -> int:
+    """A real path, with O_PATH. A link on the way fails, and one at the end is opened itself."""
+    # Not with openat2, which systemd refuses to every unit that has DynamicUser=.
+    here = os.open("/", _PLACE) if root is None else os.dup(root)
+    try:
+        for name in filter(None, path.split("/")):
+            try:
+                inner = os.open(name, _PLACE, dir_fd=here)
+            except NotADirectoryError:  # to callers that means "nothing there", which a link is not
+                if stat.S_ISLNK(os.fstat(here).st_mode):
+                    raise OSError(errno.ELOOP, os.strerror(errno.ELOOP)) from None
+                raise
+            os.close(here)
+            here = inner
+    except OSError as error:
+        os.close(here)
+        raise OSError(error.errno, error.strerror, path) from None
+    return here
+
+
+def open_near(path: str, start: str, root: int | None = None) -> int:
+    """The same, but also within the working folder `start` if a folder above that is closed."""
+    try:
+        return open_exactly(path, root)
+    except PermissionError:
+        if not is_within(path, start):
+            raise
+    with held(os.open(".", _PLACE)) as working_folder:
+        return open_exactly(path.removeprefix(start), working_folder)
+
+
+def look_at(opener: Callable[[str], int], path: str) -> Seen:
+    try:
+        with held(opener(path)) as place:
+            mode = os.fstat(place).st_mode
+            return Seen(mode, os.readlink("", dir_fd=place) if stat.S_ISLNK(mode) else "")
+    except OSError as error:
+        return Seen(error=error.errno or errno.EIO)
+
+
+def walk(path: str, look: Callable[[str], Seen]) -> Found:
+    """As the kernel does from the root, except that `missing/../a` is `a`."""
+    way: list[str] = []
+    links: dict[str, str] = {}
+    here, error, followed = "/", 0, 0
+    ahead = deque(path.split("/"))
+    while ahead:
+        name = ahead.popleft()
+        stop = os.path.normpath(os.path.join(here, name))
+        if name not in ("", ".", ".."):
+            way.append(stop)
+            seen = look(stop)
+            error = error or seen.error
+            if seen.target and (ahead or not _DESCRIPTOR.fullmatch(stop)):
+                links[stop] = seen.target
+                if (followed := followed + 1) > _MAX_LINKS:
+                    return Found(stop, 0, way, links, errno.ELOOP)
+                ahead.extendleft(reversed(seen.target.split("/")))
+                stop = "/" if os.path.isabs(seen.target) else here
+        here = stop
+    return Found(here, look(here).mode, way, links, error)
+
+
+def working_folder() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise PolicyError("the working folder is gone; start netjail in one that exists") from None
+
+
+def ancestors(path: str) -> Iterator[str]:
+    """The path itself, and then each folder above it."""
+    yield path
+    while path != "/":
+        yield (path := os.path.dirname(path))
+
+
+class Resolver:
+    """It looks at each name once, so its answers hold together even while files change."""
+
+    def __init__(self, writable: Iterable[str] = ()) -> None:
+        """`writable` holds the real paths that a policy lists under `write`."""
+        self._writable = list(writable)
+        self.sees: Callable[[str], bool] = lambda path: True
+        self._start = "/"
+        with suppress(FileNotFoundError):  # then only a relative path fails
+            self._start = os.getcwd()
+        self.look: Callable[[str], Seen] = cache(self._look)
+        self._is_trusted = cache(self._judge)
+
+    def with_writable(self, writable: Iterable[str]) -> "Resolver":
+        other = Resolver([*self._writable, *writable])
+        other.look, other.sees = self.look, self.sees
+        return other
+
+    def within(self, sees: Callable[[str], bool]) -> "Resolver":
+        """One for which nothing exists at the other paths."""
+        other = Resolver(self._writable)
+        other.look = lambda path: self.look(path) if sees(path) else Seen(error=errno.ENOENT)
+        other.sees = sees
+        return other
+
+    def afresh(self) -> "Resolver":
+        return Resolver(self._writable)
+
+    def find(self, path: str) -> Found:
+        return walk(anchored(path), self.look)
+
+    def planted_link(self, found: Found) -> str | None:
+        return next((link for link in found.links if not self._is_trusted(link)), None)
+
+    def refuse_planted_link(self, found: Found, label: str) -> None:
+        if link := self.planted_link(found):
+            raise PolicyError(
+                f"{label}: {printable(link)} is a symbolic link, which a checkout or an earlier "
+                f"command may have planted; remove it, or name {printable(found.path)} if you "
+                "mean that"
+            )
+
+    def open(self, path: str, flags: int, label: str, mode: int = 0o666) -> int:
+        """Raises PolicyError for a planted link, and otherwise OSError as os.open does."""
+        if not path:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+        found = self.find(path)
+        self.refuse_planted_link(found, label)
+        folder, name = os.path.split(found.path)
+        with held(self.open_place(folder)) as parent:
+            flags |= 0 if found.is_descriptor else os.O_NOFOLLOW
+            return os.open(name or ".", flags, mode, dir_fd=parent)
+
+    def open_place(self, real_path: str) -> int:
+        return open_near(real_path, self._start)
+
+    def checkout_of(self, real_path: str) -> str | None:
+        """The top of the nearest git work tree."""
+        return next(
+            (x for x in ancestors(real_path) if self.look(os.path.join(x, ".git")).mode), None
+        )
+
+    def _look(self, path: str) -> Seen:
+        if is_within(self._start, path):  # we stand in it, even if we could not get here again
+            return Seen(stat.S_IFDIR)
+        return look_at(self.open_place, path)
+
+    def _judge(self, link: str, home: str | None = None) -> bool:
+        """A link is trusted only where the machine or its user keeps settings."""
+        folder = os.path.dirname(link)
+        if folder in ("/", "/dev") or link == "/var/run":
+            return True
+        if not self._workspaces.isdisjoint(ancestors(folder)):
+            return False
+        try:
+            status, is_read_only = os.stat(folder), os.statvfs(folder).f_flag & os.ST_RDONLY
+        except OSError:
+            return False
+        if status.st_mode & stat.S_IWOTH and not is_read_only:  # as /tmp is
+            return False
+        home = self._home if home is None else home
+        if home and is_within(folder, home) and self._is_a_setting(link, home):
+            return True
+        if self.checkout_of(folder) not in (None, "/", "/etc"):
+            return False
+        if folder == "/var" or any(is_within(folder, each) for each in _SYSTEM_FOLDERS):
+            return os.geteuid() != 0 or status.st_uid == 0  # no user leads root
+        return bool(is_read_only) or not (
+            status.st_uid == os.geteuid() or os.access(folder, os.W_OK)
+        )
+
+    def _is_a_setting(self, link: str, home: str) -> bool:
+        top, _, rest = os.path.relpath(link, home).partition("/")
+        if not rest or top in _SETTINGS_FOLDERS:
+            return True
+        # As a version manager's `current`. Whoever made it could have put a file there as well.
+        folder = os.path.dirname(link)
+        return top.startswith(".") and is_within(self.find(link).path, folder)
+
+    @cached_property
+    def _home(self) -> str:
+        found = self.find(os.environ.get("HOME") or "/")
+        is_sound = found.path != "/" and all(self._judge(link, home="") for link in found.links)
+        return found.path if is_sound else ""
+
+    @cached_property
+    def _workspaces(self) -> set[str]:
+        """Under every name that a mount gives them, or a part of them."""
+        folders = {self._start, *self._writable} - {"/", *run_folders()}
+        table = mount_table()
+        return folders | {alias for x in folders for _, alias in second_views(x, table)}
+
+
+def anchored(path: str) -> str:
+    """The path from the root. Its links and its `..` stay, unlike with `abspath`."""
+    return path if os.path.isabs(path) else os.path.join(working_folder(), path)
