@@ -1,7 +1,7 @@
 """Time limits that count only the time in which the supervisor was running."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from netjail.net.errors import SlowHandshake
@@ -14,11 +14,11 @@ _STEPS = 10
 async def time_limit(seconds: float) -> AsyncIterator[None]:
     """Like `asyncio.timeout`, but a stop of any length, as by Ctrl-Z, uses up only one step."""
     async with asyncio.timeout(None) as timeout:
-        countdown = _Countdown(timeout, seconds / _STEPS)
+        countdown = Countdown(seconds, lambda: timeout.reschedule(0))
         try:
             yield
         finally:
-            countdown.timer.cancel()
+            countdown.cancel()
 
 
 @asynccontextmanager
@@ -30,15 +30,20 @@ async def handshake_deadline() -> AsyncIterator[None]:
         raise SlowHandshake from None
 
 
-class _Countdown:
-    def __init__(self, timeout: asyncio.Timeout, step_seconds: float) -> None:
-        self._timeout = timeout
-        self._step_seconds = step_seconds
+class Countdown:
+    """Like `call_later`, in the same way."""
+
+    def __init__(self, seconds: float, on_end: Callable[[], object]) -> None:
+        self._on_end = on_end
+        self._step_seconds = seconds / _STEPS
         self._step(_STEPS)
 
+    def cancel(self) -> None:
+        self._timer.cancel()
+
     def _step(self, left: int) -> None:
-        loop = asyncio.get_running_loop()
         if left:
-            self.timer = loop.call_later(self._step_seconds, self._step, left - 1)
+            loop = asyncio.get_running_loop()
+            self._timer = loop.call_later(self._step_seconds, self._step, left - 1)
         else:
-            self._timeout.reschedule(loop.time())
+            self._on_end()
