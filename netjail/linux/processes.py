@@ -17,6 +17,7 @@ _POSITION_OF_PID_0 = 258  # in a listing of /proc; the kernel's TGID_OFFSET
 # A name ends at its first space, since npm and others put their arguments there.
 _STATUS = re.compile(rb"Name:\t([^ \n]*).*?\nPPid:\t([0-9]+)\n", re.DOTALL)
 _STATUS_BYTES = 512
+_SOCKET = re.compile(rb"socket:\[([0-9]+)\]")
 
 
 class Processes:
@@ -36,8 +37,10 @@ class Processes:
     def descriptors(self, pid: int) -> Iterator[int]:
         return self._numbers_in(f"{pid}/fd")
 
-    def has_socket(self, pid: int, descriptor: int, inode: int) -> bool:
-        return self._link(f"{pid}/fd/{descriptor}") == b"socket:[%d]" % inode
+    def socket_at(self, pid: int, descriptor: int) -> int | None:
+        """Its inode, if it is a socket."""
+        match = _SOCKET.fullmatch(self._link(f"{pid}/fd/{descriptor}"))
+        return int(match[1]) if match else None
 
     def describe(self, pid: int) -> Process | None:
         program, names, ancestor = self._program(pid), list[str](), pid

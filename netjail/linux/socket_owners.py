@@ -1,57 +1,74 @@
-"""Finds the process that holds a socket. The kernel has no index for that, so this guesses well."""
+"""Finds the process that holds a socket. The kernel has no index for that, so this guesses well.
+
+A *step* is a look at one descriptor, and takes a few microseconds.
+"""
 
 from collections import deque
 from collections.abc import Generator, Iterator
 from itertools import repeat
+from typing import TypeVar
 
 from netjail.linux.processes import Processes
 from netjail.policy.source import Process
 
+_RECENT_PLACES = 16
 _RECENT_OWNERS = 8
 _NEWEST_PROCESSES = 16
-_NO_DESCRIPTOR = -1
+_MAX_SEEN = 32_768
 _STEPS_FOR_A_LISTING = 512  # paid beforehand: the first read of /proc takes up to 1,000 entries
 
-Search = Generator[Process | None, None, None]
+_Place = tuple[int, int]  # a pid and a descriptor
+_Key = TypeVar("_Key")
 
 
 class SocketOwners:
     def __init__(self, processes: Processes) -> None:
         self._processes = processes
-        self._recent: dict[int, int] = {}  # an owner's pid: the descriptor that its socket had
+        self._seen: dict[int, _Place] = {}  # by inode, so that one sweep serves a whole burst
+        self._recent_places: dict[_Place, None] = {}
+        self._recent_owners: dict[int, None] = {}
         self._newest: deque[int] = deque([1], _NEWEST_PROCESSES)
 
-    def search(self, inode: int) -> Search:
-        """Yields None after each small step, so that the caller can pause or give up."""
-        for pid, descriptor in self._places():
-            if descriptor != _NO_DESCRIPTOR and self._processes.has_socket(pid, descriptor, inode):
-                self._remember(pid, descriptor)
-                yield self._processes.describe(pid)
-                return
-            yield None
+    def guess(self, inode: int) -> Process | None:
+        """In a few steps, and with no listing. It finds a socket that a sweep has just passed."""
+        for pid, descriptor in self._guesses(inode):
+            if self._processes.socket_at(pid, descriptor) == inode:
+                _keep_latest(self._recent_places, (pid, descriptor), _RECENT_PLACES)
+                _keep_latest(self._recent_owners, pid, _RECENT_OWNERS)
+                return self._processes.describe(pid)
+        return None
 
-    def _places(self) -> Iterator[tuple[int, int]]:
-        """The likeliest first: most sockets belong to who had the last, or to a new process."""
-        recent = dict(reversed(self._recent.items()))
-        for pid, descriptor in recent.items():
-            yield pid, descriptor
-            yield pid, descriptor + 1
+    def sweep(self) -> Generator[int | None, None, None]:
+        """Yields after each step, with the inode if it met a socket. The likeliest come first."""
         self._newest.extend(self._processes.pids_above(self._newest[-1]))
-        likely = dict.fromkeys([*reversed(self._newest), *recent])
+        likely = dict.fromkeys([*reversed(self._newest), *reversed(self._recent_owners)])
         for pid in likely:
-            yield from self._places_in(pid)
-        yield from repeat((0, _NO_DESCRIPTOR), _STEPS_FOR_A_LISTING)
+            yield from self._sockets_of(pid)
+        yield from repeat(None, _STEPS_FOR_A_LISTING)
         for pid in self._processes.pids():
             if pid not in likely:
-                yield from self._places_in(pid)
+                yield from self._sockets_of(pid)
 
-    def _places_in(self, pid: int) -> Iterator[tuple[int, int]]:
-        yield pid, _NO_DESCRIPTOR  # a process takes a step even if it shows none
-        for descriptor in self._processes.descriptors(pid):
+    def _guesses(self, inode: int) -> Iterator[_Place]:
+        """Most sockets belong to who had one of the last, at that descriptor or the next."""
+        if inode in self._seen:
+            yield self._seen[inode]
+        for pid, descriptor in list(reversed(self._recent_places)):
+            yield pid, descriptor + 1
             yield pid, descriptor
 
-    def _remember(self, pid: int, descriptor: int) -> None:
-        self._recent.pop(pid, None)
-        self._recent[pid] = descriptor
-        if len(self._recent) > _RECENT_OWNERS:
-            del self._recent[next(iter(self._recent))]
+    def _sockets_of(self, pid: int) -> Iterator[int | None]:
+        yield None  # a process takes a step even if it shows no descriptor
+        for descriptor in self._processes.descriptors(pid):
+            if inode := self._processes.socket_at(pid, descriptor):
+                if len(self._seen) >= _MAX_SEEN:
+                    self._seen.clear()
+                self._seen[inode] = pid, descriptor
+            yield inode
+
+
+def _keep_latest(latest: dict[_Key, None], key: _Key, most: int) -> None:
+    latest.pop(key, None)
+    latest[key] = None
+    if len(latest) > most:
+        del latest[next(iter(latest))]

@@ -9,6 +9,7 @@ from netjail.wire import WireError, netlink
 from netjail.wire.ends import Ends
 
 _REPLY_BYTES = 4096
+_SO_PEERNAME = 28
 
 
 class SocketTables:
@@ -34,6 +35,15 @@ class SocketTables:
 def ends_of(transport: int, peer: Any, own: Any) -> Ends:
     """From two addresses as the socket module gives them."""
     return Ends(transport, ip_address(peer[0]), peer[1], ip_address(own[0]), own[1])
+
+
+def peer_name(connection: socket.socket) -> Any:
+    """As `getpeername`, which fails once the peer has reset the connection."""
+    with suppress(OSError):
+        return connection.getpeername()
+    size, address = (16, slice(4, 8)) if connection.family == socket.AF_INET else (28, slice(8, 24))
+    raw = connection.getsockopt(socket.SOL_SOCKET, _SO_PEERNAME, size)
+    return raw[address], int.from_bytes(raw[2:4])
 
 
 def _ask(kernel: socket.socket, question: bytes) -> bytes:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from netjail.net.errors import Outage, OverLimit
 from netjail.net.poller import Poller
 from netjail.net.tcp_stream import TcpStream
+from netjail.net.time_limits import Countdown
 from netjail.policy.addresses import Address
 from netjail.policy.flow import Flow
 from netjail.policy.route import foreseen
@@ -50,23 +51,25 @@ class EarlyDials:
         self._poller = poller
         self._free_places = free_places
         # Not by the client's own port, which the redirection may change.
-        self._unclaimed: dict[_Destination, dict[asyncio.TimerHandle, EarlyDial]] = {}
+        self._unclaimed: dict[_Destination, dict[Countdown, EarlyDial]] = {}
         self._count = 0
 
     def has_room(self, under_way: int) -> bool:
         return under_way + self._count < min(MAX_EARLY_DIALS, self._free_places())
 
-    async def dial(self, destination: _Destination, flow: Flow) -> None:
-        """Returns if the client may connect. Otherwise it raises why not, which is on record."""
+    async def dial(self, destination: _Destination, flow: Flow) -> bool:
+        """Returns whether it dialled. If the client may not connect, it raises why, on record."""
         admission = self._admission
         if (expected := foreseen(admission.rulebook, flow)) is None:
-            return
+            return False
         try:
             grant = await admission.admit_early(expected)
         except ENDS_IN_A_REFUSAL:
-            return  # the client is heard, and then refused on record and in its own protocol
+            return False  # the client is heard, and then refused on record and in its own protocol
         with suppress(OverLimit):  # the same
             self._keep(destination, await self._connect(grant))
+            return True
+        return False
 
     def claim(self, destination: _Destination) -> EarlyDial | None:
         """The newest, as an older one may be left over and stale. The caller closes its server."""
@@ -77,11 +80,11 @@ class EarlyDials:
         def expire() -> None:
             self._take(destination, timer).server.close()
 
-        timer = asyncio.get_running_loop().call_later(_UNCLAIMED_SECONDS, expire)
+        timer = Countdown(_UNCLAIMED_SECONDS, expire)
         self._unclaimed.setdefault(destination, {})[timer] = early
         self._count += 1
 
-    def _take(self, destination: _Destination, timer: asyncio.TimerHandle) -> EarlyDial:
+    def _take(self, destination: _Destination, timer: Countdown) -> EarlyDial:
         timer.cancel()
         waiting = self._unclaimed[destination]
         early = waiting.pop(timer)

@@ -1,12 +1,38 @@
 """Sends a packet inside the jail as its client would, marked with what the ruleset is to do."""
 
 import socket
+import time
+from collections import OrderedDict
 from collections.abc import Mapping
 from contextlib import suppress
 
 from netjail.wire.ends import Ends
 from netjail.wire.packets import empty_datagram
 from netjail.wire.syn import Fate, Syn
+
+_MAX_ANSWERED = 16_384
+_ANSWERED_SECONDS = 0.5
+
+
+class AnsweredSyns:
+    """A client repeats its SYN while it waits, and we may read those repeats after our answer."""
+
+    def __init__(self) -> None:
+        self._times: OrderedDict[bytes, float] = OrderedDict()
+
+    def __contains__(self, syn: Syn) -> bool:
+        return syn.identity in self._times
+
+    def add(self, syn: Syn) -> None:
+        self._times[syn.identity] = time.monotonic()
+        if len(self._times) > _MAX_ANSWERED:
+            self._times.popitem(last=False)
+
+    def on_all_read(self) -> None:
+        """A repeat that comes after this shows that the answer was lost."""
+        long_ago = time.monotonic() - _ANSWERED_SECONDS
+        while self._times and next(iter(self._times.values())) < long_ago:
+            self._times.popitem(last=False)
 
 
 class MarkedPackets:

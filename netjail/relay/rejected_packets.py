@@ -13,8 +13,8 @@ from netjail.policy.source import Process, Source
 from netjail.policy.target import Target
 from netjail.relay.admission import Admission
 from netjail.relay.failures import LOST, Refused
-from netjail.relay.marked_packets import MarkedPackets
-from netjail.relay.programs import Programs
+from netjail.relay.marked_packets import AnsweredSyns, MarkedPackets
+from netjail.relay.programs import Programs, Search
 from netjail.relay.unserved_ports import UnservedPorts
 from netjail.wire import WireError, netlink
 from netjail.wire.nflog import Packet, ends_in, parse_packet
@@ -35,6 +35,7 @@ class RejectedPackets:
         self._admission = admission
         self._nflog = nflog
         self._recorded = 0
+        self._answered = AnsweredSyns()
         self._unserved = UnservedPorts(admission)
         self._task = asyncio.create_task(self._follow())
 
@@ -65,6 +66,7 @@ class RejectedPackets:
             try:
                 datagram = self._nflog.recv(READ_BYTES)
             except BlockingIOError:
+                self._answered.on_all_read()
                 return False
             with suppress(WireError):  # counted as lost
                 for packet in netlink.logged_packets(datagram):
@@ -78,16 +80,25 @@ class RejectedPackets:
             self._unserved.on_try(protocol, packet.source_port or 0)
         elif packet.protocol != "tcp":
             ends = ends_in(raw)
-            self._record(packet, ends and self._programs.behind_at_once(ends))
-        elif len(self._held) < _MAX_HELD:
-            task = asyncio.create_task(self._identify_and_refuse(packet, parse_syn(raw)))
+            self._record(packet, ends and self._programs.behind(ends).process)
+        elif (syn := parse_syn(raw)) in self._answered:
+            self._recorded += 1  # the ruleset has counted the repeat, but it is no new try
+        else:
+            self._on_syn(packet, syn)
+
+    def _on_syn(self, packet: Packet, syn: Syn) -> None:
+        self._answered.add(syn)
+        search = self._programs.behind(syn.ends)
+        if search.is_under_way and len(self._held) < _MAX_HELD:
+            task = asyncio.create_task(self._refuse_when_named(packet, syn, search))
             self._held.add(task)
             task.add_done_callback(self._held.discard)
         else:
-            self._refuse(packet, parse_syn(raw), process=None)
+            self._refuse(packet, syn, search.process)
 
-    async def _identify_and_refuse(self, packet: Packet, syn: Syn) -> None:
-        self._refuse(packet, syn, await self._programs.behind(syn.ends))
+    async def _refuse_when_named(self, packet: Packet, syn: Syn, search: Search) -> None:
+        await search.until_over()
+        self._refuse(packet, syn, search.process)
 
     def _refuse(self, packet: Packet, syn: Syn, process: Process | None) -> None:
         self._record(packet, process)

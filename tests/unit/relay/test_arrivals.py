@@ -8,11 +8,13 @@ from netjail.policy.index import RuleIndex
 from netjail.policy.rules import parse_rule
 from netjail.policy.target import Answer
 from netjail.relay import arrivals
+from netjail.relay.programs import Search
 from netjail.wire.ends import Ends
 from tests.unit.relay.rig import PUBLIC, Rig, rulebook_for
 
 ENDS = Ends(socket.IPPROTO_TCP, ip_address("192.0.0.2"), 20000, ip_address(PUBLIC), 22)
-ALLOWED_ONCE = Flow(22, ENDS.address, answer=Answer(RuleIndex([parse_rule(f"{PUBLIC}:22")])))
+ONCE = Answer(RuleIndex([parse_rule(f"{PUBLIC}:22")]))
+ALLOWED_ONCE = arrivals.Arrival(ENDS, Flow(22, ENDS.address, answer=ONCE), Search(None), True)
 
 
 def test_an_answer_for_once_cannot_be_kept_for_later(monkeypatch):
@@ -21,10 +23,11 @@ def test_an_answer_for_once_cannot_be_kept_for_later(monkeypatch):
 
     async def scenario():
         expected = arrivals.Arrivals(Rig(rulebook_for(mode="ask")).admission, Mock())
-        expected.expect_asked(ENDS, ALLOWED_ONCE)
+        expected.expect(ALLOWED_ONCE, is_dialled=True)
         assert expected.claim(client, ENDS[3:]).answer.allows
-        expected.expect_asked(ENDS, ALLOWED_ONCE)
-        await asyncio.sleep(0.01)
+        expected.expect(ALLOWED_ONCE, is_dialled=True)
+        for _ in range(20):  # the time is counted in steps
+            await asyncio.sleep(0.001)
         assert expected.claim(client, ENDS[3:]).answer.allows is None
 
     asyncio.run(scenario())

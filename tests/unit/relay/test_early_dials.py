@@ -1,6 +1,7 @@
 """Which client gets a server that was dialled before it spoke."""
 
 import asyncio
+import time
 from ipaddress import ip_address
 from unittest.mock import AsyncMock, Mock, patch
 
@@ -40,9 +41,26 @@ def test_a_server_that_no_client_claims_is_closed_and_frees_its_place(monkeypatc
             await dials.dial(destination, rig.admission.new_flow(*destination))
         rig.server.close = Mock()
         assert not dials.has_room(0)
-        await asyncio.sleep(0.01)
+        for _ in range(20):  # the time is counted in steps
+            await asyncio.sleep(0.001)
         rig.server.close.assert_called_once()
         assert dials.has_room(0) and dials.claim(destination) is None
+
+    asyncio.run(scenario())
+
+
+def test_a_stop_of_the_supervisor_does_not_use_up_a_clients_time_to_come(monkeypatch):
+    monkeypatch.setattr("netjail.relay.early_dials._UNCLAIMED_SECONDS", 0.1)
+
+    async def scenario():
+        rig, destination = Rig(rulebook_for(allow=[f"{PUBLIC}:22"])), (ip_address(PUBLIC), 22)
+        dials = EarlyDials(rig.admission, rig.poller, lambda: 1)
+        with patch("netjail.relay.upstream.dial", rig.dial):
+            await dials.dial(destination, rig.admission.new_flow(*destination))
+        time.sleep(0.2)
+        for _ in range(3):
+            await asyncio.sleep(0)
+        assert dials.claim(destination)
 
     asyncio.run(scenario())
 

@@ -12,8 +12,9 @@ from netjail.relay.programs import MAX_STEPS_SAVED, STEPS_AT_ONCE, Programs
 class Crowd:
     """In place of `Processes`. A socket's inode is its place: a pid and a descriptor."""
 
-    def __init__(self, size):
+    def __init__(self, size, descriptors=10):
         self.size, self.looks, self.listings = size, 0, 0
+        self._descriptors = descriptors
 
     def pids(self):
         self.listings += 1
@@ -23,22 +24,27 @@ class Crowd:
         return list(range(above + 1, self.size + 1))
 
     def descriptors(self, pid):
-        return range(10)
+        return range(self._descriptors)
 
-    def has_socket(self, pid, descriptor, inode):
+    def socket_at(self, pid, descriptor):
         self.looks += 1
-        return (pid, descriptor) == inode
+        return pid, descriptor
 
     def describe(self, pid):
         return pid
 
 
+def programs_in(crowd):
+    return Programs(SimpleNamespace(inode=lambda place: place), SocketOwners(crowd), Turns())
+
+
 def finder(crowd):
-    found = Programs(SimpleNamespace(inode=lambda place: place), SocketOwners(crowd), Turns())
+    found = programs_in(crowd)
 
     async def find(place):
         crowd.looks = 0
-        return await found.behind(place), crowd.looks
+        await (search := found.behind(place)).until_over()
+        return search.process, crowd.looks
 
     return find
 
@@ -52,16 +58,34 @@ def test_a_new_process_and_a_recent_owner_are_found_without_searching_the_crowd(
             crowd.size += 1
             for pid in crowd.size, 2:
                 found, looks = await find((pid, 5))
-                assert found == pid and looks < 30
+                assert found == pid and looks < 50
 
     asyncio.run(scenario())
 
 
-def test_a_search_that_cannot_pause_never_lists_every_process():
-    crowd = Crowd(5)
-    found = Programs(SimpleNamespace(inode=lambda place: place), SocketOwners(crowd), Turns())
-    assert (found.behind_at_once((0, 0)), found.behind_at_once((3, 1))) == (None, 3)
-    assert crowd.listings == 0
+def test_many_searches_at_once_take_only_a_few_looks_at_once(monkeypatch):
+    monkeypatch.setattr(programs, "STEPS_A_SECOND", 0)
+
+    async def scenario():
+        crowd = Crowd(5000)
+        found = programs_in(crowd)
+        assert all(found.behind((0, number)).is_under_way for number in range(100))
+        assert 0 < crowd.looks <= 3 * STEPS_AT_ONCE
+
+    asyncio.run(scenario())
+
+
+def test_a_burst_in_any_order_shares_one_sweep():
+    async def scenario():
+        crowd, count = Crowd(2, descriptors=3000), 3000
+        found = programs_in(crowd)
+        searches = [found.behind((2, number * 1009 % count)) for number in range(count)]
+        for search in searches:
+            await search.until_over()
+        assert {search.process for search in searches} == {2}
+        assert crowd.looks < 50 * count  # a search of its own for each would take 1,500
+
+    asyncio.run(scenario())
 
 
 def test_searches_that_fail_use_up_a_bounded_effort_and_blind_no_quick_one(monkeypatch):
@@ -70,7 +94,7 @@ def test_searches_that_fail_use_up_a_bounded_effort_and_blind_no_quick_one(monke
     async def scenario():
         find = finder(Crowd(5000))
         looks = [(await find((0, 0)))[1] for _ in range(50)]
-        assert sum(looks) <= MAX_STEPS_SAVED + 50 * STEPS_AT_ONCE
+        assert sum(looks) <= MAX_STEPS_SAVED + 3 * STEPS_AT_ONCE
         assert (await find((5000, 3)))[0] == 5000
 
     asyncio.run(scenario())
