@@ -68,6 +68,14 @@ class DnsAnswers:
         """Call when the rules have changed."""
         self._treatment.cache_clear()
 
+    def is_open(self, name: dns.name.Name) -> bool:
+        """Whether a connection may follow its lookup. It decides nothing."""
+        try:
+            host = _target_of(name.to_text()).host
+        except (Refused, BadName):
+            return False
+        return host is not None and self._may_be_reached(host)
+
     async def answer(self, text: str, kind: RdataType, source: Source = UNKNOWN_SOURCE) -> Answer:
         if text == ".":  # resolvers probe the root to see whether a server is there
             return Answer(NOERROR)

@@ -115,8 +115,11 @@ class DnsServer:
 
     async def _reply(self, wire: bytes, max_size: int, ends: Ends) -> bytes:
         await self._turns.take()
-        source = Source(process=await self._programs.behind_redirected(ends))
-        if (query := _parse_query(wire)) is None:
+        search, query = self._programs.behind_redirected(ends), _parse_query(wire)
+        if search.is_under_way and not (query and self._answers.is_open(query.question[0].name)):
+            await search.until_over()  # only a refusal waits for its program's name
+        source = Source(process=search.process)
+        if query is None:
             self._records.failed(WireError("not a plain DNS query"), Target("dns", source=source))
             return _bare_reply(wire, FORMERR)
         question = query.question[0]
