@@ -212,10 +212,9 @@ def test_open_questions_are_bounded_and_allowed_hosts_go_on(jail, world):
     asked = Asked(jail, allow=[API])
     names = [f"host{number}.example:9" for number in range(3 * MAX_OPEN)]
     asked.popen([PYTHON, "-c", CONNECTS, *names])
-    wait_until(lambda: len(asked.events("decision")) == 2 * MAX_OPEN, "the refusals")
-    assert {event.detail for event in asked.events("decision")} == {
-        f"not asked, since {MAX_OPEN} questions are open"
-    }
+    wait_until(lambda: len(asked.events("deferred")) == len(names), "the lookups")
+    asked.question(MAX_OPEN)
+    assert asked.events("decision") == []
     assert asked.run(curl(f"https://{API}/")).stdout == GREETING
     done = asked.started.stop()
     assert len(done.select(event="question")) == len(done.select(answer="none")) == MAX_OPEN
