@@ -16,6 +16,7 @@ from netjail.linux.steps import StepFailed
 _LENGTH = struct.Struct("=I")
 MAX_DESCRIPTORS = 253  # in one message; the kernel's limit
 _ANCILLARY_BYTES = 2048
+_READ_BYTES = 256 * 1024
 
 
 Message = TypeVar("Message", bound=tuple[object, ...], covariant=True)
@@ -33,9 +34,28 @@ class _Failed(NamedTuple):
     code: int | None
 
 
+class _Part:
+    """As much of a message as has come."""
+
+    def __init__(self) -> None:
+        self.data = bytearray()
+        self.descriptors: list[int] = []
+        self.sender = 0
+        self.lacks_descriptors = False
+
+    def missing(self) -> int:
+        length: int = _LENGTH.unpack_from(self.data)[0] if len(self.data) >= _LENGTH.size else 0
+        return _LENGTH.size + length - len(self.data)
+
+    def discard(self) -> None:
+        while self.descriptors:
+            os.close(self.descriptors.pop())
+
+
 class Channel:
     def __init__(self, end: socket.socket) -> None:
         self.socket = end
+        self._part = _Part()
 
     @classmethod
     def pair(cls) -> tuple["Channel", "Channel"]:
@@ -52,26 +72,21 @@ class Channel:
                 self.socket.sendall(data[sent:], socket.MSG_NOSIGNAL)
 
     def receive(self, *expected: type[Message]) -> Received[Message]:
-        """The next message. Raises what the peer raised, or EOFError when it is gone."""
+        """The next message. Raises what the peer raised, or EOFError when it is gone.
+
+        If the socket does not block, BlockingIOError means to call again. What came is kept.
+        """
+        while missing := self._part.missing():
+            self._read(min(missing, _READ_BYTES))
+        part, self._part = self._part, _Part()
         try:
-            header, ancillary, flags, _ = self.socket.recvmsg(
-                _LENGTH.size, _ANCILLARY_BYTES, socket.MSG_CMSG_CLOEXEC
-            )
-        except ConnectionError:
-            raise EOFError from None
-        if not header:
-            raise EOFError
-        numbers = {name: memoryview(data).cast("i").tolist() for _, name, data in ancillary}
-        descriptors = numbers.get(socket.SCM_RIGHTS, [])
-        try:
-            message = _unpacked(self._read(_LENGTH.unpack(header)[0]), expected)
-            if flags & socket.MSG_CTRUNC:
+            message = _unpacked(part.data[_LENGTH.size :], expected)
+            if part.lacks_descriptors:
                 raise StepFailed("receive a socket", os.strerror(errno.EMFILE), errno.EMFILE)
         except Exception:
-            for descriptor in descriptors:
-                os.close(descriptor)
+            part.discard()
             raise
-        return Received(message, descriptors, numbers.get(socket.SCM_CREDENTIALS, [0])[0])
+        return Received(message, part.descriptors, part.sender)
 
     def report(self, error: Exception) -> None:
         if not isinstance(error, StepFailed):
@@ -79,15 +94,24 @@ class Channel:
         self.send(_Failed(error.step, error.cause, error.code))
 
     def close(self) -> None:
+        self._part.discard()
         self.socket.close()
 
-    def _read(self, size: int) -> bytes:
-        data = b""
-        while len(data) < size:
-            if not (more := self.socket.recv(size - len(data))):
-                raise EOFError
-            data += more
-        return data
+    def _read(self, most: int) -> None:
+        try:
+            data, ancillary, flags, _ = self.socket.recvmsg(
+                most, _ANCILLARY_BYTES, socket.MSG_CMSG_CLOEXEC
+            )
+        except ConnectionError:
+            raise EOFError from None
+        if not data:
+            raise EOFError
+        numbers = {name: memoryview(value).cast("i").tolist() for _, name, value in ancillary}
+        part = self._part
+        part.data += data
+        part.descriptors += numbers.get(socket.SCM_RIGHTS, [])
+        part.sender = part.sender or numbers.get(socket.SCM_CREDENTIALS, [0])[0]
+        part.lacks_descriptors |= bool(flags & socket.MSG_CTRUNC)
 
 
 def packed(message: tuple[object, ...]) -> bytes:
@@ -95,7 +119,7 @@ def packed(message: tuple[object, ...]) -> bytes:
     return _LENGTH.pack(len(payload)) + payload
 
 
-def _unpacked(payload: bytes, expected: Sequence[type[Message]]) -> Message:
+def _unpacked(payload: bytearray, expected: Sequence[type[Message]]) -> Message:
     name, fields = json.loads(payload)
     if name == _Failed.__name__:
         raise StepFailed(*fields)

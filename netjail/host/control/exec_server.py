@@ -14,11 +14,10 @@ from netjail.errors import SetupError
 from netjail.host.control import EXEC_PREFIX
 from netjail.host.entrance import Entrance
 from netjail.jail.command_messages import ExecSpec
-from netjail.linux.channel import Channel, packed
+from netjail.linux.channel import Channel, Received, packed
 from netjail.linux.peers import Peer, peer_of
 from netjail.linux.steps import Step, StepFailed
 
-_RECEIVE_SECONDS = 2.0  # for the rest of a request, which its caller sends in one go
 _RETRY_SECONDS = 0.1
 
 
@@ -47,23 +46,22 @@ class ExecServer:
                         tasks.create_task(self._serve_caller(connection))
 
     async def _serve_caller(self, connection: socket.socket) -> None:
-        loop, caller = asyncio.get_running_loop(), Channel(connection)
+        caller = Channel(connection)
         with closing(caller), suppress(OSError, EOFError):
             peer = peer_of(connection)
             if peer.uid not in (0, os.geteuid()):
                 return
-            await _until(loop.add_reader, loop.remove_reader, connection)
-            connection.settimeout(_RECEIVE_SECONDS)
+            connection.setblocking(False)
             try:
                 await self._admit(caller, peer)
             except SetupError as refusal:
                 caller.report(StepFailed(Step.COMMAND, str(refusal)))
-            except (ValueError, TypeError, AttributeError):
+            except (ValueError, TypeError, AttributeError, RecursionError):
                 fix = "the jail does not know this request; use the netjail that started it"
                 caller.report(StepFailed(Step.COMMAND, fix))
 
     async def _admit(self, caller: Channel, peer: Peer) -> None:
-        command, descriptors, _ = caller.receive(ExecSpec)
+        command, descriptors, _ = await _request_of(caller)
         with ExitStack() as stack:
             for descriptor in descriptors:
                 stack.callback(os.close, descriptor)
@@ -87,6 +85,14 @@ class ExecServer:
                     await _until(loop.add_writer, loop.remove_writer, self._init)
             if sent < len(data):
                 await loop.sock_sendall(self._init, data[sent:])
+
+
+async def _request_of(caller: Channel) -> Received[ExecSpec]:
+    loop = asyncio.get_running_loop()
+    while True:
+        with suppress(BlockingIOError):
+            return caller.receive(ExecSpec)
+        await _until(loop.add_reader, loop.remove_reader, caller.socket)
 
 
 async def _until(

@@ -1,6 +1,7 @@
 """The rest of init's life: it starts later commands, reaps, and reports.
 
-It never waits for one of its children, which another could have stopped, nor for a caller.
+It never waits for one of its children, which another could have stopped, nor for a caller, nor
+for the rest of a request.
 """
 
 import gc
@@ -38,6 +39,7 @@ class Commands:
         gc.freeze()
         gc.enable()
         self._listen_for_children()
+        self._requests.socket.setblocking(False)
         self._on_readable(self._requests.socket.fileno(), self._take_request)
         self._reap()
         while self._takes_requests or self._has_children:
@@ -65,6 +67,8 @@ class Commands:
     def _take_request(self) -> None:
         try:
             command, (*descriptors, connection), _ = self._requests.receive(ExecSpec)
+        except BlockingIOError:
+            return
         except EOFError:
             self._stop_taking_requests()
             self._reap()
