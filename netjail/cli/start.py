@@ -1,6 +1,7 @@
 """netjail start"""
 
 import os
+from contextlib import ExitStack
 from typing import Any
 
 import click
@@ -9,7 +10,8 @@ from netjail.cli.early_start import EarlyStart
 from netjail.cli.run import chosen_options, finish, jail_options
 from netjail.config.choice import PolicyChoice
 from netjail.errors import NetjailError
-from netjail.host.control.client import running_jails
+from netjail.host.control.client import jails_named
+from netjail.host.control.names import lock_for_start
 from netjail.host.supervisor import Run, supervise
 from netjail.text import quoted
 
@@ -27,10 +29,14 @@ def start(early_start: EarlyStart, /, **given: Any) -> None:
     """
     assert early_start.loader is not None
     plan = early_start.loader.load(PolicyChoice.from_options(given))
-    _refuse_a_taken_name(given["name"])
+    starting = ExitStack()
+    if given["name"]:
+        starting.enter_context(lock_for_start(given["name"]))
+        _refuse_a_taken_name(given["name"])
     (to_caller,) = early_start.not_for_the_jail
 
     def let_caller_go(run: Run) -> None:
+        starting.close()
         run.console.close()
         run.console.history.clear()
         early_start.jail.inheritance.release_descriptors()
@@ -46,10 +52,10 @@ def start(early_start: EarlyStart, /, **given: Any) -> None:
     finish(supervise(early_start.jail, plan, chosen_options(given), attach), given)
 
 
-def _refuse_a_taken_name(name: str | None) -> None:
-    for jail in running_jails() if name else ():
-        if (jail.uid, jail.status.get("name")) == (os.geteuid(), name):
+def _refuse_a_taken_name(name: str) -> None:
+    for jail in jails_named(name):
+        if jail.uid == os.geteuid():
             raise NetjailError(
-                f"your jail {jail.id} is named {quoted(str(name))} already; "
+                f"your jail {jail.id} is named {quoted(name)} already; "
                 "stop it, or choose another name"
             )

@@ -7,5 +7,7 @@ it vanishes with its process.
 
 NAME_PREFIX = "netjail/control/"
 EXEC_PREFIX = "netjail/exec/"
+NAMED_PREFIX = "netjail/named/"  # these two are never talked to; see `names`
+STARTING_PREFIX = "netjail/starting/"
 WHY_NAME = "\0netjail/why"  # in the jail's own network namespace
 MAX_MESSAGE_BYTES = 1024 * 1024

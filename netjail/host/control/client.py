@@ -4,12 +4,13 @@ import json
 import os
 import re
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from netjail.errors import NetjailError
-from netjail.host.control import MAX_MESSAGE_BYTES, NAME_PREFIX
+from netjail.host.control import MAX_MESSAGE_BYTES, NAME_PREFIX, NAMED_PREFIX
+from netjail.host.control.names import key_of
 from netjail.linux.peers import peer_of
 from netjail.text import quoted
 
@@ -19,6 +20,9 @@ if TYPE_CHECKING:  # `exec` must start fast
 _GREETING_SECONDS = 2.0
 _ANSWER_SECONDS = 30.0
 _LISTED = re.compile(rf" @{NAME_PREFIX}([0-9]+)/([0-9a-f]{{8}})$".encode(), re.MULTILINE)
+_NAMED = re.compile(rf" @{NAMED_PREFIX}([0-9]+)/([0-9a-f]+)/([0-9a-f]+)$".encode(), re.MULTILINE)
+
+_Listing = dict[tuple[int, str], set[str]]  # by uid and id, the keys of the names that it may have
 
 
 class RunningJail:
@@ -33,13 +37,14 @@ class RunningJail:
         self._buffer = b""
         self.status: dict[str, Any] = {}  # stays empty if the jail is stopped, as by Ctrl-Z
         with suppress(TimeoutError):
-            self.status = self._message()
+            self.status = {} if _is_stopped(self.pid) else self._message()
 
     def ask(
         self, request: "ControlRequest", seconds: float | None = _ANSWER_SECONDS
     ) -> dict[str, Any]:
         self.socket.settimeout(seconds)
         try:
+            self.status = self.status or self._message()  # or that would be taken for the answer
             self.socket.sendall(json.dumps(request).encode() + b"\n")
             answer = self._message()
         except (OSError, ValueError):
@@ -73,21 +78,21 @@ class RunningJail:
         return message
 
 
-def running_jails(preferred_id: str = "") -> Iterator[RunningJail]:
-    """The user's own; for root, everyone's. If one has this id, the others are not troubled."""
-    with open("/proc/net/unix", "rb") as file:
-        names = sorted(set(_LISTED.findall(file.read())))
-    for uid, jail_id in [x for x in names if x[1].decode() == preferred_id] or names:
-        if os.geteuid() in (0, int(uid)):
-            with suppress(OSError, ValueError, RecursionError):  # it has just ended, or is no jail
-                yield RunningJail(int(uid), jail_id.decode())
+def running_jails() -> Iterator[RunningJail]:
+    """The user's own; for root, everyone's."""
+    return _called(_listed())
+
+
+def jails_named(name: str) -> list[RunningJail]:
+    """Stopped ones too."""
+    return _named(_listed(), name)
 
 
 def find_jail(wanted: str) -> RunningJail:
-    """By name, id, or the start of an id."""
-    jails = list(running_jails(preferred_id=wanted))
-    found = [jail for jail in jails if wanted in (jail.id, jail.status.get("name"))]
-    found = found or [jail for jail in jails if wanted and jail.id.startswith(wanted)]
+    """By id, name, or the start of an id. No other jail is called, since it may be stopped."""
+    listed = _listed()
+    found = list(_called(jail for jail in listed if jail[1] == wanted)) or _named(listed, wanted)
+    found = found or list(_called(jail for jail in listed if wanted and jail[1].startswith(wanted)))
     if not found:
         raise NetjailError(
             f"you have no running jail {quoted(wanted)}; see netjail ps. "
@@ -99,3 +104,30 @@ def find_jail(wanted: str) -> RunningJail:
     if not found[0].status:
         raise NetjailError(f"jail {found[0].id} does not answer; if it is stopped, resume it first")
     return found[0]
+
+
+def _listed() -> _Listing:
+    with open("/proc/net/unix", "rb") as file:
+        sockets = file.read()
+    listed: _Listing = {(int(uid), id_.decode()): set() for uid, id_ in _LISTED.findall(sockets)}
+    for uid, jail_id, key in _NAMED.findall(sockets):
+        listed.get((int(uid), jail_id.decode()), set()).add(key.decode())
+    return listed
+
+
+def _named(listed: _Listing, name: str) -> list[RunningJail]:
+    called = _called(jail for jail, keys in listed.items() if key_of(name) in keys)
+    return [jail for jail in called if jail.status.get("name", name) == name]
+
+
+def _called(jails: Iterable[tuple[int, str]]) -> Iterator[RunningJail]:
+    for uid, jail_id in sorted(jails):
+        if os.geteuid() in (0, uid):
+            with suppress(OSError, ValueError, RecursionError):  # it has just ended, or is no jail
+                yield RunningJail(uid, jail_id)
+
+
+def _is_stopped(pid: int) -> bool:
+    with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
+        return file.read().rpartition(b") ")[2].startswith(b"T")
+    return False

@@ -12,7 +12,7 @@ from netjail.audit.console import Console
 from netjail.audit.recorder import Recorder
 from netjail.config.files import refuse_editing_ceiling
 from netjail.errors import NetjailError
-from netjail.host.control import MAX_MESSAGE_BYTES, NAME_PREFIX
+from netjail.host.control import MAX_MESSAGE_BYTES, NAME_PREFIX, names
 from netjail.host.control.messages import AnswerQuestion, ChangeRules, ControlRequest, RuleMessage
 from netjail.host.control.watchers import Watchers
 from netjail.host.network import Network
@@ -44,6 +44,8 @@ class ControlServer:
         self._fails_on_block = options.fails_on_block
         self._clients: set[asyncio.StreamWriter] = set()
         self._stoppers: set[asyncio.StreamWriter] = set()
+        self._changing = asyncio.Lock()  # a change waits for the keeper, and builds on the last
+        self._name = options.name
         self._network = network
         self._recorder = recorder
         self._inspected = plan.inspected_hosts
@@ -64,12 +66,15 @@ class ControlServer:
         listener = socket.socket(socket.AF_UNIX)
         listener.bind(f"\0{NAME_PREFIX}{os.geteuid()}/{self._recorder.jail_id}")
         self._server = await asyncio.start_unix_server(
-            self._serve, sock=listener, limit=MAX_MESSAGE_BYTES
+            self._serve, sock=listener, limit=MAX_MESSAGE_BYTES, backlog=socket.SOMAXCONN
         )
+        self._sign = names.announce(self._name, self._recorder.jail_id) if self._name else None
         self._recorder.listeners.append(self._watchers.tell)
 
     async def finish(self, failure: str) -> None:
         self._server.close()
+        if self._sign:
+            self._sign.close()
         self._watchers.finish()
         outcome = {
             "said": self._run.console.said_since(0),
@@ -89,15 +94,17 @@ class ControlServer:
         await asyncio.sleep(0)  # lets the last events out
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with suppress(OSError, ValueError):
+        with suppress(OSError, ValueError, RecursionError):
             peer = peer_of(writer.get_extra_info("socket"))
             if peer.uid in (0, os.geteuid()):
                 self._clients.add(writer)
                 # The client waits for this, so no change lies queued while the jail is stopped.
                 _send(writer, self._status())
                 while line := await reader.readline():
-                    if (answer := self._answer(json.loads(line), peer, writer)) is not None:
+                    if (answer := await self._answer(json.loads(line), peer, writer)) is not None:
                         _send(writer, answer)
+                    await writer.drain()
+                    await asyncio.sleep(0)  # or many lines at once would hold the loop
         for writers in self._clients, self._watchers.writers, self._stoppers:
             writers.discard(writer)
         writer.close()
@@ -109,16 +116,19 @@ class ControlServer:
         state = {"deadline": self._run.deadline, "questions": questions}
         return self._identity | counts | self._network.traffic() | state
 
-    def _answer(
+    async def _answer(
         self, request: ControlRequest, peer: Peer, writer: asyncio.StreamWriter
     ) -> dict[str, Any] | None:
         try:
             if request["action"] == "allow" or request["action"] == "deny":
-                return self._change_rules(request, peer)
+                async with self._changing:
+                    return await self._change_rules(request, peer)
             if request["action"] == "answer":
-                return self._answer_question(request, peer)
+                async with self._changing:
+                    return await self._answer_question(request, peer)
             if request["action"] == "publish":
-                return self._publish(request["port"], peer)
+                async with self._changing:
+                    return self._publish(request["port"], peer)
             if request["action"] == "watch":
                 return {"recent": self._watchers.add(writer)}
             if request["action"] == "news":
@@ -135,7 +145,7 @@ class ControlServer:
             pass
         return {"error": "the jail does not know this request; use the netjail that started it"}
 
-    def _change_rules(self, request: ChangeRules, peer: Peer) -> dict[str, Any]:
+    async def _change_rules(self, request: ChangeRules, peer: Peer) -> dict[str, Any]:
         network, action = self._network, request["action"]
         if request["is_saved"] and self._ceiling and self._own_file:
             refuse_editing_ceiling(self._own_file, self._ceiling.policy_files)
@@ -143,11 +153,14 @@ class ControlServer:
         rules = [RuleMessage(*fields).as_rule(origin) for fields in request["rules"]]
         rulebook = changes.changed(network.rulebook, action, rules, self._inspected)
         check_publications(network.publisher.published, rulebook.allow.rules)
-        network.prepare_for(rulebook)
+        await network.prepare_for(rulebook)
+        rulebook = rulebook._replace(
+            proxies=network.rulebook.proxies
+        )  # it may have moved meanwhile
         self._record(action, peer, rules=list(map(str, rules)))
         return {"cut": network.switch_to(rulebook)}
 
-    def _answer_question(self, request: AnswerQuestion, peer: Peer) -> dict[str, Any]:
+    async def _answer_question(self, request: AnswerQuestion, peer: Peer) -> dict[str, Any]:
         question, answer = self._network.questions.find(request["question"]), request["answer"]
         if answer == "once":
             self._record("allow-once", peer, rules=[str(question.rule)])
@@ -161,7 +174,7 @@ class ControlServer:
             raise KeyError(answer)
         rules = [RuleMessage.of(question.rule)]
         change = ChangeRules(action=answer, rules=rules, is_saved=request["is_saved"])
-        return self._change_rules(change, peer)
+        return await self._change_rules(change, peer)
 
     def _publish(self, text: str, peer: Peer) -> dict[str, Any]:
         wanted = parse_publication(text)
