@@ -3,7 +3,7 @@
 import os
 import signal
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 
 from netjail.host.diagnosis import diagnose
@@ -30,7 +30,6 @@ from netjail.jail.messages import (
 )
 from netjail.linux import caller, calls
 from netjail.linux.channel import Channel, Message, Received, fork
-from netjail.linux.listeners import listening_ports
 from netjail.linux.steps import Step, StepFailed, step
 
 
@@ -47,6 +46,7 @@ class JailHandle:
         self.has_landlock = False
         self._rejected_before_nflog = 0
         self._failure: StepFailed | None = None
+        self._on_reply: Callable[[Received[Done] | StepFailed], None] | None = None
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         try:
             self._fork_keeper()
@@ -54,7 +54,7 @@ class JailHandle:
             raise diagnose(failure) from None
         try:
             _reply(self._keeper, Done)
-            map_ids(self._keeper_pid)
+            map_ids(self.keeper_pid)
             self._keeper.send(IdsMapped())
         except StepFailed as failure:
             self._failure = failure  # `--help` and policy errors come first
@@ -72,7 +72,7 @@ class JailHandle:
             if isinstance(ready, InitReady):
                 self.has_landlock = ready.has_landlock
                 self._mount_namespace, self._proc, *sockets = descriptors
-                self.later_commands, *self.why_listeners = map(_as_socket, sockets)
+                self.later_commands, *self.why_listeners = map(as_socket, sockets)
             else:
                 self.command_pid = sender
 
@@ -114,9 +114,6 @@ class JailHandle:
             self._rejected_before_nflog += self.rejected_packets()
         return nflog
 
-    def listening_ports(self) -> set[int]:
-        return listening_ports("tcp", self._keeper_pid)
-
     def open_proc(self) -> int:
         """The jail's own /proc."""
         with step(Step.SUPERVISOR):
@@ -136,18 +133,44 @@ class JailHandle:
         """Return once nothing runs in the jail. Its network stays."""
         self._ask(EndProcesses())
 
+    @property
+    def keeper_descriptor(self) -> int:
+        return self._keeper.socket.fileno()
+
+    def post(
+        self,
+        request: tuple[object, ...],
+        descriptors: Sequence[int],
+        on_reply: Callable[[Received[Done] | StepFailed], None],
+    ) -> None:
+        """Ask the keeper without waiting. Call `collect` when its descriptor is readable."""
+        assert self._on_reply is None
+        self._keeper.send(request, descriptors)
+        self._on_reply = on_reply
+
+    def collect(self) -> None:
+        on_reply, self._on_reply = self._on_reply, None
+        if on_reply:
+            self._keeper.socket.setblocking(True)  # libuv changes that for whatever it watches
+            try:
+                reply = _reply(self._keeper, Done)
+            except StepFailed as failure:
+                on_reply(failure)
+            else:
+                on_reply(reply)
+
     def close(self) -> None:
         self.init.close()
         self._keeper.close()
         with suppress(ChildProcessError):
-            os.waitpid(self._keeper_pid, 0)
+            os.waitpid(self.keeper_pid, 0)
 
     def _fork_keeper(self) -> None:
         with step(Step.PROCESS):
             caller.require_spare_descriptors()
             self._keeper, keeper_end = Channel.pair()
             self.init, init_end = Channel.pair()
-            self._keeper_pid = fork(keeper_end, lambda: self._become_keeper(keeper_end, init_end))
+            self.keeper_pid = fork(keeper_end, lambda: self._become_keeper(keeper_end, init_end))
         keeper_end.close()
         init_end.close()
 
@@ -159,14 +182,16 @@ class JailHandle:
         keeper.main(keeper_end, init_end, self.inheritance)
 
     def _ask(self, request: tuple[object, ...], descriptors: Sequence[int] = ()) -> Received[Done]:
+        """It blocks, so while the jail runs use `KeeperRequests`."""
+        self.collect()  # the keeper answers in order
         self._keeper.send(request, descriptors)
         return _reply(self._keeper, Done)
 
     def _socket(self, request: tuple[object, ...]) -> socket.socket:
-        return _as_socket(self._ask(request).descriptors[0])
+        return as_socket(self._ask(request).descriptors[0])
 
 
-def _as_socket(descriptor: int) -> socket.socket:
+def as_socket(descriptor: int) -> socket.socket:
     made = socket.socket(fileno=descriptor)
     made.setblocking(False)
     return made

@@ -15,16 +15,14 @@ DIAL_SECONDS = 30.0
 
 Dialled = tuple[TcpStream, Address]
 Attempt = Callable[[], Awaitable[Dialled]]
+NewSocket = Callable[[int], Awaitable[socket.socket]]
 
 
 async def connect(
-    poller: Poller,
-    address: Address,
-    port: int,
-    new_socket: Callable[[int], socket.socket] = socket.socket,
+    poller: Poller, address: Address, port: int, new_socket: NewSocket | None = None
 ) -> Dialled:
     family = socket.AF_INET if address.version == 4 else socket.AF_INET6
-    stream = TcpStream(new_socket(family), poller)
+    stream = TcpStream(await new_socket(family) if new_socket else socket.socket(family), poller)
     try:
         await stream.connect(str(address), port)
     except BaseException:

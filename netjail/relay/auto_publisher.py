@@ -39,6 +39,6 @@ async def _listening_ports(diagnostics: socket.socket) -> set[int]:
         diagnostics.send(netlink.listeners_question(family))
         with suppress(BlockingIOError):  # the kernel answers at once, so this is the end
             while True:
-                ports.update(netlink.listening_ports_in(diagnostics.recv(65536)))
+                ports.update(port for _, port in netlink.listeners_in(diagnostics.recv(65536)))
                 await asyncio.sleep(0)  # the jail chooses how many there are
     return ports

@@ -2,7 +2,6 @@
 
 import errno
 import socket
-from collections.abc import Callable
 from functools import partial
 from ipaddress import ip_address
 
@@ -21,7 +20,7 @@ _JAIL_ADDRESSES = tuple(map(ip_address, ("127.0.0.1", "::1", JAIL_IPV4)))
 
 class Publisher:
     def __init__(
-        self, socket_in_jail: Callable[[int], socket.socket], acceptor: Acceptor, recorder: Recorder
+        self, socket_in_jail: dialler.NewSocket, acceptor: Acceptor, recorder: Recorder
     ) -> None:
         self._socket_in_jail = socket_in_jail
         self._acceptor = acceptor
