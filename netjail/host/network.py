@@ -13,6 +13,7 @@ from netjail.host import ruleset
 from netjail.host.closures import unpublished
 from netjail.host.control import WHY_NAME
 from netjail.host.jail_handle import JailHandle
+from netjail.host.keeper_requests import KeeperRequests
 from netjail.host.outer_jail import ask_outer_jail
 from netjail.host.resolver_files import parse_hosts
 from netjail.host.secrets import Secrets
@@ -57,6 +58,7 @@ _MAX_BUDGETS_SHOWN = 100
 class Network:
     def __init__(self, jail: JailHandle, plan: Plan, proxies: Proxies, recorder: Recorder) -> None:
         self._jail = jail
+        self._keeper = KeeperRequests(jail)
         self._plan = plan
         self._recorder = recorder
         rulebook = plan.rulebook._replace(proxies=proxies)
@@ -101,7 +103,7 @@ class Network:
             self._tcp.serve(jail.listen(address, RELAY_PORT))
             if self._udp:
                 self._udp.serve(jail.listen(address, RELAY_PORT, socket.SOCK_DGRAM))
-        self._take_loopback_ports(self.rulebook)
+        await self._take_loopback_ports(self.rulebook)
         self._closures = closed
         for listener in jail.listen_abstract(WHY_NAME), *jail.why_listeners:
             why = self.refusals.serve(listener, self._rejected.read_batch, self._rest_of_why)
@@ -116,11 +118,11 @@ class Network:
             follower = follow_listeners(diagnostics, self.publisher, self._own_ports)
             self._tasks.append(asyncio.create_task(follower))
 
-    def prepare_for(self, rulebook: Rulebook) -> None:
+    async def prepare_for(self, rulebook: Rulebook) -> None:
         """The part of a change that can fail. It only steers: admission still has the last word."""
         _prepare_paths(rulebook)
-        self._take_loopback_ports(rulebook)
-        self._jail.load_ruleset(ruleset.render_opened(rulebook))
+        await self._take_loopback_ports(rulebook)
+        await self._keeper.load_ruleset(ruleset.render_opened(rulebook))
 
     def switch_to(self, rulebook: Rulebook) -> int:
         """Returns how many open connections were cut."""
@@ -174,7 +176,7 @@ class Network:
         self._dns = DnsServer(admission, poller, programs)
         self._tcp = TcpServer(admission, poller, arrivals, self._plan.max_connections)
         self._tcp.inspection = self._inspection
-        self.publisher = Publisher(jail.new_socket, self._tcp.acceptor, self._recorder)
+        self.publisher = Publisher(self._keeper.new_socket, self._tcp.acceptor, self._recorder)
         rejected, held = jail.open_nflog(REJECTED_GROUP), jail.open_nflog(HELD_GROUP)
         self._rejected = RejectedPackets(admission, programs, rejected, marked)
         self._held = HeldConnects(
@@ -200,13 +202,13 @@ class Network:
 
     async def _rest_of_why(self) -> list[str]:
         reachable = self._own_ports() | {each.jail_port for each in self.publisher.published}
-        closed = [*unpublished(self._jail.listening_ports() - reachable), *self._closures]
+        closed = [*unpublished(await self._keeper.listening_ports() - reachable), *self._closures]
         lines = ["", "This jail also closes these, unseen:", *closed] if closed else []
         if outer := await ask_outer_jail():
             lines += ["", "This jail runs inside another, which says:", outer]
         return lines
 
-    def _take_loopback_ports(self, rulebook: Rulebook) -> None:
+    async def _take_loopback_ports(self, rulebook: Rulebook) -> None:
         has_ipv6 = "::1" in loopback_addresses()
         udp_rules = (rule for rule in rulebook.allow.rules if rule.is_udp)
         wanted = {
@@ -221,13 +223,14 @@ class Network:
         }
         with ExitStack() as taken:  # all of them or none
             fresh = wanted - self._loopback_ports
-            listeners = [taken.enter_context(self._jail.listen(*each)) for each in fresh]
+            self._loopback_ports |= fresh  # at once, or `--publish auto` would publish them
+            taken.callback(self._loopback_ports.difference_update, fresh)
+            listeners = [taken.enter_context(await self._keeper.listen(*each)) for each in fresh]
             taken.pop_all()
         for listener in listeners:
             server = self._udp if listener.type == socket.SOCK_DGRAM else self._tcp
             assert server is not None  # a rule for UDP is refused where it was not set up
             server.serve(listener)
-        self._loopback_ports |= fresh
 
     def _own_ports(self) -> set[int]:
         taken = (port for _, port, kind in self._loopback_ports if kind == socket.SOCK_STREAM)

@@ -84,10 +84,11 @@ def listeners_question(family: int) -> bytes:
     return _message(_SOCK_DIAG_BY_FAMILY, _NLM_F_DUMP, body)
 
 
-def listening_ports_in(datagram: bytes) -> Iterator[int]:
+def listeners_in(datagram: bytes) -> Iterator[tuple[bytes, int]]:
+    """The address of each, padded to 16 bytes, and its port."""
     for kind, body in _records(datagram, _HEADER):
         if kind == _SOCK_DIAG_BY_FAMILY:
-            yield int.from_bytes(body[4:6])
+            yield body[8:24], int.from_bytes(body[4:6])
 
 
 def socket_question(ends: Ends) -> bytes:
