@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections import deque
 from dataclasses import replace
 from typing import Any
 
@@ -10,9 +11,11 @@ from netjail.audit.explain import needed_rule
 from netjail.audit.recorder import Recorder
 from netjail.host.control import MAX_MESSAGE_BYTES
 from netjail.host.network import Network
+from netjail.net.turns import Turns
 from netjail.policy.spelling import rule_as_hint
 
 _TRAFFIC_SECONDS = 2.0
+_MAX_UNSENT = 4096
 
 
 class Watchers:
@@ -21,6 +24,9 @@ class Watchers:
         self._network = network
         self._recorder = recorder
         self._reporting: asyncio.Task[None] | None = None
+        self._unsent: deque[tuple[Event, tuple[asyncio.StreamWriter, ...]]] = deque()
+        self._sending: asyncio.Task[None] | None = None
+        self._turns = Turns()
 
     def add(self, writer: asyncio.StreamWriter) -> list[Any]:
         """Returns the lines that it has missed and that still matter."""
@@ -35,19 +41,35 @@ class Watchers:
         return [json.loads(self._line(event)) for event in missed]
 
     def tell(self, event: Event) -> None:
+        """It is sent later, since finding the rule to suggest takes a while."""
         if not self.writers:
             return
+        self._unsent.append((event, tuple(self.writers)))
+        if len(self._unsent) > _MAX_UNSENT:
+            self._send_next()
+        if self._sending is None or self._sending.done():
+            self._sending = asyncio.create_task(self._send_in_turns())
+
+    def finish(self) -> None:
+        for task in filter(None, (self._reporting, self._sending)):
+            task.cancel()
+        while self._unsent:
+            self._send_next()
+
+    async def _send_in_turns(self) -> None:
+        while self._unsent:
+            self._send_next()
+            await self._turns.take()
+
+    def _send_next(self) -> None:
+        event, writers = self._unsent.popleft()
         line = self._line(event)
-        for writer in tuple(self.writers):
+        for writer in self.writers.intersection(writers):
             if writer.is_closing() or writer.transport.get_write_buffer_size() > MAX_MESSAGE_BYTES:
                 self.writers.remove(writer)
                 writer.transport.abort()
             else:
                 writer.write(line)
-
-    def finish(self) -> None:
-        if self._reporting:
-            self._reporting.cancel()
 
     async def _report_traffic(self, last: Event) -> None:
         while self.writers:
