@@ -2,6 +2,7 @@
 
 import json
 import resource
+import selectors
 import socket
 import sys
 import time
@@ -71,6 +72,43 @@ def abandon_connects(count, hosts):
         with socket.socket() as client:
             client.setblocking(False)
             client.connect_ex((address, 443))
+
+
+def begin_connects(count, host, port):
+    """All at once. They stay open."""
+    address = socket.gethostbyname(host)
+    for _ in range(count):
+        held.append(client := socket.socket())
+        client.setblocking(False)
+        client.connect_ex((address, port))
+
+
+def finish_connects():
+    """Has a byte echoed on each one that was begun. Returns how many came back."""
+    served, ends = 0, time.monotonic() + 2 * PATIENCE
+    with selectors.DefaultSelector() as waiting:
+        for client in held:
+            waiting.register(client, selectors.EVENT_WRITE)
+        while waiting.get_map() and time.monotonic() < ends:
+            for (client, _, awaited, _), _ in waiting.select(1):
+                waiting.unregister(client)
+                with suppress(OSError):
+                    if awaited == selectors.EVENT_READ:
+                        served += client.recv(1) == b"x"
+                    elif client.send(b"x"):
+                        waiting.register(client, selectors.EVENT_READ)
+    return served
+
+
+def timed_fetches(count):
+    """A tenth of a second apart. Returns the slowest."""
+    slowest = 0
+    for _ in range(count):
+        time.sleep(0.1)
+        began = time.monotonic()
+        assert fetch()
+        slowest = max(slowest, time.monotonic() - began)
+    return slowest
 
 
 def download_without_reading():

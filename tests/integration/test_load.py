@@ -2,12 +2,17 @@
 
 import pytest
 
-from tests.bench import load, wear
+from tests.bench import bursts, load, wear
 
 
 @pytest.mark.parametrize("run", load.CHECKED, ids=lambda run: run.__name__)
 def test_steady_under(lab, nginx, run):
     assert run(lab, scale=0.02)
+
+
+@pytest.mark.parametrize("run", bursts.CHECKED, ids=lambda run: run.__name__)
+def test_all_are_served_in_a(lab, nginx, run):
+    assert run(lab, scale=0.6)
 
 
 @pytest.mark.parametrize("run", wear.CHECKED, ids=lambda run: run.__name__)
