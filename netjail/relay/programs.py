@@ -122,9 +122,9 @@ class Programs:
                     search.end(None)
 
     async def _sweep(self) -> None:
-        left = 0
+        left, met = 0, None
         with closing(self._owners.sweep()) as sweep:
-            while self._wanted:
+            while self._wanted or met:  # a run of sockets is a burst, whose rest is wanted next
                 if left <= 0:
                     await self._turns.take(is_long=True)
                     if not self._for_sweeps.has(left := _STEPS_A_TURN):

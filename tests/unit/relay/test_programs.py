@@ -28,7 +28,7 @@ class Crowd:
 
     def socket_at(self, pid, descriptor):
         self.looks += 1
-        return pid, descriptor
+        return (pid, descriptor) if descriptor else None
 
     def describe(self, pid):
         return pid
@@ -79,11 +79,22 @@ def test_a_burst_in_any_order_shares_one_sweep():
     async def scenario():
         crowd, count = Crowd(2, descriptors=3000), 3000
         found = programs_in(crowd)
-        searches = [found.behind((2, number * 1009 % count)) for number in range(count)]
+        searches = [found.behind((2, number * 1009 % count)) for number in range(1, count)]
         for search in searches:
             await search.until_over()
         assert {search.process for search in searches} == {2}
         assert crowd.looks < 50 * count  # a search of its own for each would take 1,500
+
+    asyncio.run(scenario())
+
+
+def test_a_sweep_notes_the_rest_of_a_burst_for_those_that_come_later():
+    async def scenario():
+        find = finder(Crowd(2, descriptors=3000))
+        assert (await find((2, 2000)))[0] == 2
+        for _ in range(100):
+            await asyncio.sleep(0)
+        assert await find((2, 2900)) == (2, 1)
 
     asyncio.run(scenario())
 
