@@ -14,10 +14,10 @@ from tests.lab import PYTHON, SPARE, wait_until
 
 NAME, PORT = "spare.example.com", 9000
 POLICY = f"{wear.POLICY}  - {NAME}:{PORT}\n  - {SPARE.v4}:{PORT}\n  - silent.example.com:{PORT}\n"
-SILENT = "93.184.215.41"
+SILENT = "93.184.215.41"  # nobody has it
 # Echoes until its input ends, and then says how many connections it has had.
 COUNTING_SERVER = f"""
-import resource, selectors, socket, sys
+import contextlib, resource, selectors, socket, sys
 resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
 listener = socket.create_server(("{SPARE.v4}", {PORT}), backlog=4096)
 sources, count = selectors.DefaultSelector(), 0
@@ -29,7 +29,10 @@ while (ready := [key.fileobj for key, _ in sources.select(600)]) not in ([], [sy
         if source is listener:
             sources.register(listener.accept()[0], selectors.EVENT_READ)
             count += 1
-        elif source is not sys.stdin and not source.send(source.recv(100)):
+        elif source is not sys.stdin:
+            with contextlib.suppress(ConnectionError):
+                if source.send(source.recv(100)):
+                    continue
             sources.unregister(source)
             source.close()
 print(count)
@@ -52,7 +55,7 @@ def burst_of_connects(lab, scale):
         jail.do("begin_connects", count, NAME, PORT)
         served = jail.do("finish_connects")
         seconds = time.monotonic() - began
-        assert (served, reached()) == (count, count)
+        assert (counts := (served, reached())) == (count, count), counts
     done = jail.finish()
     assert done.blocked == []
     named = sum(bool(event.pid) for event in done.select(event="decision", port=PORT))
@@ -64,11 +67,10 @@ def burst_of_connects(lab, scale):
 
 def burst_at_a_silent_server(lab, scale):
     count, jail = 1500, wear.start(lab, POLICY)
-    lab.world.add_address(SILENT)
-    lab.world.blackhole(SILENT)
     lab.world.dns.set("silent.example.com", SILENT)
     jail.do("begin_connects", count, "silent.example.com", PORT)
-    wait_until(lambda: jail.descriptors() >= count + count - MAX_EARLY_DIALS, "the dials", 60)
+    sockets = 2 * count - MAX_EARLY_DIALS  # a client that is held has none at the relay
+    wait_until(lambda: jail.descriptors() - jail.idle_descriptors >= sockets, "the dials", 60)
     slowest = jail.do("timed_fetches", 30 if scale == 1 else 3)  # 30 meet the SYNs' repeats
     assert scale < 1 or slowest < wear.MAX_ECHO_SECONDS, slowest
     done = jail.finish()
@@ -88,7 +90,7 @@ def burst_while_stopped(lab, scale):
         os.kill(jail.running.process.pid, signal.SIGCONT)
     assert jail.do("finish_connects") == count
     jail.finish()
-    assert reached() == count
+    assert (connections := reached()) == count, connections
     return f"{count} connects while the supervisor is stopped for 4.5 s, each at the server once"
 
 

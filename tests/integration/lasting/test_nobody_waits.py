@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from netjail.host.control import EXEC_PREFIX, NAME_PREFIX
+from netjail.host.control import EXEC_PREFIX, NAME_PREFIX, STARTING_PREFIX
+from netjail.host.control.names import key_of
 from netjail.jail.command_messages import CommandReady, ExecSpec, Executed, Exited
 from netjail.linux.channel import Channel, packed
 from tests.integration.commands import curl
@@ -167,3 +168,10 @@ def test_starts_of_one_name_at_once_give_one_jail(jail, direct, work):
         jail.netjail("stop", each)
     assert len(ids) == 1
     assert sum(f'your jail {ids[0]} is named "x" already' in done.stderr for done in ends) == 2
+
+
+def test_another_user_cannot_keep_a_name_from_being_started(root, jail, direct):
+    with socket.create_server(
+        f"\0{STARTING_PREFIX}{direct.uid}/{key_of('job')}", family=socket.AF_UNIX
+    ):
+        assert jail.start(options=["--name", "job"]).id

@@ -2,11 +2,14 @@
 
 import os
 import signal
+import socket
+import struct
 import time
 from contextlib import contextmanager
 
 import pytest
 
+from netjail.net.socket_tables import ends_of, peer_name
 from tests.lab import EVIL, METADATA, PYTHON, SPARE, WEB, echo, wait_until
 
 # Old processes with many descriptors, all of which a search for an unknown socket looks at.
@@ -111,19 +114,26 @@ def test_a_syn_that_was_repeated_during_a_stop_is_one_try(jail, address):
 
 
 @pytest.mark.parametrize("port", [22, 443])
-@pytest.mark.parametrize(
-    "ending",
-    [
-        "client.setblocking(False); client.connect_ex(server)",
-        "client.connect_ex(server); client.setsockopt(1, socket.SO_LINGER, b'\\1' + bytes(7))",
-    ],
-    ids=["abandoned", "reset"],
-)
-def test_a_connect_that_is_given_up_at_once_is_refused_on_record(jail, world, ending, port):
+def test_a_connect_that_is_given_up_at_once_is_refused_on_record(jail, world, port):
     script = f"""import socket
 for server in [("{EVIL.v4}", {port}), ("{WEB.v4}", 80)] * 20:
     with socket.socket() as client:
-        {ending}"""
+        client.setblocking(False)
+        client.connect_ex(server)"""
     done = jail.run(python(script), allow=[f"{WEB.v4}:80"])
     assert done.refusals(address=EVIL.v4, port=port) == done.refusals() == 20
     assert not world.seen.reached(EVIL.v4)
+
+
+def test_a_client_that_has_reset_its_connection_is_still_recognised(lab, family):
+    """Or it would be on record twice: as a new one, and as one that never came."""
+    kind, address = (socket.AF_INET, "127.0.0.1") if family == 4 else (socket.AF_INET6, "::1")
+    with socket.create_server((address, 0), family=kind) as listener:
+        own = listener.getsockname()[:2]
+        with socket.create_connection(own) as client:
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            expected = ends_of(socket.IPPROTO_TCP, client.getsockname(), own)
+        with listener.accept()[0] as accepted:
+            with pytest.raises(ConnectionResetError):
+                accepted.recv(1)
+            assert ends_of(socket.IPPROTO_TCP, peer_name(accepted), own) == expected
