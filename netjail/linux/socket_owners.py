@@ -49,6 +49,10 @@ class SocketOwners:
             if pid not in likely:
                 yield from self._sockets_of(pid)
 
+    def seen_in(self, inode: int) -> int:
+        """The pid, for the socket that a sweep has just yielded."""
+        return self._seen[inode][0]
+
     def _guesses(self, inode: int) -> Iterator[_Place]:
         """Most sockets belong to who had one of the last, at that descriptor or the next."""
         if inode in self._seen:

@@ -27,8 +27,8 @@ from netjail.relay.marked_packets import AnsweredSyns, MarkedPackets
 from netjail.wire import WireError, netlink
 from netjail.wire.syn import Fate, Syn, parse_syn
 
-MAX_QUEUED = 16_384
-_READS_A_PASS = 512
+MAX_QUEUED = 8192
+_READS_A_PASS = 128  # about 2 ms; a request takes several passes
 _STARTS_A_PASS = 4  # fewer than the relay accepts, so that no backlog builds up there
 _PATIENCE_SECONDS = 2.0  # a first retransmission comes after one
 # Node gives up on `connect` after 10 s and pip after 15. The wait then goes on at the relay.
@@ -171,11 +171,11 @@ class HeldConnects:
             self._arrivals.abandoned(hold.arrival)
 
     async def _hold(self, syn: Syn) -> None:
-        hold = self._holds[syn.identity]
-        if hold.arrival.is_asked:
-            hold.arrival = await self._ask(hold.arrival)
+        # No local names the hold: by a cancelled task's traceback, that would make a cycle.
+        arrival = self._holds[syn.identity].arrival
+        if arrival.is_asked:
+            self._holds[syn.identity].arrival = arrival = await self._ask(arrival)
             await self._turns.take()  # one answer may wake a thousand
-        arrival = hold.arrival
         try:
             is_dialled = await self._dials.dial((syn.address, syn.port), arrival.named_flow)
         except TimeoutError:

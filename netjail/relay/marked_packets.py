@@ -10,7 +10,7 @@ from netjail.wire.ends import Ends
 from netjail.wire.packets import empty_datagram
 from netjail.wire.syn import Fate, Syn
 
-_MAX_ANSWERED = 16_384
+_MAX_ANSWERED = 8192
 _ANSWERED_SECONDS = 0.5
 
 

@@ -123,10 +123,12 @@ class Programs:
 
     async def _sweep(self) -> None:
         left, met = 0, None
+        described: dict[int, Process | None] = {}  # in this turn, or a burst would outrun the sweep
         with closing(self._owners.sweep()) as sweep:
             while self._wanted or met:  # a run of sockets is a burst, whose rest is wanted next
                 if left <= 0:
                     await self._turns.take(is_long=True)
+                    described.clear()
                     if not self._for_sweeps.has(left := _STEPS_A_TURN):
                         return
                 if (met := next(sweep, -1)) == -1:
@@ -134,5 +136,7 @@ class Programs:
                 self._for_sweeps.spend(1)
                 left -= 1
                 if met and (search := self._wanted.pop(met, None)):
-                    search.end(self._owners.guess(met))
-                    left -= _STEPS_TO_DESCRIBE
+                    if (pid := self._owners.seen_in(met)) not in described:
+                        described[pid] = self._owners.guess(met)
+                        left -= _STEPS_TO_DESCRIBE
+                    search.end(described[pid])

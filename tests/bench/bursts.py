@@ -55,7 +55,7 @@ def burst_of_connects(lab, scale):
         jail.do("begin_connects", count, NAME, PORT)
         served = jail.do("finish_connects")
         seconds = time.monotonic() - began
-        assert (counts := (served, reached())) == (count, count), counts
+    assert (counts := (served, reached())) == (count, count), counts
     done = jail.finish()
     assert done.blocked == []
     named = sum(bool(event.pid) for event in done.select(event="decision", port=PORT))

@@ -14,7 +14,7 @@ class Crowd:
 
     def __init__(self, size, descriptors=10):
         self.size, self.looks, self.listings = size, 0, 0
-        self._descriptors = descriptors
+        self.descriptions, self._descriptors = 0, descriptors
 
     def pids(self):
         self.listings += 1
@@ -31,6 +31,7 @@ class Crowd:
         return (pid, descriptor) if descriptor else None
 
     def describe(self, pid):
+        self.descriptions += 1
         return pid
 
 
@@ -84,6 +85,7 @@ def test_a_burst_in_any_order_shares_one_sweep():
             await search.until_over()
         assert {search.process for search in searches} == {2}
         assert crowd.looks < 50 * count  # a search of its own for each would take 1,500
+        assert crowd.descriptions < count / 2
 
     asyncio.run(scenario())
 
