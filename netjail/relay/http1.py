@@ -27,6 +27,7 @@ from netjail.wire.http import (
 )
 
 _LINE_ENDS = re.compile(rb"[\r\n]*")
+_TAIL_BYTES = 4096  # of a body: read, not spliced, to see what came with its end
 IDLE_NOTICE = re.compile(rb"HTTP/1\.[01] 408")
 
 
@@ -76,6 +77,7 @@ class HttpRelay:
         self._answered = asyncio.Event()
         self._follows_answers = True  # whether we know where the server's next answer starts
         self._has_switched = False
+        self._has_strayed = False
 
     async def run(self, first: Request | None) -> None:
         await bridge(self._client, self._server, lambda *_: self._upload(first), self._download)
@@ -90,7 +92,7 @@ class HttpRelay:
         return answer_once(response) if answer_once else response.raw
 
     async def pass_body(self, body: int | Framing) -> bool:
-        return await _copy_body(self._server, self._client, body)
+        return await _copy_body(self._server, self._client, body, self._take_stray_bytes)
 
     async def pass_rest(self) -> None:
         await copy(self._server, self._client)
@@ -158,7 +160,9 @@ class HttpRelay:
     async def _pass_answers(self) -> bool:
         """Returns whether the rest of the server's bytes belong to the last answer."""
         while await self._reach_answer() and (response := await self._read_answer()):
-            await self._client.send(self.head_for_client(response))
+            is_whole = response.status >= 200 and response.body == 0
+            head = self.head_for_client(response)
+            await self._client.send(head + self._take_stray_bytes() if is_whole else head)
             if response.status == 101:
                 self._has_switched = True
                 return True
@@ -170,6 +174,8 @@ class HttpRelay:
                 break
             if self._checks.answer_once:
                 return False
+            if self._has_strayed:
+                return True
             if self._unanswered:
                 self._unanswered.popleft()
             self._answered.set()
@@ -177,12 +183,26 @@ class HttpRelay:
             raise WireError("the answer is cut short")
         return not self._checks.refuse_unread
 
+    def _take_stray_bytes(self) -> bytes:
+        """What came with the end of an answer and answers no request, to go in the same write.
+
+        Many clients throw away what they have read past an answer. If it came in a write of its
+        own, they would take it for the start of the next.
+        """
+        buffer, checks = self._server.buffer, self._checks
+        if len(self._unanswered) > 1 or checks.refuse_unread or checks.answer_once:
+            return b""
+        if _spare_line_ends(buffer) == len(buffer):
+            return b""
+        self._has_strayed = True
+        return buffer.take()
+
     async def _reach_answer(self) -> bool:
-        """Passes over spare line ends. Returns False if the server is closing."""
+        """Drops spare line ends. Returns False if the server is closing."""
         server = self._server
         while server.buffer or await server.fill():
             if spare := _spare_line_ends(server.buffer):
-                await self._client.send(server.buffer.take(spare))
+                del server.buffer[:spare]
             elif not self._unanswered:
                 if IDLE_NOTICE.match(server.buffer):
                     return False
@@ -244,15 +264,37 @@ async def read_head(stream: Stream) -> bytes | None:
     return head
 
 
-async def _copy_body(source: Stream, sink: Stream, body: int | Framing) -> bool:
-    """Returns False if the source ends before the body does."""
+async def _copy_body(
+    source: Stream, sink: Stream, body: int | Framing, after: Callable[[], bytes] = bytes
+) -> bool:
+    """Returns False if the source ends before the body does. `after` adds to the last write."""
     if isinstance(body, int):
-        return await copy(source, sink, body)
-    chunks = ChunkedBody()
+        return await _copy_counted(source, sink, body, after)
+    return await _copy_chunks(source, sink, ChunkedBody(), after)
+
+
+async def _copy_counted(
+    source: Stream, sink: Stream, size: int, after: Callable[[], bytes]
+) -> bool:
+    if size > max(len(source.buffer), _TAIL_BYTES):
+        if not await copy(source, sink, size - _TAIL_BYTES):
+            return False
+        size = _TAIL_BYTES
+    while size and (source.buffer or await source.fill()):
+        data = source.buffer.take(size)
+        size -= len(data)
+        await sink.send(data if size else data + after())
+    return not size
+
+
+async def _copy_chunks(
+    source: Stream, sink: Stream, chunks: ChunkedBody, after: Callable[[], bytes]
+) -> bool:
     while True:
         # A line's worth at a time, since every chunk costs a step however small it is.
         scanned = chunks.scan(source.buffer[:MAX_LINE_BYTES])
-        await sink.send(source.buffer.take(scanned))
+        data = source.buffer.take(scanned)
+        await sink.send(data + after() if chunks.done else data)
         if chunks.done:
             return True
         size, chunks.data_left = chunks.data_left, 0

@@ -137,4 +137,4 @@ def test_a_notice_that_an_idle_connection_is_closing_is_no_refusal(converse):
 @pytest.mark.parametrize("first", [OK + b"\r\n", LONG_HEAD], ids=["line end", "long head"])
 def test_with_no_secret_at_stake_every_request_is_answered(converse, first, rule):
     done = converse(lambda _: first, *[lambda _: OK] * 200, port=80, policy=f"allow: [{rule}]")
-    assert done.stdout == first + OK * 200
+    assert done.stdout == first.removesuffix(b"\r\n") + OK * 200
