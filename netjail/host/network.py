@@ -14,13 +14,12 @@ from netjail.host.closures import unpublished
 from netjail.host.control import WHY_NAME
 from netjail.host.jail_handle import JailHandle
 from netjail.host.outer_jail import ask_outer_jail
-from netjail.host.resolver_files import parse_hosts
 from netjail.host.secrets import Secrets
 from netjail.jail.command_messages import CommandSpec
 from netjail.jail.messages import HELD_GROUP, REJECTED_GROUP, JailSpec
 from netjail.linux.processes import Processes
 from netjail.linux.socket_owners import SocketOwners
-from netjail.linux.system_files import loopback_addresses, read_system_file
+from netjail.linux.system_files import loopback_addresses
 from netjail.net.errors import Outage, OverLimit
 from netjail.net.memory import Memory
 from netjail.net.own_addresses import OwnAddresses
@@ -60,8 +59,9 @@ class Network:
         self._plan = plan
         self._recorder = recorder
         rulebook = plan.rulebook._replace(proxies=proxies)
-        lookups = Lookups(parse_hosts(read_system_file("/etc/hosts")))
-        self._admission = Admission(rulebook, plan.max_names, recorder, lookups, OwnAddresses())
+        own_addresses = OwnAddresses()
+        lookups = Lookups(own_addresses)
+        self._admission = Admission(rulebook, plan.max_names, recorder, lookups, own_addresses)
         self._poller = Poller(Memory(plan.max_connections))
         self._inspection: Inspection | None = None
         self._loopback_ports: set[tuple[str, int, socket.SocketKind]] = set()
@@ -125,6 +125,7 @@ class Network:
     def switch_to(self, rulebook: Rulebook) -> int:
         """Returns how many open connections were cut."""
         before, self._admission.rulebook = self.rulebook, rulebook
+        self._admission.lookups.forget()
         self._dns.forget_replies()
         self.questions.review()
         cut = self._udp.follow_change(before) if self._udp else 0

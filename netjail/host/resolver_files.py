@@ -1,14 +1,9 @@
-"""The host's hosts file, and the resolver files that the jail sees in place of the host's."""
+"""The resolver files that the jail sees in place of the host's."""
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import suppress
-from ipaddress import ip_address
 
-from netjail.linux.system_files import read_system_file
-from netjail.net.host import Host
-from netjail.policy.addresses import Address
+from netjail.linux.system_files import hosts_entries, hosts_file, read_system_file
 
 # No search list: the supervisor applies the host's, to names that a rule spells out.
 # musl before 1.2.4 cannot use "search .", and ndots:0 keeps it from trying.
@@ -16,21 +11,12 @@ _RESOLV_CONF = "nameserver 127.0.0.1\nsearch .\noptions ndots:0 timeout:15 attem
 _ALWAYS_THERE = ("localhost", "ip6-localhost")
 
 
-def parse_hosts(text: str) -> dict[str, Host]:
-    hosts: dict[str, Host] = {}
-    for address, names in _entries(text):
-        for name in names:
-            before = hosts.get(name, Host((), canonical_name=names[0]))
-            hosts[name] = before._replace(addresses=(*before.addresses, address))
-    return hosts
-
-
 def jail_files() -> dict[str, str]:
     # Other sources of names talk to the host's daemons, which the jail cannot reach.
     other_databases = re.sub(r"(?m)^\s*hosts:.*\n?", "", read_system_file("/etc/nsswitch.conf"))
     return {
         "/etc/resolv.conf": _RESOLV_CONF,
-        "/etc/hosts": _jail_hosts(read_system_file("/etc/hosts"), os.uname().nodename),
+        "/etc/hosts": _jail_hosts(hosts_file(), os.uname().nodename),
         "/etc/nsswitch.conf": f"hosts: files dns\n{other_databases}",
     }
 
@@ -39,7 +25,7 @@ def _jail_hosts(text: str, hostname: str) -> str:
     """The names of the host's loopback, and of the host itself, lead to the jail's loopback."""
     lines = ["127.0.0.1 localhost", "::1 localhost ip6-localhost"]
     own_names = [hostname]
-    for address, names in _entries(text):
+    for address, names in hosts_entries(text):
         if address.is_loopback and (others := [x for x in names if x not in _ALWAYS_THERE]):
             lines.append(f"{address} {' '.join(others)}")
         if hostname.lower() in names and own_names == [hostname]:
@@ -47,10 +33,3 @@ def _jail_hosts(text: str, hostname: str) -> str:
     if own_names:
         lines.append(f"127.0.0.1 {' '.join(own_names)}")
     return "".join(f"{line}\n" for line in lines)
-
-
-def _entries(text: str) -> Iterator[tuple[Address, list[str]]]:
-    for line in text.splitlines():
-        with suppress(ValueError):  # passed over, as the C library does
-            address, *names = line.partition("#")[0].split()
-            yield ip_address(address), [name.lower().removesuffix(".") for name in names]

@@ -1,9 +1,12 @@
-"""What a lookup finds."""
+"""What a lookup may try, and what it finds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from netjail.policy.addresses import Address
+
+# Whether a name may be completed, given the means to read the search list.
+MaySearch = Callable[[Callable[[], Iterable[str]]], bool]
 
 
 class Host(NamedTuple):

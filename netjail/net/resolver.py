@@ -3,17 +3,20 @@
 import asyncio
 import ctypes
 import socket
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from ipaddress import ip_address
 from threading import Thread
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+from netjail.linux.system_files import hosts_entries, hosts_file, read_system_file, search_domains
 from netjail.linux.threads import leave_signals_to_main_thread
 from netjail.net.errors import Outage, OverLimit, raise_if_exhausted
-from netjail.net.host import Host
+from netjail.net.host import Host, MaySearch
 from netjail.net.time_limits import time_limit
 from netjail.policy.addresses import Address
 
@@ -26,6 +29,8 @@ _FAIR_WAITING = 16  # for one question, once half of all places are taken
 _QUEUE_SECONDS = 2.5
 _MAX_CACHED = 512
 _MAX_REPLY_BYTES = 16 * 1024
+_FRESH_SECONDS = 0.5
+_PATIENCE_SECONDS = 1.0
 _CLASS_IN = 1
 _NOERROR_AND_NXDOMAIN = (0, 3)
 
@@ -45,27 +50,29 @@ class _Lookup:
 class Resolver:
     """Raises OverLimit, never Outage, for a question that it could not even ask."""
 
-    def __init__(self, hosts_file: Mapping[str, Host], advice: str, uses_search_list: bool) -> None:
-        # A final dot keeps the search list from sending out a name that was never checked.
-        self._ending = "" if uses_search_list else "."
-        self._hosts_file = hosts_file
+    def __init__(self, advice: str) -> None:
         self._busy = f"too many lookups are waiting for the host's resolver; {advice}"
         self._free_threads = asyncio.Semaphore(_THREADS)
         self._lookups: dict[_Question, _Lookup] = {}
         self._waiting = 0
 
-    async def host(self, name: str, seconds: float = LOOKUP_SECONDS) -> Host:
-        if name in self._hosts_file:
-            return self._hosts_file[name]
-        return await self._shared((name, 0), partial(_host, name + self._ending), seconds)
+    def forget(self) -> None:
+        """From now on, no question shares the answer to an earlier one."""
+        self._lookups = {}
+
+    async def host(self, name: str, may_search: MaySearch, seconds: float) -> Host:
+        return await self._shared((name, 0), lambda: _host(_as_asked(name, may_search)), seconds)
 
     async def name_at(self, address: Address) -> str:
         """Empty if the address has none."""
         return await self._shared((str(address), 0), partial(_name_at, address), LOOKUP_SECONDS)
 
-    async def reply(self, name: str, record_type: int) -> bytes:
+    async def reply(self, name: str, may_search: MaySearch, record_type: int) -> bytes:
         """The name server's reply to a question that is built here, not forwarded."""
-        ask = partial(_reply, name + self._ending, record_type)
+
+        def ask() -> bytes | None:
+            return _reply(_as_asked(name, may_search), record_type)
+
         return await self._shared((name, record_type), ask, LOOKUP_SECONDS)
 
     async def _shared(
@@ -88,27 +95,90 @@ class Resolver:
         return found
 
     async def _start(self, question: _Question, ask: Callable[[], object]) -> _Lookup:
+        lookups = self._lookups  # those of its own time, should `forget` be called meanwhile
         try:
             async with time_limit(_QUEUE_SECONDS):
                 await self._free_threads.acquire()
         except TimeoutError:
             raise OverLimit(self._busy) from None
-        if question in self._lookups:  # someone ahead in the queue asked the same
+        if question in lookups:  # someone ahead in the queue asked the same
             self._free_threads.release()
-            return self._lookups[question]
+            return lookups[question]
         try:
             result = _in_a_thread(ask)
         except RuntimeError:
             self._free_threads.release()
             raise OverLimit("no thread could be started for a lookup; raise ulimit -u") from None
-        result.add_done_callback(partial(self._keep_briefly, question))
-        return self._lookups.setdefault(question, _Lookup(result))
+        result.add_done_callback(partial(self._keep_briefly, lookups, question))
+        return lookups.setdefault(question, _Lookup(result))
 
-    def _keep_briefly(self, question: _Question, result: asyncio.Future[Any]) -> None:
+    def _keep_briefly(
+        self, lookups: dict[_Question, _Lookup], question: _Question, result: asyncio.Future[Any]
+    ) -> None:
         self._free_threads.release()
         has_found = not result.exception() and result.result() not in (None, "", Host())
-        is_kept = has_found and len(self._lookups) < _MAX_CACHED
-        result.get_loop().call_later(CACHE_SECONDS if is_kept else 0, self._lookups.pop, question)
+        is_kept = has_found and len(lookups) < _MAX_CACHED
+        result.get_loop().call_later(CACHE_SECONDS if is_kept else 0, lookups.pop, question)
+
+
+class _Reading(NamedTuple):
+    texts: tuple[str, str]
+    hosts: Mapping[str, Host]
+    search_list: Sequence[str]
+
+
+class NameFiles:
+    """Follows the hosts file and resolv.conf, which a VPN or an editor may change mid-run.
+
+    Make it before the command starts. From then on, only threads touch the files.
+    """
+
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        self._on_change = on_change
+        self._reading = _read(None)
+        self._began_at = time.monotonic()
+        self._under_way: asyncio.Future[_Reading] | None = None
+
+    async def hosts(self) -> Mapping[str, Host]:
+        return (await self._latest(_FRESH_SECONDS)).hosts
+
+    async def search_list(self) -> Sequence[str]:
+        return (await self._latest(fresh_seconds=0)).search_list
+
+    async def _latest(self, fresh_seconds: float) -> _Reading:
+        """With no thread, or with a file system that hangs, the last reading stands."""
+        if self._under_way is None and time.monotonic() > self._began_at + fresh_seconds:
+            self._began_at = time.monotonic()
+            with suppress(RuntimeError):
+                self._under_way = _in_a_thread(lambda: _read(self._reading))
+                self._under_way.add_done_callback(self._take)
+        patience = self._began_at + _PATIENCE_SECONDS - time.monotonic()
+        if self._under_way and patience > 0:
+            await asyncio.wait([self._under_way], timeout=patience)
+        return self._reading
+
+    def _take(self, result: asyncio.Future[_Reading]) -> None:
+        self._under_way = None
+        if not result.exception() and result.result() is not self._reading:
+            self._reading = result.result()
+            self._on_change()
+
+
+def _read(before: _Reading | None) -> _Reading:
+    """Texts are compared, since a file's times miss a change within one tick."""
+    texts = hosts_file(), read_system_file("/etc/resolv.conf")
+    if before and before.texts == texts:
+        return before
+    return _Reading(texts, _parse_hosts(texts[0]), search_domains())
+
+
+def _parse_hosts(text: str) -> dict[str, Host]:
+    hosts: dict[str, Host] = {}
+    for address, names in hosts_entries(text):
+        for name in names:
+            before = hosts.get(name, Host((), canonical_name=names[0]))
+            hosts[name] = before._replace(addresses=(*before.addresses, address))
+    return hosts
 
 
 async def _wait(lookup: _Lookup, seconds: float) -> None:
@@ -123,9 +193,9 @@ async def _wait(lookup: _Lookup, seconds: float) -> None:
             lookup.waiting -= 1
 
 
-def _in_a_thread(ask: Callable[[], object]) -> asyncio.Future[Any]:
+def _in_a_thread(ask: Callable[[], _Found]) -> asyncio.Future[_Found]:
     """A pool queues a job for which it cannot start a thread, and that looks like an outage."""
-    result: Future[object] = Future()
+    result: Future[_Found] = Future()
 
     def run() -> None:
         leave_signals_to_main_thread()
@@ -136,6 +206,18 @@ def _in_a_thread(ask: Callable[[], object]) -> asyncio.Future[Any]:
 
     Thread(target=run, daemon=True).start()
     return asyncio.wrap_future(result)
+
+
+def _as_asked(name: str, may_search: MaySearch) -> str:
+    """Judged in the lookup's own thread, by the search list that the C library is about to read.
+
+    A final dot keeps that list from sending out a name that was never checked.
+    """
+    try:
+        return name if may_search(search_domains) else f"{name}."
+    except OSError as error:
+        raise_if_exhausted(error.errno)
+        return f"{name}."
 
 
 def _cleared_errno() -> ctypes.c_int:

@@ -1,5 +1,6 @@
 """What the jail is told about a name. A blocked name goes no further than here."""
 
+import asyncio
 import os
 import re
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
@@ -33,7 +34,7 @@ from netjail.policy.decision import decide
 from netjail.policy.names import BadName, parse_host
 from netjail.policy.rules import LOOPBACKS
 from netjail.policy.source import UNKNOWN_SOURCE, Source
-from netjail.policy.target import Target
+from netjail.policy.target import Reason, Target
 from netjail.relay.admission import MAX_ADDRESSES, Admission
 from netjail.relay.failures import Refused
 from netjail.relay.grant import Grant
@@ -46,6 +47,9 @@ _PASSED_TYPES = (RdataType.SRV, RdataType.TXT, RdataType.MX, RdataType.CNAME)
 _SERVICE_PREFIX = re.compile(r"^(?:_https?\._tcp|_[0-9]+\._https)\.")
 _MAX_NEIGHBOURS = 8
 _CACHED_TREATMENTS = 256
+_SEARCH_SECONDS = 2.0
+_MAX_HELD = 256
+_MAX_DOMAIN_LABELS = 8
 
 
 class Answer(NamedTuple):
@@ -61,7 +65,7 @@ class DnsAnswers:
         # dnspython imports a type when it first meets it, and by then nothing may be imported.
         for kind in (*_PASSED_TYPES, RdataType.NS, RdataType.SOA):
             dns.rdata.get_rdata_class(IN, kind)  # type: ignore[no-untyped-call]
-        self._own_names = ("localhost", os.uname().nodename.lower())
+        self.completions = Completions(admission)
         self._treatment = lru_cache(_CACHED_TREATMENTS)(self._work_out_treatment)
 
     def forget(self) -> None:
@@ -74,9 +78,13 @@ class DnsAnswers:
         target = Target("dns", text[:255], source=source)
         try:
             target = _target_of(text)._replace(source=source)
+            self.completions.drop_those_of(target.host)
             return await self._answer(target, kind)
-        except (Refused, BadName) as refusal:
-            self._admission.records.failed(refusal, target)
+        except Refused as refusal:
+            await self.completions.record_or_hold(refusal)
+            return Answer(NXDOMAIN)
+        except BadName as error:
+            self._admission.records.failed(error, target)
             return Answer(NXDOMAIN)
         except OverLimit as error:  # the name may well exist, so the program should try again
             self._admission.records.failed(error, target)
@@ -89,7 +97,7 @@ class DnsAnswers:
         if name is None:
             target = admission.with_address(target, target.address)
             raise Refused(target, decide_address_as_name(admission.rulebook, target))
-        if name in self._own_names or name.endswith(".localhost"):
+        if name in ("localhost", os.uname().nodename.lower()) or name.endswith(".localhost"):
             return Answer(NOERROR, _records((each[0] for each in LOOPBACKS), kind))
         if kind not in _PASSED_TYPES and is_deferred(admission.rulebook, name):
             admission.defer(target)
@@ -185,6 +193,55 @@ class DnsAnswers:
         if address := self._admission.book.stand_in(name):
             return [address]
         raise OverLimit("every stand-in address is taken")
+
+
+class Completions:
+    """Holds back the refusal of an allowed name with one of the host's search domains behind it.
+
+    A jail that sees the host's resolv.conf, as it can while that is being replaced, asks for those
+    on its way to the name itself. If that question follows, the program meant no other name.
+    """
+
+    def __init__(self, admission: Admission) -> None:
+        self._admission = admission
+        self._held: dict[Refused, tuple[str, asyncio.TimerHandle]] = {}
+
+    @property
+    def are_held(self) -> bool:
+        return bool(self._held)
+
+    async def record_or_hold(self, refusal: Refused) -> None:
+        stem = None
+        try:
+            if refusal.decision.reason is Reason.NOT_ALLOWED and len(self._held) < _MAX_HELD:
+                stem = await self._allowed_stem(str(refusal.target.host))
+        finally:  # also if the jail ends meanwhile
+            if stem:
+                loop = asyncio.get_running_loop()
+                self._held[refusal] = stem, loop.call_later(_SEARCH_SECONDS, self._record, refusal)
+            else:
+                self._admission.records.refused(refusal)
+
+    def drop_those_of(self, name: str | None) -> None:
+        for refusal in [each for each, (stem, _) in self._held.items() if stem == name]:
+            self._held.pop(refusal)[1].cancel()
+
+    def record_all(self) -> None:
+        for refusal in tuple(self._held):
+            self._record(refusal)
+
+    def _record(self, refusal: Refused) -> None:
+        self._held.pop(refusal)[1].cancel()
+        self._admission.records.refused(refusal)
+
+    async def _allowed_stem(self, name: str) -> str | None:
+        allow = self._admission.rulebook.allow
+        stems = {name.rsplit(".", labels)[0] for labels in range(1, _MAX_DOMAIN_LABELS + 1)}
+        stems = {stem for stem in stems if any(allow.matching(stem, None))}
+        for domain in await self._admission.lookups.search_list() if stems else ():
+            if (stem := name.removesuffix(f".{domain}")) != name and stem in stems:
+                return stem
+        return None
 
 
 def _target_of(text: str) -> Target:

@@ -74,7 +74,9 @@ class DnsServer:
         await self._turns.until_idle()
         for query in self._queries:
             query.cancel()
+        await asyncio.gather(*self._queries, return_exceptions=True)
         await self._acceptor.cancel_all()
+        self._answers.completions.record_all()
 
     def _read_datagrams(self, udp: socket.socket) -> bool:
         """Returns whether more may be waiting."""
@@ -84,7 +86,7 @@ class DnsServer:
             except OSError:
                 return False
             expires, reply = self._replies.get(query[2:], (0.0, b""))
-            if expires > time.monotonic():
+            if expires > time.monotonic() and not self._answers.completions.are_held:
                 _send(udp, query[:2] + reply, client)
             elif len(self._queries) < MAX_UDP_QUERIES:
                 task = asyncio.create_task(self._serve_datagram(udp, query, client))

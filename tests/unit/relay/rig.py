@@ -63,7 +63,7 @@ class Zone:
             raise found
         return Host(list(map(ip_address, found)))
 
-    def search_list(self):
+    async def search_list(self):
         return []
 
     async def reply(self, grant, record_type):
