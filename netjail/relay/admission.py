@@ -6,6 +6,7 @@ Whatever does not pass raises Refused, which the caller's `Records.refusals` put
 
 from collections.abc import Container, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 from netjail.audit.recorder import Recorder
@@ -242,7 +243,7 @@ class Admission:
         return self.vetted(target, found.addresses, is_proxied)
 
     def _lookup_grant(self, lookup: Target) -> Grant:
-        may_search = may_use_search_list(self.rulebook, str(lookup.host), self.lookups.search_list)
+        may_search = partial(may_use_search_list, self.rulebook, str(lookup.host))
         return Grant(lookup, self.check_name(lookup), may_search=may_search)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from netjail.net.errors import Outage
+from netjail.net.host import MaySearch
 from netjail.policy.addresses import Address
 from netjail.policy.proxy import Proxy
 from netjail.policy.target import Decision, Target
@@ -18,5 +19,5 @@ class Grant:
     addresses: Sequence[Address] = ()  # all that may be dialled, each of them vetted
     proxy: Proxy | None = None  # if given, this is dialled in their place
     may_have_other_addresses: bool = False  # which are looked up only if this one is slow
-    may_search: bool = False  # for a lookup: the host's search list may complete the name
+    may_search: MaySearch = lambda _: False  # for a lookup: whether its name may be completed
     outage: Outage | None = None  # why there are no addresses
