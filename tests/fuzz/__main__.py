@@ -8,7 +8,7 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["netjail", "h11"]):
+with atheris.instrument_imports(include=["netjail", "h11", "dns"]):
     from tests.fuzz.targets import TARGETS
 
 RESULTS = Path(".cache/fuzz")

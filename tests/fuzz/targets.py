@@ -1,18 +1,27 @@
 """Each target takes any bytes, and raises only if a parser breaks its contract."""
 
+import asyncio
 import posixpath
+import re
 from contextlib import suppress
 from urllib.parse import unquote
+
+import dns.flags
+import dns.message
+import dns.rcode
+import dns.rrset
 
 from netjail.audit import events
 from netjail.audit.tally import row_of
 from netjail.config.editing import with_entries
 from netjail.config.model import parse_policy
 from netjail.errors import PolicyError
+from netjail.linux.system_files import hosts_entries
 from netjail.policy.addresses import endpoint
 from netjail.policy.names import BadName, parse_authority
 from netjail.policy.paths import BadPath, checked_path, may_match, surely_matches
 from netjail.policy.rules import parse_rule
+from netjail.relay import dns_server
 from netjail.relay.inspect.scrubber import Messages, Scrubber, grpc_size, websocket_size
 from netjail.wire import WireError, http2, netlink, nflog, proxy_http
 from netjail.wire.first_bytes import GreetingReader
@@ -20,6 +29,7 @@ from netjail.wire.http import parse_request, parse_response, without_tunnels
 from netjail.wire.quic_hellos import QuicHellos
 from netjail.wire.syn import parse_syn
 from tests.unit.inspect import test_data_frames
+from tests.unit.relay.rig import Rig, rulebook_for
 from tests.unit.wire import (
     quic,
     test_chunked,
@@ -31,6 +41,8 @@ from tests.unit.wire import (
 )
 
 TARGETS = {}
+_PASSED_TYPES = ("TXT", "MX", "SRV", "CNAME")
+_RULEBOOK = rulebook_for(allow=["a.example", "*.b.example"])
 _HELLO = test_client_hello.hello(test_client_hello.sni(b"a.example"), record_size=40)
 _REQUEST = (
     b"POST http://a.example/b HTTP/1.1\r\nHost: a\r\nUpgrade: h2c\r\nContent-Length: 1\r\n\r\n"
@@ -190,3 +202,66 @@ def scrubbed_messages(data):
     scrubber = Scrubber({b"secret": b"XXXXXX"})
     scrubbed = b"".join(map(scrubber.feed, _in_two(data))) + scrubber.flush()
     assert scrubbed == data.replace(b"secret", b"XXXXXX")
+
+
+def _query(name, kind):
+    return dns.message.make_query(name, kind, use_edns=0).to_wire()
+
+
+def _reply(kind, *records):
+    query = dns.message.make_query("a.example", kind, id=_PASSED_TYPES.index(kind))
+    reply = dns.message.make_response(query)
+    reply.answer.append(dns.rrset.from_text("a.example.", 5, "IN", kind, *records))
+    return reply.to_wire()
+
+
+async def _asked(query, reply=b""):
+    """What the jail's name server says, and the names that it sent on."""
+    rig = Rig(_RULEBOOK)
+
+    async def resolvers_reply(grant, _):
+        rig.zone.asked.append(grant.target.host)
+        return reply
+
+    rig.zone.reply = resolvers_reply
+    if (question := dns_server._parse_query(query)) is None:
+        return dns_server._bare_reply(query, dns.rcode.FORMERR), []
+    asked = question.question[0]
+    answer = await rig.dns.answer(asked.name.to_text(), asked.rdtype)
+    return dns_server._response_within(512, question, answer), rig.zone.asked
+
+
+@target(
+    _query("a.example", "A"),
+    _query("x.b.example", "TXT"),
+    _query("_https._tcp.a.example", "SRV"),
+    _query("10.215.184.93.in-addr.arpa", "PTR"),
+    _query("evil.test", "AAAA"),
+)
+def dns_query(data):
+    """Whatever the jail asks, only an allowed name leaves, and the reply is a short, sound one."""
+    reply, sent_on = asyncio.run(_asked(data))
+    assert all(re.fullmatch(r"a\.example|([\w-]+\.)+b\.example", x, re.ASCII) for x in sent_on)
+    if reply:
+        assert len(reply) <= 512 and reply[:2] == data[:2]
+        assert dns.message.from_wire(reply).flags & dns.flags.QR
+
+
+@target(
+    _reply("TXT", '"a" "b"', "c" * 255),
+    _reply("MX", "10 m.example."),
+    _reply("SRV", "1 2 443 s.example."),
+    _reply("CNAME", "c.example."),
+)
+def dns_reply(data):
+    """Whatever a name server says, the jail gets only records of the type that it asked for."""
+    kind = _PASSED_TYPES[sum(data[:2]) % len(_PASSED_TYPES)]  # the id, which is otherwise unused
+    reply, _ = asyncio.run(_asked(_query("a.example", kind), data))
+    assert len(reply) <= 512
+    assert {each.rdtype.name for each in dns.message.from_wire(reply).answer} <= {kind}
+
+
+@target(b"127.0.0.1 localhost\n::1 A.example. b # c\nfe80::1%lo x\n")
+def hosts_file(data):
+    for _, names in hosts_entries(data.decode(errors="surrogateescape")):
+        assert not any("#" in name for name in names)
