@@ -6,6 +6,7 @@ Their keys follow from the connection id, so anyone on the path can read them.
 import hmac
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ _MAX_ID_BYTES = 20
 _SAMPLE_BYTES = 16
 _MAX_NUMBER_BYTES = 4
 _ACK, _ACK_WITH_ECN, _CRYPTO, _CONNECTION_CLOSE = 0x02, 0x03, 0x06, 0x1C
+_SCONE_VERSIONS = (0x6F7DC0FD, 0xEF7DC0FD)
 _PADDING_AND_PINGS = re.compile(rb"[\0\1]*")
 
 
@@ -68,6 +70,8 @@ def initials_in(datagram: bytes) -> list[Initial]:
     for _ in range(MAX_PACKETS + 1):
         if not has_long_header(reader.peek()):  # a short header's packet takes all that is left
             break
+        if reader.at and _is_padding(datagram[reader.at :]):
+            break
         if initial := _read_long_packet(reader):
             initials.append(initial)
     else:
@@ -84,10 +88,28 @@ def ids_of(datagram: bytes) -> Ids:
     return Ids(reader.connection_id(), reader.connection_id())
 
 
+def ids_addressed_in(datagram: bytes) -> list[bytes]:
+    """Those by which a server may find a connection for its Initials: theirs, or the first one."""
+    ids = [initial.destination_id for initial in initials_in(datagram)]
+    return ids and [*ids, ids_of(datagram).destination]
+
+
+def is_retry(datagram: bytes) -> bool:
+    version = VERSIONS.get(int.from_bytes(datagram[1:_FLAGS_AND_VERSION_BYTES]))
+    return version is not None and datagram[0] >> 4 & 0x03 == version.retry_type
+
+
+def leading_initial(datagram: bytes) -> Initial | None:
+    """Of a server's datagram, which need not be padded."""
+    with suppress(WireError):
+        return _read_long_packet(_Reader(datagram))
+    return None
+
+
 @lru_cache(maxsize=1024)
-def client_keys(version: Version, first_id: bytes) -> Keys:
+def initial_keys(version: Version, first_id: bytes, sender: bytes = b"client") -> Keys:
     """`first_id` is the destination id of the connection's first Initial."""
-    secret = _expand(hmac.digest(version.salt, first_id, "sha256"), b"client in", 32)
+    secret = _expand(hmac.digest(version.salt, first_id, "sha256"), sender + b" in", 32)
     return Keys(
         _expand(secret, version.label + b" key", 16),
         _expand(secret, version.label + b" iv", 12),
@@ -164,12 +186,22 @@ class _Reader:
         return self.at < len(self.data)
 
 
+def _is_padding(rest: bytes) -> bool:
+    """A run of one byte, and too little after it to seal a packet. SCONE's indication is such.
+
+    Anything else that is not understood could be an Initial of a version that the server knows.
+    """
+    return len(rest.lstrip(rest[:1])) < _MAX_NUMBER_BYTES + _SAMPLE_BYTES
+
+
 def _read_long_packet(reader: _Reader) -> Initial | None:
     start, kind = reader.at, reader.take(1)[0] >> 4 & 0x03
-    version = VERSIONS.get(int.from_bytes(reader.take(4)))
-    if version is None:
+    version = VERSIONS.get(number := int.from_bytes(reader.take(4)))
+    if version is None and number not in _SCONE_VERSIONS:
         raise WireError("it is not QUIC version 1 or 2")
     ids = Ids(reader.connection_id(), reader.connection_id())
+    if version is None:  # a SCONE packet is a header alone
+        return None
     if kind == version.retry_type:
         raise WireError("no client sends a QUIC Retry")
     if kind != version.initial_type:

@@ -28,6 +28,10 @@ from netjail.wire.quic_initial import has_long_header
 MAX_WAITING_BYTES = MIB
 _BYTES_PER_DATAGRAM = 64  # what Python holds beside its data
 _QUIC_STATE_BYTES = 2 * quic_hellos.MAX_BYTES
+_FORGOTTEN = (
+    f"a QUIC Initial came after {quic_hellos.MAX_CONNECTIONS} newer connections on its socket; "
+    "open fewer at once"
+)
 
 
 class Association:
@@ -135,7 +139,10 @@ class Association:
             if self._quic:
                 self._quic.claim_ids(self._held[0])
             self._send(datagram := self._held.popleft())
-            self._waiting.set(self._waiting.size - len(datagram) - _BYTES_PER_DATAGRAM)
+            self._stop_counting(datagram)
+
+    def _stop_counting(self, datagram: bytes) -> None:
+        self._waiting.set(self._waiting.size - len(datagram) - _BYTES_PER_DATAGRAM)
 
     def _has_whole_hellos(self) -> bool:
         return self._quic is None or self._quic.are_whole
@@ -148,8 +155,9 @@ class Association:
             raise self._answers_failure
         await self._poller.turns.take(is_long=self._quic is not None)
         self._held.append(datagram := self._unread.popleft())
-        if self._quic:
-            self._quic.read(datagram)
+        if self._quic and not self._quic.read(datagram):
+            self._stop_counting(self._held.pop())
+            self._admission.records.failed(OverLimit(_FORGOTTEN), self.target)
 
     async def _open(self, server_name: str | None) -> None:
         admission = self._admission

@@ -2,16 +2,21 @@
 
 serve ADDRESS CERTIFICATE KEY [retry]
 get HOST SNI [v1|v2|v1-to-v2]
+in-turn HOST COUNT
 """
 
 import asyncio
 import os
+import socket
 import sys
+import time
 
 from aioquic.asyncio import QuicConnectionProtocol, connect, serve
 from aioquic.h3.connection import H3_ALPN, H3Connection
 from aioquic.h3.events import DataReceived, HeadersReceived
 from aioquic.quic.configuration import QuicConfiguration
+from aioquic.quic.connection import QuicConnection
+from aioquic.quic.events import HandshakeCompleted
 from aioquic.quic.packet import QuicProtocolVersion
 
 V1, V2 = QuicProtocolVersion.VERSION_1, QuicProtocolVersion.VERSION_2
@@ -79,5 +84,32 @@ async def run_client(host, name, version="v1"):
         print("whole" if is_whole else "damaged", "v2" if client._quic._version == V2 else "v1")
 
 
+async def run_in_turn(host, count):
+    """From one socket, as quic-go does. Prints how many handshakes were completed."""
+    settings = QuicConfiguration(alpn_protocols=H3_ALPN, server_name=host)
+    settings.load_verify_locations(os.environ["SSL_CERT_FILE"])
+    client = socket.socket(type=socket.SOCK_DGRAM)
+    client.settimeout(60)
+    client.connect((host, 443))
+
+    def transmit(quic):
+        for datagram, _ in quic.datagrams_to_send(time.monotonic()):
+            client.send(datagram)
+
+    completed = 0
+    while completed < int(count):
+        quic = QuicConnection(configuration=settings)
+        quic.connect(client.getpeername(), time.monotonic())
+        while not any(isinstance(x, HandshakeCompleted) for x in iter(quic.next_event, None)):
+            transmit(quic)
+            quic.receive_datagram(*client.recvfrom(65535), time.monotonic())
+        transmit(quic)
+        quic.close()
+        transmit(quic)
+        completed += 1
+    print(completed)
+
+
 if __name__ == "__main__":
-    asyncio.run({"serve": run_server, "get": run_client}[sys.argv[1]](*sys.argv[2:]))
+    run = {"serve": run_server, "get": run_client, "in-turn": run_in_turn}[sys.argv[1]]
+    asyncio.run(run(*sys.argv[2:]))

@@ -3,7 +3,7 @@
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from netjail.wire.quic_initial import VERSIONS, client_keys
+from netjail.wire.quic_initial import VERSIONS, initial_keys
 from tests.unit.wire import test_client_hello as tls
 
 V1, V2 = VERSIONS
@@ -23,11 +23,21 @@ def crypto(data, offset=0):
     return b"\6" + number(offset) + number(len(data)) + data
 
 
-def initial(frames, version=V1, first_id=FIRST_ID, to=None, packet_number=0, size=1200):
+def initial(
+    frames,
+    version=V1,
+    first_id=FIRST_ID,
+    to=None,
+    packet_number=0,
+    size=1200,
+    source=b"",
+    sender=b"client",
+):
     """Its keys come from `first_id`. It is addressed `to` the server's own id, if that is given."""
-    keys, frames = client_keys(VERSIONS[version], first_id), frames.ljust(size, b"\0")
+    keys, frames = initial_keys(VERSIONS[version], first_id, sender), frames.ljust(size, b"\0")
     start = bytes([0xC0 | VERSIONS[version].initial_type << 4]) + version.to_bytes(4)
-    start += tls.vector(1, to or first_id) + b"\0\0" + number(1 + len(frames) + 16)
+    start += tls.vector(1, first_id if to is None else to) + tls.vector(1, source)
+    start += b"\0" + number(1 + len(frames) + 16)
     low_byte = packet_number & 0xFF
     nonce = (int.from_bytes(keys.iv) ^ packet_number).to_bytes(12)
     sealed = AESGCM(keys.key).encrypt(nonce, frames, start + bytes([low_byte]))

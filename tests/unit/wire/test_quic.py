@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from netjail.wire import WireError
 from netjail.wire.quic_hellos import MAX_BYTES, MAX_CONNECTIONS, QuicHellos
-from netjail.wire.quic_initial import MAX_FRAMES, MAX_PACKETS, VERSIONS, client_keys
+from netjail.wire.quic_initial import MAX_FRAMES, MAX_PACKETS, VERSIONS, initial_keys
 from tests.unit.wire.inputs import damaged
 from tests.unit.wire.quic import ACK, FIRST_ID, V1, V2, crypto, handshake_packet, hello, initial
 
@@ -40,7 +40,7 @@ def read(*datagrams):
     ids=["RFC 9001 A.1", "RFC 9369 A.1"],
 )
 def test_the_keys_are_those_of_the_test_vectors(version, keys):
-    assert [key.hex() for key in client_keys(VERSIONS[version], FIRST_ID)] == keys.split()
+    assert [key.hex() for key in initial_keys(VERSIONS[version], FIRST_ID)] == keys.split()
 
 
 @given(st.sampled_from([V1, V2]), st.sets(st.integers(1, len(HELLO) - 1), max_size=6), st.data())
@@ -68,6 +68,22 @@ def test_every_later_hello_is_seen(later, names):
     assert read(FIRST, later) == ([NAME, *names], True)
 
 
+@pytest.mark.parametrize(
+    "padding",
+    [b"\xc8\x13", b"\xc8", b"\xc8" * 300 + b"\x13", bytes(300) + b"\xc8\x13", b"\xff" * 300],
+    ids=["scone", "half of it", "as firefox pads", "as picoquic pads", "ones"],
+)
+def test_padding_may_follow_the_packets(padding):
+    assert read(FIRST + padding, handshake_packet() + padding) == ([NAME], True)
+
+
+@pytest.mark.parametrize("version", ["6f7dc0fd", "ef7dc0fd"])
+def test_a_scone_packet_passes_and_hides_nothing(version):
+    scone = bytes.fromhex(f"ff{version}01aa00")
+    later = initial(crypto(hello(OTHER)), first_id=b"new")
+    assert read(FIRST, scone + b"\x40 data", scone + later) == ([NAME, OTHER], True)
+
+
 def test_packet_numbers_go_on_past_their_low_byte():
     assert read(FIRST, *(initial(ACK, packet_number=n) for n in range(100, 600, 100)))[1]
 
@@ -86,6 +102,8 @@ def test_whatever_belongs_to_no_hello_is_unaccounted_for(later):
         ([b"\x40" + bytes(1200)], "does not open"),
         ([handshake_packet()], "does not open"),
         ([FIRST, FIRST[:1] + b"\xff\0\0\x1d" + FIRST[5:]], "not QUIC version"),
+        ([FIRST + b"\xff\xff\0\0\x1d" + FIRST[5:]], "not QUIC version"),
+        ([FIRST + b"\xc8\x13" + FIRST], "not QUIC version"),
         ([FIRST[:-1] + bytes([FIRST[-1] ^ 1])], "cannot be read"),
         ([FIRST, initial(ACK, first_id=b"unknown", to=b"servers id")], "cannot be read"),
         ([initial(crypto(HELLO), size=0)], "too short a datagram"),
