@@ -30,6 +30,10 @@ class SocketTables:
             return netlink.original_ends_in(_ask(self._netfilter, question))
         return None
 
+    def keep_redirection(self, arrived: Ends, seconds: int) -> None:
+        with suppress(OSError):
+            _ask(self._netfilter, netlink.conntrack_renewal(arrived.swapped, seconds))
+
 
 def ends_of(transport: int, peer: Any, own: Any) -> Ends:
     """From two addresses as the socket module gives them."""
