@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from ipaddress import ip_address
 from itertools import chain
@@ -26,7 +26,7 @@ from netjail.net.own_addresses import OwnAddresses
 from netjail.net.poller import Poller
 from netjail.net.socket_tables import SocketTables
 from netjail.policy import paths
-from netjail.policy.addresses import DNS_PORT, RELAY_PORT
+from netjail.policy.addresses import DNS_PORT, RELAY_PORT, Address
 from netjail.policy.decision import Rulebook
 from netjail.policy.plan import Plan
 from netjail.policy.proxy import Proxies
@@ -172,7 +172,7 @@ class Network:
         programs = Programs(tables, SocketOwners(Processes(jail.open_proc())), poller.turns)
         self._arrivals = arrivals = Arrivals(admission, programs)
         marked = MarkedPackets(self._marking_sockets())
-        self._dns = DnsServer(admission, poller, programs)
+        self._dns = DnsServer(admission, poller, programs, self._on_addresses)
         self._tcp = TcpServer(admission, poller, arrivals, self._plan.max_connections)
         self._tcp.inspection = self._inspection
         self.publisher = Publisher(jail.new_socket, self._tcp.acceptor, self._recorder)
@@ -185,7 +185,12 @@ class Network:
         if self.rulebook.carries_udp:
             from netjail.relay.udp.server import UdpServer  # no other policy pays for the import
 
-            self._udp = UdpServer(admission, poller, programs, arrivals, marked)
+            routing = self._netlink(socket.NETLINK_ROUTE)
+            self._udp = UdpServer(admission, poller, programs, arrivals, marked, routing)
+
+    def _on_addresses(self, name: str, shown: Sequence[Address], real: Sequence[Address]) -> None:
+        if self._udp:
+            self._udp.follow_answer(name, shown, real)
 
     def _netlink(self, protocol: int) -> socket.socket:
         return self._jail.new_socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol)

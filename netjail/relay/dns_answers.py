@@ -51,6 +51,9 @@ _SEARCH_SECONDS = 2.0
 _MAX_HELD = 256
 _MAX_DOMAIN_LABELS = 8
 
+# Given a name, the addresses that the jail is about to get for it, and the real ones.
+OnAddresses = Callable[[str, Sequence[Address], Sequence[Address]], None]
+
 
 class Answer(NamedTuple):
     rcode: Rcode
@@ -59,7 +62,10 @@ class Answer(NamedTuple):
 
 
 class DnsAnswers:
-    def __init__(self, admission: Admission, turns: Turns) -> None:
+    def __init__(
+        self, admission: Admission, turns: Turns, on_addresses: OnAddresses = lambda *_: None
+    ) -> None:
+        self._on_addresses = on_addresses
         self._admission = admission
         self._turns = turns
         # dnspython imports a type when it first meets it, and by then nothing may be imported.
@@ -136,7 +142,9 @@ class DnsAnswers:
             return found._replace(addresses=found.addresses[:MAX_ADDRESSES])
         vetted = admission.vetted(grant.target, found.addresses, is_proxied)
         await self._turns.take()
-        return found._replace(addresses=self._as_shown(name, vetted, is_proxied))
+        shown = self._as_shown(name, vetted, is_proxied)
+        self._on_addresses(name, shown, vetted)
+        return found._replace(addresses=shown)
 
     def _as_shown(
         self, name: str, addresses: Sequence[Address], is_proxied: bool

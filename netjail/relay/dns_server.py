@@ -24,7 +24,7 @@ from netjail.net.time_limits import time_limit
 from netjail.policy.source import Source
 from netjail.policy.target import Target
 from netjail.relay.admission import Admission
-from netjail.relay.dns_answers import Answer, DnsAnswers
+from netjail.relay.dns_answers import Answer, DnsAnswers, OnAddresses
 from netjail.relay.failures import Refused
 from netjail.relay.programs import Programs
 from netjail.wire import WireError
@@ -44,10 +44,12 @@ _BATCH = 8
 
 
 class DnsServer:
-    def __init__(self, admission: Admission, poller: Poller, programs: Programs) -> None:
+    def __init__(
+        self, admission: Admission, poller: Poller, programs: Programs, on_addresses: OnAddresses
+    ) -> None:
         self._programs = programs
         self._records = admission.records
-        self._answers = DnsAnswers(admission, poller.turns)
+        self._answers = DnsAnswers(admission, poller.turns, on_addresses)
         self._turns = poller.turns
         self._acceptor = Acceptor(poller, MAX_TCP_CLIENTS, lambda *_: self._record_excess())
         self._udp_sockets: list[socket.socket] = []

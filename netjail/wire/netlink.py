@@ -3,7 +3,7 @@
 import socket
 import struct
 from collections.abc import Iterator
-from ipaddress import ip_address
+from ipaddress import IPv4Network, IPv6Network, ip_address
 
 from netjail.wire import WireError
 from netjail.wire.ends import Ends
@@ -16,6 +16,7 @@ _ATTRIBUTE = struct.Struct("=HH")  # length and kind
 _NLM_F_REQUEST = 0x1
 _NLM_F_ACK = 0x4
 _NLM_F_DUMP = 0x300
+_NLM_F_CREATE_OR_REPLACE = 0x500
 _NLA_F_NESTED = 0x8000
 
 _NFULNL_MSG_PACKET = 0x400
@@ -30,13 +31,17 @@ _NETFILTER_HEADER = struct.Struct("!BxH")  # family and group
 _IPCTNL_MSG_CT_NEW = 0x100
 _IPCTNL_MSG_CT_GET = 0x101
 _CTA_TUPLE_ORIG, _CTA_TUPLE_REPLY = 1 | _NLA_F_NESTED, 2 | _NLA_F_NESTED
+_CTA_TIMEOUT = 7
 _CTA_TUPLE_IP, _CTA_TUPLE_PROTO = 1 | _NLA_F_NESTED, 2 | _NLA_F_NESTED
 _CTA_IP_SOURCE_AND_DESTINATION = {4: (1, 2), 6: (3, 4)}
 _CTA_PROTO_NUM, _CTA_PROTO_SRC_PORT, _CTA_PROTO_DST_PORT = 1, 2, 3
 
 _RTM_NEWROUTE = 24
+_RTM_DELROUTE = 25
 _RTM_GETROUTE = 26
-_RTA_DST = 1
+_RTA_DST, _RTA_OIF, _RTA_METRICS = 1, 4, 8
+_RTAX_MTU = 2
+_RT_TABLE_MAIN, _RTPROT_STATIC, _RT_SCOPE_LINK, _RTN_UNICAST = 254, 4, 253, 1
 _ROUTE_TYPE_AT = _HEADER.size + 7
 
 _SOCK_DIAG_BY_FAMILY = 20
@@ -79,6 +84,24 @@ def route_type_in(reply: bytes) -> int | None:
     return reply[_ROUTE_TYPE_AT] if kind == _RTM_NEWROUTE else None
 
 
+def route_with_mtu(network: IPv4Network | IPv6Network, link: int, mtu: int) -> bytes:
+    metrics = _attribute(_RTA_METRICS, _attribute(_RTAX_MTU, struct.pack("=I", mtu)))
+    flags = _NLM_F_ACK | _NLM_F_CREATE_OR_REPLACE
+    return _message(_RTM_NEWROUTE, flags, _route(network, link) + metrics)
+
+
+def route_removal(network: IPv4Network | IPv6Network, link: int) -> bytes:
+    return _message(_RTM_DELROUTE, _NLM_F_ACK, _route(network, link))
+
+
+def _route(network: IPv4Network | IPv6Network, link: int) -> bytes:
+    family = socket.AF_INET if network.version == 4 else socket.AF_INET6
+    kind = _RT_TABLE_MAIN, _RTPROT_STATIC, _RT_SCOPE_LINK, _RTN_UNICAST
+    body = struct.pack("=BB2x4B4x", family, network.prefixlen, *kind)
+    body += _attribute(_RTA_DST, network.network_address.packed)
+    return body + _attribute(_RTA_OIF, struct.pack("=I", link))
+
+
 def listeners_question(family: int) -> bytes:
     body = struct.pack("=BB2xI48x", family, socket.IPPROTO_TCP, 1 << _TCP_LISTEN)
     return _message(_SOCK_DIAG_BY_FAMILY, _NLM_F_DUMP, body)
@@ -108,6 +131,16 @@ def inode_in(reply: bytes) -> int | None:
 
 def conntrack_question(reply: Ends) -> bytes:
     """For the entry whose answers travel between these ends."""
+    return _message(_IPCTNL_MSG_CT_GET, 0, _entry_for(reply))
+
+
+def conntrack_renewal(reply: Ends, seconds: int) -> bytes:
+    """Keeps that entry for so long, or until its next packet sets the usual time again."""
+    timeout = _attribute(_CTA_TIMEOUT, seconds.to_bytes(4))
+    return _message(_IPCTNL_MSG_CT_NEW, _NLM_F_ACK, _entry_for(reply) + timeout)
+
+
+def _entry_for(reply: Ends) -> bytes:
     source, destination = _CTA_IP_SOURCE_AND_DESTINATION[reply.address.version]
     addresses = _attribute(source, reply.source.packed)
     addresses += _attribute(destination, reply.address.packed)
@@ -115,8 +148,7 @@ def conntrack_question(reply: Ends) -> bytes:
     ports += _attribute(_CTA_PROTO_SRC_PORT, reply.source_port.to_bytes(2))
     ports += _attribute(_CTA_PROTO_DST_PORT, reply.port.to_bytes(2))
     ends = _attribute(_CTA_TUPLE_IP, addresses) + _attribute(_CTA_TUPLE_PROTO, ports)
-    body = _NETFILTER_HEADER.pack(reply.family, 0) + _attribute(_CTA_TUPLE_REPLY, ends)
-    return _message(_IPCTNL_MSG_CT_GET, 0, body)
+    return _NETFILTER_HEADER.pack(reply.family, 0) + _attribute(_CTA_TUPLE_REPLY, ends)
 
 
 def original_ends_in(reply: bytes) -> Ends | None:

@@ -171,7 +171,9 @@ class Association:
             admission.admit_greeting(grant.target, self._named[0])
         self._names_admitted = 1
         self._server = await self._connect(grant)
-        self._server.listen(self._pass_back, self.client.refuse)
+        if self._quic:  # it finds the path's size by what is lost (RFC 9000 14)
+            self._server.forbid_fragments()
+        self._server.listen(self._pass_back, self.client.refuse, self.client.follow_path)
         self.target = admission.with_address(grant.target, self._server.address)
         self._count_against_budgets()
 

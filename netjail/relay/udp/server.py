@@ -4,13 +4,14 @@ import asyncio
 import socket
 import time
 from collections import OrderedDict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from netjail.net.datagram_socket import MAX_DATAGRAM_BYTES, RECEIVE_BUFFER_BYTES, dropped_by
 from netjail.net.errors import OverLimit
 from netjail.net.poller import Poller
-from netjail.policy.addresses import RELAY_PORT
+from netjail.policy.addresses import RELAY_PORT, Address
 from netjail.policy.decision import Rulebook
 from netjail.policy.target import Target
 from netjail.relay.admission import Admission
@@ -21,12 +22,14 @@ from netjail.relay.programs import Programs
 from netjail.relay.udp.association import Association
 from netjail.relay.udp.client import Client
 from netjail.relay.udp.connection_ids import ConnectionIds
+from netjail.relay.udp.path_mtus import PathMtus
 from netjail.relay.udp.refused_clients import RefusedClients
 
 MAX_ASSOCIATIONS = 1024
 IDLE_SECONDS = 120.0
 _SWEEP_SECONDS = 5.0
 _TRACKED_SECONDS = 25.0  # the kernel may forget a client that has been silent for 30
+_QUIET_SECONDS = 10.0  # after which it is asked not to
 _DRAIN_SECONDS = 5.0
 _BATCH = 64
 _NEW_IN_A_BATCH = 8
@@ -39,6 +42,7 @@ class _Entry:
     association: Association
     task: asyncio.Task[None]
     heard_at: float
+    kept_at: float = 0.0
 
 
 class UdpServer:
@@ -49,12 +53,16 @@ class UdpServer:
         programs: Programs,
         arrivals: Arrivals,
         marked: MarkedPackets,
+        routing: socket.socket,
     ) -> None:
+        """`routing` is a netlink socket of the jail's network namespace."""
         self._admission = admission
         self._poller = poller
         self._tables = programs.tables
         self._arrivals = arrivals
         self._marked = marked
+        self._mtus = PathMtus(routing)
+        self._mtus.follow_rules(admission.rulebook)
         self._listeners: list[socket.socket] = []
         self._entries: OrderedDict[_Key, _Entry] = OrderedDict()  # the longest silent first
         self._refused = RefusedClients(admission.records)
@@ -71,9 +79,16 @@ class UdpServer:
         self._listeners.append(listener)
         asyncio.get_running_loop().add_reader(listener.fileno(), self._read, listener)
 
+    def follow_answer(self, name: str, shown: Sequence[Address], real: Sequence[Address]) -> None:
+        """Call before the jail is given addresses for a name."""
+        rulebook = self._admission.rulebook
+        if rulebook.is_audit or any(rule.is_udp for rule in rulebook.allow.matching(name, None)):
+            self._mtus.follow_answer(shown, real)
+
     def follow_change(self, before: Rulebook) -> int:
         """End the associations that a deny rule now covers. Returns how many."""
         self._refused.forget_all()
+        self._mtus.follow_rules(self._admission.rulebook)
         denied = [
             x for x, entry in self._entries.items() if entry.association.follow_change(before)
         ]
@@ -124,7 +139,8 @@ class UdpServer:
         if not entry.association.client.is_current():
             self._end(key)
             return False
-        if (now := time.monotonic()) > entry.heard_at + _TRACKED_SECONDS:
+        now = time.monotonic()
+        if now > entry.heard_at + _TRACKED_SECONDS and entry.kept_at < entry.heard_at:
             self._count(entry.association.client)
         entry.heard_at = now
         self._entries.move_to_end(key)
@@ -133,7 +149,7 @@ class UdpServer:
 
     def _on_newcomer(self, key: _Key, datagram: bytes) -> None:
         records = self._admission.records
-        client = Client(*key, self._tables, self._marked)
+        client = Client(*key, self._tables, self._marked, self._mtus)
         self._count(client)
         if client.ends is None:
             lack = "its destination is unknown; run: sudo modprobe nf_conntrack_netlink"
@@ -182,7 +198,16 @@ class UdpServer:
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
             self._quic_ids.forget_old()
-            oldest = time.monotonic() - IDLE_SECONDS
-            for key, entry in tuple(self._entries.items()):
-                if entry.association.active_at < oldest:
-                    self._end(key)
+            for key in tuple(self._entries):
+                await self._poller.turns.take()
+                self._tend(key)
+
+    def _tend(self, key: _Key) -> None:
+        if (entry := self._entries.get(key)) is None:
+            return
+        now, active_at = time.monotonic(), entry.association.active_at
+        if active_at < now - IDLE_SECONDS:
+            self._end(key)
+        elif entry.kept_at < active_at < now - _QUIET_SECONDS:
+            entry.association.client.keep(IDLE_SECONDS)
+            entry.kept_at = now
