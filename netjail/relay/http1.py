@@ -40,6 +40,8 @@ class Checks(NamedTuple):
     answer_once: Callable[[Response], bytes] | None = None
     # Given where an answer could hold a secret, so that none may pass unread.
     refuse_unread: Callable[[WireError], Exception] | None = None
+    # Given the name of each of a request's trailers. Raises WireError.
+    check_trailer: Callable[[bytes], None] = lambda name: None
 
 
 class _Unanswered(NamedTuple):
@@ -92,7 +94,9 @@ class HttpRelay:
         return answer_once(response) if answer_once else response.raw
 
     async def pass_body(self, body: int | Framing) -> bool:
-        return await _copy_body(self._server, self._client, body, self._take_stray_bytes)
+        if isinstance(body, int):
+            return await _copy_counted(self._server, self._client, body, self._take_stray_bytes)
+        return await _copy_chunks(self._server, self._client, ChunkedBody(), self._take_stray_bytes)
 
     async def pass_rest(self) -> None:
         await copy(self._server, self._client)
@@ -132,7 +136,10 @@ class HttpRelay:
             return False
         await self._server.send(head)
         try:
-            return await _copy_body(self._client, self._server, request.body)
+            if isinstance(request.body, int):
+                return await copy(self._client, self._server, request.body)
+            chunks = ChunkedBody(self._checks.check_trailer)
+            return await _copy_chunks(self._client, self._server, chunks)
         except (WireError, OverLimit):
             if self._unanswered:
                 self._unanswered.pop()  # the server will never have all of it
@@ -264,18 +271,10 @@ async def read_head(stream: Stream) -> bytes | None:
     return head
 
 
-async def _copy_body(
-    source: Stream, sink: Stream, body: int | Framing, after: Callable[[], bytes] = bytes
-) -> bool:
-    """Returns False if the source ends before the body does. `after` adds to the last write."""
-    if isinstance(body, int):
-        return await _copy_counted(source, sink, body, after)
-    return await _copy_chunks(source, sink, ChunkedBody(), after)
-
-
 async def _copy_counted(
     source: Stream, sink: Stream, size: int, after: Callable[[], bytes]
 ) -> bool:
+    """Returns False if the source ends before the body does. `after` adds to the last write."""
     if size > max(len(source.buffer), _TAIL_BYTES):
         if not await copy(source, sink, size - _TAIL_BYTES):
             return False
@@ -288,7 +287,7 @@ async def _copy_counted(
 
 
 async def _copy_chunks(
-    source: Stream, sink: Stream, chunks: ChunkedBody, after: Callable[[], bytes]
+    source: Stream, sink: Stream, chunks: ChunkedBody, after: Callable[[], bytes] = bytes
 ) -> bool:
     while True:
         # A line's worth at a time, since every chunk costs a step however small it is.

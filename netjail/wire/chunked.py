@@ -14,7 +14,9 @@ _BANNED_TRAILERS = (b"host", b"content-length", b"transfer-encoding")
 
 
 class ChunkedBody:
-    def __init__(self) -> None:
+    def __init__(self, check_trailer: Callable[[bytes], None] = lambda name: None) -> None:
+        """`check_trailer` is given each trailer's name, in lower case, and may raise."""
+        self._check_trailer = check_trailer
         self.done = False
         self.is_past_data = False
         self.data_left = 0  # of the current chunk; the caller may pass these on unseen
@@ -60,5 +62,6 @@ class ChunkedBody:
         match = _TRAILER_LINE.fullmatch(line)
         if not match or match[1].lower() in _BANNED_TRAILERS:
             raise WireError("a trailer is invalid")
+        self._check_trailer(match[1].lower())
         if self._trailer_bytes > MAX_TRAILER_BYTES:
             raise WireError("the trailers are too long")

@@ -23,7 +23,7 @@ class InspectedHttpRelay(HttpRelay):
     ) -> None:
         if checker.sends_secrets:
             checks = checks._replace(refuse_unread=_could_hide_a_secret)
-        super().__init__(client, server, checks)
+        super().__init__(client, server, checks._replace(check_trailer=checker.check_trailer))
         self._checker = checker
         self._exchange: Exchange | None = None  # of the latest request
         self._scrubber = Scrubber({})

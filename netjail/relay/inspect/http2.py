@@ -188,6 +188,8 @@ class Http2Relay:
                     if length != b"%d" % lane.size:
                         self._client.h2.close_connection(ErrorCodes.PROTOCOL_ERROR)
                         raise ProtocolError
+                for name, _ in event.headers:
+                    self._checker.check_trailer(name)
             lane.put_trailers(_scrubbed(call, event.headers) if scrubber else list(event.headers))
         elif isinstance(event, events.ResponseReceived | events.InformationalResponseReceived):
             self._on_response(call, list(event.headers), bool(getattr(event, "stream_ended", None)))

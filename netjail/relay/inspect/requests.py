@@ -13,6 +13,7 @@ from netjail.relay.carry import Carrier
 from netjail.relay.failures import Uninspectable, refusal_for
 from netjail.relay.inspect.scrubber import Messages, Scrubber, grpc_size, websocket_size
 from netjail.relay.vault import Credential, brings_other_credentials, swap_in
+from netjail.wire import WireError
 from netjail.wire.http import Headers, values
 
 _METHOD = re.compile(rb"[A-Za-z][A-Za-z_-]{0,31}")
@@ -83,6 +84,15 @@ class RequestChecker:
         if self.sends_secrets:
             headers, swaps = swap_in(self._credentials, _uncompressed(headers))
         return headers, Exchange(self.records.recorder, request.target, Scrubber(swaps))
+
+    def check_trailer(self, name: bytes) -> None:
+        """Some servers merge trailers into the head, which was judged without them."""
+        if name.replace(b"_", b"-") in (*_METHOD_OVERRIDES, *_PATH_OVERRIDES):
+            raise WireError("a trailer overrides the method or the path; send it as a header")
+        if self._requires_own_secret and (
+            name == b"cookie" or brings_other_credentials([], [(name, b"any")], query="")
+        ):
+            raise WireError("a trailer is named like a credential; send it as a header")
 
     def _facts(
         self, method: bytes, request_target: bytes, authority: bytes, headers: Headers
