@@ -129,6 +129,27 @@ def decide_after_change(before: Rulebook, after: Rulebook, target: Target) -> De
     return None
 
 
+def is_restricted(rulebook: Rulebook, name: str) -> bool:
+    """Whether some rule denies or inspects it, on any port."""
+    is_inspected = any(rule.is_inspected for rule in rulebook.allow.matching(name, None))
+    return is_inspected or any(rulebook.deny.matching(name, None))
+
+
+def decide_neighbour(rulebook: Rulebook, target: Target, other_name: str) -> Decision | None:
+    """Why a connection that could carry another name's requests unread may not, if it may not."""
+    if other_name == target.host:
+        return None
+    neighbour = target.name_only._replace(host=other_name)
+    detail = f"a connection to {target.host} could carry it, until that is looked up again"
+    if (decision := decide(rulebook, neighbour)).reason is Reason.DENIED:
+        return decision._replace(detail=detail)
+    return (
+        block(Reason.UNINSPECTABLE, detail=detail)
+        if needs_inspection(rulebook, neighbour)
+        else None
+    )
+
+
 def may_use_search_list(
     rulebook: Rulebook, name: str, search_list: Callable[[], Iterable[str]]
 ) -> bool:

@@ -29,6 +29,7 @@ class Carrier:
         self.target = grant.target  # gains the address that was dialled
         self.server: TcpStream | None = None
         self.is_open = False
+        self.objection: Callable[[], Refused | None] | None = None  # asked when the rules change
         self._greeted: list[Target] = []  # names seen in the first bytes on an opaque port
         self._received_before = client.bytes_sent
         self._task = asyncio.current_task()
@@ -94,6 +95,8 @@ class Carrier:
         for target in (self.target, *self._greeted):
             if decision := decide_after_change(before, self.admission.rulebook, target):
                 return self._cut(Refused(target, decision))
+        if self.objection and (refusal := self.objection()):
+            return self._cut(refusal)
         self._count_against_budgets()
         return False
 

@@ -23,7 +23,7 @@ from netjail.relay.http1 import IDLE_NOTICE, HttpRelay, asks_upgrade, read_reque
 from netjail.relay.inspection import Inspection
 from netjail.relay.opaque import relay_opaque
 from netjail.relay.plain_http import host_of, plain_http_checks
-from netjail.relay.tls import name_in, read_hello, relay_tls
+from netjail.relay.tls import guard_neighbours, name_in, read_hello, relay_tls
 from netjail.wire import WireError, proxy_http
 from netjail.wire.client_hello import ACCESS_DENIED_ALERT, HANDSHAKE_RECORD
 from netjail.wire.http import Request, could_be_request, own_response
@@ -151,6 +151,7 @@ class Connection:
             if inspection := self._inspection_for(carrier):
                 await inspection.relay_tls(carrier, server, hello)
             else:
+                guard_neighbours(carrier, hello, self._flow.address)
                 await relay_tls(carrier, server, hello, size)
 
         await carrier.carry(move_bytes)
