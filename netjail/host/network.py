@@ -39,6 +39,7 @@ from netjail.relay.held_connects import HeldConnects
 from netjail.relay.inspection import Inspection
 from netjail.relay.lookups import Lookups
 from netjail.relay.marked_packets import MarkedPackets
+from netjail.relay.neighbours import set_neighbours_apart
 from netjail.relay.programs import Programs
 from netjail.relay.publisher import Publisher
 from netjail.relay.rejected_packets import RejectedPackets
@@ -126,6 +127,7 @@ class Network:
         """Returns how many open connections were cut."""
         before, self._admission.rulebook = self.rulebook, rulebook
         self._admission.lookups.forget()
+        set_neighbours_apart(self._admission)
         self._dns.forget_replies()
         self.questions.review()
         cut = self._udp.follow_change(before) if self._udp else 0

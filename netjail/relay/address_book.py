@@ -10,6 +10,7 @@ MAX_ENTRIES = 65_536
 
 class AddressBook:
     def __init__(self) -> None:
+        self.set_apart: dict[Address, list[str]] = {}  # see `neighbours`
         self._by_age: OrderedDict[tuple[Address, str], None] = OrderedDict()
         self._names: dict[Address, dict[str, None]] = {}
         self._stand_ins: dict[str, Address] = {}
@@ -41,6 +42,9 @@ class AddressBook:
     def names(self, address: Address) -> Iterable[str]:
         """The names that gave this address, the latest first."""
         return reversed(self._names.get(address, {}))
+
+    def shared_addresses(self) -> list[Address]:
+        return [address for address, names in self._names.items() if len(names) > 1]
 
     def gave(self, name: str, address: Address) -> bool:
         return (address, name) in self._by_age

@@ -185,8 +185,10 @@ class DnsAnswers:
         """Whether an address was given for another name that the policy treats differently.
 
         A browser sends a name's requests down any HTTP/2 connection to the same address.
-        Names that share an address are all alike, so the latest few speak for the rest.
+        Unless they were set apart, such names are all alike, so the latest few speak for the rest.
         """
+        if any(address in self._admission.book.set_apart for address in addresses):
+            return True
         neighbours = {
             other
             for address in addresses

@@ -12,6 +12,7 @@ from netjail.policy.cases import host_changed
 from netjail.policy.names import parse_host
 from netjail.relay.carry import Carrier
 from netjail.relay.failures import Refused
+from netjail.relay.neighbours import refusal_of_neighbour
 from netjail.wire import WireError
 from netjail.wire.client_hello import ClientHello, ClientHelloReader
 from netjail.wire.server_hello import RetryReader
@@ -42,6 +43,16 @@ def host_name_in(hello: ClientHello) -> str | None:
     """None also for an address in a name's place."""
     host = name_in(hello)
     return host if isinstance(host, str) else None
+
+
+def guard_neighbours(carrier: Carrier, hello: ClientHello, dialled: Address | None) -> None:
+    """Refuses it, now or after a change of rules, if it could carry a name that it must not."""
+    if b"h2" in hello.protocols:
+        carrier.objection = partial(
+            refusal_of_neighbour, carrier.admission, carrier.target, dialled
+        )
+        if refusal := carrier.objection():
+            raise refusal
 
 
 async def relay_tls(carrier: Carrier, server: TcpStream, hello: ClientHello, size: int) -> None:

@@ -19,6 +19,7 @@ from netjail.relay.admission import Admission
 from netjail.relay.budgets import Upload
 from netjail.relay.failures import ENDS_IN_A_REFUSAL, Refused, describe, refusal_for
 from netjail.relay.grant import Grant
+from netjail.relay.neighbours import refusal_of_neighbour
 from netjail.relay.udp.client import Client
 from netjail.relay.udp.connection_ids import ConnectionIds
 from netjail.relay.udp.handshakes import Handshakes
@@ -120,8 +121,16 @@ class Association:
             if decision := decide_after_change(before, self._admission.rulebook, target):
                 self._refuse(Refused(target, decision))
                 return True
+        if refusal := self._refusal_of_neighbour():
+            self._refuse(refusal)
+            return True
         self._count_against_budgets()
         return False
+
+    def _refusal_of_neighbour(self) -> Refused | None:
+        if self._quic is None:
+            return None
+        return refusal_of_neighbour(self._admission, self.target, self._flow.address)
 
     async def _pass_next(self) -> None:
         await self._hold_next()
@@ -169,6 +178,8 @@ class Association:
         if name and not flow.name:  # an address rule opened it, but the name may be denied
             self._named.append(grant.target._replace(host=name))
             admission.admit_greeting(grant.target, self._named[0])
+        if refusal := self._refusal_of_neighbour():
+            raise refusal
         self._names_admitted = 1
         self._server = await self._connect(grant)
         if self._quic:  # it finds the path's size by what is lost (RFC 9000 14)
