@@ -129,6 +129,16 @@ def test_the_proxy_cannot_move_inward(proxied, world, first, second):
     assert "start a new jail" in running.finish().stderr
 
 
+@pytest.mark.parametrize(("address", "status"), [(PRIVATE.v4, "200"), (METADATA.v4, "502")])
+def test_a_proxy_that_is_found_only_later(lab, jail, world, address, status):
+    world.serve_site(address, 3128)
+    running = jail.popen(["sh"], allow=[NAME], policy="proxy: http://proxy.test:3128")
+    assert output(running, "echo ready") == "ready"
+    lab.write_etc("hosts", f"{address} proxy.test\n{WEB.v4} {NAME}\n")
+    wait_until(lambda: output(running, LOOK_UP) == WEB.v4, "the new file")
+    assert output(running, f"{FETCH} http://{NAME}/") == status
+
+
 def test_new_name_servers_and_a_new_search_list_are_used(with_own_etc, direct, world):
     world.dns.set(NAME, WEB.v4)
     world.dns.set(f"{NAME}.corp.test", EVIL.v4)

@@ -45,7 +45,7 @@ def test_connections_in_turn_have_no_limit(count, size):
     assert socket.handshakes.names == ["a.example"]
 
 
-@pytest.mark.parametrize("answer", ["in time", "unreadable", "late"])
+@pytest.mark.parametrize("answer", ["in time", "unreadable", "late", "again"])
 @pytest.mark.parametrize("old_id", [FIRST_ID, SERVERS_ID, b"made up", b""])
 def test_no_initial_reaches_an_id_that_a_forgotten_connection_may_have(old_id, answer):
     """Its server still has its keys, under which the same packet could say something else."""
@@ -53,9 +53,10 @@ def test_no_initial_reaches_an_id_that_a_forgotten_connection_may_have(old_id, a
     socket.send(initial(crypto(HELLO)))
     socket.send(initial(ACK, to=b"made up"))
     if answer != "late":
-        socket.answer(FIRST_ID if answer == "in time" else b"other keys", SERVERS_ID)
+        socket.answer(b"other keys" if answer == "unreadable" else FIRST_ID, SERVERS_ID)
     socket.connect(MAX_CONNECTIONS)
-    socket.answer(FIRST_ID, SERVERS_ID)
+    if answer in ("late", "again"):
+        socket.answer(FIRST_ID, SERVERS_ID)
 
     assert not socket.send(initial(crypto(HELLO), first_id=old_id))
     assert not socket.send(initial(ACK, first_id=b"client 15", to=old_id))
