@@ -166,7 +166,10 @@ class HttpRelay:
 
     async def _pass_answers(self) -> bool:
         """Returns whether the rest of the server's bytes belong to the last answer."""
-        while await self._reach_answer() and (response := await self._read_answer()):
+        response = None
+        while await self._reach_answer(is_first=not response) and (
+            response := await self._read_answer()
+        ):
             is_whole = response.status >= 200 and response.body == 0
             head = self.head_for_client(response)
             await self._client.send(head + self._take_stray_bytes() if is_whole else head)
@@ -204,12 +207,14 @@ class HttpRelay:
         self._has_strayed = True
         return buffer.take()
 
-    async def _reach_answer(self) -> bool:
-        """Drops spare line ends. Returns False if the server is closing."""
+    async def _reach_answer(self, is_first: bool) -> bool:
+        """Drops the line ends that follow an answer. Returns False if the server is closing."""
         server = self._server
         while server.buffer or await server.fill():
             if spare := _spare_line_ends(server.buffer):
-                del server.buffer[:spare]
+                line_ends = server.buffer.take(spare)
+                if is_first:
+                    await self._client.send(line_ends)
             elif not self._unanswered:
                 if IDLE_NOTICE.match(server.buffer):
                     return False
