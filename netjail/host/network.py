@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from ipaddress import ip_address
 from itertools import chain
@@ -16,19 +16,18 @@ from netjail.host.jail_files import JailFiles
 from netjail.host.jail_handle import JailHandle
 from netjail.host.keeper_requests import KeeperRequests
 from netjail.host.outer_jail import ask_outer_jail
-from netjail.host.resolver_files import parse_hosts
 from netjail.jail.command_messages import CommandSpec
 from netjail.jail.messages import HELD_GROUP, REJECTED_GROUP, JailSpec
 from netjail.linux.processes import Processes
 from netjail.linux.socket_owners import SocketOwners
-from netjail.linux.system_files import loopback_addresses, read_system_file
+from netjail.linux.system_files import loopback_addresses
 from netjail.net.errors import Outage, OverLimit
 from netjail.net.memory import Memory
 from netjail.net.own_addresses import OwnAddresses
 from netjail.net.poller import Poller
 from netjail.net.socket_tables import SocketTables
 from netjail.policy import paths
-from netjail.policy.addresses import DNS_PORT, RELAY_PORT
+from netjail.policy.addresses import DNS_PORT, RELAY_PORT, Address
 from netjail.policy.decision import Rulebook
 from netjail.policy.plan import Plan
 from netjail.policy.proxy import Proxies
@@ -41,6 +40,7 @@ from netjail.relay.held_connects import HeldConnects
 from netjail.relay.inspection import Inspection
 from netjail.relay.lookups import Lookups
 from netjail.relay.marked_packets import MarkedPackets
+from netjail.relay.neighbours import set_neighbours_apart
 from netjail.relay.programs import Programs
 from netjail.relay.publisher import Publisher
 from netjail.relay.rejected_packets import RejectedPackets
@@ -62,8 +62,9 @@ class Network:
         self._plan = plan
         self._recorder = recorder
         rulebook = plan.rulebook._replace(proxies=proxies)
-        lookups = Lookups(parse_hosts(read_system_file("/etc/hosts")))
-        self._admission = Admission(rulebook, plan.max_names, recorder, lookups, OwnAddresses())
+        own_addresses = OwnAddresses()
+        lookups = Lookups(own_addresses)
+        self._admission = Admission(rulebook, plan.max_names, recorder, lookups, own_addresses)
         self._poller = Poller(Memory(plan.max_connections))
         self._inspection: Inspection | None = None
         self._loopback_ports: set[tuple[str, int, socket.SocketKind]] = set()
@@ -129,6 +130,8 @@ class Network:
     def switch_to(self, rulebook: Rulebook) -> int:
         """Returns how many open connections were cut."""
         before, self._admission.rulebook = self.rulebook, rulebook
+        self._admission.lookups.forget()
+        set_neighbours_apart(self._admission)
         self._dns.forget_replies()
         self.questions.review()
         cut = self._udp.follow_change(before) if self._udp else 0
@@ -175,7 +178,7 @@ class Network:
         programs = Programs(tables, SocketOwners(Processes(jail.open_proc())), poller.turns)
         self._arrivals = arrivals = Arrivals(admission, programs)
         marked = MarkedPackets(self._marking_sockets())
-        self._dns = DnsServer(admission, poller, programs)
+        self._dns = DnsServer(admission, poller, programs, self._on_addresses)
         self._tcp = TcpServer(admission, poller, arrivals, self._plan.max_connections)
         self._tcp.inspection = self._inspection
         self.publisher = Publisher(self._keeper.new_socket, self._tcp.acceptor, self._recorder)
@@ -188,7 +191,12 @@ class Network:
         if self.rulebook.carries_udp:
             from netjail.relay.udp.server import UdpServer  # no other policy pays for the import
 
-            self._udp = UdpServer(admission, poller, programs, arrivals, marked)
+            routing = self._netlink(socket.NETLINK_ROUTE)
+            self._udp = UdpServer(admission, poller, programs, arrivals, marked, routing)
+
+    def _on_addresses(self, name: str, shown: Sequence[Address], real: Sequence[Address]) -> None:
+        if self._udp:
+            self._udp.follow_answer(name, shown, real)
 
     def _netlink(self, protocol: int) -> socket.socket:
         return self._jail.new_socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol)

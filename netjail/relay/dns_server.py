@@ -24,7 +24,7 @@ from netjail.net.time_limits import time_limit
 from netjail.policy.source import Source
 from netjail.policy.target import Target
 from netjail.relay.admission import Admission
-from netjail.relay.dns_answers import Answer, DnsAnswers
+from netjail.relay.dns_answers import Answer, DnsAnswers, OnAddresses
 from netjail.relay.failures import Refused
 from netjail.relay.programs import Programs
 from netjail.wire import WireError
@@ -44,10 +44,12 @@ _BATCH = 8
 
 
 class DnsServer:
-    def __init__(self, admission: Admission, poller: Poller, programs: Programs) -> None:
+    def __init__(
+        self, admission: Admission, poller: Poller, programs: Programs, on_addresses: OnAddresses
+    ) -> None:
         self._programs = programs
         self._records = admission.records
-        self._answers = DnsAnswers(admission, poller.turns)
+        self._answers = DnsAnswers(admission, poller.turns, on_addresses)
         self._turns = poller.turns
         self._acceptor = Acceptor(poller, MAX_TCP_CLIENTS, lambda *_: self._record_excess())
         self._udp_sockets: list[socket.socket] = []
@@ -74,7 +76,9 @@ class DnsServer:
         await self._turns.until_idle()
         for query in self._queries:
             query.cancel()
+        await asyncio.gather(*self._queries, return_exceptions=True)
         await self._acceptor.cancel_all()
+        self._answers.completions.record_all()
 
     def _read_datagrams(self, udp: socket.socket) -> bool:
         """Returns whether more may be waiting."""
@@ -84,7 +88,7 @@ class DnsServer:
             except OSError:
                 return False
             expires, reply = self._replies.get(query[2:], (0.0, b""))
-            if expires > time.monotonic():
+            if expires > time.monotonic() and not self._answers.completions.are_held:
                 _send(udp, query[:2] + reply, client)
             elif len(self._queries) < MAX_UDP_QUERIES:
                 task = asyncio.create_task(self._serve_datagram(udp, query, client))

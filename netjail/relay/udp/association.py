@@ -19,6 +19,7 @@ from netjail.relay.admission import Admission
 from netjail.relay.budgets import Upload
 from netjail.relay.failures import ENDS_IN_A_REFUSAL, Refused, describe, refusal_for
 from netjail.relay.grant import Grant
+from netjail.relay.neighbours import refusal_of_neighbour
 from netjail.relay.udp.client import Client
 from netjail.relay.udp.connection_ids import ConnectionIds
 from netjail.relay.udp.handshakes import Handshakes
@@ -28,6 +29,10 @@ from netjail.wire.quic_initial import has_long_header
 MAX_WAITING_BYTES = MIB
 _BYTES_PER_DATAGRAM = 64  # what Python holds beside its data
 _QUIC_STATE_BYTES = 2 * quic_hellos.MAX_BYTES
+_FORGOTTEN = (
+    f"a QUIC Initial came after {quic_hellos.MAX_CONNECTIONS} newer connections on its socket; "
+    "open fewer at once"
+)
 
 
 class Association:
@@ -116,8 +121,16 @@ class Association:
             if decision := decide_after_change(before, self._admission.rulebook, target):
                 self._refuse(Refused(target, decision))
                 return True
+        if refusal := self._refusal_of_neighbour():
+            self._refuse(refusal)
+            return True
         self._count_against_budgets()
         return False
+
+    def _refusal_of_neighbour(self) -> Refused | None:
+        if self._quic is None:
+            return None
+        return refusal_of_neighbour(self._admission, self.target, self._flow.address)
 
     async def _pass_next(self) -> None:
         await self._hold_next()
@@ -135,7 +148,10 @@ class Association:
             if self._quic:
                 self._quic.claim_ids(self._held[0])
             self._send(datagram := self._held.popleft())
-            self._waiting.set(self._waiting.size - len(datagram) - _BYTES_PER_DATAGRAM)
+            self._stop_counting(datagram)
+
+    def _stop_counting(self, datagram: bytes) -> None:
+        self._waiting.set(self._waiting.size - len(datagram) - _BYTES_PER_DATAGRAM)
 
     def _has_whole_hellos(self) -> bool:
         return self._quic is None or self._quic.are_whole
@@ -148,8 +164,9 @@ class Association:
             raise self._answers_failure
         await self._poller.turns.take(is_long=self._quic is not None)
         self._held.append(datagram := self._unread.popleft())
-        if self._quic:
-            self._quic.read(datagram)
+        if self._quic and not self._quic.read(datagram):
+            self._stop_counting(self._held.pop())
+            self._admission.records.failed(OverLimit(_FORGOTTEN), self.target)
 
     async def _open(self, server_name: str | None) -> None:
         admission = self._admission
@@ -161,9 +178,13 @@ class Association:
         if name and not flow.name:  # an address rule opened it, but the name may be denied
             self._named.append(grant.target._replace(host=name))
             admission.admit_greeting(grant.target, self._named[0])
+        if refusal := self._refusal_of_neighbour():
+            raise refusal
         self._names_admitted = 1
         self._server = await self._connect(grant)
-        self._server.listen(self._pass_back, self.client.refuse)
+        if self._quic:  # it finds the path's size by what is lost (RFC 9000 14)
+            self._server.forbid_fragments()
+        self._server.listen(self._pass_back, self.client.refuse, self.client.follow_path)
         self.target = admission.with_address(grant.target, self._server.address)
         self._count_against_budgets()
 
