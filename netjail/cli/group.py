@@ -1,5 +1,6 @@
 """The `netjail` command itself. A subcommand is imported only when it is wanted."""
 
+from collections import Counter
 from importlib import import_module
 
 import click
@@ -38,6 +39,26 @@ class _LazyGroup(click.Group):
             ctx.fail(f"no command {quoted(cmd_name)}; {did_you_mean(cmd_name, _COMMANDS)}")
         command: click.Command = getattr(import_module(f"netjail.cli.{cmd_name}"), cmd_name)
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, words = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            _refuse_repeats(click.Context(command, ctx, name, **command.context_settings), words)
+        return name, command, words
+
+
+def _refuse_repeats(ctx: click.Context, words: list[str]) -> None:
+    """click would keep the last value, so whoever can add an option could replace a ceiling."""
+    _, _, given = ctx.command.make_parser(ctx).parse_args(list(words))
+    for option, count in Counter(given).items():
+        if (
+            count > 1
+            and isinstance(option, click.Option)
+            and not (option.multiple or option.is_flag)
+        ):
+            ctx.fail(f"{option.opts[0]} is given more than once; keep one")
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

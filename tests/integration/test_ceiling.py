@@ -88,7 +88,7 @@ def test_the_server_gets_no_byte_past_the_ceilings_budget(jail, world, under):
         ("mode: audit", [], "audit mode"),
         ("", ["--publish", "3000"], "publishing 3000"),
         ("files: {write: ['~/..']}", [], 'write "~/.."'),
-        ("", ["--ceiling", "/dev/null"], "only one ceiling"),
+        ("", ["--ceiling", "/dev/null"], "--ceiling is given more than once"),
     ],
 )
 def test_asking_for_more_stops_the_run(jail, work, under, policy, flags, named):
