@@ -37,6 +37,11 @@ _CAUSES: dict[str | None, str] = {
     Reason.PROXY_DOWN: "the upstream proxy cannot be reached",
     Reason.PROXY_REFUSED: "the upstream proxy refused it",
     Reason.PROXY_PORT: "it leads to the upstream proxy itself, which no rule can open",
+    Reason.UNVETTED: (
+        "the name has no address here that could be vetted for the upstream proxy; give it a "
+        "rule of its own, or if the proxy refuses private and metadata addresses itself, add to "
+        "the policy and to any ceiling: trust_proxy: true"
+    ),
     Reason.LOST: "refusals came too fast to record each one",
 }
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from netjail.policy.addresses import Address
+from netjail.policy.addresses import Address, AddressClass
 from netjail.policy.decision import Rulebook, decide, needs_inspection
 from netjail.policy.flow import Flow
 from netjail.policy.proxy import Proxy
@@ -94,6 +94,18 @@ def decide_unresolved(target: Target, by_name: Decision, proxy: Proxy) -> Decisi
     if target.protocol == "tcp" and by_name.is_open_ended and target.port == proxy.port:
         return block(Reason.PROXY_PORT, detail="this name could be the proxy's own")
     return by_name
+
+
+def means_the_same_to_a_proxy(rulebook: Rulebook, target: Target) -> bool:
+    """This host's addresses would lead it to its own, and a VPN's fake ones to who knows what."""
+    assert target.address is not None
+    is_fake = any(target.address in network for network in rulebook.fake_ip_ranges)
+    return not is_fake and target.address_class is not AddressClass.THIS_HOST
+
+
+def no_vetted_address() -> Decision:
+    """For a name that the proxy may not resolve, and that has no address to give in its place."""
+    return block(Reason.UNVETTED)
 
 
 def decide_address_as_name(rulebook: Rulebook, target: Target) -> Decision:

@@ -14,7 +14,7 @@ from netjail.policy.publication import ANY_FREE_PORT, AUTO, FIRST_UNPRIVILEGED_P
 from netjail.policy.review import denial_of
 from netjail.text import printable, quoted
 
-_MODES = ("enforce", "ask", "audit")  # each lets more through than the one before
+MODES = ("enforce", "ask", "audit")  # each lets more through than the one before
 
 
 class BeyondCeiling(PolicyError):
@@ -41,6 +41,7 @@ def under_ceiling(plan: Plan, ceiling: Plan) -> Plan:
         max_names=min(plan.max_names, ceiling.max_names),
         policy_files=(*plan.policy_files, *ceiling.policy_files),
         password_files=(*plan.password_files, *ceiling.password_files),
+        warnings=tuple(dict.fromkeys((*plan.warnings, *ceiling.warnings))),
     )
 
 
@@ -62,10 +63,12 @@ def may_publish(ceiling: Plan, publication: Publication) -> bool:
 
 
 def _excess(plan: Plan, ceiling: Plan) -> Iterator[str]:
-    if _MODES.index(plan.mode) > _MODES.index(ceiling.mode):
+    if MODES.index(plan.mode) > MODES.index(ceiling.mode):
         yield "audit mode, which learn uses too" if plan.mode == "audit" else "ask mode"
     if plan.nested_sandboxes and not ceiling.nested_sandboxes:
         yield "nested_sandboxes"
+    if plan.rulebook.trusts_proxy and not ceiling.rulebook.trusts_proxy:
+        yield "trust_proxy"
     if plan.proxy not in (None, ceiling.proxy):
         yield f"proxy: {plan.proxy}, since only its own setting counts"
     for path in plan.unix_sockets:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from netjail.policy.addresses import METADATA_NAMES, AddressClass, Network
 from netjail.policy.index import RuleIndex
+from netjail.policy.patterns import ANY_NAME
 from netjail.policy.precedence import (
     address_rule,
     budgeted_rules,
@@ -36,6 +37,7 @@ class Rulebook(NamedTuple):
     is_asking: bool = False
     ask_seconds: int = 0
     carries_udp: bool = False  # the relay for it was set up at launch
+    trusts_proxy: bool = False  # to vet the addresses of any name
     ceiling: "Rulebook | None" = None
 
     @property
@@ -147,6 +149,19 @@ def _is_waived_by_audit_mode(rulebook: Rulebook, target: Target) -> bool:
     if target.method is not None and guards_a_secret(rulebook, target.host):
         return False
     return "." in target.host  # a name with no dot is no public name
+
+
+def proxy_may_resolve(rulebook: Rulebook, target: Target) -> bool:
+    """Whether the upstream proxy may be given this name, and look it up for itself.
+
+    Whoever chooses the domain chooses its addresses, and can give the proxy others than we saw.
+    """
+    rules = (
+        _by_the_policy(each, target.name_only).rule
+        for each in rulebook.with_ceiling
+        if not each.trusts_proxy
+    )
+    return all(rule and rule.host != ANY_NAME for rule in rules)
 
 
 def guards_a_secret(rulebook: Rulebook, name: str) -> bool:

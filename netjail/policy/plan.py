@@ -41,6 +41,7 @@ class Plan(NamedTuple):
     max_names: int
     policy_files: tuple[str, ...]  # that it was read from, the top one first
     password_files: tuple[str, ...]  # those of them that may hold the proxy's password
-    own_file: str | None  # the top one, unless the top policy was made in code or from flags
+    own_file: str | None  # to save changes to; None if the policy was made in code or from flags
     digest: str  # of the whole effective policy, however it was spelt
+    warnings: tuple[str, ...] = ()  # about settings that were read and are not in force
     ceiling: "Plan | None" = None

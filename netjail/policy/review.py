@@ -43,6 +43,15 @@ def warnings(rulebook: Rulebook) -> Iterator[tuple[Rule, str]]:
             yield rule, warning
 
 
+def proxy_warnings(rulebook: Rulebook) -> Iterator[str]:
+    has_any_name = any(rule.host == ANY_NAME for rule in rulebook.allow.rules)
+    if rulebook.trusts_proxy and (rulebook.is_audit or has_any_name):
+        yield (
+            "trust_proxy lets the upstream proxy resolve any name that the jail chooses; "
+            "make sure that it refuses private and metadata addresses"
+        )
+
+
 def secret_warnings(names: Iterable[str]) -> Iterator[str]:
     for name in names:
         if name in _SIGNING_KEYS:

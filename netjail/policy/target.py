@@ -39,6 +39,7 @@ class Reason(StrEnum):
     PROXY_DOWN = "proxy-down"
     PROXY_REFUSED = "proxy-refused"
     PROXY_PORT = "proxy-port"
+    UNVETTED = "unvetted"
     BUDGET = "budget"
     CEILING = "ceiling"
 

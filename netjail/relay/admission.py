@@ -18,10 +18,12 @@ from netjail.policy.cases import (
     decide_unresolved,
     host_changed,
     may_use_search_list,
+    means_the_same_to_a_proxy,
+    no_vetted_address,
     over_budget,
     too_many_names,
 )
-from netjail.policy.decision import Rulebook, decide
+from netjail.policy.decision import Rulebook, decide, proxy_may_resolve
 from netjail.policy.flow import Flow
 from netjail.policy.proxy import Proxy
 from netjail.policy.route import MAX_NAMES_TRIED
@@ -226,9 +228,24 @@ class Admission:
         decision = self.check_name(target)  # again: the rules may have changed during the lookup
         resolved = self.with_address(target, vetted[0] if vetted else None)
         proxy = self.rulebook.proxies.route(resolved)
+        if proxy and not proxy_may_resolve(self.rulebook, target):
+            return self._pinned(target.name_only, decision, vetted, proxy)
         if proxy and not vetted:
             _required(resolved, decide_unresolved(resolved, decision, proxy))
         return Grant(resolved, decision, vetted, proxy)
+
+    def _pinned(
+        self, target: Target, decision: Decision, vetted: Sequence[Address], proxy: Proxy
+    ) -> Grant:
+        addresses = [
+            address
+            for address in vetted
+            if means_the_same_to_a_proxy(self.rulebook, self.with_address(target, address))
+        ]
+        if not addresses:
+            raise Refused(target, no_vetted_address())
+        resolved = self.with_address(target, addresses[0])
+        return Grant(resolved, decision, addresses, proxy, is_pinned=True)
 
     async def _resolve(self, target: Target, is_proxied: bool) -> list[Address]:
         try:

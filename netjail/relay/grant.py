@@ -17,6 +17,7 @@ class Grant:
     decision: Decision
     addresses: Sequence[Address] = ()  # all that may be dialled, each of them vetted
     proxy: Proxy | None = None  # if given, this is dialled in their place
+    is_pinned: bool = False  # the proxy is asked for a tunnel to one of them, never for the name
     may_have_other_addresses: bool = False  # which are looked up only if this one is slow
     may_search: bool = False  # for a lookup: the host's search list may complete the name
     outage: Outage | None = None  # why there are no addresses

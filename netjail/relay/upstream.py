@@ -1,6 +1,6 @@
 """Dials what a grant names, directly or through the upstream proxy. Nothing else dials out."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from functools import partial
 
@@ -10,7 +10,7 @@ from netjail.net.errors import Outage, raise_if_exhausted
 from netjail.net.poller import Poller
 from netjail.net.tcp_stream import TcpStream
 from netjail.net.time_limits import time_limit
-from netjail.policy.addresses import endpoint
+from netjail.policy.addresses import Address, endpoint
 from netjail.policy.proxy import Proxy
 from netjail.policy.target import Target
 from netjail.relay.admission import Admission
@@ -20,6 +20,12 @@ from netjail.relay.http1 import read_head
 from netjail.wire import WireError
 from netjail.wire.http import parse_response
 from netjail.wire.proxy_http import tunnel_request
+
+_TUNNELS_TRIED = 2  # in each family; a slow proxy is asked for all of them
+_BY_ADDRESS = (
+    " for a tunnel to the vetted address; to send the name, give it a rule of its own, "
+    "or if the proxy vets addresses itself, set trust_proxy: true"
+)
 
 
 async def dial(admission: Admission, poller: Poller, grant: Grant) -> dialler.Dialled:
@@ -44,21 +50,34 @@ async def dial(admission: Admission, poller: Poller, grant: Grant) -> dialler.Di
 
 async def dial_proxy(
     admission: Admission, poller: Poller, grant: Grant, needs_tunnel: bool
-) -> TcpStream:
-    """Connect to the grant's proxy, and ask it for a tunnel. There is no direct fallback."""
+) -> tuple[TcpStream, Address | None]:
+    """Connect to the grant's proxy, and ask it for a tunnel. There is no direct fallback.
+
+    Also returns where the tunnel leads, unless the proxy chose that.
+    """
     proxy = grant.proxy
     assert proxy is not None
+
+    async def connect(authority: str | None) -> TcpStream:
+        server, _ = await dialler.connect_any(poller, places, proxy.port)
+        with ExitStack() as unless_ready:
+            unless_ready.callback(server.close)
+            if authority:
+                await _open_tunnel(server, proxy, authority, _BY_ADDRESS * grant.is_pinned)
+            unless_ready.pop_all()
+        return server
+
+    async def tunnel_to(address: Address) -> dialler.Dialled:
+        admission.check(admission.with_address(grant.target, address))
+        return await connect(endpoint(address, grant.target.port)), address
+
     try:
         async with _dialling():
-            addresses = await admission.find_proxy(proxy)
+            places = await admission.find_proxy(proxy)
             admission.check(grant.target)  # it may turn out only now to be the proxy itself
-            server, _ = await dialler.connect_any(poller, addresses, proxy.port)
-            with ExitStack() as unless_ready:
-                unless_ready.callback(server.close)
-                if needs_tunnel:
-                    await _open_tunnel(server, proxy, grant.target)
-                unless_ready.pop_all()
-            return server
+            if grant.is_pinned:  # plain HTTP too, or the proxy would put the address in its Host
+                return await dialler.race(partial(tunnel_to, x) for x in _to_try(grant.addresses))
+            return await connect(authority_of(grant.target) if needs_tunnel else None), None
     except (OSError, Outage, WireError) as failure:
         raise ProxyDown(f"{proxy}: {describe(failure)}") from None
 
@@ -82,12 +101,18 @@ def authority_of(target: Target) -> str:
     return endpoint(target.host or str(target.address), target.port)
 
 
-async def _open_tunnel(server: TcpStream, proxy: Proxy, target: Target) -> None:
-    await server.send(tunnel_request(authority_of(target), proxy.headers))
+def _to_try(addresses: Sequence[Address]) -> list[Address]:
+    """This host's routes say nothing of the proxy's, and many proxies have no IPv6."""
+    families = ([each for each in addresses if each.version == version] for version in (4, 6))
+    return [address for family in families for address in family[:_TUNNELS_TRIED]]
+
+
+async def _open_tunnel(server: TcpStream, proxy: Proxy, authority: str, hint: str) -> None:
+    await server.send(tunnel_request(authority, proxy.headers))
     server.bytes_sent = 0  # the log counts only the program's bytes
     status = parse_response(await read_head(server) or b"", b"CONNECT").status
     if status // 100 != 2:
-        raise ProxyRefused(f"status {status}")
+        raise ProxyRefused(f"status {status}{hint if status == 403 else ''}")
 
 
 @asynccontextmanager

@@ -30,6 +30,7 @@ EVERY_KEY = {
     "files": {"write": ["."], "read_only": [".git/"], "hide": ["~/.ssh"]},
     "nested_sandboxes": True,
     "proxy": "http://user:password@proxy.example.com:3128",
+    "trust_proxy": True,
     "fake_ip_ranges": ["198.18.0.0/15"],
     "secrets": {"TOKEN": {"hosts": ["api.example.com"], "require": True}},
     "limits": {"connections": 10, "upload": "1GB"},
