@@ -205,10 +205,11 @@ def _for_the_launcher(
     policy: "PolicySource | None", ceiling: "PolicySource | None", mode: str | None
 ) -> "Plan | PolicyChoice":
     if isinstance(policy, _PATH_OR_NONE) and isinstance(ceiling, _PATH_OR_NONE):
-        return PolicyChoice(_absolute(policy), mode=mode, ceiling=_absolute(ceiling))
+        paths = () if policy is None else (os.path.abspath(policy),)
+        return PolicyChoice(paths, mode=mode, ceiling=_absolute(ceiling))
     from netjail.config.model import loaded, plan_of, with_flags
 
-    return plan_of(with_flags(loaded(policy), mode=mode), ceiling)
+    return plan_of(with_flags(loaded(policy, ceiling), mode=mode), ceiling)
 
 
 def _absolute(path: str | os.PathLike[str] | None) -> str | None:

@@ -52,7 +52,7 @@ class Popen(Launcher):
         )
         book = EventBook(keep_events)
         self.events = book.events
-        chosen = with_flags(loaded(policy), mode="ask") if on_ask else loaded(policy)
+        chosen = with_flags(loaded(policy, ceiling), mode="ask" if on_ask else None)
         super().__init__(plan_of(chosen, ceiling), job, book, on_event, on_ask, pass_fds, **options)
         self.args = args
 

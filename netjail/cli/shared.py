@@ -37,20 +37,17 @@ def _paths_option(flag: str, effect: str) -> Callable[[Any], Any]:
     )
 
 
-def _only_one(_context: object, _parameter: object, paths: tuple[str, ...]) -> str | None:
-    """Otherwise the last would win, and whoever can add options could replace the ceiling."""
-    if len(paths) > 1:
-        raise click.BadParameter("there can be only one ceiling; join them with extends")
-    return paths[0] if paths else None
-
-
 policy_options = options(
-    click.option("--policy", type=FILE, metavar="FILE", help="The policy. Default: no network."),
+    click.option(
+        "--policy",
+        type=FILE,
+        multiple=True,
+        metavar="FILE",
+        help="The policy. May be repeated. Default: no network.",
+    ),
     click.option(
         "--ceiling",
         type=FILE,
-        multiple=True,
-        callback=_only_one,
         metavar="FILE",
         help="A second policy, which the first can narrow and never widen.",
     ),

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 
 class PolicyChoice(NamedTuple):
-    policy: str | None = None
+    policy: tuple[str, ...] = ()
     preset: Sequence[str] = ()
     allow: Sequence[str] = ()
     mode: str | None = None

@@ -11,6 +11,8 @@ from netjail.text import printable, quoted
 
 MAX_DEPTH = 8
 MAX_VALUES = 200_000
+MAX_PATHS = 500  # under `files`; each is a mount
+TOO_MANY_PATHS = f"more than {MAX_PATHS} paths; list their folders instead"
 _NULLS = ("", "~", "null", "Null", "NULL")
 # YAML reads a leading * as an alias and a leading [ as a list.
 _NEEDS_QUOTES = re.compile(
@@ -53,6 +55,7 @@ class _Builder:
         self._lines: dict[Path, int] = {}
         self._anchors: dict[str, tuple[Any, int]] = {}
         self._values = 0
+        self._paths = 0
 
     def document(self) -> Document:
         data, is_second = None, False
@@ -88,6 +91,10 @@ class _Builder:
         self._lines.setdefault(path, line)
         if len(path) > MAX_DEPTH:
             raise self.error(line, f"nested more than {MAX_DEPTH} deep; no policy needs that")
+        if len(path) == 3 and path[0] == "files":
+            self._paths += 1
+            if self._paths > MAX_PATHS:
+                raise self.error(line, f"files: {TOO_MANY_PATHS}")
         if isinstance(event, yaml.AliasEvent):
             return self._alias(event)
         if event.tag is not None:

@@ -1,5 +1,6 @@
 """How each kind of value in a policy is read and written."""
 
+import os
 import re
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -53,6 +54,10 @@ class Section(BaseModel):
 
 def _word(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
+
+
+def path_as_text(value: Any) -> Any:
+    return os.fsdecode(value) if isinstance(value, os.PathLike) else value
 
 
 def _version(value: Any) -> int:
@@ -192,7 +197,8 @@ _AnyRule = Annotated[
 ]
 AllowRule = Annotated[_AnyRule, AfterValidator(check_allowable)]
 DenyRule = Annotated[_AnyRule, AfterValidator(_check_deniable)]
-SocketPath = Annotated[str, AfterValidator(_socket_path)]
+PathText = Annotated[str, BeforeValidator(path_as_text)]
+SocketPath = Annotated[PathText, AfterValidator(_socket_path)]
 PublishedPort = Annotated[
     Publication,
     PlainValidator(parse_publication, json_schema_input_type=int | str),

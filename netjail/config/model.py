@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from itertools import permutations
 from typing import Any
 
@@ -17,6 +17,7 @@ from netjail.config.fields import (
     Flag,
     LongRule,
     Mode,
+    PathText,
     PresetName,
     ProxyUrl,
     PublishedPort,
@@ -26,11 +27,18 @@ from netjail.config.fields import (
     Version,
 )
 from netjail.config.files import anchored, read_policy_file
+from netjail.config.joining import (
+    each_once,
+    joined_files,
+    lowest_limits,
+    secrets_by_rank,
+    secrets_of_peers,
+)
 from netjail.config.mistakes import policy_error
 from netjail.config.presets import preset_text
 from netjail.config.sections import Files, Limits, Secret
 from netjail.errors import PolicyError
-from netjail.policy.ceiling import under_ceiling
+from netjail.policy.ceiling import MODES, under_ceiling
 from netjail.policy.decision import Rulebook
 from netjail.policy.index import RuleIndex
 from netjail.policy.placeholders import default_placeholder
@@ -40,8 +48,15 @@ from netjail.policy.publication import check_publications
 from netjail.text import printable
 
 MAX_FILES = 32
+_TOO_MANY_FILES = f"more than {MAX_FILES} files; merge some"
 _RULE_LISTS = ("allow", "deny", "ignore")
 _LISTS = (*_RULE_LISTS, "publish", "unix_sockets", "fake_ip_ranges")
+# Each sorts the tighter value first.
+_TIGHTNESS: dict[str, Callable[[Any], int]] = {
+    "mode": MODES.index,
+    "nested_sandboxes": int,
+    "trust_proxy": int,
+}
 
 
 class Policy(Section):
@@ -49,7 +64,7 @@ class Policy(Section):
 
     version: Version = 1
     mode: Mode = Field("enforce", description="For unlisted public hosts: audit logs, ask asks.")
-    extends: tuple[str, ...] = Field((), description="Policy files whose lists are joined.")
+    extends: tuple[PathText, ...] = Field((), description="Policy files whose lists are joined.")
     presets: tuple[PresetName, ...] = Field((), description="See `netjail presets`.")
     allow: tuple[AllowRule, ...] = Field((), description="What may be reached.")
     deny: tuple[DenyRule, ...] = Field((), description="Beats allow. No port means every port.")
@@ -59,6 +74,7 @@ class Policy(Section):
     files: Files = Field(default_factory=Files.model_construct)
     nested_sandboxes: Flag = Field(False, description="Let the command mount in namespaces.")
     proxy: ProxyUrl | None = Field(None, description="An http:// URL, or none.")
+    trust_proxy: Flag = Field(False, description="The upstream proxy vets addresses itself.")
     fake_ip_ranges: tuple[FakeIpRange, ...] = Field(
         (), description="Where a VPN puts public names."
     )
@@ -69,6 +85,8 @@ class Policy(Section):
 
     _policy_files: tuple[str, ...] = PrivateAttr(())
     _own_file: str | None = PrivateAttr(None)
+    _has_password: bool = PrivateAttr(False)  # in any of its files, even for a proxy not in use
+    _overlooked: tuple[tuple[str, str], ...] = PrivateAttr(())  # a base's key, and its place
 
     def __init__(self, where: Callable[[Path], str] | None = None, /, **settings: Any) -> None:
         """Takes a policy file's keys. Raises PolicyError."""
@@ -81,11 +99,12 @@ class Policy(Section):
             rules = enumerate(getattr(self, key))
             located = (r._replace(origin=r.origin or locate((key, i))) for i, r in rules)
             self.__dict__[key] = tuple(located)
+        self._has_password = isinstance(self.proxy, Proxy) and bool(self.proxy.credentials)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Policy":
         """Read a YAML policy and those it extends. Raises PolicyError with file, line and fix."""
-        return _Joiner().load(os.fspath(path), chain=())
+        return loaded(path)
 
 
 PolicySource = Policy | str | os.PathLike[str]
@@ -106,15 +125,16 @@ def parse_policy(text: str, name: str) -> tuple[Policy, Callable[[Path], str]]:
     return Policy(document.where, **(document.data or {})), document.where
 
 
-def effective(policy: Policy) -> Policy:
+def effective(policy: Policy, ceiling: PolicySource | None = None) -> Policy:
     """The policy with its `extends` and `presets` written out."""
-    return _Joiner().flatten(policy, "", lambda path: "Policy", chain=())
+    return _Loader(ceiling).flatten(policy, "", lambda path: "Policy", chain=())
 
 
-def loaded(source: PolicySource | None) -> Policy:
+def loaded(source: PolicySource | None, ceiling: PolicySource | None = None) -> Policy:
+    """`ceiling` is the one that it will be put under, which is not read here."""
     if isinstance(source, Policy):
-        return effective(source)
-    return Policy() if source is None else Policy.load(source)
+        return effective(source, ceiling)
+    return Policy() if source is None else _Loader(ceiling).load(os.fspath(source))
 
 
 def with_flags(policy: Policy, **flags: Any) -> Policy:
@@ -122,7 +142,7 @@ def with_flags(policy: Policy, **flags: Any) -> Policy:
     given = {key: value for key, value in flags.items() if value}
     extra = effective(Policy(_flag_of, **given))
     settings = {key: getattr(extra, key) for key in given if key in ("mode", "nested_sandboxes")}
-    return joined(policy.model_copy(update=settings), extra)
+    return _extended(policy.model_copy(update=settings), extra)
 
 
 def _flag_of(path: Path) -> str:
@@ -130,46 +150,92 @@ def _flag_of(path: Path) -> str:
     return f"--{key}".replace("_", "-").removesuffix("s")
 
 
-def joined(top: Policy, *others: Policy) -> Policy:
-    """Lists come from all of them; single settings only from the top one.
+def joined(*peers: Policy) -> Policy:
+    """Lists come from all of them. Of a single setting, the tightest that is written holds."""
+    if len(peers) == 1:
+        return peers[0]
+    keys: dict[str, Any] = {key: each_once(getattr(x, key) for x in peers) for key in _LISTS}
+    for key, tightness in _TIGHTNESS.items():
+        if written := [getattr(each, key) for each in peers if key in each.model_fields_set]:
+            keys[key] = min(written, key=tightness)
+    if proxies := {each.proxy: each._own_file for each in peers if each.proxy}:
+        keys["proxy"], *others = proxies
+        if others:
+            files = " and ".join(printable(str(path)) for path in proxies.values())
+            raise PolicyError(f"{files} name different proxies; keep one")
+    keys["secrets"] = secrets_of_peers([each.secrets for each in peers])
+    keys["files"] = joined_files([each.files for each in peers])
+    keys["limits"] = lowest_limits([each.limits for each in peers])
+    policy = _made_of(peers, keys)
+    if len(policy._policy_files) > MAX_FILES:
+        raise PolicyError(f"the policies come to {_TOO_MANY_FILES}")
+    return policy
 
-    The upload limit is the lowest that any of them sets, so that joining never drops one.
-    """
-    policies = (top, *others)
-    lists = {key: sum((getattr(each, key) for each in policies), ()) for key in _LISTS}
-    secrets = {name: each.secrets[name] for each in reversed(policies) for name in each.secrets}
-    upload = min(filter(None, (each.limits.upload for each in policies)), default=None)
-    sections = {
-        "secrets": secrets,
-        "files": _joined_files([each.files for each in policies]),
-        "limits": top.limits.model_copy(update={"upload": upload}),
-    }
-    policy = top.model_copy(update={**lists, **sections, "extends": (), "presets": ()})
-    policy._policy_files = sum((each._policy_files for each in policies), ())
+
+def _extended(top: Policy, *bases: Policy) -> Policy:
+    """Lists come from all of them; single settings only from the top one, but the upload limit."""
+    policies = (top, *bases)
+    keys: dict[str, Any] = {key: sum((getattr(x, key) for x in policies), ()) for key in _LISTS}
+    keys["secrets"], unread = secrets_by_rank([each.secrets for each in policies])
+    keys["files"] = joined_files([each.files for each in policies], also_hidden=unread)
+    if uploads := [each.limits.upload for each in policies if each.limits.upload]:
+        keys["limits"] = top.limits.model_copy(update={"upload": min(uploads)})
+    return _made_of(policies, keys)
+
+
+def _made_of(parts: Sequence[Policy], keys: dict[str, Any]) -> Policy:
+    policy = parts[0].model_copy(update={**keys, "extends": (), "presets": ()})
+    policy._policy_files = each_once(each._policy_files for each in parts)
+    policy._has_password = any(each._has_password for each in parts)
+    written = policy.model_fields_set | {f"limits.{key}" for key in policy.limits.model_fields_set}
+    overlooked = each_once(each._overlooked for each in parts)
+    policy._overlooked = tuple((key, place) for key, place in overlooked if key not in written)
     check_publications(policy.publish, policy.allow)
     return policy
 
 
-def _joined_files(sections: list[Files]) -> Files:
-    writes = [each.write for each in sections if each.write is not None]
-    return Files.model_construct(
-        write=sum(writes, ()) if writes else None,
-        read_only=sum((each.read_only for each in sections), ()),
-        hide=sum((each.hide for each in sections), ()),
-    )
+def _not_passed_on(base: Policy) -> Iterator[tuple[str, ...]]:
+    """Its single settings that are tighter than the default. Version 1 takes none from a base."""
+    if isinstance(base.proxy, Proxy):
+        yield ("proxy",)
+    for key, field in Limits.model_fields.items():
+        if key != "upload" and getattr(base.limits, key) < field.default:
+            yield "limits", key
 
 
-class _Joiner:
-    def __init__(self) -> None:
+class _Loader:
+    """Reads one policy and all that it extends."""
+
+    def __init__(self, ceiling: PolicySource | None) -> None:
+        self._has_ceiling = ceiling is not None
         self._seen: set[str] = set()
 
-    def load(self, path: str, chain: tuple[str, ...]) -> Policy:
-        own_file = anchored(path)
-        self._seen.add(os.path.realpath(path))
-        policy, where = parse_policy(read_policy_file(path), path)
-        policy._own_file = own_file
+    def load(self, path: str) -> Policy:
+        policy, where = self._parse(read_policy_file(path), path)
+        return self.flatten(policy, os.path.dirname(path), where, (os.path.realpath(path),))
+
+    def _load_base(self, path: str, place: str, chain: tuple[str, ...]) -> Policy:
+        text = read_policy_file(path)
+        try:
+            base, where = self._parse(text, path)
+        except PolicyError:
+            if not self._has_ceiling:
+                raise
+            # Whoever wrote the policy is not trusted, and may have named a file of secrets.
+            raise PolicyError(
+                f"{place}: it is not a valid policy; to see why, run without the ceiling: "
+                f"netjail check --policy {printable(path)}"
+            ) from None
+        base = self.flatten(base, os.path.dirname(path), where, (*chain, os.path.realpath(path)))
+        base._overlooked += tuple((".".join(key), where(key)) for key in _not_passed_on(base))
+        return base
+
+    def _parse(self, text: str, path: str) -> tuple[Policy, Callable[[Path], str]]:
+        policy, where = parse_policy(text, path)
+        policy._own_file = anchored(path)
         policy._policy_files = (policy._own_file,)
-        return self.flatten(policy, os.path.dirname(path), where, (*chain, os.path.realpath(path)))
+        self._seen.add(os.path.realpath(path))
+        return policy, where
 
     def flatten(
         self, policy: Policy, folder: str, where: Callable[[Path], str], chain: tuple[str, ...]
@@ -184,20 +250,23 @@ class _Joiner:
                 raise PolicyError(f"{place}: the policies extend each other in a circle; cut it")
             if os.path.realpath(path) not in self._seen:
                 if len(self._seen) >= MAX_FILES:
-                    raise PolicyError(f"{place}: more than {MAX_FILES} files; merge some")
-                others.append(self.load(path, chain))
+                    raise PolicyError(f"{place}: {_TOO_MANY_FILES}")
+                others.append(self._load_base(path, place, chain))
         for name in policy.presets:
             if name not in self._seen:
                 self._seen.add(name)
                 others.append(parse_policy(preset_text(name), f"preset {name}")[0])
-        return joined(policy, *others)
+        return _extended(policy, *others)
 
 
 def chosen_policy(choice: PolicyChoice) -> Policy:
     """The policy that a command's options add up to."""
+    peers = [loaded(path, choice.ceiling) for path in choice.policy] or [Policy()]
+    policy = joined(*peers)
+    policy._own_file = peers[-1]._own_file  # one's own file is named after those one was given
     files = {"write": choice.write, "read_only": choice.read_only, "hide": choice.hide}
     return with_flags(
-        loaded(choice.policy),
+        policy,
         files={key: paths for key, paths in files.items() if paths},
         presets=choice.preset,
         allow=choice.allow,
@@ -222,6 +291,7 @@ def rulebook_of(policy: Policy) -> Rulebook:
         is_asking=policy.mode == "ask",
         ask_seconds=policy.limits.ask_seconds,
         carries_udp=any(rule.is_udp for rule in policy.allow),
+        trusts_proxy=policy.trust_proxy,
     )
 
 
@@ -253,7 +323,11 @@ def _secret_uses(policy: Policy) -> dict[str, SecretUse]:
 
 def _digest(policy: Policy) -> str:
     """A key that is not used leaves the digest as it was before the key existed."""
-    is_used = {"fake_ip_ranges": policy.fake_ip_ranges, "files": policy.files.model_dump()}
+    is_used = {
+        "fake_ip_ranges": policy.fake_ip_ranges,
+        "files": policy.files.model_dump(),
+        "trust_proxy": policy.trust_proxy,
+    }
     unused = {key for key in is_used if not is_used[key]}
     return "sha256:" + hashlib.sha256(policy.model_dump_json(exclude=unused).encode()).hexdigest()
 
@@ -261,7 +335,6 @@ def _digest(policy: Policy) -> str:
 def plan_of(policy: Policy, ceiling: PolicySource | None = None) -> Plan:
     if ceiling is not None:
         return under_ceiling(plan_of(policy), plan_of(loaded(ceiling)))
-    has_password = isinstance(policy.proxy, Proxy) and policy.proxy.credentials
     return Plan(
         rulebook=rulebook_of(policy),
         mode=policy.mode,
@@ -275,7 +348,12 @@ def plan_of(policy: Policy, ceiling: PolicySource | None = None) -> Plan:
         max_connections=policy.limits.connections,
         max_names=policy.limits.names,
         policy_files=policy._policy_files,
-        password_files=policy._policy_files if has_password else (),
+        password_files=policy._policy_files if policy._has_password else (),
         own_file=policy._own_file,
         digest=_digest(policy),
+        warnings=tuple(
+            f"{place}: {key} has no effect, since extends does not pass it on; "
+            "set it in the top file, or name this file with --policy too"
+            for key, place in policy._overlooked
+        ),
     )

@@ -1,5 +1,6 @@
 """The parts of a policy that have keys of their own: `files`, a secret and `limits`."""
 
+import os
 import re
 from typing import Annotated, Any
 
@@ -12,7 +13,8 @@ from pydantic import (
     model_validator,
 )
 
-from netjail.config.fields import Flag, SecretHost, Section, Size, listed
+from netjail.config.document import MAX_PATHS, TOO_MANY_PATHS
+from netjail.config.fields import Flag, SecretHost, Section, Size, listed, path_as_text
 from netjail.policy.placeholders import MIN_SECRET_LENGTH
 
 _MAX_PATH_LENGTH = 4096
@@ -20,6 +22,7 @@ _MAX_PLACEHOLDER_LENGTH = 4096
 
 
 def _file_path(value: Any) -> str:
+    value = path_as_text(value)
     if value is None:
         raise ValueError('an entry is empty; for the home folder, quote the tilde: "~"')
     if not isinstance(value, str):
@@ -32,6 +35,12 @@ def _file_path(value: Any) -> str:
     return path
 
 
+def _file_or_folder(value: Any) -> str:
+    """`folder/**` is how other tools say all that is in it."""
+    value = path_as_text(value)
+    return _file_path(re.sub(r"/\*\*\s*\Z", "/", value) if isinstance(value, str) else value)
+
+
 def _placeholder(text: str) -> str:
     if not re.fullmatch(rf"[!-~]{{{MIN_SECRET_LENGTH},{_MAX_PLACEHOLDER_LENGTH}}}", text.strip()):
         raise ValueError(
@@ -42,17 +51,28 @@ def _placeholder(text: str) -> str:
 
 
 def _one_or_more(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+    return [value] if isinstance(value, str | os.PathLike) else value
 
 
 FilePath = Annotated[str, BeforeValidator(_file_path)]
 FilePaths = Annotated[tuple[FilePath, ...], BeforeValidator(_one_or_more)]
+_Entries = Annotated[
+    tuple[Annotated[str, BeforeValidator(_file_or_folder)], ...], BeforeValidator(_one_or_more)
+]
 
 
 class Files(Section):
-    write: FilePaths | None = Field(None, description="If given, all else is read-only.")
-    read_only: FilePaths = Field((), description="What the command cannot change.")
-    hide: FilePaths = Field((), description="What the command sees as empty.")
+    write: _Entries | None = Field(None, description="If given, all else is read-only.")
+    read_only: _Entries = Field((), description="What the command cannot change.")
+    hide: _Entries = Field((), description="What the command sees as empty.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_short_enough(cls, data: Any) -> Any:
+        lists = data.values() if isinstance(data, dict) else ()
+        if sum(len(each) for each in lists if isinstance(each, list | tuple | set)) > MAX_PATHS:
+            raise ValueError(TOO_MANY_PATHS)
+        return data
 
     @model_validator(mode="wrap")
     @classmethod

@@ -53,7 +53,7 @@ def test_a_mistake_is_named(text, words):
 def test_files_and_flags_are_joined(tmp_path):
     (tmp_path / "base.yaml").write_text("files: {write: [], hide: [a]}")
     (tmp_path / "p.yaml").write_text("extends: [base.yaml]\nfiles: {hide: [b]}")
-    choice = PolicyChoice(str(tmp_path / "p.yaml"), read_only=["c"], hide=["d"])
+    choice = PolicyChoice((str(tmp_path / "p.yaml"),), read_only=["c"], hide=["d"])
     assert plan_of(chosen_policy(choice)).file_rules == FileRules((), ("c",), ("b", "a", "d"))
 
 
