@@ -120,8 +120,9 @@ class Carrier:
         if self._early and (needs_tunnel or not self.grant.proxy):
             _, self.server, address = self._early
         elif self.grant.proxy:
-            self.server = await upstream.dial_proxy(admission, poller, self.grant, needs_tunnel)
-            return self.server
+            self.server, address = await upstream.dial_proxy(
+                admission, poller, self.grant, needs_tunnel
+            )
         else:
             self.server, address = await upstream.dial(admission, poller, self.grant)
         if address and address != self.target.address:

@@ -29,7 +29,7 @@ _Destination = tuple[Address, int]
 class EarlyDial(NamedTuple):
     grant: Grant
     server: TcpStream
-    address: Address | None  # None for a tunnel through the proxy
+    address: Address | None  # None if the proxy chose it
 
     def suits(self, grant: Grant) -> bool:
         """Whether this is where the client's own grant leads."""
@@ -97,7 +97,7 @@ class EarlyDials:
                 tunnel = await upstream.dial_proxy(
                     admission, self._poller, grant, needs_tunnel=True
                 )
-                return EarlyDial(grant, tunnel, None)
+                return EarlyDial(grant, *tunnel)
             return EarlyDial(grant, *await upstream.dial(admission, self._poller, grant))
         except OverLimit:
             raise

@@ -19,7 +19,8 @@ def host_of(request: Request) -> str | Address | None:
 
 def plain_http_checks(carrier: Carrier, first: Request, is_last: bool) -> Checks:
     """With `is_last`, or through a proxy, the connection ends after one exchange."""
-    admitted_host, proxy = host_of(first), carrier.grant.proxy
+    admitted_host = host_of(first)
+    proxy = None if carrier.grant.is_pinned else carrier.grant.proxy  # then it is only a tunnel
     reading_proxy = None if asks_upgrade(first) else proxy  # an upgrade goes through a tunnel
 
     def check_host(request: Request) -> None:

@@ -53,7 +53,7 @@ def test_a_request_with_the_proxys_password_never_goes_down_an_early_tunnel():
         grant = await rig.admission.admit(Flow(80).speaking("http").identified_as(NAME))
         tunnel, proxy = End(rig.poller), End(rig.poller)
         carrier = Carrier(rig.admission, End(rig.poller), grant, EarlyDial(grant, tunnel, None))
-        with patch("netjail.relay.upstream.dial_proxy", AsyncMock(return_value=proxy)):
+        with patch("netjail.relay.upstream.dial_proxy", AsyncMock(return_value=(proxy, None))):
             await carrier.carry(lambda server: server.send(b"password"), needs_tunnel=False)
         assert (tunnel.heard, proxy.heard) == (b"", b"password")
 
