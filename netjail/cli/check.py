@@ -61,7 +61,8 @@ def check(show: bool, schema: bool, method: str, targets: tuple[str, ...], **giv
             raise NetjailError(f"target {quoted(text.rpartition('@')[2])}: {error}") from None
     for rule, warning in review.warnings(rulebook):
         say(f"warning: {rule.origin}: {rule} {warning}")
-    for warning in review.secret_warnings(policy.secrets):
+    about_keys = *review.proxy_warnings(rulebook), *review.secret_warnings(policy.secrets)
+    for warning in *plan.warnings, *about_keys:
         say(f"warning: {warning}")
     for warning in socket_warnings(list(policy.unix_sockets)):
         say(warning)

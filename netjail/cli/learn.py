@@ -15,9 +15,9 @@ from netjail.config.files import open_for_editing, refuse_editing_ceiling
 from netjail.config.learnt_file import LearntFile
 from netjail.config.model import (
     MAX_FILES,
-    Policy,
     chosen_policy,
     joined,
+    loaded,
     plan_of,
     rulebook_of,
     with_flags,
@@ -43,12 +43,16 @@ def learn(early_start: EarlyStart, /, output: str, **given: Any) -> None:
     asked, is_new = chosen_policy(PolicyChoice.from_options(given)), not os.path.lexists(output)
     try:
         open_for_editing(output, may_create=True).close()
-        known = Policy.load(output)
+        known = loaded(output, given["ceiling"])
         policy = joined(asked, known) if given["policy"] else joined(known, asked)
-        plan = plan_of(with_flags(policy, mode=given["mode"] or "audit"), given["ceiling"])
+        flags = {"mode": given["mode"] or "audit", "nested_sandboxes": given["nested_sandboxes"]}
+        plan = plan_of(with_flags(policy, **flags), given["ceiling"])
         if plan.ceiling:
             refuse_editing_ceiling(output, plan.ceiling.policy_files)
-        plan = plan._replace(rulebook=plan.rulebook._replace(carries_udp=True))
+        # The command is trusted, and no name could be learnt where only the proxy resolves them.
+        trusts_proxy = policy.trust_proxy or "trust_proxy" not in policy.model_fields_set
+        rulebook = plan.rulebook._replace(carries_udp=True, trusts_proxy=trusts_proxy)
+        plan = plan._replace(rulebook=rulebook)
         # Presets count as files.
         spare_files = MAX_FILES - len(plan.policy_files) - len(preset_names())
         file = LearntFile(output, spare_files)

@@ -126,6 +126,8 @@ class Run:
             attach(self)
         spec = describe_jail(plan, options, environment, files)
         files.guarded.hidden = spec.files
+        for warning in plan.warnings:
+            say(f"warning: {warning}")
         for warning in socket_warnings(spec.open_sockets):
             say(warning)
         self.network = network = Network(self._jail, plan, proxies, self.recorder)
