@@ -19,7 +19,8 @@ def inert(text: str) -> str:
 
 
 def inert_path(text: str) -> str:
-    return "/".join(map(inert, text.split("/")))
+    """For a path or a program's name, as @scope/g++. In Markdown it belongs in a code span."""
+    return re.sub(r"[^/@+]+", lambda match: inert(match[0]), text)
 
 
 def quoted(text: str, limit: int = 100) -> str:
