@@ -11,7 +11,7 @@ from netjail.policy.rules import Rule
 from netjail.policy.spelling import rule_as_hint
 from netjail.policy.suggestion import suggest
 from netjail.policy.target import Reason
-from netjail.text import inert, printable
+from netjail.text import inert, inert_path, printable
 
 _MAX_PATH_SHOWN = 200
 _MAX_PARENTS_SHOWN = 3
@@ -67,8 +67,8 @@ def from_whom(event: Event) -> str:
     """Such as " from curl (under make, sh)", or nothing if the process is unknown."""
     if event.process is None:
         return ""
-    parents = ", ".join(map(inert, event.parents[:_MAX_PARENTS_SHOWN]))
-    return f" from {inert(event.process)}" + (f" (under {parents})" if parents else "")
+    parents = ", ".join(map(inert_path, event.parents[:_MAX_PARENTS_SHOWN]))
+    return f" from {inert_path(event.process)}" + (f" (under {parents})" if parents else "")
 
 
 def needed_rule(event: Event, rulebook: Rulebook) -> Rule | None:

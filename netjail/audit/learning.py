@@ -14,7 +14,7 @@ from netjail.policy.rules import Rule, parse_rule
 from netjail.policy.spelling import rule_as_yaml
 from netjail.policy.suggestion import suggest
 from netjail.policy.target import INWARD_REASONS, Target
-from netjail.text import counted, inert, size_text
+from netjail.text import counted, inert_path, size_text
 
 MAX_RULES = 20_000
 MAX_NOTES = 100
@@ -39,7 +39,7 @@ class _Use:
     def comment(self, noun: str) -> str:
         parts = [counted(self.count, noun)]
         if self.processes:
-            names = " and ".join(map(inert, self.processes[:_MAX_PROCESSES_NAMED]))
+            names = " and ".join(map(inert_path, self.processes[:_MAX_PROCESSES_NAMED]))
             has_more = len(self.processes) > _MAX_PROCESSES_NAMED
             parts.append(f"by {names} and others" if has_more else f"by {names}")
         if self.sent:

@@ -1,10 +1,12 @@
 """Reads logs line by line, so their size does not matter."""
 
+import gzip
 import os
 import time
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
-from typing import BinaryIO
+from io import BufferedReader
 
 from netjail.audit.events import Event, from_line
 from netjail.errors import NetjailError
@@ -18,21 +20,31 @@ _START_BYTES = 256
 class LogReader:
     def __init__(self, paths: Sequence[str]) -> None:
         self._paths = paths
+        self._events = 0
         self.skipped_lines = 0
 
     def events(self, follow: bool = False) -> Iterator[Event]:
-        for line in self._lines_as_they_come() if follow else self._lines():
+        return self._events_in(self._lines_as_they_come()) if follow else self._events_so_far()
+
+    def _events_in(self, lines: Iterable[bytes]) -> Iterator[Event]:
+        for line in lines:
             if event := from_line(line):
+                self._events += 1
                 yield event
             elif line.strip():
                 self.skipped_lines += 1
 
-    def _lines(self) -> Iterator[bytes]:
-        """One file is open at a time, since there may be more logs than descriptors."""
+    def _events_so_far(self) -> Iterator[Event]:
+        """A log with no event is an error, since an empty report says that nothing was blocked."""
         for path in self._paths:
-            with closing(_LogFile(path)) as file:
-                yield from file.whole_lines()
-                yield file.unfinished
+            events, skipped_lines = self._events, self.skipped_lines
+            with closing(_LogFile(path)) as file:  # there may be more logs than descriptors
+                yield from self._events_in(file.whole_lines())
+                yield from self._events_in([file.unfinished])
+            if self._events == events and self.skipped_lines > skipped_lines:
+                raise _not_a_log(path)
+        if not self._events:
+            raise NetjailError("the log is empty; name one that a jail has written with --log")
 
     def _lines_as_they_come(self) -> Iterator[bytes]:
         with ExitStack() as stack:
@@ -50,12 +62,12 @@ class _LogFile:
         self._start = b""  # by which a truncation shows, even if the file has grown again
 
     def whole_lines(self) -> Iterator[bytes]:
-        while (line := self.unfinished + self._file.readline(MAX_LINE_BYTES)).endswith(b"\n"):
+        while (line := self.unfinished + self._read_line()).endswith(b"\n"):
             self.unfinished = b""
             yield line
         self.unfinished = line
         if len(line) >= MAX_LINE_BYTES:
-            raise NetjailError(f"{printable(self._file.name)} is not a netjail log")
+            raise NetjailError(f"{printable(self._file.name)} is not a netjail log; name one")
 
     def follow(self) -> Iterator[bytes]:
         """The new lines, also if the file was truncated or another has taken its name."""
@@ -76,14 +88,30 @@ class _LogFile:
     def close(self) -> None:
         self._file.close()
 
+    def _read_line(self) -> bytes:
+        try:
+            return self._file.readline(MAX_LINE_BYTES)
+        except (OSError, EOFError, zlib.error) as error:
+            cause = f"{printable(self._file.name)} is cut off or damaged ({printable(str(error))})"
+            raise NetjailError(f"{cause}; use a whole copy") from None
+
     def _is_replaced(self) -> bool:
         with suppress(OSError):
             return not os.path.samestat(os.fstat(self._file.fileno()), os.stat(self._file.name))
         return False
 
 
-def _open(path: str) -> BinaryIO:
+def _not_a_log(path: str) -> NetjailError:
+    return NetjailError(
+        f"{printable(path)}: no line of it is an event; "
+        "name a log that netjail wrote, and end its name in .gz if it is gzipped"
+    )
+
+
+def _open(path: str) -> BufferedReader | gzip.GzipFile:
     try:
+        if path.endswith(".gz"):
+            return gzip.open(path)
         return open("/dev/stdin" if path == "-" else path, "rb")
     except OSError as error:
         message = f"cannot read the log {printable(path)}: {error.strerror}; check the path"

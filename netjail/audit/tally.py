@@ -5,7 +5,9 @@ SQLite spills to a temporary file, so memory stays bounded.
 
 import json
 import sqlite3
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -13,6 +15,7 @@ from netjail.audit.events import Event
 from netjail.text import inert, inert_path
 
 _BATCH = 5000
+_MAX_OPEN = 100_000  # a killed jail leaves connections that never close
 _KEY = "labels, host, port, protocol, verdict, reason, ignored, process, program"
 _ADD = f"""
     INSERT INTO tally VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
@@ -88,12 +91,26 @@ class Tally:
             f"CREATE TABLE tally ({_KEY}, address, count, sent, received, PRIMARY KEY ({_KEY}))"
         )
         counted = (event for event in events if event.event in ("decision", "close"))
-        rows = (row_of(event, grouping) for event in counted)
+        rows = (row_of(event, grouping) for event in _as_asked_for(counted))
         while batch := list(islice(rows, _BATCH)):
             self._database.executemany(_ADD, batch)
 
     def __iter__(self) -> Iterator[Row]:
         return map(Row._make, self._database.execute(_ROWS))
+
+
+def _as_asked_for(events: Iterable[Event]) -> Iterator[Event]:
+    """A connection to one loopback address may reach the other. Its bytes belong in its own row."""
+    asked: OrderedDict[tuple[str, int, int | None], str | None] = OrderedDict()
+    for event in events:
+        key = event.jail, _amount(event.details.get("flow")), event.port
+        if event.host is None and event.event == "close":
+            event = replace(event, address=asked.pop(key, event.address))
+        elif event.host is None and event.verdict == "allow" and key[1]:
+            asked[key] = event.address
+            if len(asked) > _MAX_OPEN:
+                asked.popitem(last=False)
+        yield event
 
 
 def row_of(event: Event, grouping: Grouping = BY_DESTINATION) -> Row:
@@ -107,7 +124,7 @@ def row_of(event: Event, grouping: Grouping = BY_DESTINATION) -> Row:
         inert(event.verdict or ""),
         inert(event.reason or ""),
         bool(event.details.get("ignored")),
-        inert(event.process or "") if grouping.is_by_program else "",
+        inert_path(event.process or "") if grouping.is_by_program else "",
         inert_path(event.program or "") if grouping.is_by_program else "",
         inert(event.address or ""),
         _amount(event.count) if is_counted else 0,

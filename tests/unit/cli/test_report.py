@@ -52,9 +52,7 @@ def test_torn_lines_are_counted_and_unknown_events_skipped(netjail):
     assert "skipped 5 lines" in done.stderr
 
 
-def test_an_empty_log_is_an_empty_report_and_a_missing_one_an_error(netjail):
-    Path("a").touch()
-    assert json.loads(netjail("report", "a", "--format", "json").stdout) == []
+def test_a_missing_log_is_an_error(netjail):
     done = netjail("report", "missing")
     assert done.returncode == 125
     assert "missing" in done.stderr
