@@ -1,6 +1,13 @@
 # Save as .gitlab-ci.yml. Put netjail's repository and a commit of it in place of the two
 # placeholders, and write egress.yaml with `netjail learn`.
-# The runner's containers need the Docker options that docs/deploying.md lists.
+#
+# Under the Docker executor a jail can start only with this in the runner's config.toml:
+#
+#   [runners.docker]
+#   privileged = true
+#
+# That gives every job root on the runner's machine, so use one that serves a single job.
+# docs/ci.md has the reason, and a set-up that needs no privilege.
 test:
   image: debian:13
   variables:

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import signal
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -213,6 +214,19 @@ def test_a_cancelled_step_ends_and_is_reported(wrap, work):
     assert blocked_hosts(work / "kept/egress.jsonl") == {"evil.example"}
 
 
+def test_a_jail_that_never_started_has_no_report(wrap):
+    status, _, stderr = wrap("--policy=absent.yaml", "--", "true")[1]()
+    assert (status, stderr.count("netjail: "), "VERDICT" in stderr) == (125, 1, False)
+
+
+def test_the_gitlab_example_asks_only_for_what_its_runner_can_set():
+    example = (REPOSITORY / "examples/gitlab-ci.yml").read_text()
+    settings = tomllib.loads("\n".join(re.findall(r"(?m)^#   (.*)", example)))
+    # Only Docker's own client knows systempaths=unconfined, and the runner calls the daemon.
+    assert settings == {"runners": {"docker": {"privileged": True}}}
+    assert "--user build" in example
+
+
 def test_a_log_of_ones_own_is_refused(wrap):
     _, finish = wrap("--log=mine.jsonl", "--", "echo", "ran")
     assert finish() == (125, "", "ci-wrap: set NETJAIL_LOG_COPY in place of --log\n")
@@ -269,6 +283,22 @@ def test_the_steps_of_a_job_share_a_jail_and_hand_nothing_to_the_outside(github,
     assert "| `allow` | `api.example.com:443` |" in stopped.summary
     assert not world.seen.reached(*EVIL)
     assert job("echo ran")[1]().stdout == ""
+
+
+def test_a_steps_own_variable_beats_an_earlier_steps_which_beats_the_jobs(github):
+    def step(script, **own):
+        return github.run({"run": script, "shell": "netjail-step {0}", "env": own}, {}).stdout
+
+    github.stand_in("sysctl", "echo 0")
+    github.variables |= {"JOBS": "job", "BOTH": "job"}
+    assert github.jail(prefix=github.run(INSTALL, {}).outputs["prefix"], jail="start").status == 0
+    step(
+        """printf '%s\\n' NEW=first NEW=earlier JOBS=earlier 'BOTH<<END' earlier END \\
+            name=earlier "PATH=/earlier:$PATH" >>"$GITHUB_ENV\""""
+    )
+    show = 'echo "$NEW,$JOBS,$BOTH,$name,${PATH%%:*}"'
+    assert step(show, NEW="", BOTH="own") == ",earlier,own,earlier,/earlier\n"
+    assert step(show) == "earlier,earlier,earlier,earlier,/earlier\n"
 
 
 def test_what_a_step_plants_on_the_jobs_search_paths_runs_only_inside(github, job, direct, work):
