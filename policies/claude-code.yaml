@@ -10,9 +10,18 @@ presets: [claude-code]
 # It looks here for release notes and plugins. Remove these to hear of every attempt.
 ignore: [github.com, raw.githubusercontent.com]
 
-# The jail holds only a placeholder. To log in with a subscription instead, remove this section.
+allow:
+  # BEGIN API KEY. To log in with a subscription instead, remove all from here to END API KEY.
+  # Its first start insists on this. The rule closes the rest of that login host.
+  - {host: platform.claude.com, methods: [GET], paths: [/v1/oauth/hello]}
+
+# It would take data to anyone's account.
+deny: [claude.ai]
+
+# The jail holds only a placeholder.
 secrets:
   ANTHROPIC_API_KEY: {hosts: [api.anthropic.com], require: true}
+# END API KEY
 
 files:
   write:

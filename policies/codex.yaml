@@ -1,6 +1,7 @@
 # Codex CLI, working on the project in the current folder. docs/agents.md explains it.
 #
-#   CODEX_HOME=~/.codex-jail netjail run --policy codex.yaml -- codex
+#   CODEX_HOME=~/.codex-jail netjail run --policy codex.yaml -- \
+#       codex --no-daemon --sandbox danger-full-access -c web_search=disabled
 #
 # Add the hosts that your project needs under `allow`. Whatever is not listed is blocked.
 version: 1
@@ -8,11 +9,22 @@ version: 1
 presets: [codex]
 
 # It looks here for plugins, tips and updates. Remove these to hear of every attempt.
-ignore: [github.com, api.github.com, raw.githubusercontent.com]
+ignore: [github.com, api.github.com, raw.githubusercontent.com, chatgpt.com]
 
-# The jail holds only a placeholder. To log in with a subscription instead, remove this section.
+deny:
+  # Its web tool, which has OpenAI fetch any URL for the jail.
+  - https://api.openai.com/**/alpha/search
+  - https://chatgpt.com/**/alpha/search
+
+  # BEGIN API KEY. To log in with a subscription instead, remove all from here to END API KEY.
+  # These would take data to anyone's account.
+  - auth.openai.com
+  - chatgpt.com
+
+# The jail holds only a placeholder.
 secrets:
-  CODEX_API_KEY: {hosts: [api.openai.com, chatgpt.com], require: true}
+  CODEX_API_KEY: {hosts: [api.openai.com], require: true}
+# END API KEY
 
 files:
   write:

@@ -7,9 +7,14 @@ version: 1
 
 presets: [gemini-cli]
 
-# The jail holds only a placeholder. To log in with a subscription instead, remove this section.
+# BEGIN API KEY. To log in with a subscription instead, remove all from here to END API KEY.
+# Logins and Code Assist would take data to anyone's account.
+deny: [oauth2.googleapis.com, cloudcode-pa.googleapis.com]
+
+# The jail holds only a placeholder.
 secrets:
   GEMINI_API_KEY: {hosts: [generativelanguage.googleapis.com], require: true}
+# END API KEY
 
 files:
   write:

@@ -37,7 +37,9 @@ def warnings(rulebook: Rulebook) -> Iterator[tuple[Rule, str]]:
     for rule in rulebook.allow.rules:
         if is_shut_out(rule, ceiling):
             yield rule, "reaches beyond the ceiling, which still holds"
-        if warning := _shadow(rule, rulebook) or _width(rule) or _mistaken_for_a_list(rule):
+        # Shadowing it is the only way to take a rule out of a preset.
+        shadow = None if rule.origin.startswith("preset ") else _shadow(rule, rulebook)
+        if warning := shadow or _width(rule) or _mistaken_for_a_list(rule):
             yield rule, warning
         if warning := _shared_budget(rule, rulebook):
             yield rule, warning

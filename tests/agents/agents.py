@@ -7,6 +7,7 @@ from tests.agents.mock_apis import Anthropic, Gemini, MockApi, OpenAi
 from tests.lab import REPOSITORY
 
 INSTALLED = REPOSITORY / ".cache/agents"
+GEMINI_SETTINGS = '{"tools": {"exclude": ["web_fetch", "google_web_search"]}}'
 
 
 class Agent(NamedTuple):
@@ -37,7 +38,7 @@ CLAUDE_CODE = Agent(
 CODEX = Agent(
     "codex",
     "codex",
-    "exec --sandbox danger-full-access --json work",
+    "exec --sandbox danger-full-access -c web_search=disabled --json work",
     OpenAi,
     "CODEX_API_KEY",
     "CODEX_HOME",

@@ -25,6 +25,7 @@ class MockApi:
     def __init__(self, file, command):
         self.file, self.command = file, command
         self.keys = set()
+        self.requests = []  # as JSON
         self.command_output = ""
         self.may_go_on = threading.Event()
         self.may_go_on.set()
@@ -36,6 +37,7 @@ class MockApi:
         return request.get("stream")
 
     def stream(self, request):
+        self.requests.append(json.dumps(request))
         for event in self.events(request):
             if event is PAUSE:
                 self.may_go_on.wait()
@@ -154,7 +156,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._stream_over_websocket()
         elif self.path == "/echo-key":
             self._send(200, f"the API got {key}\n")
-        elif self.path == "/api/hello":  # Claude Code's first start insists on it
+        elif self.path in ("/api/hello", "/v1/oauth/hello"):  # Claude Code's first start insists
             self._send(200, "{}")
         elif body.startswith(b"{") and self._api.is_streamed(self.path, json.loads(body)):
             self._stream_over_http(json.loads(body))
