@@ -3,6 +3,7 @@
 import os
 import secrets
 import stat
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -55,10 +56,14 @@ def open_way_to(path: Path) -> None:
 
 
 def own_temporary_folders(kept: list[Path]) -> None:
-    """Put an empty /tmp and /dev/shm in place. The folders in `kept` stay where they are."""
+    empty(["/tmp", "/dev/shm"], "1777", kept)
+
+
+def empty(folders: list[str], mode: str, kept: Sequence[Path]) -> None:
+    """Put empty folders in place of these. The folders in `kept` stay where they are."""
     sources = {path: os.open(path, os.O_PATH) for path in kept}
-    for folder in "/tmp", "/dev/shm":
-        kernel.mount("lab", folder, "tmpfs", options="mode=1777")
+    for folder in folders:
+        kernel.mount("lab", folder, "tmpfs", options=f"mode={mode}")
     for path, source in sources.items():
         if not path.exists():
             path.mkdir(parents=True)

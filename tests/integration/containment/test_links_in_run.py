@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab import PYTHON, kernel
+from tests.lab import PYTHON, kernel, mounts
+from tests.lab.lab import CODE_FOLDERS
 
 SECRET = "a-credential"
 USUAL_PATH = "/usr/bin:/bin"
@@ -168,7 +169,7 @@ def test_var_run_is_followed_even_from_var(jail, service):
 
 
 def test_a_ceiling_holds_in_a_var_run_that_is_a_folder_of_its_own(jail, direct, cleanup):
-    kernel.mount("lab", "/var", "tmpfs", options="mode=755")
+    mounts.empty(["/var"], "755", kept=CODE_FOLDERS)
     cleanup.callback(kernel.unmount, "/var")
     service = Path("/var/run/service")
     service.mkdir(parents=True)
