@@ -1,10 +1,14 @@
-"""A policy, a log and a program from netjail 0.1.0 (commit 57ea5b3) keep working."""
+"""Policies, logs and programs from netjail 0.1.0 (commit 57ea5b3) and from 8c7a021 keep working."""
 
 from pathlib import Path
 
+import pytest
+
 from tests.lab import PYTHON
+from tests.lab.jail import read_log
 
 HERE = Path(__file__).parent
+WITH_FILES = HERE / "with_files"
 TARGETS = {
     "v4.example.com": "allow",
     "github.com": "allow",
@@ -32,6 +36,24 @@ def test_the_policy_opens_whole(jail):
     assert [line.split()[0] for line in done.stdout.splitlines()] == list(TARGETS.values())
 
 
-def test_the_log_is_reported_as_it_was(jail):
-    done = jail.netjail("report", "--format", "json", HERE / "log.jsonl")
-    assert (done.stdout, done.stderr) == ((HERE / "report.json").read_text(), "")
+def test_the_jail_program_runs_under_the_policy_with_files_and_its_hash_is_kept(
+    direct, world, work
+):
+    done = direct.run([PYTHON, WITH_FILES / "program.py", WITH_FILES / "policy.yaml", "log.jsonl"])
+    assert done.stdout == "as released\n", done.stderr
+    assert world.seen.requests[0].headers["X-Api-Key"] == "sk-lab-0123456789"
+    now, then = (read_log(folder / "log.jsonl")[0] for folder in (work, WITH_FILES))
+    assert now.policy_hash == then.policy_hash
+
+
+@pytest.mark.parametrize(
+    ("report", "options"),
+    [
+        (HERE / "report.json", ["--format=json"]),
+        (WITH_FILES / "report.json", ["--format=json"]),
+        (WITH_FILES / "report-by-program.md", ["--format=markdown", "--by=program"]),
+    ],
+)
+def test_the_log_is_reported_as_it_was(jail, report, options):
+    done = jail.netjail("report", *options, report.with_name("log.jsonl"))
+    assert (done.stdout, done.stderr) == (report.read_text(), "")
