@@ -4,6 +4,7 @@
 #
 # Cloud metadata, private networks and this host stay closed, even to a public name that resolves
 # or redirects to them. This stops request forgery. It does not stop data from leaving.
+# Behind an upstream proxy that alone can resolve names, see trust_proxy in docs/policy.md.
 version: 1
 
 allow:

@@ -20,6 +20,7 @@ from tests.lab import (
     METADATA,
     PRIVATE,
     RESOLVER,
+    SERVFAIL,
     SPARE,
     WEB,
     require,
@@ -134,6 +135,19 @@ def test_the_next_address_is_tried_and_logged_if_the_proxy_cannot_reach_one(
     assert done.stdout == GREETING, done.stderr
     assert world.seen.contains(f"CONNECT {SPARE.v4}:443 ".encode())
     assert [event.address for event in done.select(event="close")] == [WEB.v4]
+
+
+def test_no_later_address_leads_to_a_proxy_that_was_not_found_at_launch(jail, world, tinyproxy):
+    tinyproxy(3128)
+    world.dns.set("proxy.example.com", SERVFAIL)
+    world.dns.set(NAME, RESOLVER.v4, SPARE.v4)
+    fetch = curl("--resolve", f"{NAME}:3128:{WEB.v4}", f"http://{NAME}:3128/")
+    policy = f"proxy: http://alice:{PASSWORD}@proxy.example.com:3128"
+    started = jail.start(allow=["http://*:3128"], policy=policy)
+    world.dns.set("proxy.example.com", SPARE.v4)
+    done = started.run(fetch)
+    assert world.seen.contains(f"CONNECT {RESOLVER.v4}:3128 ".encode()), done.stderr
+    assert not world.seen.contains(f"CONNECT {SPARE.v4}:".encode())
 
 
 def test_a_vpns_fake_address_vets_nothing(jail, world, tinyproxy):
