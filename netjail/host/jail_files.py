@@ -94,9 +94,8 @@ class JailFiles:
         self._complaints: list[str] = []
         self.has_ended_jail = False
 
-    def warn(self) -> None:
-        for warning in *self.secrets.warnings, *self.view.all_warnings():
-            self._say(f"warning: {warning}")
+    def warnings(self) -> list[str]:
+        return [*self.secrets.warnings, *self.view.all_warnings()]
 
     def warn_of_search_paths(self) -> None:
         """For a jail that waits for `exec`, which loads code anew each time, outside the jail."""

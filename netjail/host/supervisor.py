@@ -123,7 +123,8 @@ class Run:
         self._open_logs(files)
         if attach:
             attach(self)
-        files.warn()
+        for warning in *plan.warnings, *files.warnings():
+            say(f"warning: {warning}")
         for warning in socket_warnings(list(files.sockets)):
             say(warning)
         self.network = network = Network(self._jail, plan, proxies, self.recorder)

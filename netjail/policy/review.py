@@ -37,10 +37,21 @@ def warnings(rulebook: Rulebook) -> Iterator[tuple[Rule, str]]:
     for rule in rulebook.allow.rules:
         if is_shut_out(rule, ceiling):
             yield rule, "reaches beyond the ceiling, which still holds"
-        if warning := _shadow(rule, rulebook) or _width(rule) or _mistaken_for_a_list(rule):
+        # Shadowing it is the only way to take a rule out of a preset.
+        shadow = None if rule.origin.startswith("preset ") else _shadow(rule, rulebook)
+        if warning := shadow or _width(rule) or _mistaken_for_a_list(rule):
             yield rule, warning
         if warning := _shared_budget(rule, rulebook):
             yield rule, warning
+
+
+def proxy_warnings(rulebook: Rulebook) -> Iterator[str]:
+    has_any_name = any(rule.host == ANY_NAME for rule in rulebook.allow.rules)
+    if rulebook.trusts_proxy and (rulebook.is_audit or has_any_name):
+        yield (
+            "trust_proxy lets the upstream proxy resolve any name that the jail chooses; "
+            "make sure that it refuses private and metadata addresses"
+        )
 
 
 def secret_warnings(names: Iterable[str]) -> Iterator[str]:

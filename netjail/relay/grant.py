@@ -18,6 +18,7 @@ class Grant:
     decision: Decision
     addresses: Sequence[Address] = ()  # all that may be dialled, each of them vetted
     proxy: Proxy | None = None  # if given, this is dialled in their place
+    is_pinned: bool = False  # the proxy is asked for a tunnel to one of them, never for the name
     may_have_other_addresses: bool = False  # which are looked up only if this one is slow
     may_search: MaySearch = lambda _: False  # for a lookup: whether its name may be completed
     outage: Outage | None = None  # why there are no addresses
