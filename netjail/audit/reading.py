@@ -10,6 +10,7 @@ from io import BufferedReader
 
 from netjail.audit.events import Event, from_line
 from netjail.errors import NetjailError
+from netjail.linux.paths import Resolver
 from netjail.text import printable
 
 MAX_LINE_BYTES = 1024 * 1024
@@ -58,6 +59,7 @@ class LogReader:
 class _LogFile:
     def __init__(self, path: str) -> None:
         self.unfinished = b""
+        self._path = path
         self._file = _open(path)
         self._start = b""  # by which a truncation shows, even if the file has grown again
 
@@ -67,7 +69,7 @@ class _LogFile:
             yield line
         self.unfinished = line
         if len(line) >= MAX_LINE_BYTES:
-            raise NetjailError(f"{printable(self._file.name)} is not a netjail log; name one")
+            raise NetjailError(f"{printable(self._path)} is not a netjail log; name one")
 
     def follow(self) -> Iterator[bytes]:
         """The new lines, also if the file was truncated or another has taken its name."""
@@ -81,7 +83,7 @@ class _LogFile:
         yield from self.whole_lines()
         if is_replaced:
             with suppress(NetjailError):  # it may not have its owner and mode yet
-                self._file, old = _open(self._file.name), self._file
+                self._file, old = _open(self._path), self._file
                 old.close()
                 self.unfinished = self._start = b""
 
@@ -92,12 +94,12 @@ class _LogFile:
         try:
             return self._file.readline(MAX_LINE_BYTES)
         except (OSError, EOFError, zlib.error) as error:
-            cause = f"{printable(self._file.name)} is cut off or damaged ({printable(str(error))})"
+            cause = f"{printable(self._path)} is cut off or damaged ({printable(str(error))})"
             raise NetjailError(f"{cause}; use a whole copy") from None
 
     def _is_replaced(self) -> bool:
         with suppress(OSError):
-            return not os.path.samestat(os.fstat(self._file.fileno()), os.stat(self._file.name))
+            return not os.path.samestat(os.fstat(self._file.fileno()), os.stat(self._path))
         return False
 
 
@@ -109,10 +111,11 @@ def _not_a_log(path: str) -> NetjailError:
 
 
 def _open(path: str) -> BufferedReader | gzip.GzipFile:
+    label = f"the log {printable(path)}"
     try:
-        if path.endswith(".gz"):
-            return gzip.open(path)
-        return open("/dev/stdin" if path == "-" else path, "rb")
+        descriptor = Resolver().open("/dev/stdin" if path == "-" else path, os.O_RDONLY, label)
+        file = os.fdopen(descriptor, "rb")
+        return gzip.GzipFile(fileobj=file) if path.endswith(".gz") else file
     except OSError as error:
-        message = f"cannot read the log {printable(path)}: {error.strerror}; check the path"
+        message = f"cannot read {label}: {error.strerror}; check the path"
         raise NetjailError(message) from None

@@ -105,7 +105,8 @@ class JailFiles:
                 if layout.can_write(found.path) or (not found.mode and layout.can_redirect(found)):
                     self._say(
                         f"warning: the jail can write to {printable(found.path)}, and exec and "
-                        f"stop load code from there; set {name} inside the jail, with: env {name}=..."
+                        f"stop load code from there; set {name} inside the jail, with: "
+                        f"env {name}=..."
                     )
 
     def with_usable_tmpdir(self, environment: dict[str, str]) -> dict[str, str]:
@@ -131,20 +132,19 @@ class JailFiles:
 
     def listen(self, watcher: Channel, recorder: Recorder, end_jail: Callable[[], None]) -> None:
         self._watcher, self._recorder, self._end_jail = watcher, recorder, end_jail
+        watcher.socket.setblocking(False)
         asyncio.get_running_loop().add_reader(watcher.socket.fileno(), self.take_news)
 
     def look_now(self) -> bool:
         """Returns once what has just changed is covered, and whether the jail goes on."""
         if self._watcher:
             self._watcher.send(LookNow())
-            while self._receive():
-                pass
+            self._receive(until_done=True)
             asyncio.get_running_loop().call_soon(self.take_news)  # a line may be half-way out
         return self._watcher is not None
 
     def take_news(self) -> None:
-        while self._watcher and _is_readable(self._watcher):
-            self._receive()
+        self._receive(until_done=False)
         news, self._news = self._news, []
         for each in news:
             if isinstance(each, Ending):
@@ -161,19 +161,24 @@ class JailFiles:
         self.take_news()
         return [*self._complaints, *filter(None, [self.view.links.finish()])]
 
-    def _receive(self) -> bool:
-        """Returns whether it was news."""
-        assert self._watcher is not None
-        try:
-            message = self._watcher.receive(Changed, Ending, Done).message
-        except EOFError:
-            asyncio.get_running_loop().remove_reader(self._watcher.socket.fileno())
-            self._watcher = None
-            return False
-        if isinstance(message, Changed | Ending):
-            self._news.append(message)
-        self.has_ended_jail |= isinstance(message, Ending)
-        return not isinstance(message, Done)
+    def _receive(self, until_done: bool) -> None:
+        while self._watcher:
+            try:
+                message = self._watcher.receive(Changed, Ending, Done).message
+            except BlockingIOError:
+                if not until_done:
+                    return
+                poll = select.poll()
+                poll.register(self._watcher.socket, select.POLLIN)
+                poll.poll()
+            except EOFError:
+                asyncio.get_running_loop().remove_reader(self._watcher.socket.fileno())
+                self._watcher = None
+            else:
+                if not isinstance(message, Changed | Ending):
+                    return
+                self._news.append(message)
+                self.has_ended_jail |= isinstance(message, Ending)
 
     def _record(self, news: Changed) -> None:
         self._complaints += filter(None, [news.complaint])
@@ -195,9 +200,3 @@ class JailFiles:
                 with suppress(OSError):  # closed to us, or gone already
                     held[path] = open_exactly(path)
         return held
-
-
-def _is_readable(channel: Channel) -> bool:
-    poll = select.poll()
-    poll.register(channel.socket, select.POLLIN)
-    return bool(poll.poll(0))

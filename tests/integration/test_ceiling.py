@@ -212,7 +212,7 @@ def test_hiding_a_parent_does_not_open_a_folder_that_is_closed_to_the_user(jail,
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
     inside = under("files: {read_only: [homes/closed/notes/key]}")
     done = read(options=["--user", "nobody", *inside])
-    assert (done.stdout, "does not allow opening" in done.stderr) == ("", True)
+    assert (done.stdout, "key: No such file" in done.stderr) == ("", True)
 
 
 def after_mounting(direct, mount, *words, **options):
@@ -238,7 +238,7 @@ def test_home_is_not_kept_in_sight_at_the_second_mount_of_a_hidden_folder(direct
         direct, "/tmp/first /tmp/second", *words, env={"HOME": "/tmp/second/home"}
     )
     direct.run("rm -r /tmp/first /tmp/second")
-    assert (done.stdout, "does not allow opening" in done.stderr) == ("", True)
+    assert (done.stdout, "key: No such file" in done.stderr) == ("", True)
 
 
 @pytest.mark.usefixtures("root")
@@ -259,9 +259,10 @@ def test_nothing_is_saved_to_a_policy_that_is_the_ceiling(jail, direct, work, un
     ceiling = CEILING + "mode: audit\n"
     options = under(ceiling)
     direct.run("ln -s ceiling.yaml egress.yaml").check_returncode()
-    started = jail.start(policy=work / "egress.yaml", options=options)
+    started = jail.start(policy=work / "egress.yaml", options=options, cwd="/")
     saved = jail.netjail("allow", "--save", started.id, f"{API}:*")
-    learnt = jail.netjail("learn", *options, "--output", "egress.yaml", "--", *curl("evil.example"))
+    learn = ["learn", *options, "--output", work / "egress.yaml", "--", *curl("evil.example")]
+    learnt = jail.netjail(*learn, cwd="/")
     for done in saved, learnt:
         assert (done.returncode, "part of the ceiling" in done.stderr) == (125, True)
     assert (work / "ceiling.yaml").read_text() == ceiling

@@ -18,7 +18,6 @@ from netjail.linux.paths import Found, Resolver, ancestors, anchored, held
 from netjail.policy.plan import FileRules, Plan
 from netjail.text import printable, quoted
 
-MAX_ENTRIES = 500
 PACKAGE = str(Path(__file__).parents[2])
 
 
@@ -55,8 +54,6 @@ def listed_entries(
 ) -> list[Entry]:
     lists = {Access.WRITE: rules.write, Access.READ_ONLY: rules.read_only, Access.HIDE: rules.hide}
     spelt = dict.fromkeys((access, x) for access, each in lists.items() for x in each or ())
-    if len(spelt) > MAX_ENTRIES:
-        raise PolicyError(f"files: more than {MAX_ENTRIES} paths; list their folders instead")
     return [entry_for(access, access.name.lower(), x, variables, resolver) for access, x in spelt]
 
 

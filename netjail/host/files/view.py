@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from netjail.errors import PolicyError
-from netjail.host.files.entries import MAX_ENTRIES, Entry, installation_entries, listed_entries
+from netjail.host.files.entries import Entry, installation_entries, listed_entries
 from netjail.host.files.layout import SHOWN, Layout
 from netjail.host.files.links import Links
 from netjail.jail.messages import Access, Guard, Layer, Listed, Role
@@ -23,6 +23,7 @@ from netjail.policy.plan import FileRules
 from netjail.relay.inspection import AUTHORITY_FILE, CA_VARIABLES
 from netjail.text import printable
 
+MAX_TARGETS = 500  # for each entry; init holds a descriptor for each hidden folder
 _TEMPORARY_FOLDERS = ("/tmp", "/dev/shm")
 _ALWAYS_IN_RUN = ("/run/current-system", "/run/media", "/run/secrets", "/run/wrappers")
 _KERNELS_FOLDERS = ("/dev", "/sys", "/proc")
@@ -243,21 +244,20 @@ class FileView:
             is_kept_in_tmp = variable == "HOME" or variable in CA_VARIABLES
             is_in_run = any(is_within(found.path, folder) for folder in run_folders())
             if is_kept_in_tmp or is_in_run or self.layout.shows(found.path):
-                self._keep(found, must_be_writable=variable == "TMPDIR")
+                self._keep(found)
                 if self.resolver.planted_link(found):
                     self._cut_short.append((variable, found))
 
-    def _keep(self, found: Found, must_be_writable: bool = False) -> None:
+    def _keep(self, found: Found) -> None:
         """In sight, though it lies in a folder of the jail's own."""
         if not found.mode:
             return
         self.shown.append(found)
         is_out_of_sight = self.layout.access_at(found.path) == Access.OWN
         if is_out_of_sight and not self.resolver.planted_link(found):
-            folder = next(x for x in ancestors(found.path) if x in self._own_folders)
+            folder = self._own_folder_of(found.path)
             access = self._own_folders[folder]
-            wanted = (Access.WRITE,) if must_be_writable else SHOWN
-            if access in wanted and folder != found.path:
+            if access in SHOWN and folder != found.path:
                 self.layout.add(found.path, access)
 
     def _report_dead_ends(self) -> None:
@@ -266,16 +266,21 @@ class FileView:
         for variable, found in self._cut_short:
             # Every jail gets the links at the top of /run.
             links = (x for x in found.links if os.path.dirname(x) not in run_folders())
-            needed = [x for x in (*links, found.path) if x not in way]
-            if found.mode and Access.OWN in map(self.layout.access_at, needed):
+            needed = (x for x in (found.path, *links) if x not in way)
+            unseen = next((x for x in needed if self.layout.access_at(x) == Access.OWN), None)
+            if found.mode and unseen:
                 if variable == "HOME":
                     self.resolver.refuse_planted_link(found, variable)
+                link = printable(self.resolver.planted_link(found) or "")
                 self.warnings.append(
-                    f"{variable}: {printable(self.resolver.planted_link(found) or '')} is a "
-                    "symbolic link, which a checkout or an earlier command may have planted, so "
-                    f"it leads nowhere in the jail; name {printable(found.path)} in {variable} if "
-                    "you mean that"
+                    f"{variable}: {link} is a symbolic link into the host's "
+                    f"{self._own_folder_of(unseen)}, which a checkout or an earlier command may "
+                    "have planted, so it leads nowhere in the jail; "
+                    f"name {printable(found.path)} in {variable} if you mean that"
                 )
+
+    def _own_folder_of(self, path: str) -> str:
+        return next(x for x in ancestors(path) if x in self._own_folders)
 
     # ---- Closing ----
 
@@ -286,9 +291,9 @@ class FileView:
             self._close(each)
             if each.role == Role.PROTECTED and each.found.mode and each.found.path != "/":
                 ahead += self.links.search(each)
-            if len(ahead) > MAX_ENTRIES:
+            if len(ahead) > MAX_TARGETS:
                 raise entry.mistake(
-                    f"more than {MAX_ENTRIES} links lead out of it; list where they lead, too"
+                    f"more than {MAX_TARGETS} links lead out of it; list where they lead, too"
                 )
         self.entries += ahead[1:]
 

@@ -141,8 +141,9 @@ class Journal:
         if name in self.guarded:
             # While it is covered, only the host can rename a file over it.
             is_a_save = mask & _MOVED_TO and name not in self.uses
-            use = self.uses.setdefault(name, Use(earlier.before if earlier else before))
-            use.is_doubtful |= not is_a_save or bool(earlier and earlier.opens > 1)
+            shared = earlier if earlier and earlier.opens > 1 else None  # one open is its maker's
+            use = self.uses.setdefault(name, Use(shared.before if shared else before))
+            use.is_doubtful |= not is_a_save or bool(shared)
         elif mask & _CREATE or earlier:
             self.uses[name] = earlier or Use(before)
         elif (gone := self.uses.pop(name, None)) and mask & _MOVED_FROM:

@@ -36,9 +36,10 @@ from netjail.linux.paths import Found, Seen, held, look_at, open_exactly, walk
 from netjail.text import printable
 
 _TICK_SECONDS = 0.5
+_SOON_SECONDS = 0.05
 _IN_FLIGHT_SECONDS = 0.02  # for an `open` that had found the file just before it was covered
 _SAVE_SECONDS = 1.0  # some editors remove a file, and then write it anew
-_REST = 20  # times as long as the work, so that a busy folder costs little
+_REST = 100  # times as long as the work, so that a busy folder costs little
 _MAX_COMPLAINTS = 50  # the channel has room for these, whether or not the supervisor reads
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
@@ -148,14 +149,17 @@ class Watcher:
             return
         self._follow(everything=is_blind)
         # A tally counts once all that came before it has been judged.
-        if self._needs_tally and (is_urgent or began >= self._next_tally):
+        if self._needs_tally and (is_urgent or is_tick or began >= self._next_tally):
             tally = self._processes.tally()
             self._read_journal()
             if not journal.is_whole:
                 self._look_at_guards()
+            is_busy = tally is None or tally != self._calm
             if not self._is_stirred and not journal.has_overflowed:
                 self._calm = tally
             self._next_tally = time.monotonic() + _REST * (time.monotonic() - began)
+            if is_busy:  # it may be about to wait
+                self._next_tick = min(self._next_tick, max(self._next_tally, began + _SOON_SECONDS))
         if not (is_urgent or is_tick or self._is_stirred):
             self._rest_until = time.monotonic() + 0.001
 
@@ -257,7 +261,7 @@ class Watcher:
         at_risk = [each for each in exposures if _is_at_risk(each.watched.guard)]
         if not at_risk:
             return
-        if self._processes.tally() is None:
+        if (tally := self._processes.tally()) is None:
             time.sleep(_IN_FLIGHT_SECONDS)
         kept = [self._is_kept(each) for each in at_risk]  # first, since closing leaves an event
         self._read_journal()
@@ -275,6 +279,8 @@ class Watcher:
         for exposure in at_risk:
             if exposure.watched.name:
                 self._journal.uses.pop(exposure.watched.name, None)
+        if not self._is_stirred:
+            self._calm = tally
 
     def _is_kept(self, exposure: _Exposure) -> bool:
         """Whether the jail still has a way to the file."""

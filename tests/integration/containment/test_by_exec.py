@@ -42,8 +42,6 @@ MODULES = (
     test_seccomp,
     test_supervisor,
 )
-# It reads the supervisor's standard error as it comes, and a started jail has none.
-NOT_FOR_EXEC = {"test_a_policy_that_is_saved_from_outside_is_covered_again"}
 EMPTY_SUMMARY = "netjail: 0 connections allowed\n"  # `stop` always sums up, and `run` does not
 
 
@@ -96,5 +94,5 @@ globals().update(
     (name, test)
     for module in MODULES
     for name, test in vars(module).items()
-    if name.startswith("test_") and name not in NOT_FOR_EXEC and uses_the_jail_fixture(test)
+    if name.startswith("test_") and uses_the_jail_fixture(test)
 )

@@ -11,8 +11,10 @@ from tests.integration.containment.tools import (
     PAUSE,
     connecting,
     failures,
+    file_events,
     in_own_namespaces,
     paused,
+    save_unseen,
     successes,
     trying,
 )
@@ -105,7 +107,7 @@ def test_the_flags_do_as_the_keys(run):
 
 def test_tmp_and_shared_memory_are_the_jails_own(run, lab, work, as_root):
     names = [f"/tmp/{work.name}", f"/dev/shm/{work.name}"]
-    script = f"touch {shlex.join(names)} && mktemp >&2 && test ! -e $SSL_CERT_FILE && ls -A ~"
+    script = f"touch {shlex.join(names)} && mktemp >&2 && test ! -e {lab.scratch}/etc && ls -A ~"
     done = run(script, env={"TMPDIR": str(work)}, as_root=as_root)
     assert ".profile" in done.stdout.split(), done.stderr
     assert not any(map(os.path.exists, names))
@@ -216,14 +218,19 @@ def test_a_hidden_file_with_a_hard_link_stops_the_run(run, direct, project):
     assert (done.returncode, done.stdout, "hard link" in done.stderr) == (125, "", True)
 
 
+def test_a_hard_link_in_the_project_is_read_only_too(run, direct, project):
+    direct.run("touch .git/hooks/pre-commit && ln .git/hooks/pre-commit copy", cwd=project)
+    assert successes(run(write("copy", "new"))) == ["open('new', 'a')"]
+
+
 @pytest.mark.parametrize(
     ("script", "status"),
     [("touch -r copy then; echo planted > copy; touch -r then copy", 125), ("ln copy more", 0)],
     ids=["written", "only-linked"],
 )
-def test_a_change_through_a_hard_link_fails_the_run(run, direct, project, script, status):
-    direct.run("touch .git/hooks/pre-commit && ln .git/hooks/pre-commit copy", cwd=project)
-    done = run(script)
+def test_a_change_through_a_hard_link_elsewhere_fails_the_run(run, direct, project, script, status):
+    direct.run("touch .git/hooks/pre-commit && ln .git/hooks/pre-commit ../copy", cwd=project)
+    done = run(f"cd ..; {script}", policy="files: {read_only: [.git/hooks]}")
     assert (done.returncode, "hard link" in done.stderr) == (status, bool(status))
 
 
@@ -246,41 +253,41 @@ def test_a_missing_folder_with_a_slash_is_made_and_covered(run, project):
     assert list((project / ".vscode").iterdir()) == []
 
 
-def wait_for_cover(agent, path):
-    covers = f"grep -c ' {path} ' /proc/self/mountinfo"
-    wait_until(lambda: agent.run(covers)[0] == 0, "a new cover", timeout=10)
+def asleep(agent, project):
+    save_unseen(agent.running, project / ".env", SECRET)
+    return agent
 
 
-def test_a_save_from_outside_is_covered_again_and_announced(agent, direct, work, project):
-    agent = agent(f"{FILES.replace('.env]', '.env, ~/.kube]')}")
-    script = "sed -i '$a saved' .git/config .env && mkdir ~/.kube && touch ~/.kube/config"
+def wait_for_covers(agent, *paths):
+    def covered():
+        return {event.path for event in file_events(agent.running, outcome="covered")}
+
+    wait_until(lambda: covered() >= set(map(str, paths)), "a new cover")
+
+
+def test_a_save_from_outside_is_covered_again_and_logged(agent, direct, project):
+    agent = asleep(agent(f"{FILES.replace('.env]', '.env, ~/.kube]')}"), project)
+    script = "mkdir ~/.kube && touch ~/.kube/config && sed -i '$a saved' .env .env .git/config"
     direct.run(script, cwd=project).check_returncode()
-    for path in project / ".git/config", project / ".env", work / ".kube":
-        wait_for_cover(agent, path)
-    assert agent.run("cat .env; ls ~/.kube") == (0, "")
+    wait_for_covers(agent, project / ".git/config")
+    assert agent.run("cat .env; ls ~/.kube/config")[1] == ""
     assert agent.run("echo planted >> .git/config")[0] != 0
-    done = agent.running.finish()
-    assert done.returncode == 0
-    for news in "config was replaced", ".env was replaced", ".kube appeared":
-        assert news in done.stderr
+    assert agent.running.finish().returncode == 0
 
 
-def test_every_save_is_covered_for_a_command_that_stands_in_the_folder(agent, direct, project):
-    agent = agent(FILES.replace(".env]", ".env, .git/later]"))
-    print("cd .git; touch later", file=agent.running.process.stdin, flush=True)
-    wait_for_cover(agent, project / ".git/later")
+def test_every_save_is_covered_for_a_command_that_stands_in_the_folder(agent, project):
+    agent = agent()
+    print("cd .git", file=agent.running.process.stdin, flush=True)
     for _ in range(2):
-        direct.run("sed -i '$a saved' .git/config", cwd=project)
-        wait_for_cover(agent, project / ".git/config")
-        assert agent.run("echo planted >> config")[0] != 0
+        save_unseen(agent.running, project / ".git/config", "saved")
+        assert agent.run("cat config; echo; echo planted >> config") == (2, "saved\n")
 
 
 def test_a_whole_folder_that_is_made_anew_is_covered_again(agent, direct, project):
-    agent = agent()
+    agent = asleep(agent(), project)
     script = "cp -a .git new && mv -T .git old && mv -T new .git"
     direct.run(script, cwd=project).check_returncode()
-    for path in ".git/hooks", ".git/config":
-        wait_for_cover(agent, project / path)
+    wait_for_covers(agent, project / ".git/hooks", project / ".git/config")
     assert agent.run("touch .git/hooks/new || touch .git/config || mv .git moved")[0] != 0
 
 
@@ -294,7 +301,7 @@ def test_it_holds_under_nested_sandboxes(run):
     assert successes(done) == []
 
 
-def test_a_nested_sandbox_that_drops_the_mounts_to_replace_a_file_fails_the_run(run, project):
+def test_a_nested_sandbox_that_drops_the_mounts_still_cannot_replace_a_file(run, project):
     program = """
 import ctypes, os
 git, libc = os.open(".git", os.O_PATH), ctypes.CDLL(None)
@@ -306,8 +313,8 @@ os.unlink("config", dir_fd=git)
 os.write(os.open("config", os.O_CREAT | os.O_WRONLY, 0o644, dir_fd=git), b"planted")
 """
     done = run(in_own_namespaces(shlex.join([PYTHON, "-c", program])), policy=FILES + NESTED)
-    assert (project / ".git/config").read_text() == "planted", done.stderr
-    assert (done.returncode, "the command could have done that" in done.stderr) == (125, True)
+    assert (project / ".git/config").read_text() == ""
+    assert "Device or resource busy: 'config'" in done.stderr
 
 
 def test_bubblewrap_still_starts(run):

@@ -1,8 +1,14 @@
-"""The policy and the log are read-only in the jail, and a swap fails the run."""
+"""The policy and the log are read-only in the jail, and cannot be swapped."""
 
 import pytest
 
-from tests.integration.containment.tools import failures, successes, trying
+from tests.integration.containment.tools import (
+    failures,
+    file_events,
+    save_unseen,
+    successes,
+    trying,
+)
 from tests.integration.test_control import Agent
 from tests.lab import NETJAIL, require, wait_until
 
@@ -39,35 +45,30 @@ def test_a_second_mount_of_their_folder_is_no_way_in(jail, direct, bind_mount, w
 
 
 @pytest.mark.parametrize("role", ["policy", "log"])
-def test_a_swap_by_renaming_the_folder_fails_the_run(jail, direct, role):
+def test_their_folder_cannot_be_renamed(jail, direct, role):
     direct.run("mkdir kept")
     path = direct.write("kept/file", "")
-    done = jail.run("mv kept moved && mkdir kept && touch kept/file", **{role: path})
-    assert done.returncode == 125
-    assert f"the {role} {path} was moved or replaced" in done.stderr
+    command = trying(
+        "open('new', 'w')", "os.rename('new', 'kept/new')", "os.rename('kept', 'moved')"
+    )
+    assert failures(jail.run(command, **{role: path})) == {"os.rename('kept', 'moved')": "EBUSY"}
 
 
-def test_a_swap_by_changing_a_link_fails_the_run(jail, direct, work):
-    direct.run("touch real.yaml other.yaml && ln -s real.yaml policy.yaml")
-    done = jail.run("ln -sf other.yaml policy.yaml", policy=work / "policy.yaml")
-    assert done.returncode == 125
-    assert "was moved or replaced" in done.stderr
-
-
-def save_from_outside(direct, agent, path, saves):
-    """As `sed -i` does. On ext4 the second save gives the file its first inode number back."""
-    for _ in range(saves):
-        direct.run(["sed", "-i", "$a # saved", path]).check_returncode()
-    covers = f"grep -c ' {path} ' /proc/self/mountinfo"
-    wait_until(lambda: agent.run(covers)[0] == 0, "a new cover", timeout=10)
+def test_a_link_to_the_policy_cannot_be_changed(jail, direct, work):
+    direct.run("mkdir project && touch real.yaml other.yaml && ln -s real.yaml policy.yaml")
+    swap = "ln -sf other.yaml ~/policy.yaml"
+    done = jail.run(swap, policy=work / "policy.yaml", cwd=work / "project")
+    assert (done.returncode, (work / "policy.yaml").readlink().name) == (1, "real.yaml")
 
 
 @pytest.mark.parametrize("saves", [1, 2])
 def test_a_policy_that_is_saved_from_outside_is_covered_again(jail, direct, as_root, saves):
     policy = direct.write("policy.yaml", POLICY)
     agent = Agent(jail, "agent", policy=policy, as_root=as_root)
-    save_from_outside(direct, agent, policy, saves)
-    assert "covered again; the command may have opened" in agent.running.process.stderr.readline()
+    save_unseen(agent.running, policy, POLICY)
+    for count in range(saves):  # on ext4 the second gives the file an earlier inode number back
+        direct.run(["sed", "-i", "$a # saved", policy]).check_returncode()
+        wait_until(lambda: len(file_events(agent.running)) > count + 1, "a new cover")  # noqa: B023
     assert agent.run(f"echo 'mode: audit' >> {policy}")[0] != 0
     assert jail.netjail("allow", "agent", "evil.example", as_root=as_root).returncode == 0
     assert agent.reaches("http://evil.example/")
@@ -75,25 +76,45 @@ def test_a_policy_that_is_saved_from_outside_is_covered_again(jail, direct, as_r
     assert policy.read_text() == POLICY + "# saved\n" * saves
 
 
-def test_with_nested_sandboxes_the_jail_could_have_saved_it_and_the_run_fails(jail, direct):
+def test_with_nested_sandboxes_the_jail_could_have_removed_it_and_the_run_fails(jail, direct):
     policy = direct.write("policy.yaml", "nested_sandboxes: true\n")
     agent = Agent(jail, "agent", policy=policy)
-    save_from_outside(direct, agent, policy, 1)
-    assert agent.running.finish().returncode == 125
+    agent.start("echo; while :; do :; done")
+    agent.running.process.stdout.readline()
+    policy.unlink()
+    done = agent.running.finish()
+    assert (done.returncode, f"{policy} was removed" in done.stderr) == (125, True)
 
 
 def test_a_policy_with_a_password_is_hidden_again(jail, direct):
-    policy = direct.write("policy.yaml", "proxy: http://alice:hunter2@spare.example.com:3128\n")
+    text = "proxy: http://alice:hunter2@spare.example.com:3128\n"
+    policy = direct.write("policy.yaml", text)
     agent = Agent(jail, "agent", policy=policy)
-    save_from_outside(direct, agent, policy, 1)
-    assert agent.run(f"cat {policy}") == (0, "")
+    save_unseen(agent.running, policy, text)
+    assert agent.run(f"cat {policy}") == (0, "# Hidden by netjail: it holds a password.\n")
 
 
-@pytest.mark.parametrize(("script", "status"), [("true", 0), ("echo 'mode: audit' >> other", 125)])
-def test_a_change_through_a_hard_link_is_reported(jail, direct, script, status):
+def test_a_hard_link_to_the_policy_in_the_working_folder_is_read_only_too(jail, direct):
     policy = direct.write("policy.yaml", POLICY)
     direct.run("ln policy.yaml other")
-    done = jail.run(script, policy=policy)
+    assert jail.run("echo 'mode: audit' >> other", policy=policy).returncode == 2
+    assert policy.read_text() == POLICY
+
+
+def test_a_log_with_a_hard_link_stops_the_run(jail, direct, work):
+    other = direct.write(".profile", "")
+    direct.run("ln .profile net.jsonl")
+    done = jail.run("true", log=work / "net.jsonl")
+    assert (done.returncode, "hard link" in done.stderr, other.read_text()) == (125, True, "")
+
+
+@pytest.mark.parametrize(
+    ("script", "status"), [("true", 0), ("echo 'mode: audit' >> ~/other", 125)]
+)
+def test_a_change_through_a_hard_link_is_reported(jail, direct, work, script, status):
+    policy = direct.write("policy.yaml", POLICY)
+    direct.run("mkdir project && ln policy.yaml other")
+    done = jail.run(script, policy=policy, cwd=work / "project")
     assert (done.returncode, "hard link" in done.stderr) == (status, bool(status))
 
 
@@ -106,10 +127,11 @@ def test_so_is_one_through_a_link_that_is_made_during_the_run(jail, direct):
     assert (done.returncode, "hard link" in done.stderr) == (125, True)
 
 
-def test_another_failure_does_not_hide_the_change(direct):
-    direct.run("touch policy.yaml && ln policy.yaml other")
-    script = "echo 'mode: audit' >> other; getent hosts $(seq -f name%g.example 30)"
+def test_another_failure_does_not_hide_the_change(direct, work):
+    direct.run("mkdir project && touch project/policy.yaml && ln project/policy.yaml other")
+    script = "echo 'mode: audit' >> ~/other; getent hosts $(seq -f name%g.example 30)"
     run = [NETJAIL, "run", "--quiet", "--log", "log", "--policy", "policy.yaml"]
-    done = direct.run([require("prlimit"), "--fsize=2000", *run, "--", "sh", "-c", script])
+    limited = [require("prlimit"), "--fsize=2000", *run, "--", "sh", "-c", script]
+    done = direct.run(limited, cwd=work / "project")
     assert "cannot write the log" in done.stderr
     assert "hard link" in done.stderr

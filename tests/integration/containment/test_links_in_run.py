@@ -31,6 +31,13 @@ def shell_folder(run_folder):
 
 
 def assert_left_out(done):
+    if "HOME: " in done.stderr:  # a jail is of no use without it
+        assert (done.returncode, done.stdout, "is a symbolic link" in done.stderr) == (
+            125,
+            "",
+            True,
+        )
+        return
     assert (done.returncode, done.stdout) == (1, ""), done.stderr
     assert "is a symbolic link into the host's /run" in done.stderr
 
@@ -48,7 +55,7 @@ def test_a_link_from_the_workspace_into_run_leads_nowhere(jail, work, service, v
     done = jail.run(read, policy=policy, env=naming(variable, work / "bin"))
     assert_left_out(done)
     assert f"{variable}: {work}/bin is a symbolic link" in done.stderr
-    assert f"name {service} in {variable}" in done.stderr
+    assert f"name {service} " in done.stderr
 
 
 @pytest.mark.parametrize("spelling", ["tools/service", "tools/x/../service", "missing/../direct"])

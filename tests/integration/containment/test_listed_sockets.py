@@ -31,6 +31,7 @@ def test_an_entry_may_use_a_variable_a_tilde_or_a_link(jail, daemon, work, run_f
         connecting(agent.path, at_home.path, *links),
         policy=listing("$SSH_AUTH_SOCK", "~/db/main", *links),
         env={"SSH_AUTH_SOCK": str(agent.path)},
+        cwd=work / "db",
     )
     assert failures(done) == {}
     assert all(mock.was_called() for mock in (agent, at_home, linked, linked_in_run))
@@ -64,7 +65,7 @@ def test_a_socket_that_is_a_way_out_gets_a_warning_even_when_quiet(jail, daemon,
     (work / "harmless").symlink_to(paths[0])
     paths.append(work / "harmless")
 
-    done = jail.run("true", policy=listing(*paths), options=["--quiet"])
+    done = jail.run("true", policy=listing(*paths), options=["--quiet"], cwd="/")
     assert done.returncode == 0
     for path in paths:
         assert f"netjail: WARNING: {path} is a way out" in done.stderr

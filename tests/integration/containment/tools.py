@@ -5,10 +5,11 @@ import os
 import select
 import shlex
 import socket
+from contextlib import suppress
 from pathlib import Path
 
 from tests.integration.containment import attempts
-from tests.lab import PYTHON, require
+from tests.lab import PYTHON, require, wait_until
 
 NESTED = "nested_sandboxes: true"
 ROOT_KEEPS = 0b11111011  # CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID and SETUID
@@ -49,6 +50,41 @@ def paused(jail, script, **options):
     running = jail.popen(script, **options)
     assert running.process.stdout.readline() == "paused\n", running.finish().stderr
     return running
+
+
+def until_asleep(running):
+    """Wait until every process that netjail started, at any depth, has gone to sleep."""
+
+    def family(pid):
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        return [pid, *(each for child in children for each in family(child))]
+
+    def states():
+        with suppress(OSError):
+            started = getattr(running, "started", None)
+            top = started.supervisor if started else running.process.pid
+            stats = (Path(f"/proc/{pid}/stat").read_text() for pid in family(top))
+            return {stat.rpartition(")")[2].split()[0] for stat in stats}
+
+    wait_until(lambda: states() == {"S"}, "the jail to fall asleep")
+
+
+def file_events(running, **fields):
+    wanted = {"event": "file", **fields}
+    return [event for event in running.events if wanted.items() <= event.items()]
+
+
+def save_unseen(running, path, text):
+    """Replace a file without opening it under its name, and wait until it is covered again.
+
+    The watcher has then seen the jail asleep, so nothing that follows is held against it.
+    """
+    until_asleep(running)
+    before, new = len(file_events(running)), path.with_name("saving")
+    new.write_text(text)
+    os.chown(new, path.parent.stat().st_uid, path.parent.stat().st_gid)
+    new.replace(path)
+    wait_until(lambda: len(file_events(running)) > before, "a new cover")
 
 
 def process_status(text):

@@ -4,8 +4,8 @@ from base64 import b64encode
 
 import pytest
 
+from tests.integration.containment.tools import save_unseen
 from tests.integration.test_control import Agent
-from tests.lab import wait_until
 
 KEY = "sk-lab-0123456789abcdefghijklmnopqrstuv"
 NETRC = "machine api.example.com\r\nlogin me\r\npassword {}\r\n"
@@ -56,21 +56,30 @@ def test_a_placeholder_can_be_chosen(jail, world):
     assert world.seen.requests[0].headers["X-Key"] == KEY
 
 
-def test_hide_outranks_the_copy(jail):
-    assert jail.run("cat .netrc", policy=POLICY + "files: {hide: [.netrc]}").stdout == ""
+@pytest.mark.parametrize("files", ["{hide: [~/.netrc]}", '{hide: ["~"], write: [.]}'])
+def test_the_copy_is_shown_though_hide_lists_the_file(jail, direct, work, files):
+    direct.run("mkdir project")
+    done = jail.run(
+        "echo $KEY; cat ~/.netrc", policy=f"{POLICY}files: {files}", cwd=work / "project"
+    )
+    placeholder, text = done.stdout.split("\n", 1)
+    assert text.split() == NETRC.format(placeholder).split()
+    assert KEY not in done.stdout
 
 
-def test_a_file_that_lacks_the_value_gets_a_warning(jail, direct):
+def test_a_file_that_lacks_the_value_is_hidden_with_a_warning(jail, direct):
     assert "warning" not in jail.run("true", policy=POLICY).stderr
-    direct.write(".env", "KEY=another-key")
-    assert '".env": the value is not in the file' in jail.run("true", policy=POLICY).stderr
+    direct.write(".env", b"KEY=" + b64encode(KEY.encode()))
+    done = jail.run("cat .env", policy=POLICY)
+    assert (done.stdout, '".env": the value is not in the file' in done.stderr) == ("", True)
 
 
-def test_a_file_that_is_saved_from_outside_is_hidden(jail, direct):
+def test_a_file_that_is_saved_from_outside_gets_its_copy_back(jail, work):
     agent = Agent(jail, "agent", policy=POLICY)
-    direct.run(["sed", "-i", "$a # saved", ".netrc"])
-    wait_until(lambda: agent.run("cat .netrc") == (0, ""), "a new cover")
-    assert ".netrc was replaced" in agent.running.finish().stderr
+    before = agent.run("cat .netrc")
+    save_unseen(agent.running, work / ".netrc", NETRC.format("a-new-value"))
+    assert agent.run("cat .netrc") == before
+    assert agent.running.finish().returncode == 0
 
 
 @pytest.mark.parametrize(

@@ -43,8 +43,7 @@ def test_a_link_in_the_logs_place_is_not_written_through(jail, direct, work, lin
     log, other = work / "net.jsonl", direct.write("other", "")
     agent = Agent(jail, "agent", log=log)
     direct.run(f"{link} other planted && mv planted {log}").check_returncode()
-    agent.run("getent ahostsv4 after.example")
-    agent.running.finish()
+    agent.running.finish("getent ahostsv4 after.example\n")  # if it has not been ended
     assert other.read_text() == ""
 
 

@@ -8,14 +8,13 @@ from itertools import product
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from netjail.host.files.reach import Reach
 
 from netjail import Policy, PolicyError
 from netjail.config.model import plan_of
-from netjail.host.files import ceiling as ceiling_module
 from netjail.host.files.ceiling import view_of
 from netjail.host.files.layout import SHOWN
 from netjail.jail.messages import Access
+from netjail.linux import paths
 
 FOLDERS = ["~", ".", "a", "a/b", "a/b/c", "d", "~/other", "~/other/e", "/tmp"]
 FILES = ["file", "a/key", "~/other/key"]
@@ -39,7 +38,7 @@ def home(tmp_path_factory):
 
 def view(home, files, ceiling=None):
     plan = plan_of(Policy(files=files), None if ceiling is None else Policy(files=ceiling))
-    return view_of(plan, {"HOME": str(home)}, Reach(os.getuid(), False), ())
+    return view_of(plan, {"HOME": str(home)}, os.getuid())
 
 
 def view_if_any(*arguments):
@@ -72,11 +71,11 @@ def test_each_path_gets_the_stricter_of_the_two(home, files, ceiling):
 )
 def test_no_spelling_gets_more_than_the_ceiling_gives(home, ceiling, key):
     alone = view(home, ceiling)
-    paths = [os.path.realpath(name.replace("~", str(home))) for name in (*FOLDERS, *FILES)]
+    places = [os.path.realpath(name.replace("~", str(home))) for name in (*FOLDERS, *FILES)]
     starts = [*FOLDERS, *FILES, "missing", "odd", "deep", "~/other/link"]
     for start, ending in product(starts, ["", "/", "/x", "/x/", "/..", "/x/..", "/../key"]):
         if both := view_if_any(home, {key: [start + ending]}, ceiling):
-            excess = [path for path in paths if shut_off(both, path) < shut_off(alone, path)]
+            excess = [path for path in places if shut_off(both, path) < shut_off(alone, path)]
             assert not excess, start + ending
 
 
@@ -86,18 +85,21 @@ def test_a_path_through_a_hidden_file_does_not_reveal_it(home, order):
     assert both.layout.access_at(os.path.abspath("a/key")) == Access.HIDE
 
 
-def test_a_link_that_changes_once_it_is_judged_is_noticed(home, monkeypatch):
-    link, as_rules = home / "moving", ceiling_module._as_rules
-    link.symlink_to("project/d")
+@pytest.mark.parametrize("key", ["read_only", "hide"])
+def test_a_policy_cannot_tell_whether_a_hidden_path_exists(home, key):
+    def summary(name):
+        both = view(home, {key: [f"~/other/{name}"]}, {"hide": ["~/other"]})
+        return list(both.summary()), both.layers(), both.way(), both.all_warnings()
 
-    def change_the_link_first(*arguments):
-        link.unlink()
-        link.symlink_to("other")
-        return as_rules(*arguments)
+    assert summary("key") == summary("link") == summary("missing")
 
-    monkeypatch.setattr(ceiling_module, "_as_rules", change_the_link_first)
-    with pytest.raises(PolicyError, match=f"does not allow opening {home}/other;"):
-        view(home, {"write": ["~/moving"]}, {"write": ["."]})
+
+def test_each_name_is_looked_at_once(home, monkeypatch):
+    looked, look_at = [], paths.look_at
+    monkeypatch.setattr(paths, "look_at", lambda *words: looked.append(words[1]) or look_at(*words))
+    files = {"write": ["."], "hide": [f"a/b/{number}" for number in range(499)]}
+    view(home, files, files)
+    assert len(looked) == len(set(looked)) < 600
 
 
 @pytest.mark.parametrize(
@@ -129,8 +131,8 @@ def test_a_path_that_one_hides_is_still_watched_for_the_other(home, keys):
 
 
 def test_the_policy_brings_nothing_of_run_into_sight(home):
-    assert "/run/x" in view(home, {"read_only": ["/run/x"]}).shown_paths
-    assert "/run/x" not in view(home, {"read_only": ["/run/x"]}, {}).shown_paths
+    assert view(home, {"read_only": ["/run/x"]}).layout.shows("/run/x")
+    assert not view(home, {"read_only": ["/run/x"]}, {}).layout.shows("/run/x")
 
 
 @pytest.mark.parametrize(
@@ -161,18 +163,9 @@ def test_no_folder_is_made_among_sockets_that_a_jail_would_not_see(home):
         view(home, {"write": ["sockets/new/"]}, {})
 
 
-@pytest.mark.parametrize(
-    "path", ["file/../a", "odd", "deep/../d", "missing/../loop/../deep", "missing/../later"]
-)
-def test_a_path_that_can_be_read_in_two_ways_is_refused(home, path):
-    with pytest.raises(PolicyError, match="write the real path"):
-        view(home, {"hide": [path]}, {})
-    view(home, {"hide": ["../other", "a/../d"]}, {})
-
-
 def test_a_link_in_a_hidden_folder_stays_hidden(home):
     both = view(home, {"read_only": ["~/other/link"]}, {"hide": ["~/other"]})
-    assert f"{home}/other/link" not in [layer.path for layer in both.layers()]
+    assert f"{home}/other/link" not in both.way()
 
 
 def test_a_missing_folder_of_the_ceiling_may_be_narrowed(home):

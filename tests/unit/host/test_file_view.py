@@ -4,12 +4,12 @@ import os
 import subprocess
 
 import pytest
-from netjail.host.files.reach import Reach
 
 from netjail import PolicyError
-from netjail.host.files import installation, links
-from netjail.host.files.view import MAX_LAYERS, FileView
+from netjail.host.files import links
+from netjail.host.files.view import FileView
 from netjail.jail.messages import Access
+from netjail.linux.paths import Resolver
 from netjail.policy.plan import FileRules
 
 
@@ -18,11 +18,12 @@ def view(tmp_path, monkeypatch):
     """In ~/project, once a shell script has laid out the files."""
     (tmp_path / "project").mkdir()
     monkeypatch.chdir(tmp_path / "project")
+    monkeypatch.setenv("HOME", str(tmp_path))
 
     def view(script="true", write=None, read_only=(), hide=(), **variables):
         subprocess.run(script, shell=True, check=True)
         environment = {"HOME": str(tmp_path), **variables}
-        return FileView(FileRules(write, read_only, hide), environment, Reach(os.getuid(), False))
+        return FileView(FileRules(write, read_only, hide), environment, os.getuid(), Resolver())
 
     return view
 
@@ -32,8 +33,8 @@ def in_project(view):
     return {os.path.relpath(layer.path): layer.access.name for layer in inside}
 
 
-def test_with_no_entries_nothing_is_mounted(view):
-    assert view().layers() == []
+def test_with_no_entries_only_run_is_replaced(view):
+    assert {layer.path for layer in view().layers() if layer.access} <= {"/run", "/var/run"}
 
 
 def test_the_most_specific_entry_wins_and_then_the_strictest(view):
@@ -62,7 +63,8 @@ def test_an_odd_spelling_still_hides_the_file(view, spelling):
 def test_only_folders_that_end_in_a_slash_are_made(view):
     made = view(write=(".", "a/b/"), read_only=("c/", "d", ".git/hooks/"))
     assert os.listdir() == []
-    made.make_folders(os.getgid())
+    for entry in filter(made.will_make, made.entries):
+        entry.make_folder(made.resolver, os.getuid(), os.getgid())
     assert (sorted(os.listdir()), os.listdir("a")) == (["a", "c"], ["b"])
 
 
@@ -78,7 +80,6 @@ def test_only_folders_that_end_in_a_slash_are_made(view):
         ({"read_only": ("/proc/sys",)}, "a /proc of its own"),
         ({"hide": ("loop",), "script": "ln -s loop loop"}, "cannot look at"),
         ({"write": ("missing",)}, "end the entry with /"),
-        ({"hide": tuple(map(str, range(MAX_LAYERS + 1)))}, "more than 500"),
     ],
 )
 def test_what_cannot_be_done_is_refused(view, arguments, words):
@@ -99,27 +100,61 @@ def test_a_planted_link_does_not_show_what_is_hidden(view):
         view(script, read_only=(".envrc",), hide=("~/.ssh",))
 
 
+def test_a_planted_link_does_not_show_the_hosts_tmp(view):
+    with pytest.raises(PolicyError, match="may have planted"):
+        view("ln -s /tmp .envrc", write=(".",), read_only=(".envrc",))
+
+
+def test_nor_what_is_hidden_because_a_hidden_link_leads_there(view):
+    script = "mkdir -p ../.aws ../dots && touch ../dots/key && ln -s ../dots ../.aws/sso"
+    with pytest.raises(PolicyError, match="may have planted"):
+        view(f"{script} && ln -s ../dots/key .envrc", read_only=(".envrc",), hide=("~/.aws",))
+
+
 @pytest.mark.parametrize(
-    ("script", "key", "words"),
+    ("script", "key", "target"),
     [
-        ("ln -s ../script kept/link", "read_only", "which the command can change"),
-        ("ln -s ../missing kept/link", "read_only", "which the command can change"),
-        ("ln -s ../script kept/link", "hide", "which is not hidden"),
-        ("ln script kept/link", "hide", "has a hard link"),
-        ("touch kept/1 kept/2 kept/3", "hide", "only its first 3 files"),
+        ("ln -s ../script kept/link", "read_only", "script"),
+        ("ln -s ../missing kept/link", "read_only", "missing"),
+        ("ln script kept/link", "read_only", "script"),
+        ("ln -s ../script kept/link", "hide", "script"),
+        ("mkdir next && ln -s ../next kept && ln -s ../script next", "hide", "script"),
     ],
 )
-def test_a_link_that_leads_round_a_folders_cover_is_named(view, monkeypatch, script, key, words):
+def test_what_a_link_in_a_folder_leads_to_is_covered_too(view, script, key, target):
+    assert target not in in_project(view("mkdir kept && touch script", **{key: ("kept",)}))
+    assert in_project(view(script, **{key: ("kept",)}))[target] == key.upper()
+
+
+@pytest.mark.parametrize(
+    "target", ["/usr/bin/env", "/etc", "/tmp", "/dev/null", "..", "../program"]
+)
+def test_a_hidden_link_takes_away_no_program_and_no_folder_of_the_system(view, target):
+    made = view(
+        f"mkdir kept && cp /usr/bin/env program && ln -s {target} kept/link", hide=("kept",)
+    )
+    hidden = [layer.path for layer in made.layers() if layer.access == Access.HIDE]
+    assert hidden == [os.path.abspath("kept")]
+
+
+def test_a_private_file_with_a_hard_link_in_a_hidden_folder_stops_the_run(view):
+    made = view("mkdir kept && touch script && ln script kept/link", hide=("kept",))
+    assert "has a hard link" in made.all_warnings()[0]
+    with pytest.raises(PolicyError, match="has a hard link"):
+        view("chmod 600 script", hide=("kept",))
+
+
+def test_a_search_that_is_cut_short_is_announced(view, monkeypatch):
     monkeypatch.setattr(links, "MAX_FILES_SEARCHED", 3)
-    assert view("mkdir kept && touch script", **{key: ("kept",)}).search_links().warnings == []
-    (warning,) = view(script, **{key: ("kept",)}).search_links().warnings
-    assert words in warning
+    (warning,) = view("mkdir kept && touch kept/1 kept/2 kept/3", hide=("kept",)).all_warnings()
+    assert "only its first 3 files" in warning
 
 
 def test_code_that_an_installer_linked_in_from_its_cache_is_watched(view, monkeypatch, tmp_path):
-    monkeypatch.setattr(installation, "_PACKAGE", str(tmp_path / "site/netjail"))
+    monkeypatch.setattr(links, "PACKAGE", str(tmp_path / "site/netjail"))
     script = "mkdir -p ../site/netjail && touch cached && ln cached ../site/netjail/__init__.py"
-    watched = view(f"{script} && sleep 0.05", write=(".",)).search_links()
+    watched = view(f"{script} && sleep 0.05", write=(".",)).links
+    watched.suspect_own_code()
     assert watched.finish() is None
     subprocess.run("echo planted > cached", shell=True, check=True)
     assert "__init__.py may have changed during the run" in watched.finish()
