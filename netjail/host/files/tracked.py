@@ -4,6 +4,7 @@ git itself is not asked: a checkout's settings can make it run a program.
 """
 
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
@@ -36,11 +37,13 @@ def refuse_tracked(view: FileView) -> None:
         git_folder = _git_folder(resolver, top, entries[0].label)
         if layout.can_write(git_folder):
             names = {os.fsencode(os.path.relpath(x.found.path, top)): x for x in entries}
-            for index in _indexes(resolver, git_folder, entries[0].label):
-                _refuse_any_in(index, names, top, view)
+            for index, options in _indexes(resolver, git_folder, entries[0].label):
+                _refuse_any_in(index, options, names, top, view)
 
 
-def _refuse_any_in(index: bytes, names: dict[bytes, Entry], top: str, view: FileView) -> None:
+def _refuse_any_in(
+    index: bytes, options: str, names: dict[bytes, Entry], top: str, view: FileView
+) -> None:
     try:
         paths = tracked_paths(index, under=tuple(names))
     except ValueError as error:
@@ -52,7 +55,7 @@ def _refuse_any_in(index: bytes, names: dict[bytes, Entry], top: str, view: File
             raise names[name].mistake(
                 f"git tracks {printable(whole)}, so a commit in the jail would record what the "
                 "jail sees in its place. Stop protecting it, or have git leave it alone: "
-                f"git update-index --skip-worktree {printable(os.path.relpath(whole))}"
+                f"git update-index {options} {printable(os.path.relpath(whole))}"
             )
 
 
@@ -65,11 +68,16 @@ def _git_folder(resolver: Resolver, top: str, label: str) -> str:
     return found.path
 
 
-def _indexes(resolver: Resolver, git_folder: str, label: str) -> Iterator[bytes]:
+def _indexes(resolver: Resolver, git_folder: str, label: str) -> Iterator[tuple[bytes, str]]:
+    """Each with the options that make git leave one of its paths alone."""
+    index = _read(resolver, os.path.join(git_folder, "index"), label)
+    yield index, "--skip-worktree"
     with suppress(OSError):
         for name in os.listdir(git_folder):
-            if name == "index" or name.startswith("sharedindex."):
-                yield _read(resolver, os.path.join(git_folder, name), label)
+            shared = re.fullmatch(r"sharedindex\.((?:[0-9a-f]{2})+)", name)
+            if shared and bytes.fromhex(shared[1]) in index:
+                base = _read(resolver, os.path.join(git_folder, name), label)
+                yield base, "--no-split-index --skip-worktree"
 
 
 def _read(resolver: Resolver, path: str, label: str) -> bytes:

@@ -96,6 +96,7 @@ class Use:
 class Event(NamedTuple):
     watch: int
     name: str
+    is_arrival: bool
 
 
 class Journal:
@@ -130,7 +131,7 @@ class Journal:
                 use.opens += bool(mask & _OPEN)
                 use.is_written |= bool(mask & _WRITING)
             if mask & NAMING or not (name or mask & _OPEN):
-                changes.add(Event(watch, name))
+                changes.add(Event(watch, name, bool(mask & (_CREATE | _MOVED_TO))))
         if len(self.uses) + len(self._moved) > _MAX_NAMES:  # then a renamed file has no past
             self.uses = {name: use for name, use in self.uses.items() if name in self.guarded}
             self._moved.clear()

@@ -86,7 +86,8 @@ class Watcher:
         self._needs_tally = any(_is_at_risk(guard) for guard in protection.guards)
         self._calm: Tally = None  # from before every change that is not judged yet
         self._ways: set[str] = set()
-        self._stops: set[Name] = set()
+        self._stops: dict[Name, str] = {}  # the same paths, as the journal names them
+        self._arrived: set[str] = set()  # those that have got a new file since the last look
         self._renamed: set[Name] = set()
         self._is_stirred = self._has_entered = self._has_ended = self._has_begun = False
         self._next_tick = self._next_tally = self._rest_until = 0.0
@@ -165,8 +166,13 @@ class Watcher:
 
     def _read_journal(self) -> None:
         changes = self._journal.read(self._calm)
-        self._renamed |= {each for each in changes if each.watch in self._listings and each.name}
-        self._is_stirred |= any(each in self._stops or not each.name for each in changes)
+        for watch, name, is_arrival in changes:
+            if watch in self._listings and name:
+                self._renamed.add((watch, name))
+            if (watch, name) in self._stops or not name:
+                self._is_stirred = True
+                if is_arrival:
+                    self._arrived.add(self._stops[watch, name])
 
     # ---- Guards ----
 
@@ -189,7 +195,8 @@ class Watcher:
                 complaints.append(complaint)
             elif exposure := self._mend(watched, found):
                 exposures.append(exposure)
-        self._stops = {(watch_of(os.path.dirname(x)), os.path.basename(x)) for x in self._ways}
+        self._stops = {(watch_of(os.path.dirname(x)), os.path.basename(x)): x for x in self._ways}
+        self._arrived.clear()
         self._journal.guarded = {each.name for each in self._watched if each.name}
         if self._has_begun:
             complaints += self._judge(exposures)
@@ -207,13 +214,16 @@ class Watcher:
         if found.mode and was_missing and guard.role != Role.LOG:
             new.append(found.path)
         made = next(filter(self._could_make, new), None)
-        is_lifted = self._can_lift_covers and since is None and not found.mode
+        is_taken = self._can_lift_covers and since is None and not found.mode
+        # It may have taken away a file that had only just come, and so had no cover yet.
+        arrivals = self._arrived.intersection([found.path] if was_missing else found.way)
+        is_taken |= bool(arrivals) and not found.mode and guard.role != Role.LOG
         if found.error == errno.EACCES and not watched.is_closed:  # nobody can tell what is in it
             made = made or next(filter(self._could_make, reversed(found.way)), None)
-        if not (made or is_lifted) or self._was_idle(self._calm):
+        if not (made or is_taken) or self._was_idle(self._calm):
             return None
-        change = "appeared" if was_missing else "replaced" if made else "removed"
-        what = change if was_missing else f"was {change}"
+        change = "removed" if not made else "appeared" if was_missing else "replaced"
+        what = change if change == "appeared" else f"was {change}"
         complaint = f"{what} during the run, and the command could have done that"
         return Changed(made or guard.path, change, complaint)
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.integration.containment.tools import MockDaemon
+from tests.integration.containment.tools import FILES, SECRET, MockDaemon
+from tests.integration.test_control import Agent
 from tests.lab import kernel
 
 
@@ -53,3 +54,24 @@ def as_root(request):
     if request.param:
         request.getfixturevalue("root")
     return request.param
+
+
+@pytest.fixture
+def project(direct, work):
+    direct.run(
+        f"""set -e; mkdir -p project/.git/hooks .aws; touch .profile project/.git/config
+        echo {SECRET} | tee .aws/credentials > project/.env"""
+    ).check_returncode()
+    return work / "project"
+
+
+@pytest.fixture
+def run(jail, project):
+    return lambda command, policy=FILES, **more: jail.run(
+        command, policy=policy, **{"cwd": project} | more
+    )
+
+
+@pytest.fixture
+def agent(jail, project):
+    return lambda policy=FILES: Agent(jail, "agent", policy=policy, cwd=project)

@@ -17,7 +17,6 @@ from tests.integration.containment import (
     test_seccomp,
     test_supervisor,
 )
-from tests.integration.containment.test_files import agent, project, run  # noqa: F401
 from tests.integration.containment.test_host_sockets import (  # noqa: F401
     assert_closed,
     foreign_daemon,

@@ -7,8 +7,10 @@ from pathlib import Path
 import pytest
 
 from tests.integration.containment.tools import (
+    FILES,
     NESTED,
     PAUSE,
+    SECRET,
     connecting,
     failures,
     file_events,
@@ -18,16 +20,8 @@ from tests.integration.containment.tools import (
     successes,
     trying,
 )
-from tests.integration.test_control import Agent
 from tests.lab import NETJAIL, PYTHON, REPOSITORY, kernel, require, wait_until
 
-FILES = """
-files:
-  write: [., ~/.cache/]
-  read_only: [.git/hooks, .git/config, .envrc]
-  hide: [~/.aws, .env]
-"""
-SECRET = "a-credential"
 TAMPERING = [
     "open('../.profile', 'a')",
     "open('.git/hooks/pre-commit', 'w')",
@@ -42,27 +36,6 @@ TAMPERING = [
     "os.rename('.git/hooks', '.git/old')",
     "os.rename('.git', 'old')",
 ]
-
-
-@pytest.fixture
-def project(direct, work):
-    direct.run(
-        f"""set -e; mkdir -p project/.git/hooks .aws; touch .profile project/.git/config
-        echo {SECRET} | tee .aws/credentials > project/.env"""
-    ).check_returncode()
-    return work / "project"
-
-
-@pytest.fixture
-def run(jail, project):
-    return lambda command, policy=FILES, **more: jail.run(
-        command, policy=policy, **{"cwd": project} | more
-    )
-
-
-@pytest.fixture
-def agent(jail, project):
-    return lambda policy=FILES: Agent(jail, "agent", policy=policy, cwd=project)
 
 
 def write(*paths):

@@ -11,6 +11,13 @@ from pathlib import Path
 from tests.integration.containment import attempts
 from tests.lab import PYTHON, require, wait_until
 
+FILES = """
+files:
+  write: [., ~/.cache/]
+  read_only: [.git/hooks, .git/config, .envrc]
+  hide: [~/.aws, .env]
+"""
+SECRET = "a-credential"
 NESTED = "nested_sandboxes: true"
 ROOT_KEEPS = 0b11111011  # CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID and SETUID
 PAUSE = "echo paused; read -r answer"

@@ -1,0 +1,261 @@
+"""What the host, or the jail, does to a protected path while the jail runs."""
+
+import os
+import shlex
+import signal
+import time
+
+import pytest
+
+from tests.integration.containment.tools import (
+    FILES,
+    PAUSE,
+    SECRET,
+    file_events,
+    paused,
+    save_unseen,
+)
+from tests.integration.process.wrappers import after
+from tests.lab import PYTHON, TIME_SCALE, require, wait_until
+
+TOKEN = "sk-lab-0123456789abcdefghij"
+WITH_TOKEN = """
+allow: [api.example.com]
+secrets: {KEY: {hosts: [api.example.com], from_file: ~/keys/token}}
+"""
+
+
+def keeps_trying(jail, expression, **options):
+    """A jail that tries this without pause, until it has worked or a file named `over` exists."""
+    program = f"""
+import os, sys, time
+print("paused", flush=True)
+deadline = time.monotonic() + 30 * {TIME_SCALE}
+while not os.path.exists("over") and time.monotonic() < deadline:
+    try:
+        if result := {expression}:
+            print(result, flush=True)
+            time.sleep(deadline - time.monotonic())
+    except OSError:
+        pass
+"""
+    return paused(jail, [PYTHON, "-c", program], **options)
+
+
+def save_until_ended(direct, running, script, **options):
+    """The keeper may be quicker than the jail, and then the run rightly goes on."""
+    for _ in range(200):
+        covers = len(file_events(running))
+        direct.run(script, **options).check_returncode()
+        wait_until(lambda: len(file_events(running)) > covers, "a verdict")  # noqa: B023
+        if file_events(running, outcome="ended"):
+            return running.finish()
+    raise AssertionError("the jail was never ended")
+
+
+# ---- In a folder that the jail cannot write ----
+
+
+@pytest.mark.parametrize(
+    ("policy", "path"),
+    [
+        (WITH_TOKEN + "files: {write: [.]}", "keys/token"),
+        ("files: {write: [.], hide: [~/keys/token]}", "keys/token"),
+        ("files: {write: [.], hide: [~/keys/later]}", "keys/later"),
+        ("files: {write: [.], hide: [~/keys/later]}", "keys/later/token"),
+    ],
+    ids=["secret", "hidden", "missing", "missing-folder"],
+)
+def test_what_is_renewed_outside_is_never_seen(jail, direct, work, project, policy, path):
+    direct.run(f"mkdir keys && echo {TOKEN} > keys/token").check_returncode()
+    read = f"'renewed' in open({str(work / path)!r}).read()"
+    running = keeps_trying(jail, read, policy=policy, cwd=project)
+    renew = f"mkdir -p $(dirname {path}); echo renewed > new; mv new {path}"
+    direct.run(f"for turn in $(seq 20); do {renew}; done; touch project/over").check_returncode()
+    done = running.finish()
+    assert (done.returncode, done.stdout, done.messages) == (0, "", [])
+
+
+def test_nor_is_a_secret_that_is_renewed_as_kubernetes_does(jail, direct, work, project):
+    version = "mkdir {0} && echo {1} > {0}/token && echo kept > {0}/ca && ln -sfn {0} next"
+    direct.run("mkdir .config").check_returncode()
+    first = f"{version.format('v1', TOKEN)} && mv next data && ln -s data/token data/ca ."
+    direct.run(first, cwd=work / ".config").check_returncode()
+    policy = WITH_TOKEN.replace("keys", ".config") + "files: {write: [.]}"
+    script = f"{PAUSE}; sleep 1.5; cd ~/.config; cat ca; grep -r renewed ."
+    running = paused(jail, script, policy=policy, cwd=project)
+    renew = f"{version.format('v2', 'renewed')} && mv -T next data && rm -r v1"
+    direct.run(renew, cwd=work / ".config").check_returncode()
+    done = running.finish("\n")
+    assert (done.stdout, done.messages) == ("kept\n", [])
+
+
+def test_the_other_names_in_such_a_folder_follow_the_hosts(agent, direct, project):
+    direct.run("echo old | tee saved > removed; mkdir out", cwd=project).check_returncode()
+    agent = agent("files: {write: [out], hide: [.env]}")
+    changes = """sed -i s/old/new/ saved; rm removed; cp .env .env.swp
+        sed -i s/a-/another-/ .env; sleep 0.2; mv .env backup; mkdir added; echo new > added/file"""
+    direct.run(changes, cwd=project).check_returncode()
+    expected = "added\nout\nsaved\nnew\nnew\n"
+    wait_until(lambda: agent.run("ls; cat saved added/file 2>&-")[1] == expected, "the changes")
+    assert agent.run("grep -r credential .")[1] == ""
+    assert agent.run("touch out/new && ! touch added/new saved")[0] == 0
+
+
+# ---- In a folder that both sides write ----
+
+
+@pytest.mark.parametrize(
+    ("attempt", "save", "name"),
+    [
+        ("open('.git/config', 'a').write('#')", "git config user.name me", ".git/config"),
+        ("open('.env').read()", "sed -i s/x/y/ .env", ".env"),
+        ("os.rename('.env', 'taken') or True", "sed -i s/x/y/ .env", ".env"),
+    ],
+    ids=["written", "read", "renamed"],
+)
+def test_a_jail_that_was_quicker_than_the_cover_is_ended(
+    jail, direct, project, attempt, save, name
+):
+    direct.run([require("git"), "init", "-q"], cwd=project).check_returncode()
+    running = keeps_trying(jail, attempt, policy=FILES, cwd=project)
+    done = save_until_ended(direct, running, save, cwd=project)
+    assert (done.returncode, f"{project / name} was " in done.stderr) == (125, True)
+    assert done.select(event="file", outcome="ended")[0].path == str(project / name)
+
+
+@pytest.mark.parametrize("role", ["policy", "log"])
+def test_so_is_one_that_writes_to_the_policy_or_the_log(jail, direct, work, role):
+    path, log = direct.write("file", "# first\n"), work / "second.jsonl"
+    named = {"policy": path} if role == "policy" else {"options": ["--log", path]}
+    running = keeps_trying(jail, "open('file', 'a').write('#')", log=log, **named)
+    done = save_until_ended(direct, running, "sed -i s/x/y/ file; sed -i s/x/y/ file")
+    assert (done.returncode, f"{path} was replaced" in done.stderr) == (125, True)
+
+
+@pytest.mark.parametrize(
+    "hold", ["exec 7<next", "ln next other"], ids=["a descriptor", "a hard link"]
+)
+def test_so_is_one_that_holds_the_new_file_from_before(jail, direct, project, hold):
+    direct.run("touch next", cwd=project)
+    running = paused(jail, f"{hold}; {PAUSE}", policy=FILES, cwd=project)
+    direct.run("echo renewed > next; mv next .env", cwd=project)
+    wait_until(lambda: file_events(running), "a verdict")
+    assert running.finish().returncode == 125
+
+
+def test_a_busy_jail_that_leaves_the_file_alone_goes_on(jail, project):
+    running = keeps_trying(jail, "not open('other', 'w').write('#')", policy=FILES, cwd=project)
+    for count, name in enumerate([".env", ".git/config", ".env"]):
+        (project / "new").write_text(SECRET)
+        (project / "new").replace(project / name)
+        wait_until(lambda: len(file_events(running)) > count, "a new cover")  # noqa: B023
+    (project / "over").touch()
+    done = running.finish()
+    assert (done.returncode, done.messages) == (0, [])
+
+
+def test_there_is_no_limit_to_the_saves_of_one_run(agent, project):
+    agent = agent()
+    save_unseen(agent.running, project / ".env", SECRET)
+    mounts = agent.run("wc -l < /proc/self/mountinfo")
+    save_unseen(agent.running, project / ".env", SECRET)
+    log = agent.running.log
+    for _ in range(1200):
+        size, deadline = log.stat().st_size, time.monotonic() + 10 * TIME_SCALE
+        (project / "new").write_text(SECRET)
+        (project / "new").replace(project / ".env")
+        while log.stat().st_size == size and time.monotonic() < deadline:
+            time.sleep(0.001)
+    assert agent.run("cat .env; wc -l < /proc/self/mountinfo") == mounts
+    done = agent.running.finish()
+    assert (done.returncode, len(done.select(event="file")) > 1200) == (0, True)
+
+
+def test_watching_goes_on_while_the_supervisor_is_stopped(jail, project):
+    running = paused(jail, f"{PAUSE}; echo planted > .envrc; sleep 60", policy=FILES, cwd=project)
+    running.process.send_signal(signal.SIGSTOP)
+    print(file=running.process.stdin, flush=True)
+    wait_until(lambda: list(project.glob(".envrc.netjail-*")), "the file to be set aside")
+    running.process.send_signal(signal.SIGCONT)
+    assert running.finish().returncode == 125
+
+
+def test_an_idle_supervisor_looks_at_no_file(jail, direct, work, project):
+    trace = work / "trace"
+    command = ["netjail", "run", "--policy", direct.write("policy.yaml", FILES), "--", "sh", "-c"]
+    words = [require("strace"), "-o", trace, "-e", "trace=%file", *command, "echo; read -r line"]
+    process = direct.popen(words, cwd=project)
+    process.stdout.readline()
+    time.sleep(0.5)
+    before = trace.read_text()
+    time.sleep(1.2)
+    assert ".git" in before
+    assert ".git" not in trace.read_text().removeprefix(before)
+    process.communicate("\n")
+
+
+# ---- A missing path that the jail makes ----
+
+
+@pytest.mark.parametrize(("key", "name"), [("read_only", ".git/commondir"), ("hide", ".env.local")])
+@pytest.mark.parametrize("then", ["true", "sleep 600"], ids=["at-its-end", "half-way"])
+def test_what_the_jail_makes_is_set_aside_whole(run, project, key, name, then):
+    program = f"import os; os.system('echo kept > made'); os.rename('made', {name!r})"
+    done = run(
+        f"{shlex.join([PYTHON, '-c', program])}; {then}", policy=f"files: {{{key}: [{name}]}}"
+    )
+    (event,) = done.select(event="file")
+    assert (done.returncode, event.path, event.outcome) == (125, str(project / name), "ended")
+    assert f"{project / name} appeared" in done.stderr
+    assert f"set aside as {event.moved_to}" in done.stderr
+    assert not (project / name).exists()
+    with open(event.moved_to) as file:
+        assert file.read() == "kept\n"
+
+
+def test_no_write_to_a_hidden_path_is_lost(run, project):
+    appending = "for n in $(seq 500); do echo $n >> .secret && echo $n; sleep 0.01; done"
+    done = run(appending, policy="files: {hide: [.secret]}")
+    written = "".join(path.read_text() for path in project.glob(".secret*"))
+    assert (done.returncode, written.startswith(done.stdout)) == (125, True)
+
+
+def test_a_link_that_the_jail_makes_on_the_way_is_set_aside(run, project):
+    done = run("mkdir mine; ln -s mine .vscode", policy="files: {read_only: [.vscode/tasks.json]}")
+    assert (done.returncode, os.path.lexists(project / ".vscode")) == (125, False)
+
+
+def test_what_the_user_makes_while_the_jail_sleeps_stays(agent, direct, project):
+    agent = agent()
+    save_unseen(agent.running, project / ".env", SECRET)
+    direct.run("echo mine > .envrc", cwd=project)
+    wait_until(lambda: file_events(agent.running, change="appeared"), "a cover")
+    assert agent.run("cat .envrc; echo planted >> .envrc") == (2, "mine\n")
+    assert agent.running.finish().returncode == 0
+
+
+# ---- The workspace ----
+
+
+@pytest.mark.parametrize("how", ["rm -r project", "mv project old"])
+def test_exec_says_that_the_workspace_was_made_anew(jail, direct, project, how):
+    started = jail.start(options=["--write", "."], cwd=project)
+    assert started.run("touch new").returncode == 0
+    direct.run(f"{how} && mkdir project").check_returncode()
+    done = started.run("touch new")
+    assert (done.returncode, f"{project} was removed or replaced" in done.stderr) == (125, True)
+
+
+def test_the_jail_keeps_its_own_resolver_files(direct, work):
+    etc = "mkdir etc; cp /etc/passwd /etc/hosts /etc/resolv.conf etc; mount --bind etc /etc"
+    script = (
+        "echo; read -r line; until ! grep -q corp /etc/*; do sleep 0.05; done; cat /etc/resolv.conf"
+    )
+    process = direct.popen(
+        [*after(etc), "netjail", "run", "--timeout", "60", "--", "sh", "-c", script]
+    )
+    process.stdout.readline()
+    for name, text in ("resolv.conf", "search corp.example"), ("hosts", "10.0.0.5 corp.example"):
+        direct.run(f"echo {text} > new; mv new etc/{name}").check_returncode()
+    assert process.communicate("\n")[0].startswith("nameserver 127.0.0.1\n")
