@@ -19,10 +19,9 @@ NARROWED = {
     "unshare": (0, [CLONE_NEWUSER, CLONE_NEWNET | CLONE_NEWIPC, CLONE_NEWPID, CLONE_NEWNS]),
     "setns": (1, [CLONE_NEWNS]),
 }
-FOR_EVERY_JAIL = ["unshare", "mount", "umount2"]
-FOR_FILES = ["open_tree", "move_mount", "mount_setattr", "fsopen", "fsconfig", "fsmount"]
-FOR_COVERING_AGAIN = ["setns", "chroot"]  # a protected file that is replaced during the run
-CALLS = FOR_EVERY_JAIL + FOR_FILES + FOR_COVERING_AGAIN
+FOR_EVERY_JAIL = ["unshare", "mount", "umount2", "chroot"]
+FOR_EVERY_JAIL += ["open_tree", "move_mount", "mount_setattr", "fsopen", "fsconfig", "fsmount"]
+CALLS = [*FOR_EVERY_JAIL, "setns"]  # the last for a file that the host replaces during the run
 
 
 def rules_for(call: str) -> list[dict[str, Any]]:

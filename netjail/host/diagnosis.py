@@ -21,6 +21,10 @@ _ROOT_WITHOUT_CAPABILITIES = (
 )
 _MODULES = "This kernel may lack {what}. Load it with: sudo modprobe -a {modules}"
 _NFT_MODULES = "nf_tables nft_chain_nat nft_redir nft_reject_inet nft_log nfnetlink_log"
+_MOUNTING = (
+    "netjail needs Linux 5.12 or newer, and a seccomp profile that allows chroot, open_tree, "
+    "fsopen and their kin."
+)
 _FIXES: dict[str, str] = {
     Step.BINDINGS: (
         "Install the python3-nftables package: sudo apt install python3-nftables (or dnf install)."
@@ -30,10 +34,9 @@ _FIXES: dict[str, str] = {
     Step.LINKS: _MODULES.format(what="veth", modules="veth"),
     Step.RULESET: _MODULES.format(what="nftables or a part of it", modules=_NFT_MODULES),
     Step.NFLOG: _MODULES.format(what="NFLOG", modules="nfnetlink_log"),
-    Step.FILES: (
-        "The path must stay in place while the jail starts. `files` also needs Linux 5.12 or "
-        "newer, and a seccomp profile that allows open_tree, fsopen and their kin."
-    ),
+    Step.COVERS: _MOUNTING,
+    Step.FILES: f"The path must stay in place while the jail starts. {_MOUNTING}",
+    Step.KEYRING: "The user has too many keys. End some jails, or raise: sysctl kernel.keys.maxkeys",
     Step.WORKING_FOLDER: "Start netjail from a folder that exists and that you can enter.",
     Step.PRIVILEGES: "With --user, the user's ids must exist in this container's id map.",
 }
