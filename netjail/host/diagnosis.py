@@ -36,7 +36,7 @@ _FIXES: dict[str, str] = {
     Step.NFLOG: _MODULES.format(what="NFLOG", modules="nfnetlink_log"),
     Step.COVERS: _MOUNTING,
     Step.FILES: f"The path must stay in place while the jail starts. {_MOUNTING}",
-    Step.KEYRING: "The user has too many keys. End some jails, or raise: sysctl kernel.keys.maxkeys",
+    Step.KEYRING: "You have too many keys. End some jails, or raise: sysctl kernel.keys.maxkeys",
     Step.WORKING_FOLDER: "Start netjail from a folder that exists and that you can enter.",
     Step.PRIVILEGES: "With --user, the user's ids must exist in this container's id map.",
 }

@@ -5,7 +5,6 @@ the folder, it gets a folder in memory, with a mount for each name. Whatever the
 hidden name then never reaches the jail. The keeper makes the other names follow the host's.
 """
 
-import errno
 import os
 import re
 import stat
@@ -18,7 +17,7 @@ from netjail.jail.view import View, copy_owner_and_mode, make_name
 from netjail.linux import calls, trees
 from netjail.linux.paths import held, open_exactly
 
-MAX_NAMES = 10_000
+_MAX_NAMES = 10_000
 _SETTLE_SECONDS = 1.0  # a new file may be a hidden one that is being saved under another name
 _READ = os.O_RDONLY | os.O_DIRECTORY
 
@@ -37,19 +36,30 @@ class Listing:
 
     @classmethod
     def make(cls, view: View, number: int, listed: Listed, hidden: Mapping[str, str]) -> None:
-        """`hidden` gives the text for each hidden path."""
+        """`hidden` gives the text for each hidden path. With no listing, it is only watched."""
         with held(view.open(listed.path)) as folder:
-            names = _names_in(folder)
-            if len(names) > MAX_NAMES:
-                cause = f"it holds a hidden file among more than {MAX_NAMES:,}; hide the folder"
-                raise OSError(errno.E2BIG, cause, listed.path)
+            if not view.is_the_hosts(folder):  # it is covered already
+                return
+            try:
+                names = _names_in(folder)
+            except PermissionError:
+                return
+            if len(names) > _MAX_NAMES:
+                return
             for name in f"hosts-{number}", f"names-{number}":
                 os.mkdir(name, dir_fd=view.covers)
             copy_owner_and_mode(os.fstat(folder), f"names-{number}", view.covers)
             with held(open_exactly(f"hosts-{number}", view.covers)) as slot:
                 _bind(folder, slot)
-            with held(open_exactly(f"names-{number}", view.covers)) as slot:
-                _bind(slot, folder, is_read_only=True)
+        with held(view.open(os.path.dirname(listed.path))) as parent:
+            # Then the listing need not lie on a folder that the host could remove.
+            if not view.is_the_hosts(parent):
+                calls.unmount(listed.path)
+        with (
+            held(open_exactly(f"names-{number}", view.covers)) as slot,
+            held(view.open(listed.path)) as place,
+        ):
+            _bind(slot, place, is_read_only=True)
         listing = cls(view, number, listed)
         for name in names:
             listing._show(name, hidden.get(os.path.join(listed.path, name)))
@@ -106,6 +116,8 @@ class Listing:
                     self._hidden_files[status.st_dev, status.st_ino] = os.dup(file)
 
     def _show(self, name: str, text: str | None = None, is_late: bool = False) -> None:
+        if not _status(name, self.hosts):  # gone, or a dead network mount
+            return
         with suppress(FileNotFoundError), held(open_exactly(name, self.hosts)) as source:
             status = os.fstat(source)
             if stat.S_ISLNK(status.st_mode):

@@ -58,7 +58,7 @@ class Protection(NamedTuple):
     """What init sets up, and the keeper then keeps. It goes to both."""
 
     guards: list[Guard]
-    listed: list[Listed]  # each before any that it lies in
+    listed: list[Listed]  # each after any that it lies in
     can_lift_covers: bool  # the jail may mount in namespaces of its own
 
     @classmethod

@@ -23,7 +23,7 @@ from netjail.text import printable
 _MAX_LINKS = 40  # as in the kernel
 _PLACE = os.O_PATH | os.O_NOFOLLOW
 _DESCRIPTOR = re.compile(r"/proc/\d+(/task/\d+)?/fd/\d+")
-_SYSTEM_FOLDERS = ("/etc", "/usr", "/opt", "/nix", "/snap", "/run", "/var/run", "/sys", "/proc")
+_SYSTEM_FOLDERS = ("/etc", "/usr", "/nix", "/snap", "/sys", "/proc")
 _SETTINGS_FOLDERS = (".config", ".ssh")
 
 
@@ -94,6 +94,8 @@ def look_at(opener: Callable[[str], int], path: str) -> Seen:
             return Seen(mode, os.readlink("", dir_fd=place) if stat.S_ISLNK(mode) else "")
     except OSError as error:
         return Seen(error=error.errno or errno.EIO)
+    except ValueError:  # a NUL, from a file that a checkout wrote
+        return Seen(error=errno.EINVAL)
 
 
 def walk(path: str, look: Callable[[str], Seen]) -> Found:
@@ -213,24 +215,20 @@ class Resolver:
             return False
         if status.st_mode & stat.S_IWOTH and not is_read_only:  # as /tmp is
             return False
-        home = self._home if home is None else home
-        if home and is_within(folder, home) and self._is_a_setting(link, home):
-            return True
-        if self.checkout_of(folder) not in (None, "/", "/etc"):
+        home, checkout = self._home if home is None else home, self.checkout_of(folder)
+        if home:
+            tops = [os.path.join(home, name) for name in _SETTINGS_FOLDERS]
+            if folder == home or any(is_within(folder, top) for top in tops):
+                return checkout in (None, *ancestors(home), *tops)  # dotfiles, and no project
+        if checkout not in (None, "/", "/etc"):
             return False
-        if folder == "/var" or any(is_within(folder, each) for each in _SYSTEM_FOLDERS):
+        if any(is_within(folder, run) for run in run_folders()):
             return os.geteuid() != 0 or status.st_uid == 0  # no user leads root
-        return bool(is_read_only) or not (
-            status.st_uid == os.geteuid() or os.access(folder, os.W_OK)
-        )
-
-    def _is_a_setting(self, link: str, home: str) -> bool:
-        top, _, rest = os.path.relpath(link, home).partition("/")
-        if not rest or top in _SETTINGS_FOLDERS:
+        is_the_systems = folder == "/var" or any(is_within(folder, x) for x in _SYSTEM_FOLDERS)
+        is_the_systems &= not is_within(folder, "/usr/src")  # where images keep their project
+        if is_read_only or (is_the_systems and os.geteuid() == status.st_uid == 0):
             return True
-        # As a version manager's `current`. Whoever made it could have put a file there as well.
-        folder = os.path.dirname(link)
-        return top.startswith(".") and is_within(self.find(link).path, folder)
+        return not os.access(folder, os.W_OK) and (is_the_systems or status.st_uid != os.geteuid())
 
     @cached_property
     def _home(self) -> str:

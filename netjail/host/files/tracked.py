@@ -63,7 +63,9 @@ def _git_folder(resolver: Resolver, top: str, label: str) -> str:
     found = resolver.find(os.path.join(top, ".git"))
     if stat.S_ISREG(found.mode):  # in a worktree or a submodule
         text = os.fsdecode(_read(resolver, os.path.join(top, ".git"), label))
-        found = resolver.find(os.path.join(top, text.removeprefix("gitdir: ").rstrip("\r\n\0")))
+        found = resolver.find(
+            os.path.join(top, text.removeprefix("gitdir: ").partition("\0")[0].rstrip("\r\n"))
+        )
     resolver.refuse_planted_link(found, label)
     return found.path
 

@@ -51,6 +51,7 @@ class FileView:
         self.warnings: list[str] = []
         self.shown: list[Found] = []  # the jail needs the way to each of these
         self._start = working_folder()
+        self._home = self.resolver.find(environment.get("HOME") or "/root").path
         self._mounts = mount_table()
         self._own_folders: dict[str, Access] = {}  # with what the jail would have had there
         self._cut_short: list[tuple[str, Found]] = []  # variables that lead through a planted link
@@ -187,7 +188,9 @@ class FileView:
                     # Beside a secret, a new file may well be its next value.
                     is_plain = entry.note != COPY
                     takes_new_names[folder] = takes_new_names.get(folder, True) and is_plain
-        return [Listed(*each) for each in sorted(takes_new_names.items(), reverse=True)]
+                    for above in filter(self._may_be_rearranged, ancestors(folder)):
+                        takes_new_names.setdefault(above, True)
+        return [Listed(*each) for each in sorted(takes_new_names.items())]
 
     def summary(self) -> Iterator[str]:
         """One line for each path, for `check --show` and `why`. The longest that fits decides."""
@@ -205,6 +208,11 @@ class FileView:
         if self.will_make(entry):
             return "missing, so it is made"
         return "missing" if entry.access == Access.WRITE else "missing, so it is watched"
+
+    def _may_be_rearranged(self, folder: str) -> bool:
+        """By the user outside. Root could rearrange any, but seldom does beyond its home."""
+        is_the_users = self.layout.uid != 0 or is_within(folder, self._home)
+        return is_the_users and self.layout.user_can_write(folder) and self._can_be_listed(folder)
 
     def _can_be_listed(self, folder: str) -> bool:
         layout = self.layout

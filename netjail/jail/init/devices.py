@@ -11,7 +11,7 @@ from netjail.jail.messages import Access, Layer
 from netjail.jail.view import View
 from netjail.linux import calls, trees
 from netjail.linux.mounts import is_within, mount_table
-from netjail.linux.paths import held
+from netjail.linux.paths import held, open_exactly
 
 _DEVICES = "null zero full random urandom tty shm dri nvidia* kfd dxg"
 _DEVICE_LINKS = {
@@ -21,7 +21,7 @@ _DEVICE_LINKS = {
     "stderr": "fd/2",
     "ptmx": "pts/ptmx",
 }
-_KERNEL_FILESYSTEMS = "sysfs cgroup cgroup2 debugfs tracefs configfs efivarfs binfmt_misc bpf"
+_KERNEL_FILESYSTEMS = "sysfs cgroup cgroup2 debugfs tracefs configfs efivarfs binfmt_misc bpf proc"
 
 
 def callers_terminals() -> list[str]:
@@ -60,31 +60,30 @@ def _take_numbers(numbers: set[int]) -> None:
                 stack.callback(os.close, descriptor)
 
 
+def freeze_kernel_filesystems() -> None:
+    """Before the tree is copied. A writable one, even backstage, lets a sandbox mount another."""
+    for mount in mount_table():
+        if is_within(mount.point, "/sys") or mount.kind in _KERNEL_FILESYSTEMS.split():
+            try:
+                with held(open_exactly(mount.point)) as place:
+                    trees.make_read_only(place, is_recursive=False)
+            except OSError as error:
+                if error.errno not in (errno.EINVAL, errno.ENOENT):  # it lies under another mount
+                    raise
+
+
 def close_to_root(view: View, terminals: list[str]) -> None:
     """Uid 0 needs no capability to write kernel settings or open a disk, so both are put away."""
     for mount in mount_table():
-        if is_within(mount.point, "/proc") or not os.path.exists(mount.point):
-            continue  # hidden already
         is_other_dev = mount.kind == "devtmpfs" and not is_within(mount.point, "/dev")
         if is_other_dev and os.path.isdir(mount.point):
             view.put_own(mount.point)
-        elif is_within(mount.point, "/sys") or mount.kind in _KERNEL_FILESYSTEMS.split():
-            _make_read_only_unless_hidden(view, mount.point)
     for entry in os.scandir("/proc"):
         if not entry.name.isdigit() and not entry.is_symlink():  # not about one process
             with held(view.open(entry.path)) as place:
                 view.cover(Layer(entry.path, Access.READ_ONLY), place)
     _replace_dev(view, terminals)
     view.seal()
-
-
-def _make_read_only_unless_hidden(view: View, point: str) -> None:
-    try:
-        with held(view.open(point)) as mount:
-            trees.make_read_only(mount, is_recursive=False)
-    except OSError as error:
-        if error.errno != errno.EINVAL:  # not a mount point any more: another mount lies over it
-            raise
 
 
 def _replace_dev(view: View, terminals: list[str]) -> None:

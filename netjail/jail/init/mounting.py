@@ -14,6 +14,7 @@ from netjail.linux.mounts import is_within, mount_table, run_folders
 from netjail.linux.paths import ancestors, held, open_exactly, walk
 from netjail.linux.steps import Step, step
 
+_KEYS = "/proc/keys"  # it gives the numbers of the user's keys outside
 _SPARE_FOLDER = "/proc/sys"  # the jail's own /proc is about to cover it
 
 
@@ -30,6 +31,8 @@ def set_up(spec: JailSpec) -> View:
     with step(Step.COVERS):
         sockets = socket_covers.survey(spec, start)
         terminals = devices.callers_terminals() if spec.shows_terminal else []
+        if spec.uid == 0:
+            devices.freeze_kernel_filesystems()
         view = View.make()
         _show_own_links()
     with step(Step.FILES):
@@ -46,6 +49,9 @@ def set_up(spec: JailSpec) -> View:
         _protect(view, protection)
     with step(Step.PROC):
         calls.mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC)
+    if not spec.nested_sandboxes and os.path.exists(_KEYS):  # they need all of /proc in sight
+        with step(Step.KEYRING), held(view.open(_KEYS)) as keys:
+            view.cover(Layer(_KEYS, Access.HIDE), keys)
     if spec.uid == 0:
         with step(Step.ROOT_COVERS):
             devices.close_to_root(view, terminals)
@@ -131,7 +137,7 @@ def _protect(view: View, protection: Protection) -> None:
     for stop in sorted({x for guard, each in found if guard.role != Role.SYSTEM for x in each.way}):
         view.pin(stop)
     for number, listed in enumerate(protection.listed):
-        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):  # it is watched
+        with suppress(FileNotFoundError, NotADirectoryError):  # it has just gone, and is watched
             Listing.make(view, number, listed, hidden)
 
 

@@ -13,6 +13,7 @@ from errno import EACCES, EAFNOSUPPORT, ENOSYS, EPERM
 from typing import NamedTuple
 
 from netjail.linux import calls
+from netjail.linux.calls import CLONE_NEWNS
 from netjail.linux.steps import Step, StepFailed, step
 
 _CONFINED_FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
@@ -96,6 +97,11 @@ def _refusals(allow_mounts: bool) -> Iterator[tuple[str, int, list[_Condition]]]
     if not allow_mounts:
         for name in _MOUNTING.split():
             yield name, EPERM, []
+        # A cover that the keeper renews would not reach a mount namespace of the command's own.
+        flags = 1 if os.uname().machine.startswith("s390") else 0
+        for name, argument in ("unshare", 0), ("clone", flags):
+            yield name, EPERM, [_Condition(argument, _MASKED_EQUAL, CLONE_NEWNS, CLONE_NEWNS)]
+        yield "clone3", ENOSYS, []  # no filter can read its flags; the C library then uses clone
 
 
 def _refuse_by_number(call: int) -> None:

@@ -4,9 +4,12 @@ The kernel reports each use of a name, but not whose it was. So a use counts aga
 unless none of the jail's processes has run since before the file was made.
 """
 
+import math
 import os
 import re
+import stat
 import struct
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,12 +18,14 @@ from typing import NamedTuple
 from netjail.linux import calls, trees
 from netjail.linux.paths import held
 
-_MODIFY, ATTRIB, _CLOSE_WRITE, _OPEN = 0x2, 0x4, 0x8, 0x20
+_MODIFY, ATTRIB, _CLOSE_WRITE, _CLOSE_READ, _OPEN = 0x2, 0x4, 0x8, 0x10, 0x20
 _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x40, 0x80, 0x100, 0x200
 _OVERFLOW, _MASK_ADD = 0x4000, 0x20000000
 NAMING = _MOVED_FROM | _MOVED_TO | _CREATE | _DELETE
 _WRITING = _MODIFY | ATTRIB | _CLOSE_WRITE
-USING = _OPEN | _WRITING
+_CLOSING = _CLOSE_WRITE | _CLOSE_READ
+USING = _OPEN | _WRITING | _CLOSING
+SAVE_SECONDS = 1.0  # for all the steps of one save
 _HEADER = struct.Struct("iIII")
 _MAX_READS = 20  # more than the kernel queues, so only a flood that goes on is cut short
 _MAX_NAMES = 10_000
@@ -38,36 +43,51 @@ class Processes:
 
     def tally(self) -> Tally:
         counts: dict[str, list[bytes]] = {}
-        try:
-            for task in self._tasks():
-                status = self._read(f"{task}/status")
-                if re.search(rb"\nState:\t[RD]", status) or len(counts) >= _MAX_TASKS:
-                    return None
-                counts[task] = re.findall(rb"_ctxt_switches:\t(\d+)", status)
-        except OSError:  # one has just ended
-            return None
+        for task in self._tasks():
+            if not (runs := self._runs(task)) or len(counts) >= _MAX_TASKS:
+                return None
+            counts[task] = runs
         return counts
 
-    def hold(self, file: os.stat_result, to_write: bool) -> bool:
-        """Whether one has the file open or mapped. One that cannot be looked into may have."""
-        try:
-            return any(self._holds(x, file, to_write) for x in self._tasks() if x[:2] != "1/")
-        except PermissionError:
-            return True
+    def hold(self, file: os.stat_result, to_write: bool, since: Tally) -> bool:
+        """Whether one has the file open or mapped, or may have got it since then."""
+        for task in self._tasks():
+            try:
+                verdict = task[:2] != "1/" and self._holds(task, file, to_write)
+            except PermissionError:  # it is not dumpable, as ssh-agent is not
+                verdict = None
+            if verdict or (verdict is None and self._runs(task) != (since or {}).get(task, ())):
+                return True
+        return False
 
-    def _holds(self, task: str, file: os.stat_result, to_write: bool) -> bool:
+    def _runs(self, task: str) -> list[bytes]:
+        """Nothing for one that is running, or has just ended."""
+        with suppress(OSError):
+            status = self._read(f"{task}/status")
+            if not re.search(rb"\nState:\t[RD]", status):
+                return re.findall(rb"_ctxt_switches:\t(\d+)", status)
+        return []
+
+    def _holds(self, task: str, file: os.stat_result, to_write: bool) -> bool | None:
+        """None if a descriptor is on its way through a socket, where it cannot be seen."""
+        verdict: bool | None = False
         with suppress(FileNotFoundError, ProcessLookupError):
             for number in self._list(f"{task}/fd"):
                 with (
                     suppress(FileNotFoundError),
                     held(os.open(f"{task}/fd/{number}", os.O_PATH, dir_fd=self._proc)) as opened,
                 ):
+                    status = os.fstat(opened)
                     # Even one for reading can be opened anew, unless its mount is read-only.
-                    is_same = os.path.samestat(file, os.fstat(opened))
-                    if is_same and not (to_write and trees.is_read_only(opened)):
-                        return True
-            return bool(re.search(rb"s \w+ \w+:\w+ %d " % file.st_ino, self._read(f"{task}/maps")))
-        return False
+                    if os.path.samestat(file, status):
+                        if not (to_write and trees.is_read_only(opened)):
+                            return True
+                    elif stat.S_ISSOCK(status.st_mode):
+                        details = self._read(f"{task}/fdinfo/{number}")
+                        verdict = None if re.search(rb"scm_fds:\s*[1-9]", details) else verdict
+            if re.search(rb"s \w+ \w+:\w+ %d " % file.st_ino, self._read(f"{task}/maps")):
+                return True
+        return verdict
 
     def _tasks(self) -> Iterator[str]:
         for pid in filter(str.isdigit, self._list(".")):
@@ -89,8 +109,14 @@ class Use:
 
     before: Tally
     opens: int = 0
+    closes: int = 0  # counted too, since the kernel merges like events that follow each other
     is_written: bool = False
     is_doubtful: bool = False  # the jail could have made the file, or had it under another name
+    left_at: float = math.inf  # when the file left the name
+
+    def was_shared(self) -> bool:
+        """One use is that of whoever made the file."""
+        return self.is_doubtful or max(self.opens, self.closes) > 1
 
 
 class Event(NamedTuple):
@@ -110,7 +136,7 @@ class Journal:
         self.has_overflowed = False
         self.guarded: set[Name] = set()
         self.uses: dict[Name, Use] = {}
-        self._moved: dict[int, Use] = {}
+        self._moved: dict[int, Name] = {}
 
     def watch(self, place: int, events: int) -> int:
         if self.descriptor is not None:
@@ -129,26 +155,35 @@ class Journal:
                 self._note_naming((watch, name), mask, cookie, before)
             elif use := self.uses.get((watch, name)):
                 use.opens += bool(mask & _OPEN)
+                use.closes += bool(mask & _CLOSING)
                 use.is_written |= bool(mask & _WRITING)
-            if mask & NAMING or not (name or mask & _OPEN):
+            if mask & NAMING or not (name or mask & (_OPEN | _CLOSE_READ)):
                 changes.add(Event(watch, name, bool(mask & (_CREATE | _MOVED_TO))))
-        if len(self.uses) + len(self._moved) > _MAX_NAMES:  # then a renamed file has no past
-            self.uses = {name: use for name, use in self.uses.items() if name in self.guarded}
+        if len(self.uses) + len(self._moved) > _MAX_NAMES:  # the oldest lose their past
+            recent = list(self.uses)[-_MAX_NAMES // 2 :]
+            self.uses = {x: self.uses[x] for x in (*self.guarded & self.uses.keys(), *recent)}
             self._moved.clear()
         return changes
 
     def _note_naming(self, name: Name, mask: int, cookie: int, before: Tally) -> None:
-        earlier = self._moved.pop(cookie, None) if mask & _MOVED_TO else None
+        source = self._moved.pop(cookie, None) if mask & _MOVED_TO else None
         if name in self.guarded:
             # While it is covered, only the host can rename a file over it.
             is_a_save = mask & _MOVED_TO and name not in self.uses
-            shared = earlier if earlier and earlier.opens > 1 else None  # one open is its maker's
+            earlier = self.uses.pop(source, None) if source else None
+            shared = earlier if earlier and earlier.was_shared() else None
             use = self.uses.setdefault(name, Use(shared.before if shared else before))
             use.is_doubtful |= not is_a_save or bool(shared)
-        elif mask & _CREATE or earlier:
-            self.uses[name] = earlier or Use(before)
-        elif (gone := self.uses.pop(name, None)) and mask & _MOVED_FROM:
-            self._moved[cookie] = gone
+        elif mask & (_CREATE | _MOVED_TO):
+            # A save writes under another name first, and this may take the place of its file.
+            last = self.uses.get(name)
+            last = last if last and time.monotonic() < last.left_at + SAVE_SECONDS else None
+            is_doubtful = bool(last or mask & _MOVED_TO)
+            self.uses[name] = Use(last.before if last else before, is_doubtful=is_doubtful)
+        elif gone := self.uses.get(name):
+            gone.left_at = time.monotonic()
+            if mask & _MOVED_FROM:
+                self._moved[cookie] = name
 
     def _events(self) -> Iterator[tuple[int, int, int, str]]:
         if self.descriptor is None:

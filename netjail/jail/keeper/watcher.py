@@ -16,7 +16,17 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 
-from netjail.jail.keeper.evidence import ATTRIB, NAMING, USING, Journal, Name, Processes, Tally, Use
+from netjail.jail.keeper.evidence import (
+    ATTRIB,
+    NAMING,
+    SAVE_SECONDS,
+    USING,
+    Journal,
+    Name,
+    Processes,
+    Tally,
+    Use,
+)
 from netjail.jail.listing import Listing
 from netjail.jail.messages import (
     Access,
@@ -38,7 +48,6 @@ from netjail.text import printable
 _TICK_SECONDS = 0.5
 _SOON_SECONDS = 0.05
 _IN_FLIGHT_SECONDS = 0.02  # for an `open` that had found the file just before it was covered
-_SAVE_SECONDS = 1.0  # some editors remove a file, and then write it anew
 _REST = 100  # times as long as the work, so that a busy folder costs little
 _MAX_COMPLAINTS = 50  # the channel has room for these, whether or not the supervisor reads
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
@@ -78,7 +87,8 @@ class Watcher:
         self._journal = Journal()
         self._watched = [_Watched(guard) for guard in protection.guards]
         self._listings: dict[int, Listing] = {}
-        for number, listed in enumerate(protection.listed):
+        # A new mount would not reach a nested sandbox, which would then see an empty file.
+        for number, listed in enumerate(() if self._can_lift_covers else protection.listed):
             with suppress(FileNotFoundError):  # init could not make it
                 listing = Listing(view, number, listed)
                 watch = self._journal.watch(listing.hosts, NAMING)
@@ -209,7 +219,8 @@ class Watcher:
         guard, since = watched.guard, watched.missing_since
         if not guard.is_within_reach or guard.role == Role.SYSTEM:
             return None
-        was_missing = since is not None and time.monotonic() - since > _SAVE_SECONDS
+        # Some editors remove a file, and then write it anew.
+        was_missing = since is not None and time.monotonic() - since > SAVE_SECONDS
         new = [link for link, target in found.links.items() if watched.links.get(link) != target]
         if found.mode and was_missing and guard.role != Role.LOG:
             new.append(found.path)
@@ -271,6 +282,10 @@ class Watcher:
         at_risk = [each for each in exposures if _is_at_risk(each.watched.guard)]
         if not at_risk:
             return
+        if self._can_lift_covers:
+            complaint = "changed during the run, and no new cover reaches into a nested sandbox"
+            yield from (Changed(each.watched.guard.path, "replaced", complaint) for each in at_risk)
+            return
         if (tally := self._processes.tally()) is None:
             time.sleep(_IN_FLIGHT_SECONDS)
         kept = [self._is_kept(each) for each in at_risk]  # first, since closing leaves an event
@@ -297,7 +312,8 @@ class Watcher:
         status, is_hidden = exposure.status, exposure.watched.guard.access == Access.HIDE
         if stat.S_ISREG(status.st_mode) and status.st_nlink > 1:
             return True
-        return self._processes.hold(status, to_write=not is_hidden)
+        use = self._journal.uses.get(exposure.name) if exposure.name else None
+        return self._processes.hold(status, not is_hidden, use.before if use else self._calm)
 
     def _was_idle(self, since: Tally) -> bool:
         return since is not None and since == self._processes.tally()

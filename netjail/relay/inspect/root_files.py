@@ -87,32 +87,29 @@ class RootFiles:
         folders = filter(os.path.isabs, environment.get("PATH", "").split(":"))
         java = next((x for x in map(find, (f"{x}/java" for x in folders)) if x.mode), None)
         homes = [environment.get("JAVA_HOME")]
-        if java and not self._resolver.planted_link(java):
+        if java:
             homes.append(os.path.dirname(os.path.dirname(java.path)))
         paths = [*_JAVA_STORES, *(f"{home}/lib/security/cacerts" for home in homes if home)]
-        stores = {find(path).path: content for path in paths if (content := self._read(path))}
-        return {path: content for path, content in stores.items() if self._is_shown(path)}
+        shown = {found.path for found in map(find, paths) if self._is_shown(found.path)}
+        return {path: content for path in shown if (content := self._read(path))}
 
     def _roots_at(self, path: str) -> list[str]:
         found, files = self._resolver.find(path), [path]
         if stat.S_ISDIR(found.mode):
             with suppress(OSError):
                 names = sorted(x for x in os.listdir(found.path) if re.search(r"\.\d$", x))
-                files = [self._rehashed(os.path.join(found.path, name)) for name in names]
+                files = [os.path.join(found.path, name) for name in names]
         return [pem for file in files for pem in _PEM.findall(os.fsdecode(self._read(file)))]
 
-    def _rehashed(self, path: str) -> str:
-        """`openssl rehash` names each of a folder's files in a link beside it."""
-        name = self._resolver.look(path).target
-        beside = os.path.join(os.path.dirname(path), name)
-        return beside if name and "/" not in name and self._is_shown(beside) else path
-
     def _read(self, path: str) -> bytes:
-        found = self._resolver.find(path)
-        if stat.S_ISREG(found.mode) and not self._resolver.planted_link(found):
+        """Behind a planted link, as a version manager's, only what the jail can read anyway."""
+        resolver = self._resolver
+        found = resolver.find(path)
+        is_open = self._is_shown(found.path) or not resolver.planted_link(found)
+        if stat.S_ISREG(found.mode) and is_open:
             with (
                 suppress(OSError),
-                open(self._resolver.open(path, os.O_NONBLOCK, ""), "rb") as file,
+                open(resolver.open(found.path, os.O_NONBLOCK, ""), "rb") as file,
             ):
                 return file.read(_MAX_BYTES) or b""
         return b""

@@ -9,11 +9,14 @@ import pytest
 
 from tests.integration.containment.tools import (
     FILES,
+    NESTED,
     PAUSE,
     SECRET,
     file_events,
+    in_own_namespaces,
     paused,
     save_unseen,
+    until_asleep,
 )
 from tests.integration.process.wrappers import after
 from tests.lab import PYTHON, TIME_SCALE, require, wait_until
@@ -74,6 +77,17 @@ def test_what_is_renewed_outside_is_never_seen(jail, direct, work, project, poli
     direct.run(f"for turn in $(seq 20); do {renew}; done; touch project/over").check_returncode()
     done = running.finish()
     assert (done.returncode, done.stdout, done.messages) == (0, "", [])
+
+
+def test_nor_is_it_if_a_folder_above_is_replaced(jail, direct, work, project):
+    direct.run("mkdir -p .config/gh && touch .config/gh/hosts").check_returncode()
+    read = f"open('{work}/.config/gh/hosts').read()"
+    policy = "files: {write: [.], hide: [~/.config/gh/hosts]}"
+    running = keeps_trying(jail, read, policy=policy, cwd=project)
+    renew = "mkdir -p new/gh; echo renewed > new/gh/hosts; mv .config old; mv new .config"
+    direct.run(f"{renew}; sleep 0.2; touch project/over").check_returncode()
+    done = running.finish()
+    assert (done.returncode, done.stdout) == (0, "")
 
 
 def test_nor_is_a_secret_that_is_renewed_as_kubernetes_does(jail, direct, work, project):
@@ -142,6 +156,40 @@ def test_so_is_one_that_holds_the_new_file_from_before(jail, direct, project, ho
     direct.run("echo renewed > next; mv next .env", cwd=project)
     wait_until(lambda: file_events(running), "a verdict")
     assert running.finish().returncode == 125
+
+
+@pytest.mark.parametrize(
+    "swap", ["echo mine > x; mv x new", "rm new; echo mine > new", "echo mine >> new"]
+)
+def test_so_is_one_that_changes_the_file_that_is_being_saved(jail, project, swap):
+    running = paused(jail, f"{PAUSE}; {swap}; {PAUSE}", policy=FILES, cwd=project)
+    (project / "new").write_text("saved")
+    (project / "new").chmod(0o666)
+    print(file=running.process.stdin, flush=True)
+    running.process.stdout.readline()
+    (project / "new").replace(project / ".env")
+    wait_until(lambda: file_events(running), "a verdict")
+    assert running.finish().returncode == 125
+
+
+def test_so_is_one_that_has_nested_sandboxes_since_no_new_cover_reaches_those(
+    jail, direct, project
+):
+    command = in_own_namespaces(f"{PAUSE}; cat .env")
+    running = paused(jail, command, policy=FILES + NESTED, cwd=project)
+    direct.run("echo renewed > new; mv new .env", cwd=project)
+    wait_until(lambda: file_events(running), "a verdict")
+    done = running.finish()
+    assert (done.returncode, done.stdout) == (125, "")
+
+
+def test_a_process_that_cannot_be_looked_into_ends_no_run_while_it_sleeps(agent, project):
+    agent = agent()
+    agent.run(f"{require('ssh-agent')} > /dev/null")
+    until_asleep(agent.running)
+    time.sleep(1.5 * TIME_SCALE)  # until the watcher has seen that
+    save_unseen(agent.running, project / ".env", SECRET)
+    assert agent.running.finish().returncode == 0
 
 
 def test_a_busy_jail_that_leaves_the_file_alone_goes_on(jail, project):

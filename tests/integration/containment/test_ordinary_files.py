@@ -50,6 +50,11 @@ def test_one_that_git_ignores_or_cannot_commit_does_not(run, direct, project):
     assert run("true", policy="files: {read_only: [.git], hide: [.env]}").returncode == 0
 
 
+def test_a_git_file_that_holds_junk_is_no_obstacle(run, direct, project):
+    direct.run("rm -r .git; printf 'gitdir: a\\0b' > .git", cwd=project).check_returncode()
+    assert run("true", policy="files: {hide: [.env]}").returncode == 0
+
+
 def test_the_target_of_a_link_in_a_hidden_folder_is_hidden(run, direct):
     script = "mkdir dots && mv .aws/credentials dots && ln -s ../dots/credentials .aws"
     direct.run(f"{script} && echo shown > dots/other").check_returncode()

@@ -45,6 +45,7 @@ def test_the_jail_has_a_keyring_of_its_own(direct):
 
     assert keys() == ["a-token", "a-login", "its-own"]
     assert keys(NETJAIL, "run", "--") == ["its-own"]
+    assert direct.run([NETJAIL, "run", "--", "cat", "/proc/keys"]).stdout == ""
 
 
 @pytest.fixture

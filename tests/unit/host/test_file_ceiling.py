@@ -13,6 +13,7 @@ from netjail import Policy, PolicyError
 from netjail.config.model import plan_of
 from netjail.host.files.ceiling import view_of
 from netjail.host.files.layout import SHOWN
+from netjail.host.files.links import Links
 from netjail.jail.messages import Access
 from netjail.linux import paths
 
@@ -32,7 +33,10 @@ def home(tmp_path_factory):
     links = {"odd": "file/../a", "deep": "a/b/c", "loop": "loop", "../other/link": "../project/d"}
     for link, target in links.items():
         (home / "project" / link).symlink_to(target)
-    with chdir(home / "project"):
+    search = Links.search
+    with chdir(home / "project"), pytest.MonkeyPatch.context() as patch:
+        # The links in the machine's /tmp come and go.
+        patch.setattr(Links, "search", lambda x, y: [] if y.path == "/tmp" else search(x, y))
         yield home
 
 

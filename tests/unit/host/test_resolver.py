@@ -66,7 +66,8 @@ def test_a_link_that_is_planted_once_the_path_is_judged_is_not_followed(top):
         (".cache", "/usr", True),
         (".config/netjail/p.yaml", "/usr", True),
         (".ssh/agent", "/usr", True),
-        (".sdkman/java/current", "17", True),
+        (".cache/net.jsonl", "beside", False),
+        (".config/cloned/link", "beside", False),
         (".npm/cache", "..", False),
         ("other/link", "beside", False),
         ("project/link", "beside", False),
@@ -76,7 +77,7 @@ def test_a_link_that_is_planted_once_the_path_is_judged_is_not_followed(top):
 def test_a_link_is_followed_only_among_the_users_settings(
     top, monkeypatch, link, target, is_followed
 ):
-    for folder in (top / link).parent, top / "project":
+    for folder in (top / link).parent, top / "project", top / ".config/cloned/.git":
         folder.mkdir(parents=True, exist_ok=True)
     (top / link).symlink_to(target)
     monkeypatch.setenv("HOME", str(top))
