@@ -88,9 +88,8 @@ def test_failures_are_exceptions_never_statuses(program):
             netjail.Popen("true", log="missing/log", stdout=subprocess.PIPE)
         with raises(FileNotFoundError):
             netjail.run("no-such-program")
-        os.mkdir("logs")
-        with raises(netjail.SetupError, match="replaced"):
-            netjail.run(["mv", "logs", "moved"], log="logs/log")
+        with raises(netjail.SetupError, match="appeared"):
+            netjail.run(["touch", "made"], policy=netjail.Policy(files={"hide": ["made"]}))
         with raises(ZeroDivisionError):
             netjail.run(["sleep", "100"], on_event=lambda event: 1 / 0)
         assert os.listdir("/proc/self/fd") == descriptors

@@ -181,11 +181,12 @@ def test_a_jail_that_locks_its_policy_cannot_hang_a_save(jail, agent):
     assert "leave out --save" in jail.netjail("deny", "agent", "www.example.com", "--save").stderr
 
 
-def test_save_does_not_follow_a_path_that_the_command_swapped(jail, direct, work):
-    direct.run("mkdir policies; touch policies/p.yaml victim")
-    agent = Agent(jail, "agent", policy=work / "policies/p.yaml")
-    assert agent.run("mv policies old; mkdir policies; ln -s ../victim policies/p.yaml")[0] == 0
-    assert "replaced" in jail.netjail("allow", "agent", "evil.example", "--save").stderr
+def test_save_does_not_follow_a_link_in_the_policys_place(jail, direct, work):
+    direct.run("mkdir policies project; touch policies/p.yaml victim")
+    options = {"policy": work / "policies/p.yaml", "cwd": work / "project"}
+    Agent(jail, "agent", options=["--write", "."], **options)
+    direct.run("ln -sf ../victim policies/p.yaml")
+    assert "symbolic link" in jail.netjail("allow", "agent", "evil.example", "--save").stderr
     assert (work / "victim").read_text() == ""
 
 

@@ -71,14 +71,19 @@ def test_files_are_hidden_where_openat2_is_refused_as_under_dynamic_user(direct)
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
 
 
-@pytest.mark.parametrize("call", ["setns", "chroot"])
-def test_a_filter_that_keeps_a_new_file_from_being_covered_ends_the_run(direct, work, call):
+@pytest.mark.parametrize("call", ["chroot", "open_tree"])
+def test_a_filter_that_refuses_a_call_for_mounting_is_named(direct, call):
+    done = direct.run([*refusing(call), NETJAIL, "run", "--", "echo", "ran"])
+    assert (done.returncode, done.stdout, call in done.stderr) == (125, "", True)
+
+
+def test_a_filter_that_keeps_a_new_file_from_being_covered_ends_the_run(direct, work):
     direct.write("file", "old")
     direct.write("next", "new")
-    netjail = [*refusing(call), NETJAIL, "run", "--read-only", "file"]
+    netjail = [*refusing("setns"), NETJAIL, "run", "--read-only", "file"]
     process = direct.popen([*netjail, "--", "sh", "-c", "echo ready; sleep 600"])
     assert process.stdout.readline() == "ready\n"
     (work / "next").rename(work / "file")
     _, stderr = process.communicate()
     assert process.returncode == 125
-    assert f"allow {call} in the seccomp filter" in stderr
+    assert "allow setns in the seccomp filter" in stderr

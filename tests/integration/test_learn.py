@@ -184,7 +184,7 @@ def test_a_save_from_outside_loses_nothing(direct, work, edit, holder, status):
     assert learning.stdout.readline()
     direct.run(["sed", "-i", edit, "p.yaml"])
     _, errors = learning.communicate(timeout=60)
-    assert (learning.returncode, "replaced" in errors) == (status, True)
+    assert learning.returncode == status
     assert holder in errors
     assert hosts_allowed_by(work / holder) - {"new.example.org"} == {"www.example.com"}
     assert "allow:\n  - old" not in (work / "p.yaml").read_text()
@@ -194,6 +194,6 @@ def test_the_command_cannot_lead_learn_to_another_file(jail, direct, work):
     direct.run("mkdir kept && touch victim")
     script = "curl -s www.example.com; mv kept moved; mkdir kept; ln -s ../victim kept/p.yaml"
     done = jail.netjail("learn", "--output", "kept/p.yaml", "--", "sh", "-c", script)
-    assert done.returncode == 125
+    assert "Device or resource busy" in done.stderr
     assert (work / "victim").read_text() == ""
-    assert hosts_allowed_by(work / "moved/p.yaml") == {"www.example.com"}
+    assert hosts_allowed_by(work / "kept/p.yaml") == {"www.example.com"}

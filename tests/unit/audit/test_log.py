@@ -10,6 +10,7 @@ import pytest
 from netjail.audit import log
 from netjail.audit.events import Event
 from netjail.host.log_outputs import open_log
+from netjail.linux.paths import Resolver
 
 APPENDER = """
 import os, sys
@@ -26,7 +27,7 @@ def test_a_line_that_another_jail_is_writing_is_not_taken_for_a_torn_one(tmp_pat
     path.touch()
     with subprocess.Popen([sys.executable, "-c", APPENDER, path]) as other_jail:
         while other_jail.poll() is None:
-            os.close(open_log(str(path)))
+            os.close(open_log(str(path), Resolver()))
     assert b"\n\n" not in path.read_bytes()
     path.unlink()
 
@@ -34,7 +35,7 @@ def test_a_line_that_another_jail_is_writing_is_not_taken_for_a_torn_one(tmp_pat
 def test_a_torn_line_does_not_swallow_the_next(tmp_path):
     path = tmp_path / "log"
     path.write_text('{"v":1,"ti')
-    os.close(open_log(str(path)))
+    os.close(open_log(str(path), Resolver()))
     assert path.read_text() == '{"v":1,"ti\n'
 
 
