@@ -8,6 +8,7 @@ _STATUS_BYTES = 40
 _HASH_BYTES = (20, 32)  # the file does not say which
 _ASSUME_VALID, _EXTENDED, _NAME_LENGTH = 0x8000, 0x4000, 0x0FFF
 _SKIP_WORKTREE = 0x4000
+_MAX_PATH_BYTES = 16 * 1024
 
 
 def tracked_paths(index: bytes, under: tuple[bytes, ...]) -> list[tuple[bytes, bytes]]:
@@ -45,7 +46,7 @@ def _paths(index: bytes, version: int, count: int, hash_bytes: int) -> Iterator[
             kept, at = path[: len(path) - dropped], at + 1
         end = index.index(b"\0", at)
         path = kept + index[at:end]
-        if min(len(path), _NAME_LENGTH) != flags & _NAME_LENGTH:
+        if min(len(path), _NAME_LENGTH) != flags & _NAME_LENGTH or len(path) > _MAX_PATH_BYTES:
             raise ValueError
         at = end + 1 if version == 4 else start + (end - start + 8) // 8 * 8
         if not (flags & _ASSUME_VALID or (flags & _EXTENDED and more_flags & _SKIP_WORKTREE)):

@@ -25,6 +25,7 @@ from netjail.relay import dns_server
 from netjail.relay.inspect.scrubber import Messages, Scrubber, grpc_size, websocket_size
 from netjail.wire import WireError, http2, netlink, nflog, proxy_http
 from netjail.wire.first_bytes import GreetingReader
+from netjail.wire.git_index import tracked_paths
 from netjail.wire.http import parse_request, parse_response, without_tunnels
 from netjail.wire.quic_hellos import QuicHellos
 from netjail.wire.syn import parse_syn
@@ -265,3 +266,13 @@ def dns_reply(data):
 def hosts_file(data):
     for _, names in hosts_entries(data.decode(errors="surrogateescape")):
         assert not any("#" in name for name in names)
+
+
+@target(
+    b"DIRC\0\0\0\2\0\0\0\1" + bytes(61) + b"\4.env" + bytes(6),
+    b"DIRC\0\0\0\4\0\0\0\1" + bytes(61) + b"\6\0keys/a\0",
+)
+def git_index(data):
+    with suppress(ValueError):
+        for name, path in tracked_paths(data, under=(b".env", b"keys")):
+            assert path == name or path.startswith(name + b"/")
