@@ -99,7 +99,8 @@ def decide_unresolved(target: Target, by_name: Decision, proxy: Proxy) -> Decisi
 def means_the_same_to_a_proxy(rulebook: Rulebook, target: Target) -> bool:
     """This host's addresses would lead it to its own, and a VPN's fake ones to who knows what."""
     assert target.address is not None
-    is_fake = any(target.address in network for network in rulebook.fake_ip_ranges)
+    ranges = (network for each in rulebook.with_ceiling for network in each.fake_ip_ranges)
+    is_fake = any(target.address in network for network in ranges)
     return not is_fake and target.address_class is not AddressClass.THIS_HOST
 
 

@@ -158,6 +158,17 @@ def test_a_vpns_fake_address_vets_nothing(jail, world, tinyproxy):
     assert not world.seen.reached(*SPARE)
 
 
+def test_nor_does_one_that_only_the_ceiling_knows_to_be_fake(jail, direct, world, tinyproxy):
+    """To the proxy it is a private address, which the ceiling alone would never ask for."""
+    tinyproxy(443)
+    world.dns.set(NAME, PRIVATE.v4)
+    ceiling = direct.write("ceiling.yaml", 'allow: ["*"]\nfake_ip_ranges: [10.0.0.0/16]')
+    policy = f"allow: [{{host: {NAME}, private: true}}]"
+    done = jail.run(curl(URLS[0]), policy=policy, options=["--ceiling", ceiling], env=ENVIRONMENT)
+    assert world.seen.requests == []
+    assert done.refusals(reason="unvetted")
+
+
 def test_a_proxy_that_refuses_the_tunnel_is_explained(jail, tinyproxy):
     tinyproxy(443)
     done = jail.run(curl(URLS[1]), allow=["*"], env=ENVIRONMENT)
