@@ -13,6 +13,7 @@ from netjail.wire.quic_initial import (
     VERSIONS,
     Initial,
     crypto_frames,
+    ids_addressed_in,
     ids_of,
     initial_keys,
     initials_in,
@@ -24,6 +25,8 @@ from netjail.wire.quic_initial import (
 MAX_CONNECTIONS = 16
 MAX_BYTES = 32 * 1024  # of all their hellos together
 _MAX_HELLOS = 2  # of one connection
+_MAX_IDS = 8  # of one connection, which needs two
+_MAX_UNMATCHED_IDS = 128
 _MESSAGE_HEADER_BYTES = 4
 _TOO_LONG = "the ClientHellos on one QUIC association are too long"
 
@@ -48,7 +51,9 @@ class QuicHellos:
         in_use = []
         for initial in initials:
             connection, frames = self._open(initial)
-            connection.ids |= {initial.destination_id, ids_of(datagram).destination}
+            connection.ids.update(ids_addressed_in(datagram))
+            if len(connection.ids) > _MAX_IDS:
+                raise WireError(f"a QUIC connection's Initials go to more than {_MAX_IDS} ids")
             in_use.append(connection)
             for offset, data in crypto_frames(frames):
                 if offset + len(data) > MAX_BYTES:
@@ -65,6 +70,8 @@ class QuicHellos:
         if is_known or is_retry(datagram):  # a server keeps nothing under a Retry's id
             return
         self._unmatched_ids.add(servers_id)
+        if len(self._unmatched_ids) > _MAX_UNMATCHED_IDS:
+            raise WireError(f"the server gave over {_MAX_UNMATCHED_IDS} QUIC ids to no connection")
         if initial := leading_initial(datagram):
             for first_id, connection in reversed(self._connections.items()):
                 if connection.is_answered_by(initial, first_id):

@@ -66,19 +66,7 @@ def has_long_header(datagram: bytes) -> bool:
 
 
 def initials_in(datagram: bytes) -> list[Initial]:
-    reader, initials = _Reader(datagram), []
-    for _ in range(MAX_PACKETS + 1):
-        if not has_long_header(reader.peek()):  # a short header's packet takes all that is left
-            break
-        if reader.at and _is_padding(datagram[reader.at :]):
-            break
-        if initial := _read_long_packet(reader):
-            initials.append(initial)
-    else:
-        raise WireError(f"a datagram holds more than {MAX_PACKETS} QUIC packets")
-    if initials and len(datagram) < _MIN_DATAGRAM_BYTES:
-        raise WireError("a QUIC Initial is in too short a datagram")
-    return initials
+    return [initial for _, initial in _long_packets_in(datagram) if initial]
 
 
 def ids_of(datagram: bytes) -> Ids:
@@ -89,9 +77,14 @@ def ids_of(datagram: bytes) -> Ids:
 
 
 def ids_addressed_in(datagram: bytes) -> list[bytes]:
-    """Those by which a server may find a connection for its Initials: theirs, or the first one."""
-    ids = [initial.destination_id for initial in initials_in(datagram)]
-    return ids and [*ids, ids_of(datagram).destination]
+    """Those by which a server may find a connection for its Initials.
+
+    That is any packet's, since a server may pass over the first, as it does with SCONE's.
+    """
+    packets = _long_packets_in(datagram)
+    if not any(initial for _, initial in packets):
+        return []
+    return [ids_of(datagram[start:]).destination for start, _ in packets]
 
 
 def is_retry(datagram: bytes) -> bool:
@@ -184,6 +177,22 @@ class _Reader:
         if match := pattern.match(self.data, self.at):
             self.at = match.end()
         return self.at < len(self.data)
+
+
+def _long_packets_in(datagram: bytes) -> list[tuple[int, Initial | None]]:
+    """Where each starts, and its contents if it is an Initial."""
+    reader, packets = _Reader(datagram), []
+    for _ in range(MAX_PACKETS + 1):
+        if not has_long_header(reader.peek()):  # a short header's packet takes all that is left
+            break
+        if reader.at and _is_padding(datagram[reader.at :]):
+            break
+        packets.append((reader.at, _read_long_packet(reader)))
+    else:
+        raise WireError(f"a datagram holds more than {MAX_PACKETS} QUIC packets")
+    if any(initial for _, initial in packets) and len(datagram) < _MIN_DATAGRAM_BYTES:
+        raise WireError("a QUIC Initial is in too short a datagram")
+    return packets
 
 
 def _is_padding(rest: bytes) -> bool:

@@ -64,6 +64,34 @@ def test_no_initial_reaches_an_id_that_a_forgotten_connection_may_have(old_id, a
     socket.connect(1, prefix=b"later")
 
 
+def test_a_scone_packet_does_not_hide_the_id_that_a_server_goes_by():
+    """A server that knows SCONE takes it off, and finds the connection by the packet behind it."""
+    ids = ConnectionIds()
+    socket, scone = Socket(ids), bytes.fromhex("ff6f7dc0fd01aa00")
+    socket.connect(MAX_CONNECTIONS + 1)
+    last = initial(crypto(HELLO), first_id=b"new")
+    assert not socket.send(scone + handshake_packet(to=b"client 0!") + last)
+    with pytest.raises(WireError, match="another socket"):
+        Socket(ids).send(scone + handshake_packet(to=b"client 16!") + last)
+
+
+def test_the_ids_that_a_client_gives_one_connection_are_bounded():
+    """The jail's total lapses with time, and these would not."""
+    socket = Socket()
+    socket.send(initial(crypto(HELLO)))
+    with pytest.raises(WireError, match="ids"):
+        for number in range(1000):
+            socket.send(initial(ACK, to=b"%d" % number))
+
+
+def test_so_are_those_that_a_server_gives_to_none():
+    socket = Socket()
+    socket.send(initial(crypto(HELLO)))
+    with pytest.raises(WireError, match="ids"):
+        for number in range(1000):
+            socket.answer(b"other keys", b"%d" % number)
+
+
 def test_a_live_connection_is_still_held_to_its_hello():
     socket = Socket()
     socket.connect(2 * MAX_CONNECTIONS)
