@@ -120,7 +120,7 @@ def packed(message: tuple[object, ...]) -> bytes:
 
 
 def _unpacked(payload: bytearray, expected: Sequence[type[Message]]) -> Message:
-    name, fields = json.loads(payload)
+    name, fields = json.loads(payload.decode())  # or it might import a codec
     if name == _Failed.__name__:
         raise StepFailed(*fields)
     kind = next((each for each in expected if each.__name__ == name), None)

@@ -101,7 +101,8 @@ class ControlServer:
                 # The client waits for this, so no change lies queued while the jail is stopped.
                 _send(writer, self._status())
                 while line := await reader.readline():
-                    if (answer := await self._answer(json.loads(line), peer, writer)) is not None:
+                    request = json.loads(line.decode())  # or it might import a codec
+                    if (answer := await self._answer(request, peer, writer)) is not None:
                         _send(writer, answer)
                     await writer.drain()
                     await asyncio.sleep(0)  # or many lines at once would hold the loop
@@ -154,9 +155,7 @@ class ControlServer:
         rulebook = changes.changed(network.rulebook, action, rules, self._inspected)
         check_publications(network.publisher.published, rulebook.allow.rules)
         await network.prepare_for(rulebook)
-        rulebook = rulebook._replace(
-            proxies=network.rulebook.proxies
-        )  # it may have moved meanwhile
+        rulebook = rulebook._replace(proxies=network.rulebook.proxies)  # one may have moved
         self._record(action, peer, rules=list(map(str, rules)))
         return {"cut": network.switch_to(rulebook)}
 

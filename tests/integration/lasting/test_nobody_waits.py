@@ -5,6 +5,7 @@ import os
 import select
 import signal
 import socket
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -69,6 +70,20 @@ def test_so_does_part_of_any_other_request(jail, direct):
         assert started.run(FETCH).stdout == GREETING
         slow.sendall(b' "since": 0}\n' + b"[" * 100_000 + b"\n")
         assert [json.loads(line) for line in answers][1:] == [{"said": []}]
+    assert "internal error" not in started.stop().stderr
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-32-be", "utf-8-sig"])
+@pytest.mark.parametrize("prefix", [EXEC_PREFIX, NAME_PREFIX])
+def test_a_request_in_another_encoding_fails_alone(jail, direct, prefix, encoding):
+    """`json` would import its codec, and by now nothing can be imported."""
+    started, request = jail.start(), "[]".encode(encoding)
+    with calling(prefix, direct.uid, started) as caller, caller.makefile("rb") as answers:
+        length = len(request).to_bytes(4, sys.byteorder)
+        caller.sendall(length + request if prefix == EXEC_PREFIX else request + b"\n")
+        caller.shutdown(socket.SHUT_WR)
+        answers.read()
+    assert started.run("exit 7").returncode == 7
     assert "internal error" not in started.stop().stderr
 
 
