@@ -4,9 +4,8 @@ Each `admit` method puts what passes on record before it returns. The other meth
 Whatever does not pass raises Refused, which the caller's `Records.refusals` puts on record.
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import islice
 
 from netjail.audit.recorder import Recorder
@@ -260,7 +259,10 @@ class Admission:
         return self.vetted(target, found.addresses, is_proxied)
 
     def _lookup_grant(self, lookup: Target) -> Grant:
-        may_search = partial(may_use_search_list, self.rulebook, str(lookup.host))
+        def may_search(search_list: Callable[[], Iterable[str]]) -> bool:
+            """By the rules of that moment, since the lookup may wait before it is made."""
+            return may_use_search_list(self.rulebook, str(lookup.host), search_list)
+
         return Grant(lookup, self.check_name(lookup), may_search=may_search)
 
 
