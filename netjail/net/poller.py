@@ -6,13 +6,16 @@ import os
 import select
 from collections.abc import Callable
 from contextlib import suppress
-from select import EPOLLIN, EPOLLOUT
+from select import EPOLLHUP, EPOLLIN, EPOLLOUT, EPOLLRDHUP
 from typing import Protocol
 
 from netjail.net.memory import Memory
 from netjail.net.turns import Turns
 
 PIPE_BYTES = 256 * 1024
+_EVENTS_A_PASS = 256
+_ENDINGS_A_PASS = 32  # each costs many times as much as passing bytes on
+_ENDING = EPOLLHUP | EPOLLRDHUP
 
 Callback = Callable[[], None]
 
@@ -41,10 +44,21 @@ class Poller:
         asyncio.get_running_loop().add_reader(self.epoll.fileno(), self._dispatch)
 
     def _dispatch(self) -> None:
-        streams = self.streams
-        for descriptor, events in self.epoll.poll(0, 256):
+        streams, ready = self.streams, self.epoll.poll(0, _EVENTS_A_PASS)
+        if len(ready) > _ENDINGS_A_PASS:
+            ready = self._with_few_endings(ready)
+        for descriptor, events in ready:
             stream = streams[descriptor]
             if events != EPOLLOUT and stream.on_readable:
                 stream.on_readable()
-            if events != EPOLLIN and stream.on_writable:
+            if events & ~EPOLLRDHUP != EPOLLIN and stream.on_writable:
                 stream.on_writable()
+
+    def _with_few_endings(self, ready: list[tuple[int, int]]) -> list[tuple[int, int]]:
+        """The kernel's list is a queue, so look past a crowd of endings. It reports them again."""
+        endings = [each for each in ready if each[1] & _ENDING]
+        if len(endings) <= _ENDINGS_A_PASS:
+            return ready
+        everything = self.epoll.poll(0, len(self.streams))
+        others = [each for each in everything if not each[1] & _ENDING]
+        return others[:_EVENTS_A_PASS] + endings[:_ENDINGS_A_PASS]

@@ -10,7 +10,7 @@ import termios
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from select import EPOLLHUP, EPOLLIN, EPOLLOUT
+from select import EPOLLHUP, EPOLLIN, EPOLLOUT, EPOLLRDHUP
 from typing import Protocol
 
 from netjail.net.memory import CONNECTION_BYTES, SMALL_READ_BYTES
@@ -18,6 +18,7 @@ from netjail.net.poller import Callback, Poller
 from netjail.net.stream import ReadBuffer
 
 READ_BYTES = 64 * 1024
+_READABLE = EPOLLIN | EPOLLRDHUP  # the poller takes endings a few at a time
 # A dead peer is noticed after 50 seconds of silence and five probes, 10 seconds apart.
 _KEEPALIVE = {socket.TCP_KEEPIDLE: 50, socket.TCP_KEEPCNT: 5, socket.TCP_KEEPINTVL: 10}
 _DELIVERY_PATIENCE_SECONDS = 10.0
@@ -55,7 +56,7 @@ class TcpStream:
         self.is_finished = False
         self.on_readable: Callback | None = None
         self.on_writable: Callback | None = None
-        self._read_events = EPOLLIN
+        self._read_events = _READABLE
         self._events = 0
 
     async def connect(self, address: str, port: int) -> None:
@@ -132,7 +133,7 @@ class TcpStream:
         try:
             await self._until(self.watch_readable)
         finally:
-            self._read_events = EPOLLIN
+            self._read_events = _READABLE
         if self.socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
             self.is_broken = True
 

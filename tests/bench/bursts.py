@@ -65,6 +65,17 @@ def burst_of_connects(lab, scale):
     )
 
 
+def burst_of_closes(lab, scale):
+    count, jail, figures = int(5000 * scale), wear.start(lab, POLICY), []
+    close_all = counting_server(lab)
+    jail.do("begin_connects", count, NAME, PORT)
+    assert jail.do("finish_connects") == count
+    with wear.watched(jail, scale, figures):
+        assert close_all() == count
+    assert len(jail.finish().select(event="close", port=PORT)) == count
+    return f"a server closes {count:,} connections at once: {figures[0]}"
+
+
 def burst_at_a_silent_server(lab, scale):
     count, jail = 1500, wear.start(lab, POLICY)
     lab.world.dns.set("silent.example.com", SILENT)
@@ -94,4 +105,4 @@ def burst_while_stopped(lab, scale):
     return f"{count} connects while the supervisor is stopped for 4.5 s, each at the server once"
 
 
-CHECKED = (burst_of_connects, burst_at_a_silent_server, burst_while_stopped)
+CHECKED = (burst_of_connects, burst_of_closes, burst_at_a_silent_server, burst_while_stopped)
