@@ -10,7 +10,7 @@ from netjail.policy.proxy import Proxies
 class Entrance(NamedTuple):
     proxies: Proxies
     files: JailFiles
-    own_variables: Mapping[str, str]  # those of --user, and where the jail's CA is
+    own_variables: Mapping[str, str]  # those of --user, for git, and where the jail's CA is
 
     def cleaned(self, environment: Mapping[str, str], arguments: Sequence[str]) -> dict[str, str]:
         """Raises SetupError if an argument holds a secret, or the jail has lost its workspace."""

@@ -109,6 +109,11 @@ class JailFiles:
                         f"env {name}=..."
                     )
 
+    def variables(self) -> dict[str, str]:
+        """A listing is a filesystem of its own, at which git would stop looking for its folder."""
+        checkouts = (self.view.resolver.checkout_of(x.path) for x in self.view.listed_folders())
+        return {"GIT_DISCOVERY_ACROSS_FILESYSTEM": "1"} if any(checkouts) else {}
+
     def with_usable_tmpdir(self, environment: dict[str, str]) -> dict[str, str]:
         if not (self.view.has_rules and (folder := environment.get("TMPDIR"))):
             return environment

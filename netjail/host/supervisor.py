@@ -133,7 +133,8 @@ class Run:
             self.recorder.listeners.append(self._announcer)
         trust_files, trust_variables = network.set_up_inspection(files, environment)
         spec = describe_jail(plan, options, environment, files, trust_files)
-        entrance = Entrance(proxies, files, user_variables(options) | trust_variables)
+        variables = user_variables(options) | files.variables() | trust_variables
+        entrance = Entrance(proxies, files, variables)
         cleaned = entrance.cleaned(environment, [*sys.argv, *options.command])
         await network.build(
             spec,

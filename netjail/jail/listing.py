@@ -9,7 +9,7 @@ import os
 import re
 import stat
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from netjail.jail.messages import Access, Layer, Listed
@@ -69,21 +69,52 @@ class Listing:
     def names(self) -> set[str]:
         return {*_names_in(self.hosts), *_names_in(self._names)}
 
-    def stale(self, names: Iterable[str], ways: Collection[str]) -> list[str]:
-        """Those to `renew` now. A name on the way to a guard stays as it was."""
-        fixed = {os.path.basename(x) for x in ways if os.path.dirname(x) == self.path}
+    def stale(self, names: Iterable[str], ways: Iterable[str], hidden: Iterable[str]) -> list[str]:
+        """Those to `renew` now. A name on the way to a hidden path stays as it was."""
+        fixed, hidden_names = self._own(ways), self._own(hidden)
         self._remember(fixed)
-        return [x for x in {*names, *self.due} - fixed if self._is_stale(x, fixed)]
+        return [x for x in {*names, *self.due} - fixed if self._is_stale(x, hidden_names)]
 
     def renew(self, name: str) -> None:
         if status := _status(name, self._names):
             if not stat.S_ISLNK(status.st_mode):
-                with suppress(OSError):  # it went before it was mounted
-                    calls.unmount(f"/proc/self/fd/{self._jails}/{name}")
+                with held(open_exactly(name, self._jails)) as old:
+                    try:
+                        is_swapped = self._slide_under(old, name)
+                    except FileNotFoundError:  # it has been saved once more, and we will hear
+                        return
+                    with suppress(OSError):  # the kernel has dropped it, or it was never mounted
+                        calls.unmount(f"/proc/self/fd/{old}")
+                if is_swapped:
+                    return
             (os.rmdir if stat.S_ISDIR(status.st_mode) else os.unlink)(name, dir_fd=self._names)
         self._show(name, is_late=True)
 
-    def _is_stale(self, name: str, fixed: Collection[str]) -> bool:
+    def _slide_under(self, old: int, name: str) -> bool:
+        """So that a reader gets the old file or the new one."""
+        if not _status(name, self.hosts):
+            return False
+        with held(open_exactly(name, self.hosts)) as source:
+            status = os.fstat(source)
+            if stat.S_ISLNK(status.st_mode) or not self._may_come_late(status):
+                return False
+            try:
+                with held(trees.copy_of(source)) as tree:
+                    trees.attach(tree, old, is_beneath=True)
+            except OSError:
+                if os.fstat(source).st_nlink:  # before Linux 6.5, or a file for a folder
+                    return False
+                raise FileNotFoundError from None
+        return True
+
+    def _may_come_late(self, status: os.stat_result) -> bool:
+        was_hidden = (status.st_dev, status.st_ino) in self._hidden_files
+        return not (was_hidden or stat.S_ISSOCK(status.st_mode))
+
+    def _own(self, paths: Iterable[str]) -> set[str]:
+        return {name for folder, name in map(os.path.split, paths) if folder == self.path}
+
+    def _is_stale(self, name: str, hidden_names: Iterable[str]) -> bool:
         hosts, jails = _status(name, self.hosts), _status(name, self._jails)
         due = self.due.pop(name, None)
         if hosts and jails:
@@ -93,8 +124,7 @@ class Listing:
             return not os.path.samestat(hosts, jails)
         if not self._takes_new_names or not hosts:
             return self._takes_new_names and bool(jails)
-        stems = (re.escape(each.lstrip(".")) for each in fixed if self._is_hidden(each))
-        if any(re.match(rf"[.#]*{stem}(\W|_|$)", name) for stem in stems):
+        if any(re.match(rf"[.#]*{re.escape(x.lstrip('.'))}([.~#]|$)", name) for x in hidden_names):
             return False  # as an editor's .env.swp
         if due is None or due > time.monotonic():
             self.due[name] = due or time.monotonic() + _SETTLE_SECONDS
@@ -123,8 +153,7 @@ class Listing:
             if stat.S_ISLNK(status.st_mode):
                 os.symlink(os.readlink("", dir_fd=source), name, dir_fd=self._names)
                 return
-            was_hidden = (status.st_dev, status.st_ino) in self._hidden_files
-            if is_late and (was_hidden or stat.S_ISSOCK(status.st_mode)):
+            if is_late and not self._may_come_late(status):
                 return
             if text is not None and self._view.is_the_hosts(source):  # it has just been replaced
                 tree = self._view.cover_for(Layer(name, Access.HIDE, text), source)

@@ -28,7 +28,6 @@ PR_SET_NO_NEW_PRIVS = 38
 _PIDFD_SEND_SIGNAL = 424
 _MFD_CLOEXEC = 1
 _MNT_DETACH = 2
-_UMOUNT_NOFOLLOW = 8
 _CAPABILITY_VERSION_3 = 0x20080522
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -62,7 +61,7 @@ def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str
 
 
 def unmount(target: str) -> None:
-    _checked(_libc.umount2(os.fsencode(target), _MNT_DETACH | _UMOUNT_NOFOLLOW), target)
+    _checked(_libc.umount2(os.fsencode(target), _MNT_DETACH), target)
 
 
 def send_signal(process: int, number: int) -> None:

@@ -15,6 +15,7 @@ _AT_EMPTY_PATH = 0x1000
 _AT_RECURSIVE = 0x8000
 _OPEN_TREE_CLONE = 1
 _MOVE_MOUNT_BY_DESCRIPTORS = 0x44
+_MOVE_MOUNT_BENEATH = 0x200
 _FSCONFIG_CMD_CREATE = 6
 _CLOEXEC = 1
 _READ_ONLY = 1
@@ -34,8 +35,9 @@ def empty_folder() -> int:
         return syscall(_FSMOUNT, settings, _CLOEXEC, _NO_SUID_OR_DEVICES)
 
 
-def attach(tree: int, target: int) -> None:
-    syscall(_MOVE_MOUNT, tree, b"", target, b"", _MOVE_MOUNT_BY_DESCRIPTORS)
+def attach(tree: int, target: int, is_beneath: bool = False) -> None:
+    flags = _MOVE_MOUNT_BY_DESCRIPTORS | _MOVE_MOUNT_BENEATH * is_beneath
+    syscall(_MOVE_MOUNT, tree, b"", target, b"", flags)
 
 
 def make_read_only(mount: int, is_recursive: bool = True) -> None:

@@ -1,9 +1,14 @@
-"""A mount covers one name. Finds the links that lead round the cover of a protected path."""
+"""A mount covers one name. Finds the links that lead round the cover of a protected path.
 
+What a search finds depends only on the policy's own entries, and never on what another link has
+closed. Or a planted link could steer a search past something.
+"""
+
+import errno
 import os
 import stat
 from collections import Counter, deque
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from hashlib import sha256
 from itertools import islice
@@ -29,12 +34,13 @@ _Files = dict[str, os.stat_result]
 
 
 class Links:
-    def __init__(self, layout: Layout, resolver: Resolver, explicit: Collection[str]) -> None:
-        """`explicit` holds the paths that the policy decides itself, whatever leads there."""
+    def __init__(self, layout: Layout, resolver: Resolver, start: str) -> None:
+        """The layout holds the policy's own entries, and no more yet."""
         self.warnings: list[str] = []
         self._layout = layout
         self._resolver = resolver
-        self._explicit = explicit
+        self._decided = set(layout.listed)
+        self._explicit = {start, *layout.listed}  # no link changes what the jail has there
         self._searched: set[tuple[str, Access]] = set()
         self.suspects: _Files = {}  # read-only files that have a name with no cover
         self.digests: dict[str, bytes | None] = {}
@@ -106,11 +112,12 @@ class Links:
 
     def _is_private(self, found: Found) -> bool:
         """Hiding the machine's own folders, or a program, would only break the jail."""
-        if not found.mode or self._layout.access_at(found.path) == Access.HIDE:
-            return False
         is_the_systems = any(is_within(found.path, folder) for folder in _SYSTEM_FOLDERS)
-        if found.mode & stat.S_IROTH and (is_the_systems or os.path.dirname(found.path) == "/"):
+        is_public = found.mode & stat.S_IROTH or not found.mode
+        if is_public and (is_the_systems or os.path.dirname(found.path) == "/"):
             return False
+        if not found.mode:  # it may come later
+            return found.error == errno.ENOENT and self._layout.access_at(found.path) != Access.OWN
         if stat.S_ISREG(found.mode) and found.mode & stat.S_IXUSR:
             with suppress(OSError), held(self._open(found.path)) as file:
                 return os.read(file, 4) != b"\x7fELF"
@@ -180,7 +187,7 @@ class Links:
                 yield path, status
                 if stat.S_ISDIR(status.st_mode):
                     inside = (os.path.join(path, name) for name in os.listdir(path))
-                    ahead += (x for x in inside if x not in self._layout.listed and sees(x))
+                    ahead += (x for x in inside if x not in self._decided and sees(x))
 
     def _is_in_sight(self, path: str) -> bool:
         return self._layout.shows(os.path.dirname(path))

@@ -63,7 +63,7 @@ class FileView:
         for entry in listed:
             if not planted(entry.found) and entry.found.path != os.devnull:
                 self.layout.add(entry.found.path, entry.access)
-        self.links = Links(self.layout, self.resolver, explicit={self._start, *self.layout.listed})
+        self.links = Links(self.layout, self.resolver, self._start)
         self._add_own_folders()
         for entry in (each for each in listed if each.access != Access.READ_ONLY):
             self._add_aliases(entry)

@@ -112,6 +112,7 @@ class Use:
     closes: int = 0  # counted too, since the kernel merges like events that follow each other
     is_written: bool = False
     is_doubtful: bool = False  # the jail could have made the file, or had it under another name
+    source: Name | None = None  # the name under which the file was written
     left_at: float = math.inf  # when the file left the name
 
     def was_shared(self) -> bool:
@@ -169,11 +170,14 @@ class Journal:
         source = self._moved.pop(cookie, None) if mask & _MOVED_TO else None
         if name in self.guarded:
             # While it is covered, only the host can rename a file over it.
-            is_a_save = mask & _MOVED_TO and name not in self.uses
-            earlier = self.uses.pop(source, None) if source else None
+            earlier, last = self.uses.pop(source, None) if source else None, self.uses.get(name)
+            # git saves several times in a row, each time through the same lock file.
+            is_repeat = earlier and last and last.source == source
+            is_a_save = mask & _MOVED_TO and (is_repeat or not last)
             shared = earlier if earlier and earlier.was_shared() else None
             use = self.uses.setdefault(name, Use(shared.before if shared else before))
             use.is_doubtful |= not is_a_save or bool(shared)
+            use.source = source
         elif mask & (_CREATE | _MOVED_TO):
             # A save writes under another name first, and this may take the place of its file.
             last = self.uses.get(name)

@@ -95,8 +95,9 @@ class Watcher:
                 self._listings[watch if watch >= 0 else -1 - number] = listing
         self._needs_tally = any(_is_at_risk(guard) for guard in protection.guards)
         self._calm: Tally = None  # from before every change that is not judged yet
-        self._ways: set[str] = set()
-        self._stops: dict[Name, str] = {}  # the same paths, as the journal names them
+        self._hidden: set[str] = set()
+        self._hidden_ways: set[str] = set()
+        self._stops: dict[Name, str] = {}  # each path on the way to a guard, by its journal's name
         self._arrived: set[str] = set()  # those that have got a new file since the last look
         self._renamed: set[Name] = set()
         self._is_stirred = self._has_entered = self._has_ended = self._has_begun = False
@@ -197,15 +198,19 @@ class Watcher:
 
         complaints: list[Changed] = []
         exposures: list[_Exposure] = []
-        self._ways = set()
+        ways: set[str] = set()
+        self._hidden_ways, self._hidden = set(), set()
         for watched in self._watched:
             found = walk(watched.guard.path, look)
-            self._ways.update(found.way)
+            ways.update(found.way)
+            if watched.guard.access == Access.HIDE:
+                self._hidden_ways.update(found.way)
+                self._hidden.add(found.path)
             if self._has_begun and (complaint := self._suspect(watched, found)):
                 complaints.append(complaint)
             elif exposure := self._mend(watched, found):
                 exposures.append(exposure)
-        self._stops = {(watch_of(os.path.dirname(x)), os.path.basename(x)): x for x in self._ways}
+        self._stops = {(watch_of(os.path.dirname(x)), os.path.basename(x)): x for x in ways}
         self._arrived.clear()
         self._journal.guarded = {each.name for each in self._watched if each.name}
         if self._has_begun:
@@ -302,7 +307,7 @@ class Watcher:
             else:
                 self._tell(Changed(guard.path, exposure.change))
         for exposure in at_risk:
-            if exposure.watched.name:
+            if (name := exposure.watched.name) and self._stops.get(name) not in self._arrived:
                 self._journal.uses.pop(exposure.watched.name, None)
         if not self._is_stirred:
             self._calm = tally
@@ -363,9 +368,11 @@ class Watcher:
         renamed, self._renamed = self._renamed, set()
         for watch, listing in self._listings.items():
             names = listing.names() if everything else {x for w, x in renamed if w == watch}
-            for name in listing.stale(names, self._ways) if names or listing.due else ():
-                self._enter_namespace()
-                listing.renew(name)
+            if names or listing.due:
+                for name in listing.stale(names, self._hidden_ways, self._hidden):
+                    self._enter_namespace()
+                    listing.renew(name)
+                    self._is_stirred |= os.path.join(listing.path, name) in self._stops.values()
 
     def _has_names_due(self) -> bool:
         return any(listing.due for listing in self._listings.values())

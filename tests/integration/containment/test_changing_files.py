@@ -1,6 +1,7 @@
 """What the host, or the jail, does to a protected path while the jail runs."""
 
 import os
+import re
 import shlex
 import signal
 import time
@@ -116,6 +117,34 @@ def test_the_other_names_in_such_a_folder_follow_the_hosts(agent, direct, projec
     assert agent.run("touch out/new && ! touch added/new saved")[0] == 0
 
 
+def test_so_does_one_that_is_read_only_or_only_named_like_a_hidden_one(agent, direct):
+    direct.run("echo old > .gitconfig").check_returncode()
+    agent = agent("files: {write: [.], read_only: [~/.gitconfig], hide: [~/.aws]}")
+    direct.run("sed -i s/old/new/ .gitconfig; echo notes > aws-notes").check_returncode()
+    wait_until(lambda: agent.run("cat ~/.gitconfig ~/aws-notes 2>&-")[1] == "new\nnotes\n", "both")
+    assert agent.run("echo planted >> ~/.gitconfig")[0] != 0
+
+
+@pytest.mark.parametrize("change", ["mkdir name", "ln -s file name"])
+def test_a_name_there_may_become_another_kind_of_file(agent, direct, change):
+    direct.run("touch name file").check_returncode()
+    agent = agent()
+    direct.run(f"rm name; {change}").check_returncode()
+    wait_until(lambda: agent.run("test -d ~/name -o -L ~/name")[0] == 0, "the change")
+    assert agent.running.finish().returncode == 0
+
+
+def test_a_reader_there_gets_the_old_file_or_the_new_one(jail, direct, work, project):
+    if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (6, 5):
+        pytest.skip("before Linux 6.5, no mount can be swapped at once")
+    direct.write("file", "text")
+    fails = f"not os.access('{work}/file', os.R_OK)"
+    running = keeps_trying(jail, fails, policy=FILES, cwd=project)
+    saves = "for turn in $(seq 100); do echo text > new; mv new file; done; touch project/over"
+    direct.run(saves).check_returncode()
+    assert running.finish().stdout == ""
+
+
 # ---- In a folder that both sides write ----
 
 
@@ -201,6 +230,16 @@ def test_a_busy_jail_that_leaves_the_file_alone_goes_on(jail, project):
     (project / "over").touch()
     done = running.finish()
     assert (done.returncode, done.messages) == (0, [])
+
+
+def test_so_does_one_whose_settings_git_saves_several_times_in_a_row(jail, direct, project):
+    direct.run([require("git"), "init", "-q"], cwd=project).check_returncode()
+    running = keeps_trying(jail, "False", policy=FILES, cwd=project)
+    for name in "first", "second", "third":
+        direct.run(f"git remote add {name} ../{name}", cwd=project).check_returncode()
+    (project / "over").touch()
+    done = running.finish()
+    assert (done.returncode, bool(done.select(event="file"))) == (0, True), done.stderr
 
 
 def test_there_is_no_limit_to_the_saves_of_one_run(agent, project):

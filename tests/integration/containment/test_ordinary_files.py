@@ -50,6 +50,12 @@ def test_one_that_git_ignores_or_cannot_commit_does_not(run, direct, project):
     assert run("true", policy="files: {read_only: [.git], hide: [.env]}").returncode == 0
 
 
+def test_git_finds_its_folder_through_a_listing(run, direct, project):
+    direct.run("git init -q && mkdir src", cwd=project).check_returncode()
+    done = run("git status", policy="files: {write: [.], hide: [../.env]}", cwd=project / "src")
+    assert done.returncode == 0, done.stderr
+
+
 def test_a_git_file_that_holds_junk_is_no_obstacle(run, direct, project):
     direct.run("rm -r .git; printf 'gitdir: a\\0b' > .git", cwd=project).check_returncode()
     assert run("true", policy="files: {hide: [.env]}").returncode == 0

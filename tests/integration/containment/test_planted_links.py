@@ -105,7 +105,7 @@ NOT_PATHS = """
     --publish --timeout --user command jail rules targets ports names name port
     version mode presets publish nested_sandboxes proxy trust_proxy fake_ip_ranges
     secrets.require secrets.placeholder secrets.hosts allow deny ignore limits
-    KUBERNETES_SERVICE_HOST LOCALDOMAIN LOGNAME NO_COLOR USER
+    GIT_DISCOVERY_ACROSS_FILESYSTEM KUBERNETES_SERVICE_HOST LOCALDOMAIN LOGNAME NO_COLOR USER
 """
 # These only say which sockets to close, or are read by Python and the loader before netjail runs.
 NOT_FOLLOWED = """

@@ -98,7 +98,9 @@ def let_through(jail, system_call, entry_point):
             " ".join(map(str, [system_call, entry_point, call.numbers[column], *call.arguments]))
             for call in calls.values()
         )
-        done = jail.run(in_own_namespaces(script), **options)  # so EPERM is the filter's
+        # With every capability that it can get, so that EPERM is the filter's.
+        as_root = ["unshare", "--map-root-user", "sh", "-c", script]
+        done = jail.run(in_own_namespaces(script) if options else as_root, **options)
         answers = zip(calls, done.stdout.split(), strict=True)
         return {name: answer for name, answer in answers if answer != calls[name].refusal}
 

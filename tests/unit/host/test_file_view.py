@@ -1,7 +1,9 @@
 """From entries and the files on disk to layers, with no jail."""
 
+import operator
 import os
 import subprocess
+from contextlib import suppress
 
 import pytest
 
@@ -118,6 +120,7 @@ def test_nor_what_is_hidden_because_a_hidden_link_leads_there(view):
         ("ln -s ../missing kept/link", "read_only", "missing"),
         ("ln script kept/link", "read_only", "script"),
         ("ln -s ../script kept/link", "hide", "script"),
+        ("ln -s ../missing kept/link", "hide", "missing"),
         ("mkdir next && ln -s ../next kept && ln -s ../script next", "hide", "script"),
     ],
 )
@@ -158,3 +161,34 @@ def test_code_that_an_installer_linked_in_from_its_cache_is_watched(view, monkey
     assert watched.finish() is None
     subprocess.run("echo planted > cached", shell=True, check=True)
     assert "__init__.py may have changed during the run" in watched.finish()
+
+
+HOME = """cd ..; mkdir -p .ssh/keys .aws dots/aws project/.husky/_ project/src project/.vscode
+    touch dots/id dots/aws/key project/lint project/src/main .aws/credentials
+    ln -s ../../dots/id .ssh/keys/id; ln -s ../dots/aws .aws/sso; ln -s ../dots/later .aws/next
+    ln -s ../../lint project/.husky/_/hook; ln -s ../../missing project/.husky/_/other"""
+RULES = {
+    "write": (".",),
+    "read_only": (".husky", ".envrc", ".vscode"),
+    "hide": ("~/.ssh", "~/.aws", ".env"),
+}
+
+
+@pytest.mark.parametrize("link", [".env", ".envrc", ".vscode/link"])
+@pytest.mark.parametrize(
+    "extra", ["true", "chmod 600 ../.aws/credentials; ln ../.aws/credentials copy"]
+)
+def test_no_planted_link_widens_any_access_or_lifts_a_refusal(view, tmp_path, link, extra):
+    def access(script="true"):
+        with suppress(PolicyError):
+            layout = view(script, **RULES).layout
+            return [layout.access_at(path) for path in paths]
+
+    subprocess.run(f"({HOME}); {extra}", shell=True, check=True)
+    paths = [*map(str, tmp_path.rglob("*")), str(tmp_path), "/tmp", "/run", "/"]
+    paths += [os.path.abspath("missing"), str(tmp_path / "dots/later")]
+    before = access()
+    assert (before is None) == (extra != "true")
+    for target in paths:
+        after = access(f"ln -sfn {target} {link}")
+        assert after is None or (before and all(map(operator.ge, after, before))), target
