@@ -227,6 +227,13 @@ def test_the_gitlab_example_asks_only_for_what_its_runner_can_set():
     assert "--user build" in example
 
 
+def test_the_log_is_not_copied_through_a_link_that_the_step_has_made(wrap, work):
+    _, finish = wrap("--", "sh", "-c", "mkdir other; ln -s other kept")
+    status, _, stderr = finish()
+    assert (status, "leads through a symbolic link" in stderr) == (125, True)
+    assert list((work / "other").iterdir()) == []
+
+
 def test_a_log_of_ones_own_is_refused(wrap):
     _, finish = wrap("--log=mine.jsonl", "--", "echo", "ran")
     assert finish() == (125, "", "ci-wrap: set NETJAIL_LOG_COPY in place of --log\n")
