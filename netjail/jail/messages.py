@@ -45,6 +45,7 @@ class Guard(NamedTuple):
     text: str
     role: Role
     is_within_reach: bool  # without its cover, the jail could change it or the way to it
+    spared: Sequence[str] = ()  # real paths on its way that are neither followed nor covered
 
 
 class Listed(NamedTuple):

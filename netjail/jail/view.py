@@ -15,11 +15,11 @@ import os
 import stat
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
 
-from netjail.jail.messages import Access, Layer
+from netjail.jail.messages import Access, Guard, Layer
 from netjail.linux import trees
-from netjail.linux.paths import Seen, held, look_at, open_exactly, open_near
+from netjail.linux.mounts import is_within
+from netjail.linux.paths import Found, Seen, held, open_exactly, open_near, walk
 from netjail.linux.system_files import id_ranges
 
 # Any folder of the backstage would do, and nothing is ever shown from this one.
@@ -56,9 +56,12 @@ class View:
     def open(self, path: str) -> int:
         return open_exactly(path, self.root)
 
-    def looker(self) -> Callable[[str], Seen]:
-        """To walk paths as the jail would now."""
-        return cache(partial(look_at, self.open))
+    def open_hosts(self, path: str) -> int:
+        """What a program outside would find there, on a way that the jail may not see."""
+        try:
+            return open_exactly(path, self.backstage)
+        except PermissionError:  # the working folder may lie beneath a closed one
+            return self.open(path)
 
     def is_the_hosts(self, place: int) -> bool:
         return os.fstat(place).st_dev not in self._devices
@@ -75,7 +78,10 @@ class View:
         if layer.path == "/":
             trees.make_read_only(self.root)
             return
-        with suppress(FileNotFoundError), held(self._source(layer.path)) as source:
+        with (
+            suppress(FileNotFoundError, NotADirectoryError),
+            held(self._source(layer.path)) as source,
+        ):
             like = os.fstat(source)
             if stat.S_ISLNK(like.st_mode):
                 raise OSError(errno.ELOOP, "it has just become a symbolic link", layer.path)
@@ -156,7 +162,8 @@ class View:
                     self._unsealed.append(os.dup(tree))
                 trees.attach(tree, place)
 
-    def pin(self, path: str) -> None:
+    def pin(self, path: str, before: Callable[[], None] = lambda: None) -> None:
+        """`before` is called if the name has no mount yet."""
         # A name that cannot be reached there is beyond the jail's reach too.
         with (
             suppress(FileNotFoundError, NotADirectoryError, PermissionError),
@@ -164,6 +171,7 @@ class View:
             held(open_exactly(os.path.basename(path), folder)) as place,
         ):
             if trees.mount_id(place) == trees.mount_id(folder):
+                before()
                 with held(trees.copy_of(place)) as tree:
                     trees.attach(tree, place)
 
@@ -175,6 +183,16 @@ class View:
     def _copy_from(store: int, name: str) -> int:
         with held(open_exactly(name, store)) as source:
             return trees.copy_of(source)
+
+
+def follow(guard: Guard, look: Callable[[str], Seen]) -> Found:
+    """What is spared is no part of the way, and such an end counts as missing."""
+
+    def is_spared(path: str) -> bool:
+        return path in guard.spared or is_within(path, "/proc")
+
+    found = walk(guard.path, lambda path: Seen() if is_spared(path) else look(path))
+    return found._replace(way=[stop for stop in found.way if not is_spared(stop)])
 
 
 def make_name(folder: int, name: str, is_folder: bool, mode: int = 0o755) -> None:

@@ -20,7 +20,7 @@ from netjail.errors import PolicyError
 from netjail.linux.mounts import is_within, mount_table, run_folders, second_views
 from netjail.text import printable
 
-_MAX_LINKS = 40  # as in the kernel
+_MAX_LINKS, _MAX_LENGTH = 40, 4096  # as in the kernel
 _PLACE = os.O_PATH | os.O_NOFOLLOW
 _DESCRIPTOR = re.compile(r"/proc/\d+(/task/\d+)?/fd/\d+")
 _SYSTEM_FOLDERS = ("/etc", "/usr", "/nix", "/snap", "/sys", "/proc")
@@ -107,6 +107,8 @@ def walk(path: str, look: Callable[[str], Seen]) -> Found:
     while ahead:
         name = ahead.popleft()
         stop = os.path.normpath(os.path.join(here, name))
+        if len(stop) > _MAX_LENGTH:
+            return Found(stop, 0, way, links, errno.ENAMETOOLONG)
         if name not in ("", ".", ".."):
             way.append(stop)
             seen = look(stop)
@@ -183,6 +185,8 @@ class Resolver:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
         found = self.find(path)
         self.refuse_planted_link(found, label)
+        if found.error == errno.ENAMETOOLONG:  # the walk has not reached its end
+            raise OSError(found.error, os.strerror(found.error))
         folder, name = os.path.split(found.path)
         with held(self.open_place(folder)) as parent:
             flags |= 0 if found.is_descriptor else os.O_NOFOLLOW

@@ -80,7 +80,8 @@ class _Ceiling:
                         "so it is only watched"
                     )
                 entry = entry._replace(is_folder=False)
-            kept.append(entry)
+            # Or its guard would follow a link that the ceiling hides.
+            kept.append(entry.sparing(*(x for x in entry.found.way if not self.sees(x))))
         layout.listed = {x: y for x, y in listed.items() if y != Access.OWN or x in own_folders}
         layout.listed |= {
             x: Access.HIDE for x, y in listed.items() if y == Access.OWN and layout.shows(x)

@@ -30,6 +30,15 @@ class Entry(NamedTuple):
     note: str = ""  # why it is there, if the policy does not list it
     text: str = ""  # what the jail sees in place of a hidden file
     role: Role = Role.PROTECTED
+    spared: tuple[str, ...] = ()  # real paths on its way that are to be left alone
+
+    @property
+    def closes(self) -> bool:
+        """Otherwise only the way is guarded, as that of a link to /dev/null is."""
+        return self.access != Access.WRITE and self.found.path not in self.spared
+
+    def sparing(self, *paths: str) -> "Entry":
+        return self._replace(spared=(*self.spared, *paths))
 
     def make_folder(self, resolver: Resolver, uid: int, gid: int) -> None:
         try:

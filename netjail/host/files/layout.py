@@ -17,6 +17,11 @@ class Layout:
         self.listed: dict[str, Access] = {}
         self.writable_aliases: list[tuple[str, str]] = []  # (a writable path, its alias)
 
+    def copy(self) -> "Layout":
+        other = Layout(self.uid)
+        other.listed, other.writable_aliases = dict(self.listed), list(self.writable_aliases)
+        return other
+
     def add(self, path: str, access: Access) -> None:
         """Of two entries for one path, the stricter wins."""
         self.listed[path] = max(access, self.listed.get(path, access))
@@ -39,17 +44,17 @@ class Layout:
     def user_can_write(self, path: str) -> bool:
         try:
             status, is_read_only = os.stat(path), os.statvfs(path).f_flag & os.ST_RDONLY
-        except OSError:
-            return False  # it is not there, so its folder decides
+        except OSError:  # it is not there, so its folder decides, unless netjail makes it
+            return self.listed.get(path) == Access.WRITE
         # The group's bit also shows what an ACL may grant.
         is_shared = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
         return not is_read_only and bool(self.uid in (0, status.st_uid) or is_shared)
 
     def can_redirect(self, found: Found) -> bool:
         """Whether it could make the path lead to another file."""
-        return any(map(self._can_replace, found.way))
+        return any(map(self.can_replace, found.way))
 
-    def _can_replace(self, stop: str) -> bool:
+    def can_replace(self, stop: str) -> bool:
         parent = os.path.dirname(stop)
         if not self.can_write(parent):
             return False

@@ -1,7 +1,8 @@
 """A mount covers one name. Finds the links that lead round the cover of a protected path.
 
-What a search finds depends only on the policy's own entries, and never on what another link has
-closed. Or a planted link could steer a search past something.
+Two questions are asked of each link, and neither answer bears on the other: whether to cover its
+end, and whether the jail could change its way. Both are put to the layout as the policy alone gives
+it, and never to what another link has closed. So no planted link can steer a search.
 """
 
 import errno
@@ -11,7 +12,7 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from hashlib import sha256
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 
 import uvloop
@@ -20,10 +21,11 @@ from netjail.host.files.entries import PACKAGE, Entry
 from netjail.host.files.layout import Layout
 from netjail.jail.messages import Access
 from netjail.linux.mounts import is_within
-from netjail.linux.paths import Found, Resolver, held
+from netjail.linux.paths import Found, Resolver, ancestors, held
 from netjail.text import printable
 
 MAX_FILES_SEARCHED = 10_000  # in each protected folder
+MAX_TARGETS = 500  # for each entry; init holds a descriptor for each hidden folder
 _MAX_NAMES_COMPARED = 200_000  # in the writable folders, for the other names of a file
 _MAX_OTHER_NAMES = 100  # for each entry
 _MAX_DIGESTS = 100  # for each entry
@@ -34,36 +36,35 @@ _Files = dict[str, os.stat_result]
 
 
 class Links:
-    def __init__(self, layout: Layout, resolver: Resolver, start: str) -> None:
-        """The layout holds the policy's own entries, and no more yet."""
+    def __init__(self, layout: Layout, listed: set[str], resolver: Resolver, start: str) -> None:
+        """`listed` holds the real paths that the policy names."""
         self.warnings: list[str] = []
-        self._layout = layout
+        self._layout = layout.copy()
         self._resolver = resolver
-        self._decided = set(layout.listed)
-        self._explicit = {start, *layout.listed}  # no link changes what the jail has there
+        self._decided = listed
+        self._explicit = {start, *listed}  # no link changes what the jail has there
         self._searched: set[tuple[str, Access]] = set()
         self.suspects: _Files = {}  # read-only files that have a name with no cover
         self.digests: dict[str, bytes | None] = {}
 
     def search(self, entry: Entry) -> list[Entry]:
-        """What else to cover. Raises PolicyError for a hidden file that has another name."""
-        top = entry.found.path
-        is_unseen = self._resolver.planted_link(entry.found) and not self._is_in_sight(top)
-        if is_unseen or (top, entry.access) in self._searched:
-            return []
-        self._searched.add((top, entry.access))
-        files = dict(islice(self._walk(top), MAX_FILES_SEARCHED + 1))
-        if len(files) > MAX_FILES_SEARCHED:
-            self._warn(
-                entry, f"only its first {MAX_FILES_SEARCHED:,} files were searched for links"
-            )
-        links = [path for path, status in files.items() if stat.S_ISLNK(status.st_mode)]
-        more = [each for link in links if (each := self._target_of(link, entry))]
-        if linked := _with_names_elsewhere(files):
-            if entry.access == Access.HIDE:
-                self._refuse_private(entry, linked)
-            else:
-                more += self._other_names(entry, linked)
+        """What else to guard. Raises PolicyError for what no cover would protect."""
+        more: list[Entry] = []
+        ahead, folders = [entry.found], 0
+        for top in ahead:
+            if top.mode and (top.path, entry.access) not in self._searched:
+                self._searched.add((top.path, entry.access))
+                folders += stat.S_ISDIR(top.mode)
+                files = self._files_in(top.path, entry)
+                for link in (x for x, status in files.items() if stat.S_ISLNK(status.st_mode)):
+                    target = self._target_of(link, top.path, entry)
+                    more += [target] if self._needs_guard(target, top.path) else []
+                    ahead += [target.found] if self._is_worth_searching(target) else []
+                more += self._hard_links(entry, top.path, _with_names_elsewhere(files))
+            if max(len(more), folders) > MAX_TARGETS:
+                raise entry.mistake(
+                    f"more than {MAX_TARGETS} links lead out of it; list where they lead, too"
+                )
         return more
 
     def suspect_own_code(self) -> None:
@@ -95,46 +96,78 @@ class Links:
 
     # ---- Symbolic links ----
 
-    def _target_of(self, link: str, entry: Entry) -> Entry | None:
-        top, text = entry.found.path, self._resolver.look(link).target
-        path = os.path.join(os.path.dirname(link), text)
+    def _target_of(self, link: str, top: str, entry: Entry) -> Entry:
+        path = os.path.join(os.path.dirname(link), self._resolver.look(link).target)
         found = self._resolver.find(path)
-        is_decided = found.path in self._explicit or is_within(top, found.path)
-        is_special = found.mode and not (stat.S_ISREG(found.mode) or stat.S_ISDIR(found.mode))
-        if is_decided or is_special or any(is_within(stop, "/proc") for stop in found.way):
-            return None
-        if entry.access == Access.HIDE:
-            is_open = self._is_private(found) and not is_within(found.path, top)
-        else:
-            is_open = self._can_change(found, top)
-        note = f"{printable(link)} leads here"
-        return Entry(entry.access, path, found, entry.label, note=note) if is_open else None
+        # Through /proc/self/cwd, each program would get to another file.
+        leaves_proc = "/proc" in found.way and not is_within(found.path, "/proc")
+        if leaves_proc or found.error == errno.ENAMETOOLONG:
+            problem = "leads through /proc" if leaves_proc else "leads to a path that is too long"
+            raise entry.mistake(f"the link {printable(link)} {problem}; remove it")
+        target = Entry(entry.access, path, found, entry.label, note=f"{printable(link)} leads here")
+        return target.sparing(found.path) if self._is_spared(target, top) else target
+
+    def _is_spared(self, target: Entry, top: str) -> bool:
+        """Whether the end stays as the policy has it."""
+        path, mode = target.found.path, target.found.mode
+        if target.found.error == errno.ELOOP:  # it has none
+            return False
+        is_decided = path in self._explicit or is_within(top, path) or is_within(path, top)
+        is_the_jails = self._layout.listed.get(path) == Access.OWN or is_within(path, "/proc")
+        if is_decided or is_the_jails or stat.S_ISCHR(mode) or stat.S_ISBLK(mode):
+            return True
+        if stat.S_ISSOCK(mode) or stat.S_ISFIFO(mode):
+            return target.access == Access.HIDE or not self._layout.can_replace(path)
+        return target.access == Access.HIDE and not self._is_private(target.found)
 
     def _is_private(self, found: Found) -> bool:
         """Hiding the machine's own folders, or a program, would only break the jail."""
-        is_the_systems = any(is_within(found.path, folder) for folder in _SYSTEM_FOLDERS)
         is_public = found.mode & stat.S_IROTH or not found.mode
-        if is_public and (is_the_systems or os.path.dirname(found.path) == "/"):
+        if is_public and _is_the_systems(found.path):
             return False
         if not found.mode:  # it may come later
-            return found.error == errno.ENOENT and self._layout.access_at(found.path) != Access.OWN
+            return self._layout.access_at(found.path) != Access.OWN
         if stat.S_ISREG(found.mode) and found.mode & stat.S_IXUSR:
             with suppress(OSError), held(self._open(found.path)) as file:
                 return os.read(file, 4) != b"\x7fELF"
         return True
 
-    def _can_change(self, found: Found, top: str) -> bool:
-        if is_within(found.path, top):  # then only a detour matters, unless an entry opens it
-            has_detour = not all(is_within(link, top) for link in found.links)
-            return has_detour and self._layout.access_at(found.path) != Access.WRITE
-        return self._layout.can_write(found.path) or self._layout.can_redirect(found)
+    def _needs_guard(self, target: Entry, top: str) -> bool:
+        layout, end = self._layout, target.found.path
+        if self._is_opened(end, top) and layout.can_write(end):  # so its way is the jail's too
+            return False
+        # What covers the top holds all that is in it, and the folders above.
+        unheld = (x for x in target.found.way if not is_within(top, x) and x not in target.spared)
+        loose = (x for x in unheld if not is_within(x, top) or self._is_opened(x, top))
+        is_open = target.closes and (target.access == Access.HIDE or layout.can_write(end))
+        return (is_open and target.found.error != errno.ELOOP) or any(
+            map(layout.can_replace, loose)
+        )
+
+    def _is_opened(self, path: str, top: str) -> bool:
+        """Whether it lies in the top, and yet a more specific entry decides."""
+        between = takewhile(lambda x: x != top, ancestors(path))
+        return is_within(path, top) and not self._explicit.isdisjoint(between)
+
+    def _is_worth_searching(self, target: Entry) -> bool:
+        """What the jail cannot write may still hold a link to what it can."""
+        path = target.found.path
+        is_far = _is_the_systems(path) and not self._layout.can_write(path)
+        return target.closes and (target.access == Access.HIDE or not is_far)
 
     # ---- Hard links ----
 
-    def _refuse_private(self, entry: Entry, linked: _Files) -> None:
+    def _hard_links(self, entry: Entry, top: str, linked: _Files) -> list[Entry]:
+        if linked and entry.access == Access.HIDE:
+            self._refuse_private(entry, top, linked)
+        elif linked:
+            return self._other_names(entry, linked)
+        return []
+
+    def _refuse_private(self, entry: Entry, top: str, linked: _Files) -> None:
         """The other name could be anywhere. Of a file that all may read, it is like a copy."""
         for path, status in linked.items():
-            if path == entry.found.path or not status.st_mode & stat.S_IROTH:
+            if path == top or not status.st_mode & stat.S_IROTH:
                 raise entry.mistake(
                     f"{printable(path)} has a hard link, through which the command could read it; "
                     "replace it with a copy, and remove the other name"
@@ -158,7 +191,6 @@ class Links:
         self.suspects |= {path: linked[path] for path in left}
         self.digests |= {path: self.digest(path) for path in islice(sorted(left), _MAX_DIGESTS)}
         names = {path: first_names[x.st_dev, x.st_ino] for path, x in others.items()}
-        self._searched |= {(path, entry.access) for path in names}
         return [
             Entry(entry.access, x, self._resolver.find(x), entry.label, note=_hard_link_to(first))
             for x, first in names.items()
@@ -189,8 +221,12 @@ class Links:
                     inside = (os.path.join(path, name) for name in os.listdir(path))
                     ahead += (x for x in inside if x not in self._decided and sees(x))
 
-    def _is_in_sight(self, path: str) -> bool:
-        return self._layout.shows(os.path.dirname(path))
+    def _files_in(self, top: str, entry: Entry) -> _Files:
+        files = dict(islice(self._walk(top), MAX_FILES_SEARCHED + 1))
+        if len(files) > MAX_FILES_SEARCHED:
+            limit = f"{MAX_FILES_SEARCHED:,} files"
+            self._warn(entry, f"only the first {limit} in {printable(top)} were searched for links")
+        return files
 
     def _open(self, real_path: str) -> int:
         with held(self._resolver.open_place(os.path.dirname(real_path))) as folder:
@@ -199,6 +235,10 @@ class Links:
 
     def _warn(self, entry: Entry, problem: str) -> None:
         self.warnings.append(f"{entry.label}: {problem}")
+
+
+def _is_the_systems(path: str) -> bool:
+    return os.path.dirname(path) == "/" or any(is_within(path, x) for x in _SYSTEM_FOLDERS)
 
 
 def _hard_link_to(path: str) -> str:

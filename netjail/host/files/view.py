@@ -1,5 +1,6 @@
 """From the policy's entries, and the files as they lie now, to the jail's layers and guards."""
 
+import errno
 import os
 import stat
 from collections.abc import Iterator, Mapping
@@ -23,7 +24,6 @@ from netjail.policy.plan import FileRules
 from netjail.relay.inspection import AUTHORITY_FILE, CA_VARIABLES
 from netjail.text import printable
 
-MAX_TARGETS = 500  # for each entry; init holds a descriptor for each hidden folder
 _TEMPORARY_FOLDERS = ("/tmp", "/dev/shm")
 _ALWAYS_IN_RUN = ("/run/current-system", "/run/media", "/run/secrets", "/run/wrappers")
 _KERNELS_FOLDERS = ("/dev", "/sys", "/proc")
@@ -54,28 +54,32 @@ class FileView:
         self._home = self.resolver.find(environment.get("HOME") or "/root").path
         self._mounts = mount_table()
         self._own_folders: dict[str, Access] = {}  # with what the jail would have had there
+        self._kept: list[str] = []  # in sight there, though no entry says so
         self._cut_short: list[tuple[str, Found]] = []  # variables that lead through a planted link
 
-        # What opens comes first. All else only closes, hiding first, so none can open another.
-        listed, planted = list(self.entries), self.resolver.planted_link
+        # First what the policy says by itself. No planted link has a part in that.
         for entry in self.writable:
             self.resolver.refuse_planted_link(entry.found, entry.label)
-        for entry in listed:
-            if not planted(entry.found) and entry.found.path != os.devnull:
-                self.layout.add(entry.found.path, entry.access)
-        self.links = Links(self.layout, self.resolver, self._start)
+        direct = [x for x in self.entries if not self.resolver.planted_link(x.found)]
+        direct = [x for x in direct if x.found.path != os.devnull]
+        for entry in direct:
+            self.layout.add(entry.found.path, entry.access)
         self._add_own_folders()
-        for entry in (each for each in listed if each.access != Access.READ_ONLY):
+        self.entries = list(map(self._sparing_the_jails_own, self.entries))
+        listed = list(self.entries)
+        for entry in (each for each in direct if each.access != Access.READ_ONLY):
             self._add_aliases(entry)
         self._keep_what_programs_need(environment)
         own_code = list(installation_entries(self.resolver)) if self.is_confined else []
         for entry in own_code:
             self._keep(entry.found)
+        self.links = Links(self.layout, {x.found.path for x in direct}, self.resolver, self._start)
+
+        # All else only closes, hiding first, so none can open another.
         for entry in sorted(listed, key=lambda each: -each.access):
             if entry.access == Access.READ_ONLY and not self.layout.shows(entry.found.path):
                 self.resolver.refuse_planted_link(entry.found, entry.label)
-            if entry.access != Access.WRITE:
-                self._close_with_targets(entry)
+            self._close_with_targets(entry)
         self.shown += (entry.found for entry in listed if entry.access in SHOWN)
         for entry in own_code:
             self._protect_own_code(entry)
@@ -88,13 +92,11 @@ class FileView:
 
     @property
     def protected(self) -> list[Entry]:
-        """Less those whose path the jail is meant to have, as one that leads to /dev/null."""
-        access_at = self.layout.access_at
-        return [x for x in self.entries if Access.WRITE < x.access <= access_at(x.found.path)]
+        return [entry for entry in self.entries if entry.closes]
 
     def protect(self, entry: Entry) -> None:
         """Add what netjail itself protects. It brings nothing of the host's into sight."""
-        self.entries.append(entry)
+        self.entries.append(entry := self._sparing_the_jails_own(entry))
         self._close_with_targets(entry)
         if entry.note == COPY:
             self.shown.append(entry.found)
@@ -162,39 +164,43 @@ class FileView:
 
     def guards(self) -> list[Guard]:
         texts = {x.found.path: x.text for x in self.entries if x.text}
-        guards = {}
-        for entry in sorted(self.protected, key=lambda each: each.access):  # the strictest stays
-            found, layout = entry.found, self.layout
-            is_open = layout.around(found.path) == Access.WRITE and layout.user_can_write(
-                found.path
-            )
-            is_within_reach = is_open or layout.can_redirect(found)
-            for path in (entry.path, found.path) if found.links else (found.path,):
-                text = texts.get(found.path, "")
-                guards[path, entry.access] = Guard(
-                    path, entry.access, text, entry.role, is_within_reach
+        guards, layout = {}, self.layout
+        for entry in (each for each in self.entries if each.access != Access.WRITE):
+            end = entry.found.path
+            is_open = layout.around(end) == Access.WRITE and layout.user_can_write(end)
+            is_within_reach = (entry.closes and is_open) or layout.can_redirect(entry.found)
+            # The end stays guarded even if the way comes to lead elsewhere.
+            for path in (entry.path, end) if entry.closes else (entry.path,):
+                guards[path, entry.access, entry.spared] = Guard(
+                    path,
+                    entry.access,
+                    texts.get(end, ""),
+                    entry.role,
+                    is_within_reach,
+                    entry.spared,
                 )
         return sorted(guards.values(), key=lambda guard: -guard.access)
 
     def listed_folders(self) -> list[Listed]:
         """Those in which the host could take away a hidden name's cover, and the jail need not."""
         takes_new_names: dict[str, bool] = {}
-        for entry in self.protected:
+        for entry in (each for each in self.entries if each.access == Access.HIDE):
             found = entry.found
-            if entry.access == Access.HIDE and self.layout.around(found.path) in SHOWN:
+            names = [*found.links.keys() - {"/var/run"}]
+            if entry.closes and self.layout.around(found.path) in SHOWN:
                 missing = [x for x in ancestors(found.path) if not self.resolver.look(x).mode]
-                names = [*found.links.keys() - {"/var/run"}, (missing or [found.path])[-1]]
-                for folder in filter(self._can_be_listed, map(os.path.dirname, names)):
-                    # Beside a secret, a new file may well be its next value.
-                    is_plain = entry.note != COPY
-                    takes_new_names[folder] = takes_new_names.get(folder, True) and is_plain
-                    for above in filter(self._may_be_rearranged, ancestors(folder)):
-                        takes_new_names.setdefault(above, True)
+                names.append((missing or [found.path])[-1])
+            for folder in filter(self._can_be_listed, map(os.path.dirname, names)):
+                # Beside a secret, a new file may well be its next value.
+                is_plain = entry.note != COPY
+                takes_new_names[folder] = takes_new_names.get(folder, True) and is_plain
+                for above in filter(self._may_be_rearranged, ancestors(folder)):
+                    takes_new_names.setdefault(above, True)
         return [Listed(*each) for each in sorted(takes_new_names.items())]
 
     def summary(self) -> Iterator[str]:
         """One line for each path, for `check --show` and `why`. The longest that fits decides."""
-        entries = {entry.found.path: entry for entry in reversed(self.entries)}
+        entries = {x.found.path: x for x in reversed(self.entries) if x.found.path not in x.spared}
         is_in_use = self.has_rules or any(entry.note == COPY for entry in self.entries)
         for path, access in sorted(self.layout.listed.items()) if is_in_use else ():
             entry = entries.get(path)
@@ -267,6 +273,7 @@ class FileView:
             access = self._own_folders[folder]
             if access in SHOWN and folder != found.path:
                 self.layout.add(found.path, access)
+                self._kept.append(found.path)
 
     def _report_dead_ends(self) -> None:
         """The jail follows a planted link by itself, and gets only what it would see anyway."""
@@ -292,27 +299,30 @@ class FileView:
 
     # ---- Closing ----
 
+    def _sparing_the_jails_own(self, entry: Entry) -> Entry:
+        """A shell's history may lead to /dev/null."""
+        is_spared = entry.found.path == os.devnull or entry.found.path in self._own_folders
+        return entry.sparing(entry.found.path) if is_spared else entry
+
     def _close_with_targets(self, entry: Entry) -> None:
         """A mount covers one name, so what its links lead to is covered too."""
-        ahead = [entry]
-        for each in ahead:
-            self._close(each)
-            if each.role == Role.PROTECTED and each.found.mode and each.found.path != "/":
-                ahead += self.links.search(each)
-            if len(ahead) > MAX_TARGETS:
-                raise entry.mistake(
-                    f"more than {MAX_TARGETS} links lead out of it; list where they lead, too"
-                )
-        self.entries += ahead[1:]
+        if entry.closes:
+            is_searched = entry.role == Role.PROTECTED and entry.found.path != "/"
+            targets = self.links.search(entry) if is_searched else []
+            for each in (x for x in (entry, *targets) if x.closes):
+                self._close(each)
+            self.entries += targets
 
     def _close(self, entry: Entry) -> None:
         layout, path = self.layout, entry.found.path
-        if path == os.devnull or path in self._own_folders:  # a shell's history may lead there
-            return
+        if not entry.found.mode and self.resolver.look(path).error != errno.ENOENT:
+            return  # no mount could lie there, so it is only watched
         if entry.access == Access.HIDE or layout.shows(path):
             if is_within(self._start, path) and entry.note:  # a link must not take it away
                 layout.listed.setdefault(self._start, layout.access_at(self._start))
             layout.add(path, entry.access)
+        for kept in (x for x in self._kept if is_within(x, path) and x != self._start):
+            layout.add(kept, entry.access)
         self._add_aliases(entry)
 
     def _protect_own_code(self, entry: Entry) -> None:

@@ -3,15 +3,16 @@
 import os
 import stat
 from contextlib import suppress
+from functools import cache, partial
 
 from netjail.jail.init import devices, socket_covers
 from netjail.jail.listing import Listing
 from netjail.jail.messages import Access, JailSpec, Layer, Protection, Role
-from netjail.jail.view import View, copy_owner_and_mode
+from netjail.jail.view import View, copy_owner_and_mode, follow
 from netjail.linux import calls, trees
 from netjail.linux.calls import MS_NODEV, MS_NOEXEC, MS_NOSUID, MS_RDONLY
 from netjail.linux.mounts import is_within, mount_table, run_folders
-from netjail.linux.paths import ancestors, held, open_exactly, walk
+from netjail.linux.paths import ancestors, held, look_at, open_exactly
 from netjail.linux.steps import Step, step
 
 _KEYS = "/proc/keys"  # it gives the numbers of the user's keys outside
@@ -131,9 +132,9 @@ def _cover_second_mounts(view: View) -> None:
 
 
 def _protect(view: View, protection: Protection) -> None:
-    look = view.looker()
-    found = [(guard, walk(guard.path, look)) for guard in protection.guards]
-    hidden = {each.path: guard.text for guard, each in found if guard.access == Access.HIDE}
+    look = cache(partial(look_at, view.open_hosts))
+    found = [(guard, follow(guard, look)) for guard in protection.guards]
+    hidden = {x.path: guard.text for guard, x in found if guard.access == Access.HIDE and x.mode}
     for stop in sorted({x for guard, each in found if guard.role != Role.SYSTEM for x in each.way}):
         view.pin(stop)
     for number, listed in enumerate(protection.listed):

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 
 from netjail.jail.keeper.evidence import (
     ATTRIB,
@@ -39,10 +39,10 @@ from netjail.jail.messages import (
     Protection,
     Role,
 )
-from netjail.jail.view import View
+from netjail.jail.view import View, follow
 from netjail.linux import calls
 from netjail.linux.channel import Channel
-from netjail.linux.paths import Found, Seen, held, look_at, open_exactly, walk
+from netjail.linux.paths import Found, Seen, held, look_at, open_exactly
 from netjail.text import printable
 
 _TICK_SECONDS = 0.5
@@ -52,10 +52,15 @@ _REST = 100  # times as long as the work, so that a busy folder costs little
 _MAX_COMPLAINTS = 50  # the channel has room for these, whether or not the supervisor reads
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
+_Opener = Callable[[str], int]
+
 
 @dataclass
 class _Watched:
+    """A guard is followed twice: as the jail would, and as the host would. The two can part."""
+
     guard: Guard
+    opener: _Opener
     links: dict[str, str] = field(default_factory=dict)
     missing_since: float | None = -math.inf
     name: Name | None = None  # under which its uses are reported
@@ -85,7 +90,10 @@ class Watcher:
         self._can_lift_covers = protection.can_lift_covers
         self._processes = Processes(view.open("/proc"))
         self._journal = Journal()
-        self._watched = [_Watched(guard) for guard in protection.guards]
+        self._watched = [_Watched(guard, view.open) for guard in protection.guards]
+        self._watched += (
+            _Watched(x, view.open_hosts) for x in protection.guards if x.role != Role.SYSTEM
+        )
         self._listings: dict[int, Listing] = {}
         # A new mount would not reach a nested sandbox, which would then see an empty file.
         for number, listed in enumerate(() if self._can_lift_covers else protection.listed):
@@ -189,28 +197,32 @@ class Watcher:
 
     def _look_at_guards(self) -> None:
         self._is_stirred = False
-        watch_of = cache(lambda folder: self._watch(folder, NAMING))
+        watch_of = cache(partial(self._watch, NAMING))
 
         @cache
-        def look(path: str) -> Seen:
-            watch_of(os.path.dirname(path))  # first, so that no change falls in between
-            return look_at(self._view.open, path)
+        def look(opener: _Opener, path: str) -> Seen:
+            folder, name = os.path.split(path)
+            self._stops[watch_of(opener, folder), name] = path  # first, so that no change is missed
+            return look_at(opener, path)
 
         complaints: list[Changed] = []
         exposures: list[_Exposure] = []
-        ways: set[str] = set()
-        self._hidden_ways, self._hidden = set(), set()
+        to_pin: set[str] = set()
+        self._stops, self._hidden_ways, self._hidden = {}, set(), set()
         for watched in self._watched:
-            found = walk(watched.guard.path, look)
-            ways.update(found.way)
+            found = follow(watched.guard, partial(look, watched.opener))
             if watched.guard.access == Access.HIDE:
                 self._hidden_ways.update(found.way)
                 self._hidden.add(found.path)
             if self._has_begun and (complaint := self._suspect(watched, found)):
                 complaints.append(complaint)
-            elif exposure := self._mend(watched, found):
-                exposures.append(exposure)
-        self._stops = {(watch_of(os.path.dirname(x)), os.path.basename(x)): x for x in ways}
+                continue
+            exposures += filter(None, [self._mend(watched, found)])
+            if watched.guard.is_within_reach:  # not what is missing: that may have to be set aside
+                to_pin.update(found.way if found.mode else found.links)
+        for stop in sorted(to_pin):  # a name that the host has replaced has lost its pin
+            with _unless_gone():
+                self._view.pin(stop, before=self._enter_namespace)
         self._arrived.clear()
         self._journal.guarded = {each.name for each in self._watched if each.name}
         if self._has_begun:
@@ -233,7 +245,8 @@ class Watcher:
         is_taken = self._can_lift_covers and since is None and not found.mode
         # It may have taken away a file that had only just come, and so had no cover yet.
         arrivals = self._arrived.intersection([found.path] if was_missing else found.way)
-        is_taken |= bool(arrivals) and not found.mode and guard.role != Role.LOG
+        if not found.mode and guard.role != Role.LOG:
+            is_taken |= any(map(self._could_make, arrivals))
         if found.error == errno.EACCES and not watched.is_closed:  # nobody can tell what is in it
             made = made or next(filter(self._could_make, reversed(found.way)), None)
         if not (made or is_taken) or self._was_idle(self._calm):
@@ -251,11 +264,10 @@ class Watcher:
     def _mend(self, watched: _Watched, found: Found) -> _Exposure | None:
         guard, name_before, exposure = watched.guard, watched.name, None
         change = "replaced" if watched.missing_since != -math.inf else "appeared"
-        has_new_way = self._has_begun and found.links != watched.links
         watched.links, watched.is_closed = found.links, found.error == errno.EACCES
         if _is_at_risk(guard):
             folder, name = os.path.split(found.path)
-            watch = self._watch(folder, USING)
+            watch = self._watch(USING, self._view.open, folder)
             watched.name = (watch, name) if watch >= 0 else None
         if not found.mode:
             watched.missing_since = watched.missing_since or time.monotonic()
@@ -269,10 +281,6 @@ class Watcher:
                     self._view.cover(Layer(found.path, guard.access, guard.text), place)
                     exposure.status = os.fstat(place)  # now no link can be added
                 self._count_links(watched, found.path, place)
-        for stop in found.way if (exposure or has_new_way) and guard.role != Role.SYSTEM else ():
-            self._enter_namespace()
-            with _unless_gone():
-                self._view.pin(stop)
         return exposure
 
     def _count_links(self, watched: _Watched, path: str, place: int) -> None:
@@ -330,8 +338,8 @@ class Watcher:
         self.channel.send(Ending())
         self._end_jail()
         self._calm = None
-        look = self._view.looker()  # it may have made more in the meantime
-        more = (self._suspect(each, walk(each.guard.path, look)) for each in self._watched)
+        look = cache(look_at)  # it may have made more in the meantime
+        more = (self._suspect(x, follow(x.guard, partial(look, x.opener))) for x in self._watched)
         unique = {each.path: each for each in (*filter(None, more), *complaints)}
         for each in list(map(self._settled, unique.values()))[:_MAX_COMPLAINTS]:
             self.channel.send(each)
@@ -379,8 +387,8 @@ class Watcher:
 
     # ---- Plumbing ----
 
-    def _watch(self, folder: str, events: int) -> int:
-        with suppress(OSError), held(self._view.open(folder)) as place:
+    def _watch(self, events: int, opener: _Opener, folder: str) -> int:
+        with suppress(OSError), held(opener(folder)) as place:
             if self._view.is_the_hosts(place):
                 return self._journal.watch(place, events)
         return -1

@@ -150,7 +150,7 @@ def test_a_private_file_with_a_hard_link_in_a_hidden_folder_stops_the_run(view):
 def test_a_search_that_is_cut_short_is_announced(view, monkeypatch):
     monkeypatch.setattr(links, "MAX_FILES_SEARCHED", 3)
     (warning,) = view("mkdir kept && touch kept/1 kept/2 kept/3", hide=("kept",)).all_warnings()
-    assert "only its first 3 files" in warning
+    assert "only the first 3 files" in warning
 
 
 def test_code_that_an_installer_linked_in_from_its_cache_is_watched(view, monkeypatch, tmp_path):
@@ -192,3 +192,33 @@ def test_no_planted_link_widens_any_access_or_lifts_a_refusal(view, tmp_path, li
     for target in paths:
         after = access(f"ln -sfn {target} {link}")
         assert after is None or (before and all(map(operator.ge, after, before))), target
+
+
+def test_a_planted_link_steers_no_search_past_a_hidden_links_target(view):
+    script = "mkdir ../shared; touch copy; ln copy ../shared/key; ln -s ../shared/key .env"
+    for extra in script, "ln -s ../shared .npmrc":
+        with pytest.raises(PolicyError, match="has a hard link"):
+            view(extra, write=(".",), hide=(".npmrc", ".env"))
+
+
+@pytest.fixture
+def home_is_tmp(tmp_path, monkeypatch):
+    monkeypatch.setattr("netjail.host.files.view._TEMPORARY_FOLDERS", (str(tmp_path),))
+
+
+def test_a_hidden_links_target_is_searched_even_where_the_jail_would_not_see_it(view, home_is_tmp):
+    script = "mkdir ../keys; touch key; ln -s $PWD/key ../keys; ln -s ../keys secrets"
+    assert in_project(view(script, write=(".",), hide=("secrets",)))["key"] == "HIDE"
+
+
+def test_nothing_is_kept_in_sight_beneath_a_hidden_links_target(view, tmp_path, home_is_tmp):
+    script, authority = "mkdir ../keys; touch ../keys/ca", str(tmp_path / "keys/ca")
+    rules = {"write": (".",), "hide": ("secrets",), "SSL_CERT_FILE": authority}
+    assert view(script, **rules).layout.shows(authority)
+    assert not view("ln -s ../keys secrets", **rules).layout.shows(authority)
+
+
+def test_a_link_that_leads_too_deep_to_follow_is_refused(view):
+    deep = "b/" * 2000
+    with pytest.raises(PolicyError, match="too long"):
+        view(f"mkdir kept; ln -s {deep} a; ln -s ../a/{deep} kept/link", read_only=("kept",))
