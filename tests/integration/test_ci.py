@@ -230,8 +230,18 @@ def test_the_gitlab_example_asks_only_for_what_its_runner_can_set():
 def test_the_log_is_not_copied_through_a_link_that_the_step_has_made(wrap, work):
     _, finish = wrap("--", "sh", "-c", "mkdir other; ln -s other kept")
     status, _, stderr = finish()
-    assert (status, "leads through a symbolic link" in stderr) == (125, True)
+    assert (status, "is a symbolic link" in stderr) == (125, True)
     assert list((work / "other").iterdir()) == []
+
+
+@pytest.mark.parametrize("name", ["GITHUB_STEP_SUMMARY", "GITHUB_OUTPUT"])
+def test_nor_is_the_report_written_through_one(direct, work, name):
+    direct.run("touch summary output; echo mine > guarded").check_returncode()
+    files = {"GITHUB_STEP_SUMMARY": "summary", "GITHUB_OUTPUT": "output"}
+    step = [CI_WRAP, "--read-only", "guarded", "--", "ln", "-sf", "guarded", files[name]]
+    done = direct.run(step, env={"GITHUB_ACTIONS": "true", **files})
+    direct.run(["rm", "-f", *re.findall(r"the log is (\S+)", done.stderr)])
+    assert (done.returncode, (work / "guarded").read_text()) == (0, "mine\n")
 
 
 def test_a_log_of_ones_own_is_refused(wrap):
