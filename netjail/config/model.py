@@ -86,7 +86,7 @@ class Policy(Section):
 
     _policy_files: tuple[str, ...] = PrivateAttr(())
     _own_file: str | None = PrivateAttr(None)
-    _has_password: bool = PrivateAttr(False)  # in any of its files, even for a proxy not in use
+    _password_files: tuple[str, ...] = PrivateAttr(())  # even for a proxy that is not in use
     _overlooked: tuple[tuple[str, str], ...] = PrivateAttr(())  # a base's key, and its place
 
     def __init__(self, where: Callable[[Path], str] | None = None, /, **settings: Any) -> None:
@@ -100,7 +100,6 @@ class Policy(Section):
             rules = enumerate(getattr(self, key))
             located = (r._replace(origin=r.origin or locate((key, i))) for i, r in rules)
             self.__dict__[key] = tuple(located)
-        self._has_password = isinstance(self.proxy, Proxy) and bool(self.proxy.credentials)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Policy":
@@ -187,7 +186,7 @@ def _extended(top: Policy, *bases: Policy) -> Policy:
 def _made_of(parts: Sequence[Policy], keys: dict[str, Any]) -> Policy:
     policy = parts[0].model_copy(update={**keys, "extends": (), "presets": ()})
     policy._policy_files = each_once(each._policy_files for each in parts)
-    policy._has_password = any(each._has_password for each in parts)
+    policy._password_files = each_once(each._password_files for each in parts)
     written = policy.model_fields_set | {f"limits.{key}" for key in policy.limits.model_fields_set}
     overlooked = each_once(each._overlooked for each in parts)
     policy._overlooked = tuple((key, place) for key, place in overlooked if key not in written)
@@ -235,6 +234,8 @@ class _Loader:
         policy, where = parse_policy(text, path)
         policy._own_file = anchored(path)
         policy._policy_files = (policy._own_file,)
+        if isinstance(policy.proxy, Proxy) and policy.proxy.credentials:
+            policy._password_files = policy._policy_files
         self._seen.add(os.path.realpath(path))
         return policy, where
 
@@ -349,7 +350,7 @@ def plan_of(policy: Policy, ceiling: PolicySource | None = None) -> Plan:
         max_connections=policy.limits.connections,
         max_names=policy.limits.names,
         policy_files=policy._policy_files,
-        password_files=policy._policy_files if policy._has_password else (),
+        password_files=policy._password_files,
         own_file=policy._own_file,
         digest=_digest(policy),
         warnings=tuple(

@@ -158,7 +158,7 @@ def test_a_looser_one_is():
 
 def test_a_base_is_hidden_if_it_holds_the_password_of_a_proxy_that_is_not_used():
     plan = plan_of(extending("proxy: none", "proxy: http://a:hunter2@p.example"))
-    assert str(Path("base.yaml").absolute()) in plan.password_files
+    assert plan.password_files == (str(Path("base.yaml").absolute()),)
 
 
 @pytest.mark.parametrize("text", ["hunter2: x", "mode: hunter2", "*hunter2", "hunter2:\nhunter2:"])
