@@ -142,7 +142,7 @@ class ControlServer:
                 return None
         except (NetjailError, ValueError) as error:
             return {"error": str(error)}
-        except (KeyError, TypeError):
+        except (AttributeError, KeyError, TypeError):
             pass
         return {"error": "the jail does not know this request; use the netjail that started it"}
 

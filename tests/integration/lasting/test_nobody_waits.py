@@ -129,6 +129,14 @@ def test_connections_go_on_while_the_keeper_is_busy(jail, direct):
     assert started.run(curl("http://10.0.0.5/")).stdout == GREETING
 
 
+def test_a_rule_of_the_wrong_type_gets_an_answer(jail, direct):
+    request = {"action": "allow", "rules": [[5, False, [], [], False]], "is_saved": False}
+    with calling(NAME_PREFIX, direct.uid, jail.start()) as caller, caller.makefile() as answers:
+        caller.sendall(json.dumps(request).encode() + b"\n")
+        caller.shutdown(socket.SHUT_WR)
+        assert "does not know this request" in answers.readlines()[-1]
+
+
 def test_changes_that_come_at_once_all_hold(jail, direct):
     started = jail.start()
     hosts = ["10.0.0.5", "93.184.215.10", "93.184.215.20"]
