@@ -71,7 +71,10 @@ class QuicHellos:
             return
         self._unmatched_ids.add(servers_id)
         if len(self._unmatched_ids) > _MAX_UNMATCHED_IDS:
-            raise WireError(f"the server gave over {_MAX_UNMATCHED_IDS} QUIC ids to no connection")
+            raise WireError(
+                f"the server gave over {_MAX_UNMATCHED_IDS} QUIC ids that match no recent "
+                "connection; open fewer at once from one socket"
+            )
         if initial := leading_initial(datagram):
             for first_id, connection in reversed(self._connections.items()):
                 if connection.is_answered_by(initial, first_id):
