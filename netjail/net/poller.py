@@ -61,4 +61,6 @@ class Poller:
             return ready
         everything = self.epoll.poll(0, len(self.streams))
         others = [each for each in everything if not each[1] & _ENDING]
-        return others[:_EVENTS_A_PASS] + endings[:_ENDINGS_A_PASS]
+        # More of a larger crowd, or looking past it each time would take quadratic time.
+        share = max(_ENDINGS_A_PASS, len(everything) // _EVENTS_A_PASS)
+        return others[:_EVENTS_A_PASS] + endings[:share]
