@@ -39,7 +39,9 @@ def describe_jail(
         files={find(path).path: text for path, text in texts.items()},
         layers=view.layers(),
         way=view.way(),
-        protection=Protection(guards, view.listed_folders(), plan.nested_sandboxes),
+        protection=Protection(
+            guards, view.listed_folders(), view.workspaces(), plan.nested_sandboxes
+        ),
         takes_later_mounts=not (view.has_rules or host_files.secrets.files),
         host_sockets=unix_sockets.existing(),
         open_sockets=[socket.path for socket in host_files.sockets.values()],

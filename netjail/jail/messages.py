@@ -60,13 +60,14 @@ class Protection(NamedTuple):
 
     guards: list[Guard]
     listed: list[Listed]  # each after any that it lies in
+    workspaces: list[str]  # writable folders that hold guarded paths, and so must stay in place
     can_lift_covers: bool  # the jail may mount in namespaces of its own
 
     @classmethod
     def of(cls, fields: Sequence[Any]) -> "Protection":
         """A channel delivers lists in place of the inner tuples."""
-        guards, listed, can_lift_covers = fields
-        return cls([Guard(*x) for x in guards], [Listed(*x) for x in listed], can_lift_covers)
+        guards, listed, *rest = fields
+        return cls([Guard(*x) for x in guards], [Listed(*x) for x in listed], *rest)
 
 
 class JailSpec(NamedTuple):

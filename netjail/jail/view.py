@@ -15,10 +15,11 @@ import os
 import stat
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from netjail.jail.messages import Access, Guard, Layer
 from netjail.linux import trees
-from netjail.linux.mounts import is_within
+from netjail.linux.mounts import is_within, moved
 from netjail.linux.paths import Found, Seen, held, open_exactly, open_near, walk
 from netjail.linux.system_files import id_ranges
 
@@ -34,6 +35,7 @@ class View:
         self._own = open_exactly(_OWN, backstage)
         self._devices = os.fstat(self.covers).st_dev, os.fstat(self._own).st_dev
         self._covers_made: dict[tuple[str, str, bool], str] = {}
+        self._own_folders: dict[str, str] = {}  # with their names in the store
         self._unsealed: list[int] = []
         self.start = "/"  # the working folder, while this process still stands in the host's
 
@@ -55,6 +57,14 @@ class View:
 
     def open(self, path: str) -> int:
         return open_exactly(path, self.root)
+
+    def open_unsteered(self, path: str) -> int:
+        """A link in the jail's own memory does not count, since the jail can make any."""
+        with held(self.open(path)) as place:
+            status = os.fstat(place)
+            if stat.S_ISLNK(status.st_mode) and status.st_dev == os.fstat(self._own).st_dev:
+                raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+            return os.dup(place)
 
     def open_hosts(self, path: str) -> int:
         """What a program outside would find there, on a way that the jail may not see."""
@@ -126,7 +136,8 @@ class View:
 
     def _tree_for(self, layer: Layer, source: int, like: os.stat_result) -> int:
         if layer.access == Access.OWN:
-            return self._copy_from(self._own, make_likeness(self._own, like))
+            name = self._own_folders[layer.path] = make_likeness(self._own, like)
+            return self._copy_from(self._own, name)
         if layer.access == Access.HIDE and stat.S_ISDIR(like.st_mode):
             tree = self._copy_from(self.covers, make_likeness(self.covers, like))
             self._unsealed.append(os.dup(tree))
@@ -164,10 +175,16 @@ class View:
 
     def pin(self, path: str, before: Callable[[], None] = lambda: None) -> None:
         """`before` is called if the name has no mount yet."""
+        self._pin(self._source, path, before)
+        for top, name in self._own_folders.items():  # the way to a workspace may lead through one
+            if is_within(os.path.dirname(path), top):
+                self._pin(partial(open_exactly, root=self._own), moved(path, top, name), before)
+
+    def _pin(self, opener: Callable[[str], int], path: str, before: Callable[[], None]) -> None:
         # A name that cannot be reached there is beyond the jail's reach too.
         with (
             suppress(FileNotFoundError, NotADirectoryError, PermissionError),
-            held(self._source(os.path.dirname(path))) as folder,
+            held(opener(os.path.dirname(path))) as folder,
             held(open_exactly(os.path.basename(path), folder)) as place,
         ):
             if trees.mount_id(place) == trees.mount_id(folder):

@@ -25,8 +25,8 @@ def run_folders() -> frozenset[str]:
     return frozenset(os.path.realpath(x) for x in ("/run", "/var/run") if os.path.isdir(x))
 
 
-def mount_table() -> list[Mount]:
-    with open("/proc/self/mountinfo", "rb") as file:
+def mount_table(source: str | int = "/proc/self/mountinfo") -> list[Mount]:
+    with open(source, "rb") as file:
         rows = [line.split() for line in file]
     return [Mount(*map(_unescaped, (*row[2:5], row[row.index(b"-") + 1]))) for row in rows]
 

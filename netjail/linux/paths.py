@@ -21,6 +21,7 @@ from netjail.linux.mounts import is_within, mount_table, run_folders, second_vie
 from netjail.text import printable
 
 _MAX_LINKS, _MAX_LENGTH = 40, 4096  # as in the kernel
+NOTHING_THERE = (errno.ENOENT, errno.ENOTDIR)
 _PLACE = os.O_PATH | os.O_NOFOLLOW
 _DESCRIPTOR = re.compile(r"/proc/\d+(/task/\d+)?/fd/\d+")
 _SYSTEM_FOLDERS = ("/etc", "/usr", "/nix", "/snap", "/sys", "/proc")
@@ -40,7 +41,7 @@ class Found(NamedTuple):
     mode: int  # 0 if nothing is there
     way: list[str]  # the real path of each folder and link that was passed, and of the end
     links: dict[str, str]  # the links among them, with their text
-    error: int  # the first that was met
+    error: int  # the first that was met, unless a later one says more than "nothing there"
 
     @property
     def is_descriptor(self) -> bool:
@@ -112,7 +113,8 @@ def walk(path: str, look: Callable[[str], Seen]) -> Found:
         if name not in ("", ".", ".."):
             way.append(stop)
             seen = look(stop)
-            error = error or seen.error
+            if not error or (error in NOTHING_THERE and seen.error not in (0, *NOTHING_THERE)):
+                error = seen.error
             if seen.target and (ahead or not _DESCRIPTOR.fullmatch(stop)):
                 links[stop] = seen.target
                 if (followed := followed + 1) > _MAX_LINKS:

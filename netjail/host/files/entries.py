@@ -14,7 +14,7 @@ from netjail.errors import PolicyError
 from netjail.jail.messages import Access, Role
 from netjail.linux.caller import code_search_paths
 from netjail.linux.mounts import is_within
-from netjail.linux.paths import Found, Resolver, ancestors, anchored, held
+from netjail.linux.paths import NOTHING_THERE, Found, Resolver, ancestors, anchored, held
 from netjail.policy.plan import FileRules, Plan
 from netjail.text import printable, quoted
 
@@ -121,7 +121,7 @@ def _problem_with(found: Found, access: Access, spelling: str) -> str:
         return "the jail has a /proc of its own, and this leads there; name a file elsewhere"
     if access == Access.HIDE and found.path == "/":
         return "no program could run; hide the folders that matter"
-    if found.error not in (0, errno.ENOENT, errno.ENOTDIR):
+    if found.error not in (0, *NOTHING_THERE):
         cause = os.strerror(found.error)
         return (
             f"cannot look at {printable(found.path)} ({cause}); put that right, or remove the entry"

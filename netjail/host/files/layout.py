@@ -39,7 +39,7 @@ class Layout:
     # ---- With the user's own rights. In doubt, the jail can. ----
 
     def can_write(self, path: str) -> bool:
-        return self._is_left_writable(path) and self.user_can_write(path)
+        return self.is_left_writable(path) and self.user_can_write(path)
 
     def user_can_write(self, path: str) -> bool:
         try:
@@ -63,7 +63,7 @@ class Layout:
             return not folder.st_mode & stat.S_ISVTX or self.uid in (0, folder.st_uid, own.st_uid)
         return True
 
-    def _is_left_writable(self, path: str) -> bool:
+    def is_left_writable(self, path: str) -> bool:
         """Under this name, or through a mount that shows it in a writable folder."""
         names = (
             moved(path, alias, x) for x, alias in self.writable_aliases if is_within(path, alias)

@@ -36,13 +36,17 @@ _Files = dict[str, os.stat_result]
 
 
 class Links:
-    def __init__(self, layout: Layout, listed: set[str], resolver: Resolver, start: str) -> None:
+    def __init__(
+        self, layout: Layout, listed: set[str], resolver: Resolver, start: str, home: str
+    ) -> None:
         """`listed` holds the real paths that the policy names."""
         self.warnings: list[str] = []
         self._layout = layout.copy()
         self._resolver = resolver
         self._decided = listed
         self._explicit = {start, *listed}  # no link changes what the jail has there
+        writable = (x for x in listed if layout.access_at(x) == Access.WRITE)
+        self._users_folders = {start, home, *writable} - {"/"}
         self._searched: set[tuple[str, Access]] = set()
         self.suspects: _Files = {}  # read-only files that have a name with no cover
         self.digests: dict[str, bytes | None] = {}
@@ -50,17 +54,18 @@ class Links:
     def search(self, entry: Entry) -> list[Entry]:
         """What else to guard. Raises PolicyError for what no cover would protect."""
         more: list[Entry] = []
-        ahead, folders = [entry.found], 0
-        for top in ahead:
-            if top.mode and (top.path, entry.access) not in self._searched:
-                self._searched.add((top.path, entry.access))
-                folders += stat.S_ISDIR(top.mode)
-                files = self._files_in(top.path, entry)
+        ahead, folders = [entry], 0
+        for each in ahead:
+            top, mode = each.found.path, each.found.mode
+            if mode and (top, each.access) not in self._searched:
+                self._searched.add((top, each.access))
+                folders += stat.S_ISDIR(mode)
+                files = self._files_in(top, each)
                 for link in (x for x, status in files.items() if stat.S_ISLNK(status.st_mode)):
-                    target = self._target_of(link, top.path, entry)
-                    more += [target] if self._needs_guard(target, top.path) else []
-                    ahead += [target.found] if self._is_worth_searching(target) else []
-                more += self._hard_links(entry, top.path, _with_names_elsewhere(files))
+                    target = self._target_of(link, top, each)
+                    more += [target] if self._needs_guard(target, top) else []
+                    ahead += [target] if self._is_worth_searching(target) else []
+                more += self._hard_links(each, top, _with_names_elsewhere(files))
             if max(len(more), folders) > MAX_TARGETS:
                 raise entry.mistake(
                     f"more than {MAX_TARGETS} links lead out of it; list where they lead, too"
@@ -104,8 +109,26 @@ class Links:
         if leaves_proc or found.error == errno.ENAMETOOLONG:
             problem = "leads through /proc" if leaves_proc else "leads to a path that is too long"
             raise entry.mistake(f"the link {printable(link)} {problem}; remove it")
+        for stop in found.way:
+            if self._resolver.look(stop).error == errno.EACCES:
+                self._refuse_closed(stop, entry)
         target = Entry(entry.access, path, found, entry.label, note=f"{printable(link)} leads here")
-        return target.sparing(found.path) if self._is_spared(target, top) else target
+        if self._is_spared(target, top):
+            return target.sparing(found.path)
+        if entry.access == Access.HIDE and not self._is_private(found):
+            is_file = stat.S_ISREG(found.mode)
+            return (
+                target._replace(access=Access.READ_ONLY) if is_file else target.sparing(found.path)
+            )
+        return target
+
+    def _refuse_closed(self, path: str, entry: Entry) -> None:
+        """An earlier jail may have closed a folder to keep us out, and this one could open it."""
+        folder = next(x for x in ancestors(path) if os.path.lexists(x))
+        if os.lstat(folder).st_uid == self._layout.uid:
+            raise entry.mistake(
+                f"cannot search {printable(folder)} for links; give it chmod u+rx, or remove it"
+            )
 
     def _is_spared(self, target: Entry, top: str) -> bool:
         """Whether the end stays as the policy has it."""
@@ -116,14 +139,13 @@ class Links:
         is_the_jails = self._layout.listed.get(path) == Access.OWN or is_within(path, "/proc")
         if is_decided or is_the_jails or stat.S_ISCHR(mode) or stat.S_ISBLK(mode):
             return True
-        if stat.S_ISSOCK(mode) or stat.S_ISFIFO(mode):
-            return target.access == Access.HIDE or not self._layout.can_replace(path)
-        return target.access == Access.HIDE and not self._is_private(target.found)
+        is_hidden = target.access == Access.HIDE  # the covers on sockets see to that
+        return stat.S_ISSOCK(mode) and (is_hidden or not self._layout.can_replace(path))
 
     def _is_private(self, found: Found) -> bool:
         """Hiding the machine's own folders, or a program, would only break the jail."""
         is_public = found.mode & stat.S_IROTH or not found.mode
-        if is_public and _is_the_systems(found.path):
+        if is_public and self._is_the_systems(found):
             return False
         if not found.mode:  # it may come later
             return self._layout.access_at(found.path) != Access.OWN
@@ -132,17 +154,30 @@ class Links:
                 return os.read(file, 4) != b"\x7fELF"
         return True
 
+    def _is_the_systems(self, found: Found) -> bool:
+        if os.path.dirname(found.path) == "/" and not stat.S_ISREG(found.mode):
+            return True
+        places = set(ancestors(found.path))
+        return not places.isdisjoint(_SYSTEM_FOLDERS) and places.isdisjoint(self._users_folders)
+
     def _needs_guard(self, target: Entry, top: str) -> bool:
-        layout, end = self._layout, target.found.path
-        if self._is_opened(end, top) and layout.can_write(end):  # so its way is the jail's too
-            return False
+        layout, found = self._layout, target.found
+        if self._is_opened(found.path, top) and layout.can_write(found.path):
+            return False  # the policy gives the jail the end, so the way may be its own too
+        if target.closes and found.error != errno.ELOOP and self._is_open(target):
+            return True
         # What covers the top holds all that is in it, and the folders above.
-        unheld = (x for x in target.found.way if not is_within(top, x) and x not in target.spared)
+        unheld = (x for x in found.way if not is_within(top, x) and x not in target.spared)
         loose = (x for x in unheld if not is_within(x, top) or self._is_opened(x, top))
-        is_open = target.closes and (target.access == Access.HIDE or layout.can_write(end))
-        return (is_open and target.found.error != errno.ELOOP) or any(
-            map(layout.can_replace, loose)
-        )
+        return any(map(layout.can_replace, loose))
+
+    def _is_open(self, target: Entry) -> bool:
+        layout, found = self._layout, target.found
+        if target.access == Access.HIDE or layout.can_write(found.path):
+            return True
+        # A folder of another user's may hold files of this one's.
+        is_shared = stat.S_ISDIR(found.mode) and not self._is_the_systems(found)
+        return is_shared and layout.is_left_writable(found.path)
 
     def _is_opened(self, path: str, top: str) -> bool:
         """Whether it lies in the top, and yet a more specific entry decides."""
@@ -151,9 +186,7 @@ class Links:
 
     def _is_worth_searching(self, target: Entry) -> bool:
         """What the jail cannot write may still hold a link to what it can."""
-        path = target.found.path
-        is_far = _is_the_systems(path) and not self._layout.can_write(path)
-        return target.closes and (target.access == Access.HIDE or not is_far)
+        return target.closes and (self._is_open(target) or not self._is_the_systems(target.found))
 
     # ---- Hard links ----
 
@@ -209,20 +242,23 @@ class Links:
 
     # ---- Plumbing ----
 
-    def _walk(self, top: str) -> Iterator[tuple[str, os.stat_result]]:
+    def _walk(self, top: str, entry: Entry | None = None) -> Iterator[tuple[str, os.stat_result]]:
         """Nearest first, and not into what a more specific entry decides."""
         ahead, sees = deque([top]), self._resolver.sees
         while ahead:
             path = ahead.popleft()
-            with suppress(OSError):  # gone, or closed to the jail's user too
+            try:
                 status = os.lstat(path)
                 yield path, status
                 if stat.S_ISDIR(status.st_mode):
                     inside = (os.path.join(path, name) for name in os.listdir(path))
                     ahead += (x for x in inside if x not in self._decided and sees(x))
+            except OSError as error:  # otherwise it is gone
+                if entry and error.errno == errno.EACCES:
+                    self._refuse_closed(path, entry)
 
     def _files_in(self, top: str, entry: Entry) -> _Files:
-        files = dict(islice(self._walk(top), MAX_FILES_SEARCHED + 1))
+        files = dict(islice(self._walk(top, entry), MAX_FILES_SEARCHED + 1))
         if len(files) > MAX_FILES_SEARCHED:
             limit = f"{MAX_FILES_SEARCHED:,} files"
             self._warn(entry, f"only the first {limit} in {printable(top)} were searched for links")
@@ -235,10 +271,6 @@ class Links:
 
     def _warn(self, entry: Entry, problem: str) -> None:
         self.warnings.append(f"{entry.label}: {problem}")
-
-
-def _is_the_systems(path: str) -> bool:
-    return os.path.dirname(path) == "/" or any(is_within(path, x) for x in _SYSTEM_FOLDERS)
 
 
 def _hard_link_to(path: str) -> str:

@@ -3,12 +3,14 @@
 git itself is not asked: a checkout's settings can make it run a program.
 """
 
+import errno
 import os
 import re
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
 
+from netjail.errors import PolicyError
 from netjail.host.files.entries import Entry
 from netjail.host.files.view import FileView
 from netjail.jail.messages import Access
@@ -83,7 +85,14 @@ def _indexes(resolver: Resolver, git_folder: str, label: str) -> Iterator[tuple[
 
 
 def _read(resolver: Resolver, path: str, label: str) -> bytes:
-    if stat.S_ISREG(resolver.find(path).mode):
-        with suppress(OSError), open(resolver.open(path, os.O_NONBLOCK, label), "rb") as file:
-            return file.read(min(os.fstat(file.fileno()).st_size, _MAX_INDEX_BYTES))
+    found = resolver.find(path)
+    if stat.S_ISREG(found.mode) or found.error == errno.EACCES:
+        try:
+            with open(resolver.open(path, os.O_NONBLOCK, label), "rb") as file:
+                return file.read(min(os.fstat(file.fileno()).st_size, _MAX_INDEX_BYTES))
+        except OSError as error:
+            raise PolicyError(
+                f"{label}: cannot tell whether git tracks it, since {printable(path)} cannot be "
+                f"read ({error.strerror}); put that right, or add .git to read_only"
+            ) from None
     return b""

@@ -73,7 +73,8 @@ class FileView:
         own_code = list(installation_entries(self.resolver)) if self.is_confined else []
         for entry in own_code:
             self._keep(entry.found)
-        self.links = Links(self.layout, {x.found.path for x in direct}, self.resolver, self._start)
+        named = {entry.found.path for entry in direct}
+        self.links = Links(self.layout, named, self.resolver, self._start, self._home)
 
         # All else only closes, hiding first, so none can open another.
         for entry in sorted(listed, key=lambda each: -each.access):
@@ -180,6 +181,13 @@ class FileView:
                     entry.spared,
                 )
         return sorted(guards.values(), key=lambda guard: -guard.access)
+
+    def workspaces(self) -> list[str]:
+        """The writable folders that would take a protected path along if the host moved them."""
+        ends = (x.found.path for x in self.protected if self.has_rules or x.access == Access.HIDE)
+        holders = {folder for end in ends for folder in ancestors(end)} - {"/"}
+        named = holders & {self._start, *(entry.found.path for entry in self.writable)}
+        return sorted(x for x in named if self.layout.access_at(x) == Access.WRITE)
 
     def listed_folders(self) -> list[Listed]:
         """Those in which the host could take away a hidden name's cover, and the jail need not."""

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from netjail.linux import calls, trees
+from netjail.linux.mounts import mount_table
 from netjail.linux.paths import held
 
 _MODIFY, ATTRIB, _CLOSE_WRITE, _CLOSE_READ, _OPEN = 0x2, 0x4, 0x8, 0x10, 0x20
@@ -33,6 +34,26 @@ _MAX_TASKS = 2_000
 
 Tally = dict[str, list[bytes]] | None  # how often each thread has run; None while one is running
 Name = tuple[int, str]  # the watch of a folder, and a name in it
+Inodes = set[tuple[int, int]]
+
+
+def inodes_in(place: int) -> Inodes | None:
+    """With its own. None if one has a hard link, or if they cannot all be found."""
+    statuses = [os.fstat(place)]
+    try:
+        if stat.S_ISDIR(statuses[0].st_mode):
+            for _, folders, files, parent in os.fwalk(".", dir_fd=place, onerror=_fail):
+                statuses += (os.lstat(name, dir_fd=parent) for name in (*folders, *files))
+                if len(statuses) > _MAX_NAMES:
+                    return None
+    except OSError:
+        return None
+    is_linked = any(stat.S_ISREG(x.st_mode) and x.st_nlink > 1 for x in statuses)
+    return None if is_linked else {(x.st_dev, x.st_ino) for x in statuses}
+
+
+def _fail(error: OSError) -> None:
+    raise error
 
 
 class Processes:
@@ -49,16 +70,23 @@ class Processes:
             counts[task] = runs
         return counts
 
-    def hold(self, file: os.stat_result, to_write: bool, since: Tally) -> bool:
-        """Whether one has the file open or mapped, or may have got it since then."""
+    def hold(self, files: Inodes, to_write: bool, since: Tally) -> bool:
+        """Whether one has any open or mapped, stands in it, or may have got it since then."""
         for task in self._tasks():
             try:
-                verdict = task[:2] != "1/" and self._holds(task, file, to_write)
+                verdict = task[:2] != "1/" and self._holds(task, files, to_write)
             except PermissionError:  # it is not dumpable, as ssh-agent is not
                 verdict = None
             if verdict or (verdict is None and self._runs(task) != (since or {}).get(task, ())):
                 return True
         return False
+
+    def mount_points(self) -> list[str]:
+        with suppress(OSError):  # init has ended
+            return [
+                x.point for x in mount_table(os.open("1/mountinfo", os.O_RDONLY, dir_fd=self._proc))
+            ]
+        return []
 
     def _runs(self, task: str) -> list[bytes]:
         """Nothing for one that is running, or has just ended."""
@@ -68,24 +96,25 @@ class Processes:
                 return re.findall(rb"_ctxt_switches:\t(\d+)", status)
         return []
 
-    def _holds(self, task: str, file: os.stat_result, to_write: bool) -> bool | None:
+    def _holds(self, task: str, files: Inodes, to_write: bool) -> bool | None:
         """None if a descriptor is on its way through a socket, where it cannot be seen."""
         verdict: bool | None = False
         with suppress(FileNotFoundError, ProcessLookupError):
-            for number in self._list(f"{task}/fd"):
+            for name in "cwd", "root", *(f"fd/{x}" for x in self._list(f"{task}/fd")):
                 with (
                     suppress(FileNotFoundError),
-                    held(os.open(f"{task}/fd/{number}", os.O_PATH, dir_fd=self._proc)) as opened,
+                    held(os.open(f"{task}/{name}", os.O_PATH, dir_fd=self._proc)) as opened,
                 ):
                     status = os.fstat(opened)
                     # Even one for reading can be opened anew, unless its mount is read-only.
-                    if os.path.samestat(file, status):
+                    if (status.st_dev, status.st_ino) in files:
                         if not (to_write and trees.is_read_only(opened)):
                             return True
                     elif stat.S_ISSOCK(status.st_mode):
-                        details = self._read(f"{task}/fdinfo/{number}")
+                        details = self._read(f"{task}/{name.replace('fd', 'fdinfo')}")
                         verdict = None if re.search(rb"scm_fds:\s*[1-9]", details) else verdict
-            if re.search(rb"s \w+ \w+:\w+ %d " % file.st_ino, self._read(f"{task}/maps")):
+            shared = set(re.findall(rb"s \w+ \w+:\w+ (\d+) ", self._read(f"{task}/maps")))
+            if shared and any(b"%d" % inode in shared for _, inode in files):
                 return True
         return verdict
 

@@ -21,11 +21,13 @@ from netjail.jail.keeper.evidence import (
     NAMING,
     SAVE_SECONDS,
     USING,
+    Inodes,
     Journal,
     Name,
     Processes,
     Tally,
     Use,
+    inodes_in,
 )
 from netjail.jail.listing import Listing
 from netjail.jail.messages import (
@@ -76,6 +78,7 @@ class _Exposure:
     change: str
     status: os.stat_result
     name: Name | None
+    inodes: Inodes | None
 
 
 class Watcher:
@@ -90,10 +93,11 @@ class Watcher:
         self._can_lift_covers = protection.can_lift_covers
         self._processes = Processes(view.open("/proc"))
         self._journal = Journal()
-        self._watched = [_Watched(guard, view.open) for guard in protection.guards]
+        self._watched = [_Watched(guard, view.open_unsteered) for guard in protection.guards]
         self._watched += (
             _Watched(x, view.open_hosts) for x in protection.guards if x.role != Role.SYSTEM
         )
+        self._workspaces = {x: view.open_hosts(x) for x in protection.workspaces}
         self._listings: dict[int, Listing] = {}
         # A new mount would not reach a nested sandbox, which would then see an empty file.
         for number, listed in enumerate(() if self._can_lift_covers else protection.listed):
@@ -223,6 +227,9 @@ class Watcher:
         for stop in sorted(to_pin):  # a name that the host has replaced has lost its pin
             with _unless_gone():
                 self._view.pin(stop, before=self._enter_namespace)
+        if moved := next(filter(self._was_moved, self._workspaces), None):
+            problem = "was moved during the run, and the paths in it cannot be kept covered"
+            complaints = [Changed(moved, "removed", problem)]
         self._arrived.clear()
         self._journal.guarded = {each.name for each in self._watched if each.name}
         if self._has_begun:
@@ -256,12 +263,22 @@ class Watcher:
         complaint = f"{what} during the run, and the command could have done that"
         return Changed(made or guard.path, change, complaint)
 
+    def _was_moved(self, workspace: str) -> bool:
+        status = os.fstat(self._workspaces[workspace])
+        with suppress(OSError), held(self._view.open_hosts(workspace)) as place:
+            if os.path.samestat(status, os.fstat(place)):
+                return False
+        return status.st_nlink > 0
+
     def _could_make(self, path: str) -> bool:
         with suppress(OSError), held(self._view.open(os.path.dirname(path))) as folder:
             return self._view.gives_more(folder, Access.READ_ONLY)
         return False
 
     def _mend(self, watched: _Watched, found: Found) -> _Exposure | None:
+        if self._has_begun and found.links != watched.links and watched.guard.role != Role.SYSTEM:
+            is_within_reach = watched.guard.is_within_reach or any(map(self._could_make, found.way))
+            watched.guard = watched.guard._replace(is_within_reach=is_within_reach)
         guard, name_before, exposure = watched.guard, watched.name, None
         change = "replaced" if watched.missing_since != -math.inf else "appeared"
         watched.links, watched.is_closed = found.links, found.error == errno.EACCES
@@ -276,10 +293,10 @@ class Watcher:
             with _unless_gone(), held(self._view.open(found.path)) as place:
                 if self._view.gives_more(place, guard.access) and found.path != os.devnull:
                     name_since = watched.name if watched.name == name_before else None
-                    exposure = _Exposure(watched, change, os.fstat(place), name_since)
                     self._enter_namespace()
                     self._view.cover(Layer(found.path, guard.access, guard.text), place)
-                    exposure.status = os.fstat(place)  # now no link can be added
+                    status, inodes = os.fstat(place), inodes_in(place)  # now no link can be added
+                    exposure = _Exposure(watched, change, status, name_since, inodes)
                 self._count_links(watched, found.path, place)
         return exposure
 
@@ -292,7 +309,10 @@ class Watcher:
                 self._tell(Changed(path, "linked"))
 
     def _judge(self, exposures: list[_Exposure]) -> Iterator[Changed]:
-        at_risk = [each for each in exposures if _is_at_risk(each.watched.guard)]
+        # A cover on a folder does not reach whoever stands in it, and keeps us from seeing that.
+        at_risk = [
+            x for x in exposures if _is_at_risk(x.watched.guard) or stat.S_ISDIR(x.status.st_mode)
+        ]
         if not at_risk:
             return
         if self._can_lift_covers:
@@ -322,11 +342,11 @@ class Watcher:
 
     def _is_kept(self, exposure: _Exposure) -> bool:
         """Whether the jail still has a way to the file."""
-        status, is_hidden = exposure.status, exposure.watched.guard.access == Access.HIDE
-        if stat.S_ISREG(status.st_mode) and status.st_nlink > 1:
+        if exposure.inodes is None:
             return True
+        to_write = exposure.watched.guard.access != Access.HIDE
         use = self._journal.uses.get(exposure.name) if exposure.name else None
-        return self._processes.hold(status, not is_hidden, use.before if use else self._calm)
+        return self._processes.hold(exposure.inodes, to_write, use.before if use else self._calm)
 
     def _was_idle(self, since: Tally) -> bool:
         return since is not None and since == self._processes.tally()
@@ -340,7 +360,7 @@ class Watcher:
         self._calm = None
         look = cache(look_at)  # it may have made more in the meantime
         more = (self._suspect(x, follow(x.guard, partial(look, x.opener))) for x in self._watched)
-        unique = {each.path: each for each in (*filter(None, more), *complaints)}
+        unique = {os.path.normpath(each.path): each for each in (*filter(None, more), *complaints)}
         for each in list(map(self._settled, unique.values()))[:_MAX_COMPLAINTS]:
             self.channel.send(each)
         self.channel.close()
@@ -377,10 +397,16 @@ class Watcher:
         for watch, listing in self._listings.items():
             names = listing.names() if everything else {x for w, x in renamed if w == watch}
             if names or listing.due:
-                for name in listing.stale(names, self._hidden_ways, self._hidden):
+                stale = listing.stale(names, self._hidden_ways, self._hidden)
+                for name in self._holding_no_mount(listing.path, stale):
                     self._enter_namespace()
                     listing.renew(name)
                     self._is_stirred |= os.path.join(listing.path, name) in self._stops.values()
+
+    def _holding_no_mount(self, folder: str, names: list[str]) -> list[str]:
+        """Unmounting a folder strips the covers in it, even for whoever still stands there."""
+        points = self._processes.mount_points() if names else []
+        return [x for x in names if not any(y.startswith(f"{folder}/{x}/") for y in points)]
 
     def _has_names_due(self) -> bool:
         return any(listing.due for listing in self._listings.values())

@@ -1,5 +1,8 @@
 """The way to a protected file is held, wherever it leads and whatever lies at its end."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 
 from tests.integration.containment.tools import (
@@ -8,6 +11,7 @@ from tests.integration.containment.tools import (
     SECRET,
     file_events,
     paused,
+    save_unseen,
     until_asleep,
 )
 from tests.lab import wait_until
@@ -92,8 +96,99 @@ def test_a_hidden_path_beneath_a_file_is_only_watched(run):
     assert run("true", policy="files: {hide: [.git/config/x]}").returncode == 0
 
 
-def test_a_save_in_a_workspace_that_the_host_has_moved_is_covered(jail, direct, project):
+def test_a_jail_is_ended_if_the_host_moves_its_workspace(jail, direct, project):
     running = paused(jail, f"{PAUSE}; cat .env", policy=FILES, cwd=project)
-    direct.run("mv project moved; sed -i s/x/y/ moved/.env").check_returncode()
+    direct.run("mv project moved").check_returncode()
     wait_until(lambda: file_events(running), "a verdict")
-    assert running.finish("\n").stdout == ""
+    done = running.finish()
+    assert (done.returncode, f"{project} was moved" in done.stderr) == (125, True)
+
+
+def test_a_folder_that_the_host_renames_keeps_the_covers_in_it(jail, direct, work, project, daemon):
+    direct.run("mkdir other; touch other/file").check_returncode()
+    daemon(work / "other/socket")
+    script = f"cd ~/other; {PAUSE}; grep -c other/socket /proc/self/mountinfo"
+    running = paused(jail, script, policy=FILES, cwd=project)
+    direct.run("mv other moved; sleep 0.5").check_returncode()
+    assert running.finish("\n").stdout == "1\n"
+
+
+@pytest.mark.parametrize("hold", ["cd new", "exec 3>> new/tasks", "touch mine; ln mine new"])
+def test_a_jail_that_may_be_inside_a_folder_that_is_moved_in_is_ended(jail, direct, project, hold):
+    direct.run("mkdir new .vscode", cwd=project).check_returncode()
+    policy = "files: {write: [.], read_only: [.vscode/]}"
+    running = paused(jail, f"{hold}; {PAUSE}", policy=policy, cwd=project)
+    until_asleep(running)
+    direct.run("sleep 1.2; mv -T new .vscode", cwd=project).check_returncode()
+    wait_until(lambda: file_events(running), "a verdict")
+    assert running.finish().returncode == 125
+
+
+def test_a_folder_that_is_made_while_the_jail_sleeps_is_only_covered(agent, direct, project):
+    agent = agent()
+    save_unseen(agent.running, project / ".env", SECRET)
+    direct.run("mkdir .envrc", cwd=project).check_returncode()
+    wait_until(lambda: file_events(agent.running, change="appeared"), "a cover")
+    assert agent.run("touch .envrc/file")[0] == 1
+    assert agent.running.finish().returncode == 0
+
+
+# ---- The jail's own /tmp and /run ----
+
+
+@pytest.fixture
+def in_tmp(cleanup, direct):
+    """A folder in the host's /tmp, wherever the lab keeps its own."""
+    folder = direct.run("mktemp -d -p /tmp").stdout.strip()
+    cleanup.callback(shutil.rmtree, folder)
+    direct.run("mkdir project logs", cwd=folder).check_returncode()
+    return Path(folder)
+
+
+@pytest.mark.parametrize(
+    "trick",
+    [
+        "mkdir -p $TOP/logs; ln -s $PWD $TOP/logs/log; touch .; sleep 0.5",
+        "mv $TOP $TOP-moved",
+    ],
+    ids=["a link at a guarded path", "a folder above the workspace renamed"],
+)
+def test_nothing_that_the_jail_does_there_misleads_the_watcher(jail, in_tmp, trick):
+    done = jail.run(
+        f"{trick}; echo planted > .envrc",
+        policy="files: {write: [.], read_only: [.envrc]}",
+        cwd=in_tmp / "project",
+        log=in_tmp / "logs/log",
+        env={"TOP": str(in_tmp)},
+    )
+    assert (done.returncode, (in_tmp / "project/.envrc").exists()) == (125, False)
+    assert [event.change for event in done.select(event="file")] == ["appeared"]
+
+
+# ---- What the search for links must not miss ----
+
+
+@pytest.mark.parametrize("closed", ["tools", "tools/lib", ".git/hooks"])
+def test_a_folder_that_an_earlier_jail_has_closed_stops_the_run(run, direct, project, closed):
+    layout = "mkdir -p tools/lib; ln -s $PWD/script tools/lib; ln -s $PWD/tools/lib .git/hooks"
+    direct.run(f"{layout}; chmod 0 {closed}", cwd=project).check_returncode()
+    done = run("echo ran")
+    direct.run(f"chmod 755 {closed}", cwd=project)
+    assert (done.returncode, done.stdout) == (125, "")
+    assert f"cannot search {project / closed} for links" in done.stderr
+
+
+def test_so_does_an_index_that_cannot_be_read(run, direct, project):
+    direct.run("git init -q; git add .env; chmod 0 .git/index", cwd=project).check_returncode()
+    done = run("echo ran")
+    assert (done.returncode, "cannot tell whether git tracks it" in done.stderr) == (125, True)
+
+
+def test_a_program_that_a_hidden_link_leads_to_is_read_only(run, direct, project):
+    direct.run("cp /bin/true helper; ln -s $PWD/helper ~/.aws", cwd=project).check_returncode()
+    assert run("./helper && ! rm helper && ! touch helper").returncode == 0
+
+
+def test_a_pipe_that_a_hidden_link_leads_to_is_hidden(run, direct):
+    direct.run("mkfifo pipe; ln -s ~/pipe .aws").check_returncode()
+    assert run("test -p ~/pipe").returncode == 1

@@ -9,6 +9,7 @@ import pytest
 
 from netjail import PolicyError
 from netjail.host.files import links
+from netjail.host.files.layout import Layout
 from netjail.host.files.view import FileView
 from netjail.jail.messages import Access
 from netjail.linux.paths import Resolver
@@ -222,3 +223,17 @@ def test_a_link_that_leads_too_deep_to_follow_is_refused(view):
     deep = "b/" * 2000
     with pytest.raises(PolicyError, match="too long"):
         view(f"mkdir kept; ln -s {deep} a; ln -s ../a/{deep} kept/link", read_only=("kept",))
+
+
+def test_a_project_among_the_systems_folders_is_not_public(view, tmp_path, monkeypatch):
+    monkeypatch.setattr(links, "_SYSTEM_FOLDERS", (str(tmp_path),))
+    made = view("mkdir kept; touch key; chmod 644 key; ln -s ../key kept", hide=("kept",))
+    assert in_project(made)["key"] == "HIDE"
+
+
+def test_a_linked_folder_of_another_user_is_covered_since_a_file_in_it_may_be_ours(
+    view, monkeypatch
+):
+    monkeypatch.setattr(Layout, "user_can_write", lambda self, path: False)
+    made = view("mkdir kept theirs; ln -s ../theirs kept", read_only=("kept",))
+    assert in_project(made)["theirs"] == "READ_ONLY"
