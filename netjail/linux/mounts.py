@@ -27,7 +27,7 @@ def run_folders() -> frozenset[str]:
 
 def mount_table(source: str | int = "/proc/self/mountinfo") -> list[Mount]:
     with open(source, "rb") as file:
-        rows = [line.split() for line in file]
+        rows = [line.rstrip(b"\n").split(b" ") for line in file]  # it does not escape a CR
     return [Mount(*map(_unescaped, (*row[2:5], row[row.index(b"-") + 1]))) for row in rows]
 
 
