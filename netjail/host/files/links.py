@@ -21,7 +21,7 @@ from netjail.host.files.entries import PACKAGE, Entry
 from netjail.host.files.layout import Layout
 from netjail.jail.messages import Access
 from netjail.linux.mounts import is_within
-from netjail.linux.paths import Found, Resolver, ancestors, held
+from netjail.linux.paths import NOTHING_THERE, Found, Resolver, ancestors, held
 from netjail.text import printable
 
 MAX_FILES_SEARCHED = 10_000  # in each protected folder
@@ -62,9 +62,9 @@ class Links:
                 folders += stat.S_ISDIR(mode)
                 files = self._files_in(top, each)
                 for link in (x for x, status in files.items() if stat.S_ISLNK(status.st_mode)):
-                    target = self._target_of(link, top, each)
-                    more += [target] if self._needs_guard(target, top) else []
-                    ahead += [target] if self._is_worth_searching(target) else []
+                    targets = list(self._targets_of(link, top, each))
+                    more += (x for x in targets if self._needs_guard(x, top))
+                    ahead += filter(self._is_worth_searching, targets)
                 more += self._hard_links(each, top, _with_names_elsewhere(files))
             if max(len(more), folders) > MAX_TARGETS:
                 raise entry.mistake(
@@ -81,27 +81,34 @@ class Links:
 
     def digest(self, path: str) -> bytes | None:
         with suppress(OSError), open(self._open(path), "rb") as file:
-            return sha256(file.read(_MAX_DIGEST_BYTES)).digest()
+            content = file.read(_MAX_DIGEST_BYTES + 1)
+            return sha256(content).digest() if len(content) <= _MAX_DIGEST_BYTES else None
         return None
 
     def finish(self) -> str | None:
         """Returns why the read-only files cannot be trusted, now that the run is over."""
-        for path, before in self.suspects.items():
-            with suppress(OSError):
-                now = os.lstat(path)
-                # No program can set this time back. A link that comes or goes moves it too.
-                is_touched = os.path.samestat(before, now) and now.st_ctime_ns != before.st_ctime_ns
-                digest = self.digests.get(path) if now.st_mode == before.st_mode else None
-                if is_touched and not (digest and digest == self.digest(path)):
-                    return (
-                        f"{printable(path)} may have changed during the run, and has a hard link "
-                        "that the command could write to; review it, and replace it with a copy"
-                    )
+        for path in filter(self._may_have_changed, self.suspects):
+            return (
+                f"{printable(path)} may have changed during the run, and has a hard link "
+                "that the command could write to; review it, and replace it with a copy"
+            )
         return None
+
+    def _may_have_changed(self, path: str) -> bool:
+        try:
+            before, now = self.suspects[path], os.lstat(path)
+        except OSError as error:  # the jail cannot remove it, but it can close a folder above it
+            return error.errno not in NOTHING_THERE
+        if not os.path.samestat(before, now):
+            return False
+        if digest := self.digests.get(path):
+            return now.st_mode != before.st_mode or digest != self.digest(path)
+        # No program can set this time back. A link that comes or goes moves it too.
+        return now.st_ctime_ns != before.st_ctime_ns
 
     # ---- Symbolic links ----
 
-    def _target_of(self, link: str, top: str, entry: Entry) -> Entry:
+    def _targets_of(self, link: str, top: str, entry: Entry) -> Iterator[Entry]:
         path = os.path.join(os.path.dirname(link), self._resolver.look(link).target)
         found = self._resolver.find(path)
         # Through /proc/self/cwd, each program would get to another file.
@@ -112,15 +119,33 @@ class Links:
         for stop in found.way:
             if self._resolver.look(stop).error == errno.EACCES:
                 self._refuse_closed(stop, entry)
+        if entry.access == Access.READ_ONLY and not all(map(self._resolver.sees, found.way)):
+            self._warn(entry, f"{printable(link)} is not followed into what the ceiling hides")
         target = Entry(entry.access, path, found, entry.label, note=f"{printable(link)} leads here")
         if self._is_spared(target, top):
-            return target.sparing(found.path)
-        if entry.access == Access.HIDE and not self._is_private(found):
-            is_file = stat.S_ISREG(found.mode)
-            return (
-                target._replace(access=Access.READ_ONLY) if is_file else target.sparing(found.path)
-            )
-        return target
+            yield target.sparing(found.path)
+        elif entry.access == Access.READ_ONLY or self._is_private(found):
+            yield target
+        elif stat.S_ISREG(found.mode):
+            yield target._replace(access=Access.READ_ONLY)
+        else:
+            yield target.sparing(found.path)
+            for private in self._private_in(found):
+                yield target._replace(path=private, found=self._resolver.find(private))
+
+    def _private_in(self, folder: Found) -> list[str]:
+        """Of a folder that stays open. What lies in one such as /tmp is not the link's affair."""
+        is_the_kernels = any(is_within(folder.path, x) for x in ("/dev", "/sys"))
+        if not folder.mode or folder.mode & stat.S_IWOTH or is_the_kernels:
+            return []
+        private: set[str] = set()
+        for path, status in islice(self._walk(folder.path), MAX_FILES_SEARCHED):
+            is_closed = not status.st_mode & stat.S_IROTH and not stat.S_ISSOCK(status.st_mode)
+            is_ours = self._layout.uid in (0, status.st_uid)
+            places = set(ancestors(path))
+            if is_closed and is_ours and not places & private and not places & self._users_folders:
+                private.add(path)
+        return sorted(private)
 
     def _refuse_closed(self, path: str, entry: Entry) -> None:
         """An earlier jail may have closed a folder to keep us out, and this one could open it."""
@@ -137,7 +162,8 @@ class Links:
             return False
         is_decided = path in self._explicit or is_within(top, path) or is_within(path, top)
         is_the_jails = self._layout.listed.get(path) == Access.OWN or is_within(path, "/proc")
-        if is_decided or is_the_jails or stat.S_ISCHR(mode) or stat.S_ISBLK(mode):
+        is_a_device = (stat.S_ISCHR(mode) or stat.S_ISBLK(mode)) and is_within(path, "/dev")
+        if is_decided or is_the_jails or (is_a_device and not is_within(path, "/dev/shm")):
             return True
         is_hidden = target.access == Access.HIDE  # the covers on sockets see to that
         return stat.S_ISSOCK(mode) and (is_hidden or not self._layout.can_replace(path))

@@ -77,14 +77,16 @@ class FileView:
         self.links = Links(self.layout, named, self.resolver, self._start, self._home)
 
         # All else only closes, hiding first, so none can open another.
-        for entry in sorted(listed, key=lambda each: -each.access):
-            if entry.access == Access.READ_ONLY and not self.layout.shows(entry.found.path):
-                self.resolver.refuse_planted_link(entry.found, entry.label)
-            self._close_with_targets(entry)
+        self._close_with_targets([x for x in listed if x.access == Access.HIDE])
+        read_only = [x for x in listed if x.access == Access.READ_ONLY]
+        for entry in (x for x in read_only if not self.layout.shows(x.found.path)):
+            self.resolver.refuse_planted_link(entry.found, entry.label)
+        self._close_with_targets(read_only)
         self.shown += (entry.found for entry in listed if entry.access in SHOWN)
         for entry in own_code:
             self._protect_own_code(entry)
         self._report_dead_ends()
+        self._refuse_hidden_system()
         self.refuse_hidden_start()
 
     @property
@@ -98,7 +100,7 @@ class FileView:
     def protect(self, entry: Entry) -> None:
         """Add what netjail itself protects. It brings nothing of the host's into sight."""
         self.entries.append(entry := self._sparing_the_jails_own(entry))
-        self._close_with_targets(entry)
+        self._close_with_targets([entry])
         if entry.note == COPY:
             self.shown.append(entry.found)
 
@@ -122,6 +124,14 @@ class FileView:
                     f"{printable(entry.path)} does not exist; "
                     "make it, or end the entry with / to have a folder made"
                 )
+
+    def _refuse_hidden_system(self) -> None:
+        shown = [x for x, access in self.layout.listed.items() if access in SHOWN]
+        for entry in (x for x in self.protected if x.found.path in ("/usr", "/dev")):
+            if entry.access == Access.HIDE and not any(
+                is_within(x, entry.found.path) for x in shown
+            ):
+                raise entry.mistake("no program could run; hide the folders that matter")
 
     def refuse_hidden_start(self) -> None:
         if self.layout.access_at(self._start) == Access.HIDE:
@@ -312,14 +322,14 @@ class FileView:
         is_spared = entry.found.path == os.devnull or entry.found.path in self._own_folders
         return entry.sparing(entry.found.path) if is_spared else entry
 
-    def _close_with_targets(self, entry: Entry) -> None:
+    def _close_with_targets(self, entries: list[Entry]) -> None:
         """A mount covers one name, so what its links lead to is covered too."""
-        if entry.closes:
-            is_searched = entry.role == Role.PROTECTED and entry.found.path != "/"
-            targets = self.links.search(entry) if is_searched else []
-            for each in (x for x in (entry, *targets) if x.closes):
+        searched = (x for x in entries if x.closes and x.role == Role.PROTECTED)
+        targets = [y for x in searched if x.found.path != "/" for y in self.links.search(x)]
+        for each in sorted((*entries, *targets), key=lambda each: -each.access):
+            if each.closes:
                 self._close(each)
-            self.entries += targets
+        self.entries += targets
 
     def _close(self, entry: Entry) -> None:
         layout, path = self.layout, entry.found.path

@@ -141,7 +141,6 @@ class Use:
     closes: int = 0  # counted too, since the kernel merges like events that follow each other
     is_written: bool = False
     is_doubtful: bool = False  # the jail could have made the file, or had it under another name
-    source: Name | None = None  # the name under which the file was written
     left_at: float = math.inf  # when the file left the name
 
     def was_shared(self) -> bool:
@@ -183,7 +182,7 @@ class Journal:
                 self.has_overflowed = True
             elif mask & NAMING:
                 self._note_naming((watch, name), mask, cookie, before)
-            elif use := self.uses.get((watch, name)):
+            elif use := self._use_of((watch, name), before):
                 use.opens += bool(mask & _OPEN)
                 use.closes += bool(mask & _CLOSING)
                 use.is_written |= bool(mask & _WRITING)
@@ -195,18 +194,20 @@ class Journal:
             self._moved.clear()
         return changes
 
+    def _use_of(self, name: Name, before: Tally) -> Use | None:
+        if name[1] and name not in self.guarded and name not in self.uses:  # from before the launch
+            self.uses[name] = Use(before, is_doubtful=True)
+        return self.uses.get(name)
+
     def _note_naming(self, name: Name, mask: int, cookie: int, before: Tally) -> None:
         source = self._moved.pop(cookie, None) if mask & _MOVED_TO else None
         if name in self.guarded:
-            # While it is covered, only the host can rename a file over it.
-            earlier, last = self.uses.pop(source, None) if source else None, self.uses.get(name)
-            # git saves several times in a row, each time through the same lock file.
-            is_repeat = earlier and last and last.source == source
-            is_a_save = mask & _MOVED_TO and (is_repeat or not last)
+            earlier = self.uses.pop(source, None) if source else None
+            # While it is covered, only the host can rename a file over it. A second time, anyone.
+            is_a_save = earlier and name not in self.uses
             shared = earlier if earlier and earlier.was_shared() else None
             use = self.uses.setdefault(name, Use(shared.before if shared else before))
             use.is_doubtful |= not is_a_save or bool(shared)
-            use.source = source
         elif mask & (_CREATE | _MOVED_TO):
             # A save writes under another name first, and this may take the place of its file.
             last = self.uses.get(name)

@@ -19,6 +19,7 @@ from tests.integration.containment.tools import (
     save_unseen,
     until_asleep,
 )
+from tests.integration.lasting.test_nobody_waits import child_of, stopped
 from tests.integration.process.wrappers import after
 from tests.lab import PYTHON, TIME_SCALE, require, wait_until
 
@@ -201,6 +202,31 @@ def test_so_is_one_that_changes_the_file_that_is_being_saved(jail, project, swap
     assert running.finish().returncode == 125
 
 
+def test_so_is_one_that_saves_once_more_as_git_would(jail, direct, project):
+    direct.run([require("git"), "init", "-q"], cwd=project).check_returncode()
+    save = "echo '# planted' > .git/config.lock; mv .git/config.lock .git/config"
+    running = paused(jail, f"{PAUSE}; {save}; {PAUSE}", policy=FILES, cwd=project)
+    until_asleep(running)
+    with stopped(child_of(running.process.pid)):  # the keeper, so that the jail is quicker
+        direct.run("git config user.name me", cwd=project).check_returncode()
+        print(file=running.process.stdin, flush=True)
+        running.process.stdout.readline()
+    wait_until(lambda: file_events(running), "a verdict")
+    assert running.finish().returncode == 125
+
+
+@pytest.mark.parametrize("source", ["next", "folder/next"])
+def test_so_is_one_that_has_used_a_next_version_from_before_the_launch(
+    jail, direct, project, source
+):
+    direct.run(f"mkdir folder; touch {source}", cwd=project).check_returncode()
+    running = keeps_trying(jail, f"open('{source}').read() and False", policy=FILES, cwd=project)
+    direct.run(f"echo renewed > {source}; sleep 0.1; mv {source} .env", cwd=project)
+    wait_until(lambda: file_events(running), "a verdict")
+    (project / "over").touch()
+    assert running.finish().returncode == 125
+
+
 def test_so_is_one_that_has_nested_sandboxes_since_no_new_cover_reaches_those(
     jail, direct, project
 ):
@@ -232,14 +258,17 @@ def test_a_busy_jail_that_leaves_the_file_alone_goes_on(jail, project):
     assert (done.returncode, done.messages) == (0, [])
 
 
-def test_so_does_one_whose_settings_git_saves_several_times_in_a_row(jail, direct, project):
+def test_so_does_a_sleeping_one_whose_settings_git_saves_several_times_in_a_row(
+    agent, direct, project
+):
     direct.run([require("git"), "init", "-q"], cwd=project).check_returncode()
-    running = keeps_trying(jail, "False", policy=FILES, cwd=project)
+    running = agent().running
+    save_unseen(running, project / ".env", SECRET)
     for name in "first", "second", "third":
         direct.run(f"git remote add {name} ../{name}", cwd=project).check_returncode()
-    (project / "over").touch()
+    direct.run("sleep 0.3")
     done = running.finish()
-    assert (done.returncode, bool(done.select(event="file"))) == (0, True), done.stderr
+    assert (done.returncode, len(done.select(event="file")) > 1) == (0, True), done.stderr
 
 
 def test_there_is_no_limit_to_the_saves_of_one_run(agent, project):

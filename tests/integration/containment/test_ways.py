@@ -1,5 +1,6 @@
 """The way to a protected file is held, wherever it leads and whatever lies at its end."""
 
+import shlex
 import shutil
 from pathlib import Path
 
@@ -28,6 +29,7 @@ PLANT = "mkdir -p mine/inner; echo planted | tee evil mine/script > /dev/null"
     ]
     + [
         (f"mkdir s; touch script; ln -s ../../s/../script {HOOK}", "rm -r s && ln -s mine/inner s"),
+        (f"mknod node c 0 0; ln -s ../../node {HOOK}", "rm node && cp evil node"),
         (f"mkfifo pipe; ln -s ../../pipe {HOOK}", "rm pipe && cp evil pipe"),
         (
             f"touch script; ln -s script step; ln -s $PWD/step ~/.aws/l; ln -s ~/.aws/l {HOOK}",
@@ -192,3 +194,24 @@ def test_a_program_that_a_hidden_link_leads_to_is_read_only(run, direct, project
 def test_a_pipe_that_a_hidden_link_leads_to_is_hidden(run, direct):
     direct.run("mkfifo pipe; ln -s ~/pipe .aws").check_returncode()
     assert run("test -p ~/pipe").returncode == 1
+
+
+def test_a_jail_that_closes_the_way_to_a_file_with_a_hard_link_fails(run, direct, project):
+    direct.run(f"touch {HOOK}; ln {HOOK} ~/other", cwd=project).check_returncode()
+    done = run("echo planted > ~/other; chmod 600 .git", policy="files: {read_only: [.git/hooks]}")
+    direct.run("chmod 755 .git", cwd=project)
+    assert (done.returncode, "may have changed during the run" in done.stderr) == (125, True)
+
+
+def test_a_name_cannot_pass_for_a_row_of_the_mount_table(run, direct, project):
+    name = shlex.quote(f"a\r{project}/src\r-\rproc")
+    direct.run(f"mkdir -p src {name}; ln -s {name} .envrc", cwd=project).check_returncode()
+    assert run("touch src/new").returncode == 0
+    assert (project / "src/new").exists()
+
+
+def test_a_link_that_a_ceiling_keeps_from_being_followed_is_named(run, direct, project, in_tmp):
+    direct.run(f"ln -s {in_tmp}/link {HOOK}", cwd=project).check_returncode()
+    ceiling = direct.write("ceiling.yaml", "files: {write: [., ~/.cache/]}")
+    done = run("true", options=["--ceiling", ceiling])
+    assert f"{HOOK} is not followed into what the ceiling hides" in done.stderr

@@ -1,7 +1,9 @@
 """From entries and the files on disk to layers, with no jail."""
 
+import mmap
 import operator
 import os
+import stat
 import subprocess
 from contextlib import suppress
 
@@ -79,6 +81,8 @@ def test_only_folders_that_end_in_a_slash_are_made(view):
         ({"hide": ("a$",)}, r"write \$\$"),
         ({"hide": ("~no-such-user/x",)}, "no such user"),
         ({"hide": ("/",)}, "no program could run"),
+        ({"hide": ("/usr",)}, "no program could run"),
+        ({"hide": ("/dev",)}, "no program could run"),
         ({"hide": ("~",)}, "the working folder is hidden"),
         ({"read_only": ("/proc/sys",)}, "a /proc of its own"),
         ({"hide": ("loop",), "script": "ln -s loop loop"}, "cannot look at"),
@@ -138,7 +142,9 @@ def test_a_hidden_link_takes_away_no_program_and_no_folder_of_the_system(view, t
         f"mkdir kept && cp /usr/bin/env program && ln -s {target} kept/link", hide=("kept",)
     )
     hidden = [layer.path for layer in made.layers() if layer.access == Access.HIDE]
-    assert hidden == [os.path.abspath("kept")]
+    assert [x for x in hidden if os.stat(x).st_mode & stat.S_IROTH or "kept" in x] == [
+        os.path.abspath("kept")
+    ]
 
 
 def test_a_private_file_with_a_hard_link_in_a_hidden_folder_stops_the_run(view):
@@ -237,3 +243,39 @@ def test_a_linked_folder_of_another_user_is_covered_since_a_file_in_it_may_be_ou
     monkeypatch.setattr(Layout, "user_can_write", lambda self, path: False)
     made = view("mkdir kept theirs; ln -s ../theirs kept", read_only=("kept",))
     assert in_project(made)["theirs"] == "READ_ONLY"
+
+
+def test_what_is_private_in_a_folder_of_the_system_is_hidden(view, tmp_path, monkeypatch):
+    monkeypatch.setattr(links, "_SYSTEM_FOLDERS", (str(tmp_path),))
+    script = """umask 022; mkdir -p kept ../etc/sso; ln -s ../../etc kept
+        cd ../etc/sso; touch key ca; chmod 600 key"""
+    shows = view(script, hide=("kept",), HOME="/").layout.shows
+    assert [shows(f"{tmp_path}/etc/sso/{name}") for name in ("key", "ca")] == [False, True]
+
+
+def test_a_link_to_a_program_does_not_show_it_where_another_hides_it(view):
+    script = "mkdir a b vault; cp /usr/bin/env vault; ln -s ../vault/env a; ln -s ../vault b"
+    assert not view(script, hide=("a", "b")).layout.shows(os.path.abspath("vault/env"))
+
+
+def append(path):
+    with open(path, "a") as file:
+        file.write("planted")
+
+
+def write_to_a_mapping(path):
+    """On tmpfs that moves no time."""
+    with open(path, "r+b") as file, mmap.mmap(file.fileno(), 0) as mapping:
+        mapping[0] = mapping[0] ^ 1
+
+
+@pytest.mark.parametrize(("size", "change"), [(1, write_to_a_mapping), (100, append)])
+def test_a_change_through_a_hard_link_out_of_sight_is_noticed(view, monkeypatch, size, change):
+    monkeypatch.setattr(links, "_MAX_DIGEST_BYTES", 10)
+    script = f"truncate -s {size} tool; ln tool ../other; sleep 0.05"
+    watched = view(script, read_only=("tool",)).links
+    assert watched.finish() is None
+    change("../other")
+    if change is write_to_a_mapping:
+        watched.suspects = {path: os.lstat(path) for path in watched.suspects}
+    assert "tool may have changed" in watched.finish()
