@@ -22,6 +22,7 @@ _MOUNTING = (
     "mount umount umount2 pivot_root open_tree move_mount "
     "fsopen fsconfig fsmount fspick mount_setattr"
 )
+_KNOWN_TO_UNSHARE = 0x7E070F80  # the eight namespaces, and what threads share
 _INIT_PID = 1
 _KEYCTL_JOIN, _KEYCTL_LINK, _KEYCTL_SEARCH, _KEYCTL_MOVE = 1, 8, 10, 30
 _OPEN_TREE_ATTR = 467  # on every architecture
@@ -94,6 +95,9 @@ def _refusals(allow_mounts: bool) -> Iterator[tuple[str, int, list[_Condition]]]
     yield "keyctl", EACCES, [is_search, by_number, _Condition(4, _NOT_EQUAL, 0)]
     # Init's limits are those of every later command, and a low one would end it.
     yield "prlimit64", EPERM, [_Condition(0, _MASKED_EQUAL, 0xFFFFFFFF, _INIT_PID)]
+    # A flag of a later kernel may give a mount namespace that has no pins.
+    for flag in (1 << bit for bit in range(32) if not 1 << bit & _KNOWN_TO_UNSHARE):
+        yield "unshare", EPERM, [_Condition(0, _MASKED_EQUAL, flag, flag)]
     if not allow_mounts:
         for name in _MOUNTING.split():
             yield name, EPERM, []

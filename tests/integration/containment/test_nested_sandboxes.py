@@ -15,6 +15,13 @@ def test_a_user_namespace_can_be_made_but_no_mount_namespace(jail, direct):
     assert jail.run(command, policy=NESTED).stdout == "0\nmounted\n"
 
 
+@pytest.mark.parametrize("policy", ["allow: []", NESTED])
+def test_a_flag_that_a_later_kernel_may_add_to_unshare_is_refused(jail, policy):
+    program = """import ctypes; libc = ctypes.CDLL(None, use_errno=True)
+print(libc.unshare(0x10100000), ctypes.get_errno())"""
+    assert jail.run([PYTHON, "-c", program], policy=policy).stdout == "-1 1\n"
+
+
 def test_nor_can_a_child_be_started_in_one(jail, direct):
     program = """
 import ctypes, os, struct
