@@ -30,7 +30,10 @@ _MAX_NAMES_COMPARED = 200_000  # in the writable folders, for the other names of
 _MAX_OTHER_NAMES = 100  # for each entry
 _MAX_DIGESTS = 100  # for each entry
 _MAX_DIGEST_BYTES = 16 * 1024 * 1024  # more than any policy that loads
-_SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/etc", "/opt", "/nix", "/snap")
+_SOFTWARE = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/nix", "/snap")
+_NOT_SOFTWARE = ("/usr/src", "/usr/local/etc", "/usr/local/var")
+_SETTINGS = ("/etc", "/opt")  # their public files are the system's, but a folder may be anyone's
+_TOPS = ("/boot", "/dev", "/etc", "/home", "/opt", "/run", "/sys", "/tmp", "/var")
 
 _Files = dict[str, os.stat_result]
 
@@ -43,9 +46,12 @@ class Links:
         self.warnings: list[str] = []
         self._layout = layout.copy()
         self._resolver = resolver
+        self._start = start
         self._decided = listed
         self._explicit = {start, *listed}  # no link changes what the jail has there
-        writable = (x for x in listed if layout.access_at(x) == Access.WRITE)
+        self._above = {x for path in self._explicit for x in ancestors(path)}
+        writable = {x for x in listed if layout.access_at(x) == Access.WRITE}
+        self._pinned = {x for path in listed - writable for x in ancestors(path)}
         self._users_folders = {start, home, *writable} - {"/"}
         self._searched: set[tuple[str, Access]] = set()
         self.suspects: _Files = {}  # read-only files that have a name with no cover
@@ -62,13 +68,14 @@ class Links:
                 folders += stat.S_ISDIR(mode)
                 files = self._files_in(top, each)
                 for link in (x for x, status in files.items() if stat.S_ISLNK(status.st_mode)):
-                    targets = list(self._targets_of(link, top, each))
-                    more += (x for x in targets if self._needs_guard(x, top))
-                    ahead += filter(self._is_worth_searching, targets)
+                    target = self._target_of(link, top, each)
+                    more += [target] if self._needs_guard(target, top) else []
+                    ahead += [target] if self._is_worth_searching(target) else []
                 more += self._hard_links(each, top, _with_names_elsewhere(files))
             if max(len(more), folders) > MAX_TARGETS:
                 raise entry.mistake(
-                    f"more than {MAX_TARGETS} links lead out of it; list where they lead, too"
+                    f"more than {MAX_TARGETS} links lead out of it; list the folders that they "
+                    f"lead to as well, such as {printable(_commonest_folder(ahead[1:] + more))}"
                 )
         return more
 
@@ -108,7 +115,7 @@ class Links:
 
     # ---- Symbolic links ----
 
-    def _targets_of(self, link: str, top: str, entry: Entry) -> Iterator[Entry]:
+    def _target_of(self, link: str, top: str, entry: Entry) -> Entry:
         path = os.path.join(os.path.dirname(link), self._resolver.look(link).target)
         found = self._resolver.find(path)
         # Through /proc/self/cwd, each program would get to another file.
@@ -123,29 +130,15 @@ class Links:
             self._warn(entry, f"{printable(link)} is not followed into what the ceiling hides")
         target = Entry(entry.access, path, found, entry.label, note=f"{printable(link)} leads here")
         if self._is_spared(target, top):
-            yield target.sparing(found.path)
-        elif entry.access == Access.READ_ONLY or self._is_private(found):
-            yield target
-        elif stat.S_ISREG(found.mode):
-            yield target._replace(access=Access.READ_ONLY)
-        else:
-            yield target.sparing(found.path)
-            for private in self._private_in(found):
-                yield target._replace(path=private, found=self._resolver.find(private))
-
-    def _private_in(self, folder: Found) -> list[str]:
-        """Of a folder that stays open. What lies in one such as /tmp is not the link's affair."""
-        is_the_kernels = any(is_within(folder.path, x) for x in ("/dev", "/sys"))
-        if not folder.mode or folder.mode & stat.S_IWOTH or is_the_kernels:
-            return []
-        private: set[str] = set()
-        for path, status in islice(self._walk(folder.path), MAX_FILES_SEARCHED):
-            is_closed = not status.st_mode & stat.S_IROTH and not stat.S_ISSOCK(status.st_mode)
-            is_ours = self._layout.uid in (0, status.st_uid)
-            places = set(ancestors(path))
-            if is_closed and is_ours and not places & private and not places & self._users_folders:
-                private.add(path)
-        return sorted(private)
+            return target.sparing(found.path)
+        if entry.access == Access.READ_ONLY or self._is_private(found):
+            return target
+        if stat.S_ISDIR(found.mode):
+            self._warn(
+                entry, f"{printable(link)} leads to {printable(found.path)}, which stays open"
+            )
+        is_file = stat.S_ISREG(found.mode)
+        return target._replace(access=Access.READ_ONLY) if is_file else target.sparing(found.path)
 
     def _refuse_closed(self, path: str, entry: Entry) -> None:
         """An earlier jail may have closed a folder to keep us out, and this one could open it."""
@@ -160,7 +153,7 @@ class Links:
         path, mode = target.found.path, target.found.mode
         if target.found.error == errno.ELOOP:  # it has none
             return False
-        is_decided = path in self._explicit or is_within(top, path) or is_within(path, top)
+        is_decided = path in self._above or is_within(path, top)
         is_the_jails = self._layout.listed.get(path) == Access.OWN or is_within(path, "/proc")
         is_a_device = (stat.S_ISCHR(mode) or stat.S_ISBLK(mode)) and is_within(path, "/dev")
         if is_decided or is_the_jails or (is_a_device and not is_within(path, "/dev/shm")):
@@ -170,8 +163,7 @@ class Links:
 
     def _is_private(self, found: Found) -> bool:
         """Hiding the machine's own folders, or a program, would only break the jail."""
-        is_public = found.mode & stat.S_IROTH or not found.mode
-        if is_public and self._is_the_systems(found):
+        if self._is_the_systems(found):
             return False
         if not found.mode:  # it may come later
             return self._layout.access_at(found.path) != Access.OWN
@@ -181,10 +173,15 @@ class Links:
         return True
 
     def _is_the_systems(self, found: Found) -> bool:
-        if os.path.dirname(found.path) == "/" and not stat.S_ISREG(found.mode):
-            return True
-        places = set(ancestors(found.path))
-        return not places.isdisjoint(_SYSTEM_FOLDERS) and places.isdisjoint(self._users_folders)
+        """All may read it, and it lies where the machine keeps its own things."""
+        path, places = found.path, set(ancestors(found.path))
+        if path in _TOPS or not places.isdisjoint((*self._users_folders, *_NOT_SOFTWARE)):
+            return path in _TOPS
+        folders = (self._resolver.look(x).mode for x in places - {path, *ancestors(self._start)})
+        is_public = all(mode & stat.S_IXOTH for mode in folders if mode)
+        is_public &= bool(found.mode & stat.S_IROTH or not found.mode)
+        homes = (*_SOFTWARE, *_SETTINGS) if stat.S_ISREG(found.mode) else _SOFTWARE
+        return is_public and not places.isdisjoint(homes)
 
     def _needs_guard(self, target: Entry, top: str) -> bool:
         layout, found = self._layout, target.found
@@ -194,8 +191,8 @@ class Links:
             return True
         # What covers the top holds all that is in it, and the folders above.
         unheld = (x for x in found.way if not is_within(top, x) and x not in target.spared)
-        loose = (x for x in unheld if not is_within(x, top) or self._is_opened(x, top))
-        return any(map(layout.can_replace, loose))
+        loose = {x for x in unheld if not is_within(x, top) or self._is_opened(x, top)}
+        return any(map(layout.can_replace, loose - self._pinned))
 
     def _is_open(self, target: Entry) -> bool:
         layout, found = self._layout, target.found
@@ -297,6 +294,10 @@ class Links:
 
     def _warn(self, entry: Entry, problem: str) -> None:
         self.warnings.append(f"{entry.label}: {problem}")
+
+
+def _commonest_folder(targets: list[Entry]) -> str:
+    return Counter(os.path.dirname(x.found.path) for x in targets).most_common(1)[0][0]
 
 
 def _hard_link_to(path: str) -> str:

@@ -140,6 +140,7 @@ class Use:
     opens: int = 0
     closes: int = 0  # counted too, since the kernel merges like events that follow each other
     is_written: bool = False
+    had_chmod: bool = False  # here, or under the name that it was written by
     is_doubtful: bool = False  # the jail could have made the file, or had it under another name
     left_at: float = math.inf  # when the file left the name
 
@@ -183,6 +184,8 @@ class Journal:
             elif mask & NAMING:
                 self._note_naming((watch, name), mask, cookie, before)
             elif use := self._use_of((watch, name), before):
+                use.is_doubtful |= bool(mask & _MODIFY and use.closes)  # `truncate` opens nothing
+                use.had_chmod |= bool(mask & ATTRIB)
                 use.opens += bool(mask & _OPEN)
                 use.closes += bool(mask & _CLOSING)
                 use.is_written |= bool(mask & _WRITING)
@@ -208,6 +211,7 @@ class Journal:
             shared = earlier if earlier and earlier.was_shared() else None
             use = self.uses.setdefault(name, Use(shared.before if shared else before))
             use.is_doubtful |= not is_a_save or bool(shared)
+            use.had_chmod |= bool(earlier and earlier.had_chmod)
         elif mask & (_CREATE | _MOVED_TO):
             # A save writes under another name first, and this may take the place of its file.
             last = self.uses.get(name)

@@ -68,6 +68,7 @@ class _Watched:
     name: Name | None = None  # under which its uses are reported
     is_closed: bool = False  # a folder on the way, even to the keeper
     is_linked: bool = False
+    mode: int = 0  # as last seen
 
 
 @dataclass
@@ -79,6 +80,7 @@ class _Exposure:
     status: os.stat_result
     name: Name | None
     inodes: Inodes | None
+    mode_before: int
 
 
 class Watcher:
@@ -252,13 +254,15 @@ class Watcher:
         is_taken = self._can_lift_covers and since is None and not found.mode
         # It may have taken away a file that had only just come, and so had no cover yet.
         arrivals = self._arrived.intersection([found.path] if was_missing else found.way)
-        if not found.mode and guard.role != Role.LOG:
+        # With mounts of its own, it may also have swapped two files, and their covers with them.
+        if (self._can_lift_covers or not found.mode) and guard.role != Role.LOG:
             is_taken |= any(map(self._could_make, arrivals))
         if found.error == errno.EACCES and not watched.is_closed:  # nobody can tell what is in it
             made = made or next(filter(self._could_make, reversed(found.way)), None)
         if not (made or is_taken) or self._was_idle(self._calm):
             return None
-        change = "removed" if not made else "appeared" if was_missing else "replaced"
+        change = "appeared" if made and was_missing else "replaced"
+        change = change if made or found.mode else "removed"
         what = change if change == "appeared" else f"was {change}"
         complaint = f"{what} during the run, and the command could have done that"
         return Changed(made or guard.path, change, complaint)
@@ -296,8 +300,9 @@ class Watcher:
                     self._enter_namespace()
                     self._view.cover(Layer(found.path, guard.access, guard.text), place)
                     status, inodes = os.fstat(place), inodes_in(place)  # now no link can be added
-                    exposure = _Exposure(watched, change, status, name_since, inodes)
+                    exposure = _Exposure(watched, change, status, name_since, inodes, watched.mode)
                 self._count_links(watched, found.path, place)
+            watched.mode = found.mode
         return exposure
 
     def _count_links(self, watched: _Watched, path: str, place: int) -> None:
@@ -444,7 +449,10 @@ def _is_used(exposure: _Exposure, use: Use | None) -> bool:
         return True  # nothing reports what is done inside a new folder
     if guard.role == Role.LOG and not status.st_size:
         return False  # as logrotate leaves it
-    if use is None or (use.is_doubtful and guard.is_within_reach):
+    if use is None:
+        return True
+    is_widened = use.had_chmod and status.st_mode & ~exposure.mode_before
+    if guard.is_within_reach and (use.is_doubtful or is_widened):
         return True
     return use.is_written or (guard.access == Access.HIDE and use.opens > 0)
 

@@ -1,5 +1,6 @@
 """What the host, or the jail, does to a protected path while the jail runs."""
 
+import ctypes
 import os
 import re
 import shlex
@@ -198,6 +199,28 @@ def test_so_is_one_that_changes_the_file_that_is_being_saved(jail, project, swap
     print(file=running.process.stdin, flush=True)
     running.process.stdout.readline()
     (project / "new").replace(project / ".env")
+    wait_until(lambda: file_events(running), "a verdict")
+    assert running.finish().returncode == 125
+
+
+@pytest.mark.parametrize("change", ["os.truncate('new', 2)", "os.chmod('new', 0o777)"])
+def test_so_is_one_that_changes_it_without_opening_it(jail, direct, project, change):
+    command = shlex.join([PYTHON, "-c", f"import os; {change}"])
+    running = paused(jail, f"{PAUSE}; {command}; {PAUSE}", policy=FILES, cwd=project)
+    direct.run("echo saved > new", cwd=project).check_returncode()
+    print(file=running.process.stdin, flush=True)
+    running.process.stdout.readline()
+    (project / "new").replace(project / ".git/config")
+    wait_until(lambda: file_events(running), "a verdict")
+    assert running.finish().returncode == 125
+
+
+def test_so_is_one_with_nested_sandboxes_that_could_have_swapped_two_files(jail, project):
+    (project / ".envrc").touch()
+    running = keeps_trying(jail, "False", policy=FILES + NESTED, cwd=project)
+    first, second = (bytes(project / name) for name in (".envrc", ".git/config"))
+    here, exchange = -100, 2
+    assert ctypes.CDLL(None).renameat2(here, first, here, second, exchange) == 0
     wait_until(lambda: file_events(running), "a verdict")
     assert running.finish().returncode == 125
 

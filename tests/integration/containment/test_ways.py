@@ -215,3 +215,8 @@ def test_a_link_that_a_ceiling_keeps_from_being_followed_is_named(run, direct, p
     ceiling = direct.write("ceiling.yaml", "files: {write: [., ~/.cache/]}")
     done = run("true", options=["--ceiling", ceiling])
     assert f"{HOOK} is not followed into what the ceiling hides" in done.stderr
+
+
+def test_root_can_have_etc_read_only_along_with_where_its_links_lead(run, root):
+    done = run("! touch /etc/new", policy="files: {read_only: [/etc, /usr]}", as_root=True)
+    assert done.returncode == 0, done.stderr

@@ -3,9 +3,9 @@
 import mmap
 import operator
 import os
-import stat
 import subprocess
 from contextlib import suppress
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -142,9 +142,7 @@ def test_a_hidden_link_takes_away_no_program_and_no_folder_of_the_system(view, t
         f"mkdir kept && cp /usr/bin/env program && ln -s {target} kept/link", hide=("kept",)
     )
     hidden = [layer.path for layer in made.layers() if layer.access == Access.HIDE]
-    assert [x for x in hidden if os.stat(x).st_mode & stat.S_IROTH or "kept" in x] == [
-        os.path.abspath("kept")
-    ]
+    assert hidden == [os.path.abspath("kept")]
 
 
 def test_a_private_file_with_a_hard_link_in_a_hidden_folder_stops_the_run(view):
@@ -231,10 +229,14 @@ def test_a_link_that_leads_too_deep_to_follow_is_refused(view):
         view(f"mkdir kept; ln -s {deep} a; ln -s ../a/{deep} kept/link", read_only=("kept",))
 
 
-def test_a_project_among_the_systems_folders_is_not_public(view, tmp_path, monkeypatch):
-    monkeypatch.setattr(links, "_SYSTEM_FOLDERS", (str(tmp_path),))
-    made = view("mkdir kept; touch key; chmod 644 key; ln -s ../key kept", hide=("kept",))
-    assert in_project(made)["key"] == "HIDE"
+def test_a_project_among_the_systems_folders_is_not_public(view, monkeypatch):
+    with TemporaryDirectory(dir="/tmp") as top:
+        monkeypatch.setattr(links, "_SETTINGS", (top,))
+        monkeypatch.chdir(top)
+        made = view(
+            "chmod 755 .; umask 022; mkdir kept; touch key; ln -s ../key kept", hide=("kept",)
+        )
+        assert in_project(made)["key"] == "HIDE"
 
 
 def test_a_linked_folder_of_another_user_is_covered_since_a_file_in_it_may_be_ours(
@@ -245,12 +247,40 @@ def test_a_linked_folder_of_another_user_is_covered_since_a_file_in_it_may_be_ou
     assert in_project(made)["theirs"] == "READ_ONLY"
 
 
-def test_what_is_private_in_a_folder_of_the_system_is_hidden(view, tmp_path, monkeypatch):
-    monkeypatch.setattr(links, "_SYSTEM_FOLDERS", (str(tmp_path),))
-    script = """umask 022; mkdir -p kept ../etc/sso; ln -s ../../etc kept
-        cd ../etc/sso; touch key ca; chmod 600 key"""
-    shows = view(script, hide=("kept",), HOME="/").layout.shows
-    assert [shows(f"{tmp_path}/etc/sso/{name}") for name in ("key", "ca")] == [False, True]
+@pytest.mark.parametrize(
+    ("place", "end", "is_shown"),
+    [
+        ("_SETTINGS", "public", True),
+        ("_SETTINGS", "private", False),
+        ("_SETTINGS", "closed/public", False),
+        ("_SETTINGS", "folder", False),
+        ("_SETTINGS", "missing", False),
+        ("_SOFTWARE", "private", False),
+        ("_SOFTWARE", "folder", True),
+        ("_SOFTWARE", "missing", True),
+    ],
+)
+def test_only_what_is_public_counts_as_the_systems(view, monkeypatch, place, end, is_shown):
+    with TemporaryDirectory(dir="/tmp") as top:  # all may search the folders above it
+        monkeypatch.setattr(links, place, (top,))
+        script = f"""mkdir kept; ln -s {top}/{end} kept; cd {top}; chmod 755 .; umask 022
+            mkdir folder closed; touch public private closed/public; chmod 700 private closed"""
+        made = view(script, hide=("kept",))
+    assert made.layout.shows(f"{top}/{end}") == is_shown
+    assert bool(made.all_warnings()) == (is_shown and end == "folder")
+
+
+def test_a_link_to_the_folder_above_another_links_target_is_followed(view):
+    script = "mkdir -p kept tools/hooks; ln -s ../tools/hooks kept; ln -s .. tools/hooks/up"
+    assert in_project(view(script, read_only=("kept",)))["tools"] == "READ_ONLY"
+
+
+def test_too_many_links_are_refused_with_the_folder_to_list(view, monkeypatch):
+    monkeypatch.setattr(links, "MAX_TARGETS", 2)
+    script = "mkdir kept far; cd far; touch 1 2 3; ln -s $PWD/* ../kept"
+    with pytest.raises(PolicyError, match=r"more than 2 links .* such as .*/project/far$"):
+        view(script, read_only=("kept",))
+    view(read_only=("kept", "far"))
 
 
 def test_a_link_to_a_program_does_not_show_it_where_another_hides_it(view):
