@@ -19,6 +19,8 @@ pytestmark = pytest.mark.usefixtures("podman")
 
 def play(job):
     """Returns the container's status and output."""
+    # Podman ignores the Job's seccomp profile, and its own ties `chroot` to this capability.
+    job = job.replace("{drop: [ALL]}", "{drop: [ALL], add: [SYS_CHROOT]}")
     succeed("podman kube play --replace -", input=f"{json.dumps(SECRET)}\n---\n{job}")
     try:
         return int(succeed("podman wait agent-pod-agent")), succeed("podman logs agent-pod-agent")
