@@ -209,7 +209,9 @@ def follow(guard: Guard, look: Callable[[str], Seen]) -> Found:
         return path in guard.spared or is_within(path, "/proc")
 
     found = walk(guard.path, lambda path: Seen() if is_spared(path) else look(path))
-    return found._replace(way=[stop for stop in found.way if not is_spared(stop)])
+    # As openat2 says of such a link: it leads each program to another file.
+    error = errno.ELOOP if "/proc" in found.way else found.error
+    return found._replace(way=[stop for stop in found.way if not is_spared(stop)], error=error)
 
 
 def make_name(folder: int, name: str, is_folder: bool, mode: int = 0o755) -> None:

@@ -108,7 +108,7 @@ def walk(path: str, look: Callable[[str], Seen]) -> Found:
     while ahead:
         name = ahead.popleft()
         stop = os.path.normpath(os.path.join(here, name))
-        if len(stop) > _MAX_LENGTH:
+        if len(os.fsencode(stop)) >= _MAX_LENGTH:
             return Found(stop, 0, way, links, errno.ENAMETOOLONG)
         if name not in ("", ".", ".."):
             way.append(stop)

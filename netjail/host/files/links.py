@@ -49,9 +49,10 @@ class Links:
         self._start = start
         self._decided = listed
         self._explicit = {start, *listed}  # no link changes what the jail has there
-        self._above = {x for path in self._explicit for x in ancestors(path)}
+        self._above = {*ancestors(start), *ancestors(home)}
         writable = {x for x in listed if layout.access_at(x) == Access.WRITE}
-        self._pinned = {x for path in listed - writable for x in ancestors(path)}
+        passed = {x for path in listed - writable for x in ancestors(path)}
+        self._pinned = {x for x in passed if stat.S_ISDIR(resolver.look(x).mode)}
         self._users_folders = {start, home, *writable} - {"/"}
         self._searched: set[tuple[str, Access]] = set()
         self.suspects: _Files = {}  # read-only files that have a name with no cover
@@ -131,7 +132,14 @@ class Links:
         target = Entry(entry.access, path, found, entry.label, note=f"{printable(link)} leads here")
         if self._is_spared(target, top):
             return target.sparing(found.path)
-        if entry.access == Access.READ_ONLY or self._is_private(found):
+        if entry.access == Access.READ_ONLY:
+            return target
+        if self._is_private(found):
+            if stat.S_ISDIR(found.mode) and self._lies_in(found.path, _SETTINGS):
+                self._warn(
+                    entry,
+                    f"{printable(link)} leads to {printable(found.path)}, so that is hidden too",
+                )
             return target
         if stat.S_ISDIR(found.mode):
             self._warn(
@@ -153,7 +161,8 @@ class Links:
         path, mode = target.found.path, target.found.mode
         if target.found.error == errno.ELOOP:  # it has none
             return False
-        is_decided = path in self._above or is_within(path, top)
+        is_above = path in self._above and stat.S_ISDIR(mode)
+        is_decided = is_above or path in self._explicit or is_within(path, top)
         is_the_jails = self._layout.listed.get(path) == Access.OWN or is_within(path, "/proc")
         is_a_device = (stat.S_ISCHR(mode) or stat.S_ISBLK(mode)) and is_within(path, "/dev")
         if is_decided or is_the_jails or (is_a_device and not is_within(path, "/dev/shm")):
@@ -174,14 +183,18 @@ class Links:
 
     def _is_the_systems(self, found: Found) -> bool:
         """All may read it, and it lies where the machine keeps its own things."""
-        path, places = found.path, set(ancestors(found.path))
-        if path in _TOPS or not places.isdisjoint((*self._users_folders, *_NOT_SOFTWARE)):
-            return path in _TOPS
-        folders = (self._resolver.look(x).mode for x in places - {path, *ancestors(self._start)})
-        is_public = all(mode & stat.S_IXOTH for mode in folders if mode)
-        is_public &= bool(found.mode & stat.S_IROTH or not found.mode)
         homes = (*_SOFTWARE, *_SETTINGS) if stat.S_ISREG(found.mode) else _SOFTWARE
-        return is_public and not places.isdisjoint(homes)
+        if not self._lies_in(found.path, homes):
+            return found.path in _TOPS
+        above = set(ancestors(found.path)) - {found.path, *ancestors(self._start)}
+        modes = filter(None, (self._resolver.look(folder).mode for folder in above))
+        is_readable = found.mode & stat.S_IROTH or not found.mode
+        return bool(is_readable) and all(mode & stat.S_IXOTH for mode in modes)
+
+    def _lies_in(self, path: str, system_folders: tuple[str, ...]) -> bool:
+        places = set(ancestors(path))
+        is_the_users = not places.isdisjoint((*self._users_folders, *_NOT_SOFTWARE))
+        return not is_the_users and not places.isdisjoint(system_folders)
 
     def _needs_guard(self, target: Entry, top: str) -> bool:
         layout, found = self._layout, target.found
@@ -199,8 +212,7 @@ class Links:
         if target.access == Access.HIDE or layout.can_write(found.path):
             return True
         # A folder of another user's may hold files of this one's.
-        is_shared = stat.S_ISDIR(found.mode) and not self._is_the_systems(found)
-        return is_shared and layout.is_left_writable(found.path)
+        return stat.S_ISDIR(found.mode) and layout.is_left_writable(found.path)
 
     def _is_opened(self, path: str, top: str) -> bool:
         """Whether it lies in the top, and yet a more specific entry decides."""
@@ -209,7 +221,10 @@ class Links:
 
     def _is_worth_searching(self, target: Entry) -> bool:
         """What the jail cannot write may still hold a link to what it can."""
-        return target.closes and (self._is_open(target) or not self._is_the_systems(target.found))
+        is_far = self._is_the_systems(target.found) and not self._layout.can_write(
+            target.found.path
+        )
+        return target.closes and not is_far
 
     # ---- Hard links ----
 
@@ -276,9 +291,14 @@ class Links:
                 if stat.S_ISDIR(status.st_mode):
                     inside = (os.path.join(path, name) for name in os.listdir(path))
                     ahead += (x for x in inside if x not in self._decided and sees(x))
-            except OSError as error:  # otherwise it is gone
+            except OSError as error:
                 if entry and error.errno == errno.EACCES:
                     self._refuse_closed(path, entry)
+                elif entry and error.errno not in NOTHING_THERE:
+                    raise entry.mistake(
+                        f"cannot search {printable(path)} for links ({error.strerror}); "
+                        "put that right, or remove it"
+                    ) from None
 
     def _files_in(self, top: str, entry: Entry) -> _Files:
         files = dict(islice(self._walk(top, entry), MAX_FILES_SEARCHED + 1))

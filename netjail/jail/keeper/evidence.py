@@ -113,8 +113,9 @@ class Processes:
                     elif stat.S_ISSOCK(status.st_mode):
                         details = self._read(f"{task}/{name.replace('fd', 'fdinfo')}")
                         verdict = None if re.search(rb"scm_fds:\s*[1-9]", details) else verdict
-            shared = set(re.findall(rb"s \w+ \w+:\w+ (\d+) ", self._read(f"{task}/maps")))
-            if shared and any(b"%d" % inode in shared for _, inode in files):
+            kinds = b"s" if to_write else b"[sp]"  # a private mapping still shows what is written
+            mapped = set(re.findall(kinds + rb" \w+ \w+:\w+ (\d+) ", self._read(f"{task}/maps")))
+            if any(b"%d" % inode in mapped for _, inode in files):
                 return True
         return verdict
 
@@ -209,7 +210,11 @@ class Journal:
             # While it is covered, only the host can rename a file over it. A second time, anyone.
             is_a_save = earlier and name not in self.uses
             shared = earlier if earlier and earlier.was_shared() else None
+            last = self.uses.get(name)
+            if last and time.monotonic() > last.left_at + SAVE_SECONDS:  # that was another file
+                del self.uses[name]
             use = self.uses.setdefault(name, Use(shared.before if shared else before))
+            use.left_at = time.monotonic() if mask & (_DELETE | _MOVED_FROM) else math.inf
             use.is_doubtful |= not is_a_save or bool(shared)
             use.had_chmod |= bool(earlier and earlier.had_chmod)
         elif mask & (_CREATE | _MOVED_TO):

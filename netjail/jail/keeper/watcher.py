@@ -67,6 +67,7 @@ class _Watched:
     missing_since: float | None = -math.inf
     name: Name | None = None  # under which its uses are reported
     is_closed: bool = False  # a folder on the way, even to the keeper
+    is_covered: bool = False  # as the jail sees it
     is_linked: bool = False
     mode: int = 0  # as last seen
 
@@ -234,6 +235,10 @@ class Watcher:
             complaints = [Changed(moved, "removed", problem)]
         self._arrived.clear()
         self._journal.guarded = {each.name for each in self._watched if each.name}
+        # What has kept its cover, as a file that was moved away and back, has no past to judge.
+        covered = {x.name for x in self._watched if x.name and x.is_covered}
+        for name in covered - {each.watched.name for each in exposures}:
+            self._journal.uses.pop(name, None)
         if self._has_begun:
             complaints += self._judge(exposures)
         self._journal.has_overflowed = False
@@ -248,6 +253,8 @@ class Watcher:
         # Some editors remove a file, and then write it anew.
         was_missing = since is not None and time.monotonic() - since > SAVE_SECONDS
         new = [link for link, target in found.links.items() if watched.links.get(link) != target]
+        if new and found.error in (errno.ELOOP, errno.ENAMETOOLONG):  # even if it is asleep now
+            return Changed(new[0], "replaced", "has become a link that cannot be followed")
         if found.mode and was_missing and guard.role != Role.LOG:
             new.append(found.path)
         made = next(filter(self._could_make, new), None)
@@ -290,6 +297,7 @@ class Watcher:
             folder, name = os.path.split(found.path)
             watch = self._watch(USING, self._view.open, folder)
             watched.name = (watch, name) if watch >= 0 else None
+        watched.is_covered = False
         if not found.mode:
             watched.missing_since = watched.missing_since or time.monotonic()
         else:
@@ -301,6 +309,7 @@ class Watcher:
                     self._view.cover(Layer(found.path, guard.access, guard.text), place)
                     status, inodes = os.fstat(place), inodes_in(place)  # now no link can be added
                     exposure = _Exposure(watched, change, status, name_since, inodes, watched.mode)
+                watched.is_covered = watched.opener == self._view.open_unsteered
                 self._count_links(watched, found.path, place)
             watched.mode = found.mode
         return exposure
@@ -452,6 +461,7 @@ def _is_used(exposure: _Exposure, use: Use | None) -> bool:
     if use is None:
         return True
     is_widened = use.had_chmod and status.st_mode & ~exposure.mode_before
+    is_widened = is_widened and guard.access == Access.READ_ONLY
     if guard.is_within_reach and (use.is_doubtful or is_widened):
         return True
     return use.is_written or (guard.access == Access.HIDE and use.opens > 0)

@@ -15,7 +15,7 @@ from tests.integration.containment.tools import (
     save_unseen,
     until_asleep,
 )
-from tests.lab import wait_until
+from tests.lab import PYTHON, wait_until
 
 HOOK = ".git/hooks/pre-commit"
 PLANT = "mkdir -p mine/inner; echo planted | tee evil mine/script > /dev/null"
@@ -220,3 +220,51 @@ def test_a_link_that_a_ceiling_keeps_from_being_followed_is_named(run, direct, p
 def test_root_can_have_etc_read_only_along_with_where_its_links_lead(run, root):
     done = run("! touch /etc/new", policy="files: {read_only: [/etc, /usr]}", as_root=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_path_that_is_too_long_to_search_stops_the_run(run, direct, project):
+    deep = (("d" * 99 + "/") * 41)[: 4090 - len(f"{project}/")]
+    layout = f"mkdir -p {deep}; ln -s {deep} .envrc; ln -s $PWD/script .envrc/pre-commit"
+    direct.run(f"set -e; {layout}", cwd=project).check_returncode()
+    done = run("echo ran")
+    direct.run("rm -r ddd*", cwd=project)
+    assert (done.returncode, "for links (File name too long)" in done.stderr) == (125, True)
+
+
+def test_a_link_to_a_missing_folder_above_a_listed_path_is_guarded(run, direct, project):
+    direct.run(f"ln -s ../../.vscode {HOOK}", cwd=project).check_returncode()
+    done = run("echo planted > .vscode", policy="files: {read_only: [.git/hooks, .vscode/tasks]}")
+    assert (done.returncode, (project / HOOK).exists()) == (125, False)
+
+
+def test_a_save_that_brings_a_link_through_proc_ends_even_a_sleeping_jail(jail, direct, project):
+    running = paused(jail, f"ln -s /proc/self/cwd/mine next; {PAUSE}", policy=FILES, cwd=project)
+    until_asleep(running)
+    direct.run("sleep 1.2; echo renewed > next; mv next .env", cwd=project).check_returncode()
+    wait_until(lambda: file_events(running), "a verdict")
+    assert running.finish().returncode == 125
+
+
+def test_so_does_one_that_it_has_mapped_only_to_read(jail, direct, project):
+    program = """import ctypes, os, mmap
+file = os.open("folder/next", os.O_RDONLY)
+ctypes.CDLL(None).mmap(None, 1, mmap.PROT_READ, mmap.MAP_PRIVATE, file, 0)
+os.close(file); input("paused\\n")"""
+    direct.run("mkdir folder; echo old > folder/next", cwd=project).check_returncode()
+    running = paused(jail, [PYTHON, "-c", program], policy=FILES, cwd=project)
+    until_asleep(running)
+    direct.run("sleep 1.2; mv folder/next .env", cwd=project).check_returncode()
+    wait_until(lambda: file_events(running), "a verdict")
+    assert running.finish().returncode == 125
+
+
+@pytest.mark.parametrize("earlier", ["rm .envrc", "mv .envrc off; mv off .envrc"])
+def test_what_the_host_did_long_ago_is_not_held_against_the_jail(agent, direct, project, earlier):
+    direct.run("touch .envrc", cwd=project).check_returncode()
+    agent = agent()
+    save_unseen(agent.running, project / ".env", SECRET)
+    direct.run(f"{earlier}; sleep 1.5", cwd=project).check_returncode()
+    agent.run("true")
+    save_unseen(agent.running, project / ".env", SECRET)
+    save_unseen(agent.running, project / ".envrc", "saved")
+    assert agent.running.finish().returncode == 0

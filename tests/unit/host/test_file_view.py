@@ -267,7 +267,7 @@ def test_only_what_is_public_counts_as_the_systems(view, monkeypatch, place, end
             mkdir folder closed; touch public private closed/public; chmod 700 private closed"""
         made = view(script, hide=("kept",))
     assert made.layout.shows(f"{top}/{end}") == is_shown
-    assert bool(made.all_warnings()) == (is_shown and end == "folder")
+    assert bool(made.all_warnings()) == (end == "folder")
 
 
 def test_a_link_to_the_folder_above_another_links_target_is_followed(view):
@@ -309,3 +309,8 @@ def test_a_change_through_a_hard_link_out_of_sight_is_noticed(view, monkeypatch,
     if change is write_to_a_mapping:
         watched.suspects = {path: os.lstat(path) for path in watched.suspects}
     assert "tool may have changed" in watched.finish()
+
+
+def test_hiding_a_file_in_a_hidden_links_target_opens_nothing_beside_it(view):
+    script = "mkdir kept conf; touch conf/key conf/other; ln -s ../conf kept"
+    assert in_project(view(script, hide=("kept", "conf/key")))["conf"] == "HIDE"
