@@ -7,6 +7,7 @@ it, and never to what another link has closed. So no planted link can steer a se
 
 import errno
 import os
+import re
 import stat
 from collections import Counter, deque
 from collections.abc import Iterator
@@ -20,7 +21,7 @@ import uvloop
 from netjail.host.files.entries import PACKAGE, Entry
 from netjail.host.files.layout import Layout
 from netjail.jail.messages import Access
-from netjail.linux.mounts import is_within
+from netjail.linux.mounts import is_within, mount_table
 from netjail.linux.paths import NOTHING_THERE, Found, Resolver, ancestors, held
 from netjail.text import printable
 
@@ -34,6 +35,7 @@ _SOFTWARE = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/nix", "/snap")
 _NOT_SOFTWARE = ("/usr/src", "/usr/local/etc", "/usr/local/var")
 _SETTINGS = ("/etc", "/opt")  # their public files are the system's, but a folder may be anyone's
 _TOPS = ("/boot", "/dev", "/etc", "/home", "/opt", "/run", "/sys", "/tmp", "/var")
+_MAGIC_LINK = re.compile(r"/(cwd|root|exe|map_files|fd/\d+/.*)$")
 
 _Files = dict[str, os.stat_result]
 
@@ -107,8 +109,7 @@ class Links:
             before, now = self.suspects[path], os.lstat(path)
         except OSError as error:  # the jail cannot remove it, but it can close a folder above it
             return error.errno not in NOTHING_THERE
-        if not os.path.samestat(before, now):
-            return False
+        # Even if a new file has taken the name, since a save copies what the old one held.
         if digest := self.digests.get(path):
             return now.st_mode != before.st_mode or digest != self.digest(path)
         # No program can set this time back. A link that comes or goes moves it too.
@@ -119,8 +120,7 @@ class Links:
     def _target_of(self, link: str, top: str, entry: Entry) -> Entry:
         path = os.path.join(os.path.dirname(link), self._resolver.look(link).target)
         found = self._resolver.find(path)
-        # Through /proc/self/cwd, each program would get to another file.
-        leaves_proc = "/proc" in found.way and not is_within(found.path, "/proc")
+        leaves_proc = _leaves_proc(found.way)
         if leaves_proc or found.error == errno.ENAMETOOLONG:
             problem = "leads through /proc" if leaves_proc else "leads to a path that is too long"
             raise entry.mistake(f"the link {printable(link)} {problem}; remove it")
@@ -316,6 +316,12 @@ class Links:
         self.warnings.append(f"{entry.label}: {problem}")
 
 
+def _leaves_proc(way: list[str]) -> bool:
+    """Or could. Through /proc/self/cwd, each program would get to another file."""
+    rest = way[way.index("/proc") :] if "/proc" in way else []
+    return any(not is_within(x, "/proc") or _MAGIC_LINK.search(x) for x in rest)
+
+
 def _commonest_folder(targets: list[Entry]) -> str:
     return Counter(os.path.dirname(x.found.path) for x in targets).most_common(1)[0][0]
 
@@ -328,7 +334,18 @@ def _with_names_elsewhere(files: _Files) -> _Files:
     linked = {
         x: each for x, each in files.items() if stat.S_ISREG(each.st_mode) and each.st_nlink > 1
     }
-    counts = Counter((each.st_dev, each.st_ino) for each in linked.values())
+    # A second mount of a file, or of its folder, shows a name twice.
+    mounted = {mount.point for mount in mount_table()} if len(linked) > 1 else set()
+    names = {
+        (x.st_dev, x.st_ino, _name_of(path)) for path, x in linked.items() if path not in mounted
+    }
+    counts = Counter((device, inode) for device, inode, _ in names)
     return {
         x: each for x, each in linked.items() if counts[each.st_dev, each.st_ino] < each.st_nlink
     }
+
+
+def _name_of(path: str) -> tuple[int, str] | None:
+    with suppress(OSError):
+        return os.lstat(os.path.dirname(path)).st_ino, os.path.basename(path)
+    return None

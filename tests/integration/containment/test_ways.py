@@ -53,8 +53,11 @@ def test_a_link_in_a_folder_that_a_read_only_link_leads_to_counts_too(run, direc
     assert (done.returncode, (project / "script").read_text()) == (2, "")
 
 
-def test_a_link_that_comes_back_out_of_proc_stops_the_run(run, direct, project):
-    direct.run(f"ln -s /proc/self/cwd/script {HOOK}", cwd=project).check_returncode()
+@pytest.mark.parametrize("way", ["self/cwd/script", "self/cwd/back", "4000000/cwd/x", "1/fd/99/x"])
+def test_a_link_that_comes_back_out_of_proc_stops_the_run(run, direct, project, way):
+    direct.run(
+        f"ln -s /proc/{way} {HOOK}; ln -s /proc/version back", cwd=project
+    ).check_returncode()
     done = run("echo ran")
     assert (done.returncode, done.stdout, "leads through /proc" in done.stderr) == (125, "", True)
 
@@ -268,3 +271,20 @@ def test_what_the_host_did_long_ago_is_not_held_against_the_jail(agent, direct, 
     save_unseen(agent.running, project / ".env", SECRET)
     save_unseen(agent.running, project / ".envrc", "saved")
     assert agent.running.finish().returncode == 0
+
+
+def test_a_save_does_not_hide_a_write_through_a_hard_link(jail, direct, project):
+    direct.run("ln .git/config ~/other", cwd=project).check_returncode()
+    policy = "files: {read_only: [.git/config]}"
+    running = paused(jail, f"echo planted >> ~/other; {PAUSE}", policy=policy, cwd=project)
+    save_unseen(running, project / ".git/config", "planted\nsaved\n")
+    done = running.finish("\n")
+    assert (done.returncode, "may have changed during the run" in done.stderr) == (125, True)
+
+
+def test_a_second_mount_is_not_taken_for_another_name(run, direct, project, bind_mount):
+    layout = f"mkdir a; touch {HOOK}; ln {HOOK} a/hook; ln {HOOK} ~/other"
+    direct.run(layout, cwd=project).check_returncode()
+    bind_mount(project / "a", project / "b")
+    done = run("echo planted > ~/other", policy="files: {read_only: [.git/hooks]}")
+    assert (done.returncode, "may have changed during the run" in done.stderr) == (125, True)
