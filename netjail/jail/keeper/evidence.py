@@ -213,7 +213,8 @@ class Journal:
             last = self.uses.get(name)
             if last and time.monotonic() > last.left_at + SAVE_SECONDS:  # that was another file
                 del self.uses[name]
-            use = self.uses.setdefault(name, Use(shared.before if shared else before))
+            before = earlier.before if earlier and (shared or earlier.had_chmod) else before
+            use = self.uses.setdefault(name, Use(before))
             use.left_at = time.monotonic() if mask & (_DELETE | _MOVED_FROM) else math.inf
             use.is_doubtful |= not is_a_save or bool(shared)
             use.had_chmod |= bool(earlier and earlier.had_chmod)
