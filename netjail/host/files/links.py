@@ -35,7 +35,7 @@ _SOFTWARE = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/nix", "/snap")
 _NOT_SOFTWARE = ("/usr/src", "/usr/local/etc", "/usr/local/var")
 _SETTINGS = ("/etc", "/opt")  # their public files are the system's, but a folder may be anyone's
 _TOPS = ("/boot", "/dev", "/etc", "/home", "/opt", "/run", "/sys", "/tmp", "/var")
-_MAGIC_LINK = re.compile(r"/(cwd|root|exe|map_files|fd/\d+/.*)$")
+_MAGIC_LINK = re.compile(r"/(cwd|root|exe|map_files|fd/\d+)$")
 
 _Files = dict[str, os.stat_result]
 
@@ -162,7 +162,7 @@ class Links:
         if target.found.error == errno.ELOOP:  # it has none
             return False
         is_above = path in self._above and stat.S_ISDIR(mode)
-        is_decided = is_above or path in self._explicit or is_within(path, top)
+        is_decided = is_above or path in self._explicit or self._goes_with(path, top)
         is_the_jails = self._layout.listed.get(path) == Access.OWN or is_within(path, "/proc")
         is_a_device = (stat.S_ISCHR(mode) or stat.S_ISBLK(mode)) and is_within(path, "/dev")
         if is_decided or is_the_jails or (is_a_device and not is_within(path, "/dev/shm")):
@@ -198,26 +198,26 @@ class Links:
 
     def _needs_guard(self, target: Entry, top: str) -> bool:
         layout, found = self._layout, target.found
-        if self._is_opened(found.path, top) and layout.can_write(found.path):
-            return False  # the policy gives the jail the end, so the way may be its own too
         if target.closes and found.error != errno.ELOOP and self._is_open(target):
             return True
         # What covers the top holds all that is in it, and the folders above.
         unheld = (x for x in found.way if not is_within(top, x) and x not in target.spared)
-        loose = {x for x in unheld if not is_within(x, top) or self._is_opened(x, top)}
+        loose = {x for x in unheld if not self._goes_with(x, top)}
         return any(map(layout.can_replace, loose - self._pinned))
 
     def _is_open(self, target: Entry) -> bool:
         layout, found = self._layout, target.found
         if target.access == Access.HIDE or layout.can_write(found.path):
             return True
+        if any(is_within(alias, found.path) for _, alias in layout.writable_aliases):
+            return True
         # A folder of another user's may hold files of this one's.
         return stat.S_ISDIR(found.mode) and layout.is_left_writable(found.path)
 
-    def _is_opened(self, path: str, top: str) -> bool:
-        """Whether it lies in the top, and yet a more specific entry decides."""
+    def _goes_with(self, path: str, top: str) -> bool:
+        """Whether it lies in the top, and no more specific entry decides."""
         between = takewhile(lambda x: x != top, ancestors(path))
-        return is_within(path, top) and not self._explicit.isdisjoint(between)
+        return is_within(path, top) and self._explicit.isdisjoint(between)
 
     def _is_worth_searching(self, target: Entry) -> bool:
         """What the jail cannot write may still hold a link to what it can."""
@@ -231,9 +231,9 @@ class Links:
     def _hard_links(self, entry: Entry, top: str, linked: _Files) -> list[Entry]:
         if linked and entry.access == Access.HIDE:
             self._refuse_private(entry, top, linked)
-        elif linked:
-            return self._other_names(entry, linked)
-        return []
+            # No more than get a digest: removing a link to a hidden cache must not fail the run.
+            linked = dict(islice(linked.items(), _MAX_DIGESTS))
+        return self._other_names(entry._replace(access=Access.READ_ONLY), linked) if linked else []
 
     def _refuse_private(self, entry: Entry, top: str, linked: _Files) -> None:
         """The other name could be anywhere. Of a file that all may read, it is like a copy."""
@@ -319,6 +319,8 @@ class Links:
 def _leaves_proc(way: list[str]) -> bool:
     """Or could. Through /proc/self/cwd, each program would get to another file."""
     rest = way[way.index("/proc") :] if "/proc" in way else []
+    if rest and os.path.dirname(rest[-1]).endswith("/fd"):  # as /dev/stderr ends
+        rest.pop()
     return any(not is_within(x, "/proc") or _MAGIC_LINK.search(x) for x in rest)
 
 

@@ -53,7 +53,9 @@ def test_a_link_in_a_folder_that_a_read_only_link_leads_to_counts_too(run, direc
     assert (done.returncode, (project / "script").read_text()) == (2, "")
 
 
-@pytest.mark.parametrize("way", ["self/cwd/script", "self/cwd/back", "4000000/cwd/x", "1/fd/99/x"])
+@pytest.mark.parametrize(
+    "way", ["self/cwd/script", "self/cwd/back", "4000000/cwd/x", "1/fd/99/../x"]
+)
 def test_a_link_that_comes_back_out_of_proc_stops_the_run(run, direct, project, way):
     direct.run(
         f"ln -s /proc/{way} {HOOK}; ln -s /proc/version back", cwd=project
@@ -288,3 +290,26 @@ def test_a_second_mount_is_not_taken_for_another_name(run, direct, project, bind
     bind_mount(project / "a", project / "b")
     done = run("echo planted > ~/other", policy="files: {read_only: [.git/hooks]}")
     assert (done.returncode, "may have changed during the run" in done.stderr) == (125, True)
+
+
+@pytest.mark.parametrize(
+    ("key", "attempt"), [("hide", "grep . netrc"), ("read_only", "echo planted > netrc")]
+)
+def test_a_link_into_the_workspace_counts_from_a_folder_above_it(run, direct, key, attempt):
+    direct.run(f"echo {SECRET} > project/netrc; ln -s project/netrc .netrc").check_returncode()
+    done = run(f"! {attempt}", policy=f"files: {{write: [.], {key}: ['~']}}")
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_other_name_of_a_public_file_in_a_hidden_folder_is_read_only(run, direct, work):
+    direct.run("touch .aws/config; chmod 644 .aws/config; ln .aws/config project/other")
+    assert run("echo planted > other").returncode == 2
+    assert (work / ".aws/config").read_text() == ""
+
+
+def test_a_second_mount_of_part_of_a_links_target_is_covered(
+    run, direct, project, work, bind_mount
+):
+    direct.run("mkdir -p lib/part; ln -s ~/lib project/.git/hooks").check_returncode()
+    bind_mount(work / "lib/part", project / "vendor")
+    assert run("touch vendor/planted").returncode == 1

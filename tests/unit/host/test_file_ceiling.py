@@ -124,7 +124,7 @@ def test_a_writable_path_that_the_ceiling_lacks_is_named(home, path, ceiling):
 
 
 def test_what_the_ceiling_opens_in_a_hidden_folder_stays_in_sight(home):
-    both = view(home, {"write": ["d"]}, {"hide": ["~"], "write": ["."]})
+    both = view(home, {"write": ["a"]}, {"hide": ["~"], "write": ["."]})
     assert both.layout.access_at(os.getcwd()) == Access.READ_ONLY
 
 
