@@ -37,6 +37,12 @@ class Entry(NamedTuple):
         """Otherwise only the way is guarded, as that of a link to /dev/null is."""
         return self.access != Access.WRITE and self.found.path not in self.spared
 
+    @property
+    def is_as_listed(self) -> bool:
+        """Otherwise it has come to another file than the user meant, and may only close that."""
+        is_beneath_a_file = self.access != Access.WRITE and self.found.error == errno.ENOTDIR
+        return not is_beneath_a_file and self.found.path != os.devnull
+
     def sparing(self, *paths: str) -> "Entry":
         return self._replace(spared=(*self.spared, *paths))
 
@@ -89,7 +95,8 @@ def entry_for(
         if access == Access.READ_ONLY and found.error == errno.ENOTDIR and not found.mode:
             # In a git worktree `.git` is a file. While it stays one, nothing can be made under it.
             file = next((x for x in found.way if stat.S_ISREG(resolver.look(x).mode)), path)
-            found = resolver.find(file)._replace(way=found.way, links=found.links)
+            real = resolver.find(file)
+            found = found._replace(path=real.path, mode=real.mode)
         if not (problem := _problem_with(found, access, spelling)):
             return Entry(access, path, found, label, is_folder=spelling.endswith("/"))
     raise PolicyError(f"{label}: {problem}")

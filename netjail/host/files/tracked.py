@@ -15,7 +15,7 @@ from netjail.host.files.entries import Entry
 from netjail.host.files.view import FileView
 from netjail.jail.messages import Access
 from netjail.linux.mounts import is_within
-from netjail.linux.paths import Resolver, working_folder
+from netjail.linux.paths import Resolver, ancestors, working_folder
 from netjail.text import printable
 from netjail.wire.git_index import tracked_paths
 
@@ -26,14 +26,19 @@ def refuse_tracked(view: FileView) -> None:
     """Only in the repositories that the jail is there to work on."""
     resolver, layout = view.resolver, view.layout
     folders = [working_folder(), *(entry.found.path for entry in view.writable)]
+
+    def is_worked_on(top: str) -> bool:
+        is_the_project = is_within(folders[0], top) and not is_within(view.home, top)
+        is_meant = is_the_project or top == resolver.checkout_of(folders[0])
+        is_meant = is_meant or any(is_within(top, x) for x in folders)
+        return is_meant and resolver.checkout_of(top) == top
+
     hidden: dict[str, list[Entry]] = {}
     for entry in view.protected:
         path = entry.found.path
         if entry.access == Access.HIDE and entry.found.mode and layout.shows(os.path.dirname(path)):
-            top = resolver.checkout_of(os.path.dirname(path))
-            if top and (
-                top == resolver.checkout_of(folders[0]) or any(is_within(top, x) for x in folders)
-            ):
+            # Not only the nearest, since an earlier jail may have left a stray `.git`.
+            for top in filter(is_worked_on, ancestors(os.path.dirname(path))):
                 hidden.setdefault(top, []).append(entry)
     for top, entries in hidden.items():
         git_folder = _git_folder(resolver, top, entries[0].label)

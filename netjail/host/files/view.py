@@ -5,6 +5,7 @@ import os
 import stat
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 
 from netjail.errors import PolicyError
 from netjail.host.files.entries import Entry, installation_entries, listed_entries
@@ -51,7 +52,7 @@ class FileView:
         self.warnings: list[str] = []
         self.shown: list[Found] = []  # the jail needs the way to each of these
         self._start = working_folder()
-        self._home = self.resolver.find(environment.get("HOME") or "/root").path
+        self.home = self.resolver.find(environment.get("HOME") or "/root").path
         self._mounts = mount_table()
         self._own_folders: dict[str, Access] = {}  # with what the jail would have had there
         self._kept: list[str] = []  # in sight there, though no entry says so
@@ -60,8 +61,8 @@ class FileView:
         # First what the policy says by itself. No planted link has a part in that.
         for entry in self.writable:
             self.resolver.refuse_planted_link(entry.found, entry.label)
-        direct = [x for x in self.entries if not self.resolver.planted_link(x.found)]
-        direct = [x for x in direct if x.found.path != os.devnull]
+        planted = self.resolver.planted_link
+        direct = [x for x in self.entries if x.is_as_listed and not planted(x.found)]
         for entry in direct:
             self.layout.add(entry.found.path, entry.access)
         self._add_own_folders()
@@ -74,7 +75,7 @@ class FileView:
         for entry in own_code:
             self._keep(entry.found)
         named = {entry.found.path for entry in direct}
-        self.links = Links(self.layout, named, self.resolver, self._start, self._home)
+        self.links = Links(self.layout, named, self.resolver, self._start, self.home)
 
         # All else only closes, hiding first, so none can open another.
         self._close_with_targets([x for x in listed if x.access == Access.HIDE])
@@ -141,7 +142,8 @@ class FileView:
             )
 
     def will_make(self, entry: Entry) -> bool:
-        if not entry.is_folder or entry.found.mode or self.resolver.planted_link(entry.found):
+        is_missing = entry.is_folder and entry.is_as_listed and not entry.found.mode
+        if not is_missing or self.resolver.planted_link(entry.found):
             return False
         # `.git/hooks/` must not bring a `.git` into being.
         parent = os.path.dirname(entry.found.path)
@@ -202,18 +204,23 @@ class FileView:
     def listed_folders(self) -> list[Listed]:
         """Those in which the host could take away a hidden name's cover, and the jail need not."""
         takes_new_names: dict[str, bool] = {}
+        made = {
+            x for each in filter(self.will_make, self.entries) for x in ancestors(each.found.path)
+        }
+        can_be_listed = partial(self._can_be_listed, made=made)
         for entry in (each for each in self.entries if each.access == Access.HIDE):
             found = entry.found
             names = [*found.links.keys() - {"/var/run"}]
             if entry.closes and self.layout.around(found.path) in SHOWN:
                 missing = [x for x in ancestors(found.path) if not self.resolver.look(x).mode]
-                names.append((missing or [found.path])[-1])
-            for folder in filter(self._can_be_listed, map(os.path.dirname, names)):
+                names.append([found.path, *(x for x in missing if x not in made)][-1])
+            for folder in filter(can_be_listed, map(os.path.dirname, names)):
                 # Beside a secret, a new file may well be its next value.
                 is_plain = entry.note != COPY
                 takes_new_names[folder] = takes_new_names.get(folder, True) and is_plain
                 for above in filter(self._may_be_rearranged, ancestors(folder)):
-                    takes_new_names.setdefault(above, True)
+                    if can_be_listed(above):
+                        takes_new_names.setdefault(above, True)
         return [Listed(*each) for each in sorted(takes_new_names.items())]
 
     def summary(self) -> Iterator[str]:
@@ -235,10 +242,10 @@ class FileView:
 
     def _may_be_rearranged(self, folder: str) -> bool:
         """By the user outside. Root could rearrange any, but seldom does beyond its home."""
-        is_the_users = self.layout.uid != 0 or is_within(folder, self._home)
-        return is_the_users and self.layout.user_can_write(folder) and self._can_be_listed(folder)
+        is_the_users = self.layout.uid != 0 or is_within(folder, self.home)
+        return is_the_users and self.layout.user_can_write(folder)
 
-    def _can_be_listed(self, folder: str) -> bool:
+    def _can_be_listed(self, folder: str, made: set[str]) -> bool:
         layout = self.layout
         is_the_kernels = any(is_within(folder, x) for x in _KERNELS_FOLDERS)
         if folder == "/" or (is_the_kernels and not is_within(folder, "/dev/shm")):
@@ -247,7 +254,7 @@ class FileView:
             with suppress(OSError):  # it may close the folder to that user, and a listing has none
                 return not os.getxattr(folder, "system.posix_acl_access")
         is_writable = layout.access_at(folder) == Access.WRITE and layout.user_can_write(folder)
-        is_a_folder = stat.S_ISDIR(self.resolver.look(folder).mode)
+        is_a_folder = folder in made or stat.S_ISDIR(self.resolver.look(folder).mode)
         return is_a_folder and layout.shows(folder) and not is_writable
 
     # ---- The jail's own folders, and what stays in sight there ----

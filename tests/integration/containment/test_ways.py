@@ -313,3 +313,11 @@ def test_a_second_mount_of_part_of_a_links_target_is_covered(
     direct.run("mkdir -p lib/part; ln -s ~/lib project/.git/hooks").check_returncode()
     bind_mount(work / "lib/part", project / "vendor")
     assert run("touch vendor/planted").returncode == 1
+
+
+def test_a_stray_git_folder_does_not_hide_that_a_file_is_tracked(run, direct, project):
+    layout = "git init -q; mkdir sub; touch sub/key; git add sub; mkdir sub/.git"
+    direct.run(f"set -e; {layout}", cwd=project).check_returncode()
+    for folder in project, project / "sub":
+        done = run("true", policy=f"files: {{hide: [{project}/sub/key]}}", cwd=folder)
+        assert (done.returncode, "git tracks" in done.stderr) == (125, True)

@@ -314,3 +314,20 @@ def test_a_change_through_a_hard_link_out_of_sight_is_noticed(view, monkeypatch,
 def test_hiding_a_file_in_a_hidden_links_target_opens_nothing_beside_it(view):
     script = "mkdir kept conf; touch conf/key conf/other; ln -s ../conf kept"
     assert in_project(view(script, hide=("kept", "conf/key")))["conf"] == "HIDE"
+
+
+@pytest.mark.parametrize("file", ["kept/key", "target"])
+def test_an_entry_beneath_a_hidden_file_does_not_show_that_file(view, file):
+    script = "mkdir kept; touch kept/key target; ln -s ../target kept"
+    made = view(script, hide=("kept",), read_only=(f"{file}/public",))
+    assert not made.layout.shows(os.path.abspath(file))
+
+
+def test_no_folder_is_made_beneath_a_file(view):
+    made = view("touch file", hide=("file/folder/",))
+    assert not any(map(made.will_make, made.entries))
+
+
+def test_a_folder_that_is_made_gets_a_listing_like_any_other(view, tmp_path):
+    made = view(write=(".", "~/.tool/cache/"), hide=("~/.tool/token",))
+    assert str(tmp_path / ".tool") in [each.path for each in made.listed_folders()]
