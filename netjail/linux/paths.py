@@ -170,6 +170,10 @@ class Resolver:
     def find(self, path: str) -> Found:
         return walk(anchored(path), self.look)
 
+    def sees_all(self, found: Found) -> bool:
+        """Otherwise the walk was cut short, and its end is a guess."""
+        return all(map(self.sees, found.way))
+
     def planted_link(self, found: Found) -> str | None:
         return next((link for link in found.links if not self._is_trusted(link)), None)
 

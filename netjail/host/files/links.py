@@ -55,7 +55,8 @@ class Links:
         writable = {x for x in listed if layout.access_at(x) == Access.WRITE}
         passed = {x for path in listed - writable for x in ancestors(path)}
         self._pinned = {x for x in passed if stat.S_ISDIR(resolver.look(x).mode)}
-        self._users_folders = {start, home, *writable} - {"/"}
+        self._workspaces = {start, *writable} - {"/"}
+        self._users_folders = self._workspaces | ({home} - {"/"})
         self._searched: set[tuple[str, Access]] = set()
         self.suspects: _Files = {}  # read-only files that have a name with no cover
         self.digests: dict[str, bytes | None] = {}
@@ -120,14 +121,12 @@ class Links:
     def _target_of(self, link: str, top: str, entry: Entry) -> Entry:
         path = os.path.join(os.path.dirname(link), self._resolver.look(link).target)
         found = self._resolver.find(path)
-        leaves_proc = _leaves_proc(found.way)
-        if leaves_proc or found.error == errno.ENAMETOOLONG:
-            problem = "leads through /proc" if leaves_proc else "leads to a path that is too long"
+        if problem := self._why_unfollowed(link, found):
             raise entry.mistake(f"the link {printable(link)} {problem}; remove it")
         for stop in found.way:
             if self._resolver.look(stop).error == errno.EACCES:
                 self._refuse_closed(stop, entry)
-        if entry.access == Access.READ_ONLY and not all(map(self._resolver.sees, found.way)):
+        if entry.access == Access.READ_ONLY and not self._resolver.sees_all(found):
             self._warn(entry, f"{printable(link)} is not followed into what the ceiling hides")
         target = Entry(entry.access, path, found, entry.label, note=f"{printable(link)} leads here")
         if self._is_spared(target, top):
@@ -147,6 +146,16 @@ class Links:
             )
         is_file = stat.S_ISREG(found.mode)
         return target._replace(access=Access.READ_ONLY) if is_file else target.sparing(found.path)
+
+    def _why_unfollowed(self, link: str, found: Found) -> str:
+        if _leaves_proc(found.way):
+            return "leads through /proc"
+        if found.error == errno.ENAMETOOLONG:
+            return "leads to a path that is too long"
+        if not self._resolver.sees_all(found):
+            is_planted = not self._workspaces.isdisjoint(ancestors(link))
+            return "leads into what the ceiling hides" if is_planted else ""
+        return "leads through a missing folder" if found.mode and found.error else ""
 
     def _refuse_closed(self, path: str, entry: Entry) -> None:
         """An earlier jail may have closed a folder to keep us out, and this one could open it."""

@@ -59,8 +59,12 @@ class FileView:
         self._cut_short: list[tuple[str, Found]] = []  # variables that lead through a planted link
 
         # First what the policy says by itself. No planted link has a part in that.
-        for entry in self.writable:
-            self.resolver.refuse_planted_link(entry.found, entry.label)
+        for entry in self.entries:
+            is_a_guess = not resolver.sees_all(entry.found) or (
+                entry.found.mode and entry.found.error == errno.ENOENT
+            )
+            if entry.access == Access.WRITE or is_a_guess:
+                self.resolver.refuse_planted_link(entry.found, entry.label)
         planted = self.resolver.planted_link
         direct = [x for x in self.entries if x.is_as_listed and not planted(x.found)]
         for entry in direct:

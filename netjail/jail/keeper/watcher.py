@@ -66,6 +66,7 @@ class _Watched:
     links: dict[str, str] = field(default_factory=dict)
     missing_since: float | None = -math.inf
     name: Name | None = None  # under which its uses are reported
+    closed: set[str] = field(default_factory=set)  # folders on the way, to their owner
     is_closed: bool = False  # a folder on the way, even to the keeper
     is_covered: bool = False  # as the jail sees it
     is_linked: bool = False
@@ -221,6 +222,7 @@ class Watcher:
             if watched.guard.access == Access.HIDE:
                 self._hidden_ways.update(found.way)
                 self._hidden.add(found.path)
+            complaints += self._closed_anew(watched, found, partial(look, watched.opener))
             if self._has_begun and (complaint := self._suspect(watched, found)):
                 complaints.append(complaint)
                 continue
@@ -273,6 +275,17 @@ class Watcher:
         what = change if change == "appeared" else f"was {change}"
         complaint = f"{what} during the run, and the command could have done that"
         return Changed(made or guard.path, change, complaint)
+
+    def _closed_anew(
+        self, watched: _Watched, found: Found, look: Callable[[str], Seen]
+    ) -> list[Changed]:
+        """A pin holds a folder's name, but not its mode. git passes over a hook that is shut in."""
+        modes = {stop: look(stop).mode for stop in found.way}
+        closed = {x for x, mode in modes.items() if stat.S_ISDIR(mode) and not mode & stat.S_IXUSR}
+        new, watched.closed = closed - watched.closed, closed
+        is_at_risk = watched.guard.is_within_reach and watched.guard.access == Access.READ_ONLY
+        complaint = "was closed during the run, and a read-only path lies behind it"
+        return [Changed(x, "removed", complaint) for x in new if is_at_risk and self._has_begun]
 
     def _was_moved(self, workspace: str) -> bool:
         status = os.fstat(self._workspaces[workspace])

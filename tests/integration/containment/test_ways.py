@@ -215,11 +215,35 @@ def test_a_name_cannot_pass_for_a_row_of_the_mount_table(run, direct, project):
     assert (project / "src/new").exists()
 
 
-def test_a_link_that_a_ceiling_keeps_from_being_followed_is_named(run, direct, project, in_tmp):
-    direct.run(f"ln -s {in_tmp}/link {HOOK}", cwd=project).check_returncode()
-    ceiling = direct.write("ceiling.yaml", "files: {write: [., ~/.cache/]}")
-    done = run("true", options=["--ceiling", ceiling])
-    assert f"{HOOK} is not followed into what the ceiling hides" in done.stderr
+@pytest.mark.parametrize("link", [HOOK, ".envrc", ".env"])
+def test_a_planted_link_that_a_ceiling_cuts_short_stops_the_run(run, direct, project, link):
+    layout = f"mkdir d; ln -s .. d/up; touch script; ln -sf $PWD/d/up/script {link}"
+    direct.run(layout, cwd=project).check_returncode()
+    ceiling = direct.write("ceiling.yaml", "files: {write: [., ~/.cache/], hide: [d]}")
+    done = run("echo planted > script", options=["--ceiling", ceiling])
+    assert (done.returncode, f"{project / link} " in done.stderr) == (125, True)
+
+
+def test_one_of_the_users_own_is_named(run, direct, in_tmp):
+    direct.run(f"mkdir hooks; ln -s {in_tmp}/link hooks").check_returncode()
+    ceiling = direct.write("ceiling.yaml", "files: {write: [.]}")
+    done = run("true", policy="files: {read_only: [~/hooks]}", options=["--ceiling", ceiling])
+    assert done.returncode == 0
+    assert "hooks/link is not followed into what the ceiling hides" in done.stderr
+
+
+@pytest.mark.parametrize("link", [HOOK, ".envrc"])
+def test_a_link_that_the_jail_could_bring_to_life_stops_the_run(run, direct, project, link):
+    direct.run(f"touch evil; ln -s $PWD/build/../evil {link}", cwd=project).check_returncode()
+    done = run("mkdir build")
+    assert (done.returncode, (project / link).exists()) == (125, False)
+
+
+def test_a_jail_that_closes_a_folder_on_the_way_to_a_hook_fails(run, direct, project):
+    direct.run(f"mkdir tools; touch tools/hook; ln -s $PWD/tools/hook {HOOK}", cwd=project)
+    done = run("chmod 600 tools")
+    direct.run("chmod 755 tools", cwd=project)
+    assert (done.returncode, f"{project / 'tools'} was closed" in done.stderr) == (125, True)
 
 
 def test_root_can_have_etc_read_only_along_with_where_its_links_lead(run, root):
