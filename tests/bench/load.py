@@ -217,7 +217,7 @@ def dead_resolver(lab, scale):
 
 
 def blocked_log(lab, scale):
-    count = max(500, int(5000 * scale))  # more than a pipe holds
+    count = max(500, int(4000 * scale))  # more than a pipe holds, but under 4 MiB of lines
     pipe = lab.runner().work / "log"
     os.mkfifo(pipe)
     pipe.chmod(0o666)
