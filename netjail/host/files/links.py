@@ -53,7 +53,8 @@ class Links:
         self._explicit = {start, *listed}  # no link changes what the jail has there
         self._above = {*ancestors(start), *ancestors(home)}
         writable = {x for x in listed if layout.access_at(x) == Access.WRITE}
-        passed = {x for path in listed - writable for x in ancestors(path)}
+        read_only = (x for x in listed if layout.access_at(x) == Access.READ_ONLY)
+        passed = {x for path in read_only for x in ancestors(path)}
         self._pinned = {x for x in passed if stat.S_ISDIR(resolver.look(x).mode)}
         self._workspaces = {start, *writable} - {"/"}
         self._users_folders = self._workspaces | ({home} - {"/"})

@@ -166,6 +166,7 @@ class Journal:
         self.is_whole = self.descriptor is not None  # otherwise a change may pass unreported
         self.has_overflowed = False
         self.guarded: set[Name] = set()
+        self.covered: set[Name] = set()  # those of them that had a cover at the last look
         self.uses: dict[Name, Use] = {}
         self._moved: dict[int, Name] = {}
 
@@ -208,7 +209,9 @@ class Journal:
         if name in self.guarded:
             earlier = self.uses.pop(source, None) if source else None
             # While it is covered, only the host can rename a file over it. A second time, anyone.
-            is_a_save = earlier and name not in self.uses
+            is_a_save = earlier and name in self.covered and name not in self.uses
+            # Only in its own folder is every use of the next version reported.
+            is_a_save = is_a_save and source is not None and source[0] == name[0]
             shared = earlier if earlier and earlier.was_shared() else None
             last = self.uses.get(name)
             if last and time.monotonic() > last.left_at + SAVE_SECONDS:  # that was another file

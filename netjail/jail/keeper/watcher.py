@@ -239,6 +239,7 @@ class Watcher:
         self._journal.guarded = {each.name for each in self._watched if each.name}
         # What has kept its cover, as a file that was moved away and back, has no past to judge.
         covered = {x.name for x in self._watched if x.name and x.is_covered}
+        self._journal.covered = covered
         for name in covered - {each.watched.name for each in exposures}:
             self._journal.uses.pop(name, None)
         if self._has_begun:

@@ -273,8 +273,9 @@ def test_a_process_that_cannot_be_looked_into_ends_no_run_while_it_sleeps(agent,
 def test_a_busy_jail_that_leaves_the_file_alone_goes_on(jail, project):
     running = keeps_trying(jail, "not open('other', 'w').write('#')", policy=FILES, cwd=project)
     for count, name in enumerate([".env", ".git/config", ".env"]):
-        (project / "new").write_text(SECRET)
-        (project / "new").replace(project / name)
+        new = (project / name).with_name("new")
+        new.write_text(SECRET)
+        new.replace(project / name)
         wait_until(lambda: len(file_events(running)) > count, "a new cover")  # noqa: B023
     (project / "over").touch()
     done = running.finish()

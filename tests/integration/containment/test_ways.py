@@ -345,3 +345,27 @@ def test_a_stray_git_folder_does_not_hide_that_a_file_is_tracked(run, direct, pr
     for folder in project, project / "sub":
         done = run("true", policy=f"files: {{hide: [{project}/sub/key]}}", cwd=folder)
         assert (done.returncode, "git tracks" in done.stderr) == (125, True)
+
+
+def test_the_jails_own_rename_onto_a_missing_name_is_no_save(jail, direct, project):
+    direct.run("touch script; ln -s script .envrc", cwd=project).check_returncode()
+    script = f"{PAUSE}; echo planted > next; mv next .envrc; sleep 0.3"
+    running = paused(jail, script, policy=FILES, cwd=project)
+    direct.run("rm .envrc; sleep 0.2", cwd=project).check_returncode()
+    assert running.finish("\n").returncode == 125
+
+
+def test_nor_is_a_next_version_from_a_folder_above(jail, direct, project):
+    script = "echo paused; for turn in $(seq 3000); do cat next 2>&-; sleep 0.01; done"
+    running = paused(jail, script, policy=FILES, cwd=project)
+    direct.run("echo saved > next; sleep 0.3; mv next .git/config", cwd=project).check_returncode()
+    wait_until(lambda: file_events(running), "a verdict")
+    assert running.finish().returncode == 125
+
+
+def test_a_hidden_path_does_not_stand_in_for_the_guard_of_a_hooks_way(run, direct, project):
+    layout = f"mkdir config; touch .git/hooks/real; ln -s ../../config/../.git/hooks/real {HOOK}"
+    direct.run(layout, cwd=project).check_returncode()
+    done = run("chmod 0 config", policy="files: {read_only: [.git/hooks], hide: [config/key]}")
+    direct.run("chmod 755 config", cwd=project)
+    assert (done.returncode, "was closed" in done.stderr) == (125, True)
