@@ -64,6 +64,7 @@ class _Watched:
     guard: Guard
     opener: _Opener
     links: dict[str, str] = field(default_factory=dict)
+    way: set[str] = field(default_factory=set)
     missing_since: float | None = -math.inf
     name: Name | None = None  # under which its uses are reported
     closed: set[str] = field(default_factory=set)  # folders on the way, to their owner
@@ -300,10 +301,16 @@ class Watcher:
             return self._view.gives_more(folder, Access.READ_ONLY)
         return False
 
+    def _is_the_jails_to_change(self, path: str) -> bool:
+        with suppress(OSError), held(self._view.open(os.path.dirname(path))) as folder:
+            return self._could_make(path) and os.access(".", os.W_OK, dir_fd=folder)
+        return False
+
     def _mend(self, watched: _Watched, found: Found) -> _Exposure | None:
-        if self._has_begun and found.links != watched.links and watched.guard.role != Role.SYSTEM:
-            is_within_reach = watched.guard.is_within_reach or any(map(self._could_make, found.way))
-            watched.guard = watched.guard._replace(is_within_reach=is_within_reach)
+        new_stops, watched.way = set(found.way) - watched.way, set(found.way)
+        is_followed = self._has_begun and watched.guard.role != Role.SYSTEM
+        if is_followed and any(map(self._is_the_jails_to_change, new_stops)):
+            watched.guard = watched.guard._replace(is_within_reach=True)
         guard, name_before, exposure = watched.guard, watched.name, None
         change = "replaced" if watched.missing_since != -math.inf else "appeared"
         watched.links, watched.is_closed = found.links, found.error == errno.EACCES
