@@ -318,6 +318,19 @@ def test_a_steps_own_variable_beats_an_earlier_steps_which_beats_the_jobs(github
     assert step(show) == "earlier,earlier,earlier,earlier,/earlier\n"
 
 
+def test_what_a_step_hands_on_is_in_no_programs_arguments(github):
+    def step(script):
+        return github.run({"run": script, "shell": "netjail-step {0}"}, {})
+
+    github.stand_in("sysctl", "echo 0")
+    github.stand_in("env", '[ "$1" = -0 ] || echo "env $*"; exec /usr/bin/env "$@"')
+    assert github.jail(prefix=github.run(INSTALL, {}).outputs["prefix"], jail="start").status == 0
+    step('printf "%s\\n" TOKEN=handed-on odd-name=kept >>"$GITHUB_ENV"')
+    *calls, token, odd = step("printenv TOKEN odd-name").stdout.splitlines()
+    assert (token, odd, "PATH=" in calls[-1]) == ("handed-on", "kept", True)
+    assert "handed-on" not in str(calls)
+
+
 def test_what_a_step_plants_on_the_jobs_search_paths_runs_only_inside(github, job, direct, work):
     github.variables |= {"PYTHONPATH": str(work), "BASH_ENV": f"{work}/profile"}
     note_if_outside = "grep -q '^NoNewPrivs:.1' /proc/self/status || touch escaped"
