@@ -22,7 +22,7 @@ class Event(dict):
 
 
 def read_log(path: Path) -> list[Event]:
-    whole_lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    whole_lines = path.read_text().split("\n")[:-1] if path.is_file() else []
     return [Event(json.loads(line)) for line in whole_lines]
 
 
