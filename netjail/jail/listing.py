@@ -9,7 +9,7 @@ import os
 import re
 import stat
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from netjail.jail.messages import Access, Layer, Listed
@@ -69,13 +69,29 @@ class Listing:
     def names(self) -> set[str]:
         return {*_names_in(self.hosts), *_names_in(self._names)}
 
-    def stale(self, names: Iterable[str], ways: Iterable[str], hidden: Iterable[str]) -> list[str]:
-        """Those to `renew` now. A name on the way to a hidden path stays as it was."""
+    def follow(
+        self,
+        names: set[str],
+        ways: Iterable[str],
+        hidden: Iterable[str],
+        mount_points: Callable[[], list[str]],
+    ) -> Iterator[str]:
+        """Yields each path that it renews. A name on the way to a hidden path stays as it was."""
+        if not (names or self.due):
+            return
         fixed, hidden_names = self._own(ways), self._own(hidden)
         self._remember(fixed)
-        return [x for x in {*names, *self.due} - fixed if self._is_stale(x, hidden_names)]
+        stale = [x for x in {*names, *self.due} - fixed if self._is_stale(x, hidden_names)]
+        points = mount_points() if stale else []
+        for name in stale:
+            path = os.path.join(self.path, name)
+            # Unmounting a folder strips the covers in it, even for whoever still stands there.
+            if not any(point.startswith(f"{path}/") for point in points):
+                self._renew(name)
+                yield path
 
-    def renew(self, name: str) -> None:
+    def _renew(self, name: str) -> None:
+        self._view.enter_namespace()
         if status := _status(name, self._names):
             if not stat.S_ISLNK(status.st_mode):
                 with held(open_exactly(name, self._jails)) as old:

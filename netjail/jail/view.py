@@ -18,7 +18,7 @@ from contextlib import suppress
 from functools import partial
 
 from netjail.jail.messages import Access, Guard, Layer
-from netjail.linux import trees
+from netjail.linux import calls, trees
 from netjail.linux.mounts import is_within, moved
 from netjail.linux.paths import Found, Seen, held, open_exactly, open_near, walk
 from netjail.linux.system_files import id_ranges
@@ -29,8 +29,9 @@ _OWN = f"{_COVERS}/own"  # all that the jail can write in memory, so that it has
 
 
 class View:
-    def __init__(self, root: int, backstage: int) -> None:
-        self.root, self.backstage = root, backstage
+    def __init__(self, root: int, backstage: int, namespace: int | None = None) -> None:
+        """`namespace` is theirs, if this process is not in it yet."""
+        self.root, self.backstage, self._namespace = root, backstage, namespace
         self.covers = open_exactly(_COVERS, backstage)
         self._own = open_exactly(_OWN, backstage)
         self._devices = os.fstat(self.covers).st_dev, os.fstat(self._own).st_dev
@@ -54,6 +55,20 @@ class View:
         view = cls(root, backstage)
         view.start = start
         return view
+
+    def enter_namespace(self) -> None:
+        """Only there can we mount. We cannot go back, but the host's root gives its view."""
+        if self._namespace is None:
+            return
+        with held(open_exactly("/")) as own_root:
+            try:
+                calls.enter_namespace(self._namespace, calls.CLONE_NEWNS)
+            except PermissionError as error:  # we have the capability, so it is a filter
+                cause = f"{error.strerror}; allow setns in the seccomp filter round netjail"
+                raise OSError(errno.ENOSYS, cause) from None
+            os.fchdir(own_root)
+            os.chroot(".")
+        self._namespace = None
 
     def open(self, path: str) -> int:
         return open_exactly(path, self.root)
@@ -148,6 +163,7 @@ class View:
 
     def cover(self, layer: Layer, place: int) -> None:
         """It is made from what the jail sees there, so it cannot show more than that."""
+        self.enter_namespace()
         with held(self.cover_for(layer, place)) as tree:
             trees.attach(tree, place)
 
@@ -173,14 +189,13 @@ class View:
                     self._unsealed.append(os.dup(tree))
                 trees.attach(tree, place)
 
-    def pin(self, path: str, before: Callable[[], None] = lambda: None) -> None:
-        """`before` is called if the name has no mount yet."""
-        self._pin(self._source, path, before)
+    def pin(self, path: str) -> None:
+        self._pin(self._source, path)
         for top, name in self._own_folders.items():  # the way to a workspace may lead through one
             if is_within(os.path.dirname(path), top):
-                self._pin(partial(open_exactly, root=self._own), moved(path, top, name), before)
+                self._pin(partial(open_exactly, root=self._own), moved(path, top, name))
 
-    def _pin(self, opener: Callable[[str], int], path: str, before: Callable[[], None]) -> None:
+    def _pin(self, opener: Callable[[str], int], path: str) -> None:
         # A name that cannot be reached there is beyond the jail's reach too.
         with (
             suppress(FileNotFoundError, NotADirectoryError, PermissionError),
@@ -188,7 +203,7 @@ class View:
             held(open_exactly(os.path.basename(path), folder)) as place,
         ):
             if trees.mount_id(place) == trees.mount_id(folder):
-                before()
+                self.enter_namespace()
                 with held(trees.copy_of(place)) as tree:
                     trees.attach(tree, place)
 

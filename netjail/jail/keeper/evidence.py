@@ -1,7 +1,8 @@
 """Whether the jail may have used a file in the moment for which it had no cover.
 
-The kernel reports each use of a name, but not whose it was. So a use counts against the jail,
-unless none of the jail's processes has run since before the file was made.
+The kernel reports each use of a name, but not whose it was. So the jail is taken to have used the
+file, unless one of two things clears it: none of its processes has run since before the file was
+made, or the events are those of one plain save and of nothing else.
 """
 
 import math
@@ -12,7 +13,7 @@ import struct
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from netjail.linux import calls, trees
@@ -23,9 +24,11 @@ _MODIFY, ATTRIB, _CLOSE_WRITE, _CLOSE_READ, _OPEN = 0x2, 0x4, 0x8, 0x10, 0x20
 _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x40, 0x80, 0x100, 0x200
 _OVERFLOW, _MASK_ADD = 0x4000, 0x20000000
 NAMING = _MOVED_FROM | _MOVED_TO | _CREATE | _DELETE
-_WRITING = _MODIFY | ATTRIB | _CLOSE_WRITE
-_CLOSING = _CLOSE_WRITE | _CLOSE_READ
-USING = _OPEN | _WRITING | _CLOSING
+_LETTERS = {_OPEN: "o", _MODIFY: "m", ATTRIB: "a", _CLOSE_WRITE: "w", _CLOSE_READ: "r"}
+USING = sum(_LETTERS)
+# Created, opened once, written, closed, and renamed from there. "?" stands for anything else.
+_PLAIN_SAVE = re.compile("co[ma]*wa*>")
+_MAX_STEPS = 32
 SAVE_SECONDS = 1.0  # for all the steps of one save
 _HEADER = struct.Struct("iIII")
 _MAX_READS = 20  # more than the kernel queues, so only a flood that goes on is cut short
@@ -134,20 +137,22 @@ class Processes:
 
 
 @dataclass
-class Use:
-    """What has happened at a name since a new file took it."""
+class History:
+    """Of the file at one name, with a letter for each event."""
 
-    before: Tally
-    opens: int = 0
-    closes: int = 0  # counted too, since the kernel merges like events that follow each other
-    is_written: bool = False
-    had_chmod: bool = False  # here, or under the name that it was written by
-    is_doubtful: bool = False  # the jail could have made the file, or had it under another name
-    left_at: float = math.inf  # when the file left the name
+    before: Tally  # from before the first of them
+    steps: str = "?"  # until it took a guarded name
+    since: set[str] = field(default_factory=set)
+    left_at: float = -math.inf  # when a file last left the name
 
-    def was_shared(self) -> bool:
-        """One use is that of whoever made the file."""
-        return self.is_doubtful or max(self.opens, self.closes) > 1
+    def add(self, letter: str) -> None:
+        if letter != "m" or not self.steps.endswith("m"):
+            self.steps = self.steps + letter if len(self.steps) < _MAX_STEPS else "?"
+
+    def is_plain_save(self, may_be_read: bool, has_kept_mode: bool) -> bool:
+        is_left_alone = self.since <= set("or" if may_be_read else "")
+        is_as_written = has_kept_mode or "a" not in self.steps
+        return bool(_PLAIN_SAVE.fullmatch(self.steps)) and is_left_alone and is_as_written
 
 
 class Event(NamedTuple):
@@ -166,9 +171,10 @@ class Journal:
         self.is_whole = self.descriptor is not None  # otherwise a change may pass unreported
         self.has_overflowed = False
         self.guarded: set[Name] = set()
-        self.covered: set[Name] = set()  # those of them that had a cover at the last look
-        self.uses: dict[Name, Use] = {}
-        self._moved: dict[int, Name] = {}
+        self.unjudged: dict[Name, History] = {}  # those of them that have changed hands
+        self._others: dict[Name, History] = {}  # any may be a guarded file's next version
+        self._moved: dict[int, tuple[Name, History]] = {}  # by the cookie of their rename
+        self._forgot_at = -math.inf
 
     def watch(self, place: int, events: int) -> int:
         if self.descriptor is not None:
@@ -182,55 +188,56 @@ class Journal:
         changes = set()
         for watch, mask, cookie, name in self._events():
             if mask & _OVERFLOW:
-                self.has_overflowed = True
+                self._lose_track()
             elif mask & NAMING:
                 self._note_naming((watch, name), mask, cookie, before)
-            elif use := self._use_of((watch, name), before):
-                use.is_doubtful |= bool(mask & _MODIFY and use.closes)  # `truncate` opens nothing
-                use.had_chmod |= bool(mask & ATTRIB)
-                use.opens += bool(mask & _OPEN)
-                use.closes += bool(mask & _CLOSING)
-                use.is_written |= bool(mask & _WRITING)
+            elif name:
+                self._note_use((watch, name), _LETTERS.get(mask & USING, "?"), before)
             if mask & NAMING or not (name or mask & (_OPEN | _CLOSE_READ)):
                 changes.add(Event(watch, name, bool(mask & (_CREATE | _MOVED_TO))))
-        if len(self.uses) + len(self._moved) > _MAX_NAMES:  # the oldest lose their past
-            recent = list(self.uses)[-_MAX_NAMES // 2 :]
-            self.uses = {x: self.uses[x] for x in (*self.guarded & self.uses.keys(), *recent)}
-            self._moved.clear()
+        if len(self._others) + len(self._moved) > _MAX_NAMES:
+            self._forget()
         return changes
 
-    def _use_of(self, name: Name, before: Tally) -> Use | None:
-        if name[1] and name not in self.guarded and name not in self.uses:  # from before the launch
-            self.uses[name] = Use(before, is_doubtful=True)
-        return self.uses.get(name)
+    def _note_use(self, name: Name, letter: str, before: Tally) -> None:
+        if name not in self.guarded:
+            self._others.setdefault(name, History(before)).add(letter)
+        elif history := self.unjudged.get(name):  # otherwise the file has its cover
+            history.since.add(letter)
 
     def _note_naming(self, name: Name, mask: int, cookie: int, before: Tally) -> None:
-        source = self._moved.pop(cookie, None) if mask & _MOVED_TO else None
-        if name in self.guarded:
-            earlier = self.uses.pop(source, None) if source else None
-            # While it is covered, only the host can rename a file over it. A second time, anyone.
-            is_a_save = earlier and name in self.covered and name not in self.uses
-            # Only in its own folder is every use of the next version reported.
-            is_a_save = is_a_save and source is not None and source[0] == name[0]
-            shared = earlier if earlier and earlier.was_shared() else None
-            last = self.uses.get(name)
-            if last and time.monotonic() > last.left_at + SAVE_SECONDS:  # that was another file
-                del self.uses[name]
-            before = earlier.before if earlier and (shared or earlier.had_chmod) else before
-            use = self.uses.setdefault(name, Use(before))
-            use.left_at = time.monotonic() if mask & (_DELETE | _MOVED_FROM) else math.inf
-            use.is_doubtful |= not is_a_save or bool(shared)
-            use.had_chmod |= bool(earlier and earlier.had_chmod)
-        elif mask & (_CREATE | _MOVED_TO):
-            # A save writes under another name first, and this may take the place of its file.
-            last = self.uses.get(name)
-            last = last if last and time.monotonic() < last.left_at + SAVE_SECONDS else None
-            is_doubtful = bool(last or mask & _MOVED_TO)
-            self.uses[name] = Use(last.before if last else before, is_doubtful=is_doubtful)
-        elif gone := self.uses.get(name):
-            gone.left_at = time.monotonic()
-            if mask & _MOVED_FROM:
-                self._moved[cookie] = name
+        now, new = time.monotonic(), History(before)
+        last = (self.unjudged if name in self.guarded else self._others).get(name)
+        source, moved = self._moved.pop(cookie, (name, None))
+        if moved and mask & _MOVED_TO:
+            # Only in its own folder is every use of the next version sure to be reported.
+            new = History(moved.before, moved.steps + (">" if source[0] == name[0] else "?"))
+        elif mask & _CREATE:
+            # Or it may have been put in the place of a file that is being saved.
+            is_first = now > max(self._forgot_at, last.left_at if last else 0) + SAVE_SECONDS
+            new.steps = "c" if is_first else "?"
+        elif mask & (_MOVED_FROM | _DELETE):
+            new.left_at = now
+            if last and mask & _MOVED_FROM:
+                self._moved[cookie] = name, last
+        if name not in self.guarded:
+            self._others[name] = new
+            return
+        if moved and source not in self.guarded:  # the save is over, so its name is free again
+            self._others.pop(source, None)
+        # While it has its cover, only the host can rename a file over it. A second time, anyone.
+        self.unjudged[name] = History(_earlier(last.before, new.before)) if last else new
+
+    def _lose_track(self) -> None:
+        self.has_overflowed = True
+        self._forget()
+        for history in self.unjudged.values():
+            history.steps = "?"
+
+    def _forget(self) -> None:
+        self._others.clear()
+        self._moved.clear()
+        self._forgot_at = time.monotonic()
 
     def _events(self) -> Iterator[tuple[int, int, int, str]]:
         if self.descriptor is None:
@@ -244,4 +251,9 @@ class Journal:
                 watch, mask, cookie, size = _HEADER.unpack_from(data, at)
                 at += _HEADER.size + size
                 yield watch, mask, cookie, os.fsdecode(data[at - size : at].rstrip(b"\0"))
-        self.has_overflowed = True
+        self._lose_track()
+
+
+def _earlier(one: Tally, other: Tally) -> Tally:
+    """If they differ, the jail has run since the earlier, and no more need be known."""
+    return one if one == other else None

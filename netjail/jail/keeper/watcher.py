@@ -21,12 +21,12 @@ from netjail.jail.keeper.evidence import (
     NAMING,
     SAVE_SECONDS,
     USING,
+    History,
     Inodes,
     Journal,
     Name,
     Processes,
     Tally,
-    Use,
     inodes_in,
 )
 from netjail.jail.listing import Listing
@@ -42,9 +42,8 @@ from netjail.jail.messages import (
     Role,
 )
 from netjail.jail.view import View, follow
-from netjail.linux import calls
 from netjail.linux.channel import Channel
-from netjail.linux.paths import Found, Seen, held, look_at, open_exactly
+from netjail.linux.paths import Found, Seen, held, look_at
 from netjail.text import printable
 
 _TICK_SECONDS = 0.5
@@ -67,11 +66,9 @@ class _Watched:
     way: set[str] = field(default_factory=set)
     missing_since: float | None = -math.inf
     name: Name | None = None  # under which its uses are reported
-    closed: set[str] = field(default_factory=set)  # folders on the way, to their owner
-    is_closed: bool = False  # a folder on the way, even to the keeper
-    is_covered: bool = False  # as the jail sees it
+    closed: set[str] = field(default_factory=set)  # folders on the way
+    covered_mode: int = 0  # of the file, if it had its cover at the last look
     is_linked: bool = False
-    mode: int = 0  # as last seen
 
 
 @dataclass
@@ -81,9 +78,8 @@ class _Exposure:
     watched: _Watched
     change: str
     status: os.stat_result
-    name: Name | None
     inodes: Inodes | None
-    mode_before: int
+    mode_before: int  # 0 unless a file with a cover had this very name
 
 
 class Watcher:
@@ -91,9 +87,9 @@ class Watcher:
         self, protection: Protection, descriptors: list[int], end_jail: Callable[[], None]
     ) -> None:
         """The first look is taken here, before any command runs."""
-        root, backstage, self._namespace, channel = descriptors
+        root, backstage, namespace, channel = descriptors
         self.channel = Channel(socket.socket(fileno=channel))
-        self._view = view = View(root, backstage)
+        self._view = view = View(root, backstage, namespace)
         self._end_jail = end_jail
         self._can_lift_covers = protection.can_lift_covers
         self._processes = Processes(view.open("/proc"))
@@ -110,14 +106,14 @@ class Watcher:
                 listing = Listing(view, number, listed)
                 watch = self._journal.watch(listing.hosts, NAMING)
                 self._listings[watch if watch >= 0 else -1 - number] = listing
-        self._needs_tally = any(_is_at_risk(guard) for guard in protection.guards)
+        self._needs_tally = False
         self._calm: Tally = None  # from before every change that is not judged yet
         self._hidden: set[str] = set()
         self._hidden_ways: set[str] = set()
         self._stops: dict[Name, str] = {}  # each path on the way to a guard, by its journal's name
         self._arrived: set[str] = set()  # those that have got a new file since the last look
         self._renamed: set[Name] = set()
-        self._is_stirred = self._has_entered = self._has_ended = self._has_begun = False
+        self._is_stirred = self._was_blind = self._has_ended = self._has_begun = False
         self._next_tick = self._next_tally = self._rest_until = 0.0
         self._look_at_guards()
         self._follow(everything=True)
@@ -205,7 +201,9 @@ class Watcher:
     # ---- Guards ----
 
     def _look_at_guards(self) -> None:
-        self._is_stirred = False
+        journal, self._is_stirred = self._journal, False
+        self._was_blind = journal.has_overflowed or not journal.is_whole
+        journal.has_overflowed = False
         watch_of = cache(partial(self._watch, NAMING))
 
         @cache
@@ -232,20 +230,17 @@ class Watcher:
                 to_pin.update(found.way if found.mode else found.links)
         for stop in sorted(to_pin):  # a name that the host has replaced has lost its pin
             with _unless_gone():
-                self._view.pin(stop, before=self._enter_namespace)
+                self._view.pin(stop)
         if moved := next(filter(self._was_moved, self._workspaces), None):
             problem = "was moved during the run, and the paths in it cannot be kept covered"
             complaints = [Changed(moved, "removed", problem)]
         self._arrived.clear()
-        self._journal.guarded = {each.name for each in self._watched if each.name}
+        journal.guarded = {each.name for each in self._watched if each.name}
         # What has kept its cover, as a file that was moved away and back, has no past to judge.
-        covered = {x.name for x in self._watched if x.name and x.is_covered}
-        self._journal.covered = covered
-        for name in covered - {each.watched.name for each in exposures}:
-            self._journal.uses.pop(name, None)
+        for name in journal.unjudged.keys() - {each.watched.name for each in exposures}:
+            del journal.unjudged[name]
         if self._has_begun:
             complaints += self._judge(exposures)
-        self._journal.has_overflowed = False
         if complaints:
             self._end(complaints)
 
@@ -262,14 +257,12 @@ class Watcher:
         if found.mode and was_missing and guard.role != Role.LOG:
             new.append(found.path)
         made = next(filter(self._could_make, new), None)
-        is_taken = self._can_lift_covers and since is None and not found.mode
         # It may have taken away a file that had only just come, and so had no cover yet.
+        is_taken = (self._can_lift_covers or self._was_blind) and since is None and not found.mode
         arrivals = self._arrived.intersection([found.path] if was_missing else found.way)
         # With mounts of its own, it may also have swapped two files, and their covers with them.
         if (self._can_lift_covers or not found.mode) and guard.role != Role.LOG:
             is_taken |= any(map(self._could_make, arrivals))
-        if found.error == errno.EACCES and not watched.is_closed:  # nobody can tell what is in it
-            made = made or next(filter(self._could_make, reversed(found.way)), None)
         if not (made or is_taken) or self._was_idle(self._calm):
             return None
         change = "appeared" if made and was_missing else "replaced"
@@ -284,10 +277,14 @@ class Watcher:
         """A pin holds a folder's name, but not its mode. git passes over a hook that is shut in."""
         modes = {stop: look(stop).mode for stop in found.way}
         closed = {x for x, mode in modes.items() if stat.S_ISDIR(mode) and not mode & stat.S_IXUSR}
-        new, watched.closed = closed - watched.closed, closed
-        is_at_risk = watched.guard.is_within_reach and watched.guard.access == Access.READ_ONLY
-        complaint = "was closed during the run, and a read-only path lies behind it"
-        return [Changed(x, "removed", complaint) for x in new if is_at_risk and self._has_begun]
+        shut_out = [os.path.dirname(x) for x in found.way if look(x).error == errno.EACCES][:1]
+        new, watched.closed = {*closed, *shut_out} - watched.closed, {*closed, *shut_out}
+        # A hidden path may be shut in, so long as we can still see to its cover.
+        is_at_risk = bool(shut_out) or watched.guard.access == Access.READ_ONLY
+        if not (is_at_risk and watched.guard.is_within_reach and self._has_begun):
+            return []
+        complaint = "was closed during the run, and a protected path lies behind it"
+        return [Changed(folder, "removed", complaint) for folder in sorted(new)]
 
     def _was_moved(self, workspace: str) -> bool:
         status = os.fstat(self._workspaces[workspace])
@@ -296,43 +293,39 @@ class Watcher:
                 return False
         return status.st_nlink > 0
 
-    def _could_make(self, path: str) -> bool:
+    def _could_make(self, path: str, rights: int = os.F_OK) -> bool:
         with suppress(OSError), held(self._view.open(os.path.dirname(path))) as folder:
-            return self._view.gives_more(folder, Access.READ_ONLY)
-        return False
-
-    def _is_the_jails_to_change(self, path: str) -> bool:
-        with suppress(OSError), held(self._view.open(os.path.dirname(path))) as folder:
-            return self._could_make(path) and os.access(".", os.W_OK, dir_fd=folder)
+            is_open = self._view.gives_more(folder, Access.READ_ONLY)
+            return is_open and (not rights or os.access(".", rights, dir_fd=folder))
         return False
 
     def _mend(self, watched: _Watched, found: Found) -> _Exposure | None:
         new_stops, watched.way = set(found.way) - watched.way, set(found.way)
         is_followed = self._has_begun and watched.guard.role != Role.SYSTEM
-        if is_followed and any(map(self._is_the_jails_to_change, new_stops)):
+        if is_followed and any(self._could_make(stop, os.W_OK) for stop in new_stops):
             watched.guard = watched.guard._replace(is_within_reach=True)
         guard, name_before, exposure = watched.guard, watched.name, None
         change = "replaced" if watched.missing_since != -math.inf else "appeared"
-        watched.links, watched.is_closed = found.links, found.error == errno.EACCES
+        watched.links = found.links
         if _is_at_risk(guard):
+            self._needs_tally = True
             folder, name = os.path.split(found.path)
             watch = self._watch(USING, self._view.open, folder)
             watched.name = (watch, name) if watch >= 0 else None
-        watched.is_covered = False
+        mode_before, watched.covered_mode = watched.covered_mode, 0
         if not found.mode:
             watched.missing_since = watched.missing_since or time.monotonic()
-        else:
-            watched.missing_since = None
-            with _unless_gone(), held(self._view.open(found.path)) as place:
-                if self._view.gives_more(place, guard.access) and found.path != os.devnull:
-                    name_since = watched.name if watched.name == name_before else None
-                    self._enter_namespace()
-                    self._view.cover(Layer(found.path, guard.access, guard.text), place)
-                    status, inodes = os.fstat(place), inodes_in(place)  # now no link can be added
-                    exposure = _Exposure(watched, change, status, name_since, inodes, watched.mode)
-                watched.is_covered = watched.opener == self._view.open_unsteered
-                self._count_links(watched, found.path, place)
-            watched.mode = found.mode
+            return None
+        watched.missing_since = None
+        with _unless_gone(), held(self._view.open(found.path)) as place:
+            status = os.fstat(place)
+            if self._view.gives_more(place, guard.access) and found.path != os.devnull:
+                self._view.cover(Layer(found.path, guard.access, guard.text), place)
+                status, inodes = os.fstat(place), inodes_in(place)  # now no link can be added
+                mode_before = mode_before if watched.name == name_before else 0
+                exposure = _Exposure(watched, change, status, inodes, mode_before)
+            watched.covered_mode = status.st_mode
+            self._count_links(watched, found.path, place)
         return exposure
 
     def _count_links(self, watched: _Watched, path: str, place: int) -> None:
@@ -359,20 +352,16 @@ class Watcher:
         kept = [self._is_kept(each) for each in at_risk]  # first, since closing leaves an event
         self._read_journal()
         for exposure, is_kept in zip(at_risk, kept, strict=True):
-            guard, journal = exposure.watched.guard, self._journal
-            use = journal.uses.get(exposure.name) if exposure.name else None
-            is_used = journal.has_overflowed or _is_used(exposure, use)
-            if is_kept or (is_used and not self._was_idle(use.before if use else self._calm)):
+            guard, history = exposure.watched.guard, self._history(exposure)
+            if is_kept or not (_is_plain(exposure, history) or self._was_idle(history.before)):
                 what = "appeared" if exposure.change == "appeared" else "was replaced"
                 risk = "read" if guard.access == Access.HIDE else "written to"
                 complaint = f"{what} during the run, and the command may have {risk} it"
                 yield Changed(guard.path, "replaced", complaint)
             else:
                 self._tell(Changed(guard.path, exposure.change))
-        for exposure in at_risk:
-            if (name := exposure.watched.name) and self._stops.get(name) not in self._arrived:
-                self._journal.uses.pop(exposure.watched.name, None)
-        if not self._is_stirred:
+        if not self._is_stirred:  # otherwise a name may have changed hands again since its cover
+            self._journal.unjudged.clear()
             self._calm = tally
 
     def _is_kept(self, exposure: _Exposure) -> bool:
@@ -380,8 +369,11 @@ class Watcher:
         if exposure.inodes is None:
             return True
         to_write = exposure.watched.guard.access != Access.HIDE
-        use = self._journal.uses.get(exposure.name) if exposure.name else None
-        return self._processes.hold(exposure.inodes, to_write, use.before if use else self._calm)
+        return self._processes.hold(exposure.inodes, to_write, self._history(exposure).before)
+
+    def _history(self, exposure: _Exposure) -> History:
+        name = exposure.watched.name
+        return (name and self._journal.unjudged.get(name)) or History(self._calm)
 
     def _was_idle(self, since: Tally) -> bool:
         return since is not None and since == self._processes.tally()
@@ -431,17 +423,9 @@ class Watcher:
         renamed, self._renamed = self._renamed, set()
         for watch, listing in self._listings.items():
             names = listing.names() if everything else {x for w, x in renamed if w == watch}
-            if names or listing.due:
-                stale = listing.stale(names, self._hidden_ways, self._hidden)
-                for name in self._holding_no_mount(listing.path, stale):
-                    self._enter_namespace()
-                    listing.renew(name)
-                    self._is_stirred |= os.path.join(listing.path, name) in self._stops.values()
-
-    def _holding_no_mount(self, folder: str, names: list[str]) -> list[str]:
-        """Unmounting a folder strips the covers in it, even for whoever still stands there."""
-        points = self._processes.mount_points() if names else []
-        return [x for x in names if not any(y.startswith(f"{folder}/{x}/") for y in points)]
+            ways, hidden = self._hidden_ways, self._hidden
+            for path in listing.follow(names, ways, hidden, self._processes.mount_points):
+                self._is_stirred |= path in self._stops.values()
 
     def _has_names_due(self) -> bool:
         return any(listing.due for listing in self._listings.values())
@@ -454,38 +438,23 @@ class Watcher:
                 return self._journal.watch(place, events)
         return -1
 
-    def _enter_namespace(self) -> None:
-        """Only there can we mount. We cannot go back, but the host's root gives its view."""
-        if self._has_entered:
-            return
-        with held(open_exactly("/")) as own_root:
-            try:
-                calls.enter_namespace(self._namespace, calls.CLONE_NEWNS)
-            except PermissionError as error:  # we have the capability, so it is a filter
-                cause = f"{error.strerror}; allow setns in the seccomp filter round netjail"
-                raise OSError(errno.ENOSYS, cause) from None
-            os.fchdir(own_root)
-            os.chroot(".")
-        self._has_entered = True
-
 
 def _is_at_risk(guard: Guard) -> bool:
     return guard.role != Role.SYSTEM and (guard.is_within_reach or guard.access == Access.HIDE)
 
 
-def _is_used(exposure: _Exposure, use: Use | None) -> bool:
+def _is_plain(exposure: _Exposure, history: History) -> bool:
+    """Whether the events alone clear the jail. Nothing reports what is done inside a folder."""
     guard, status = exposure.watched.guard, exposure.status
     if not stat.S_ISREG(status.st_mode):
-        return True  # nothing reports what is done inside a new folder
+        return False
     if guard.role == Role.LOG and not status.st_size:
-        return False  # as logrotate leaves it
-    if use is None:
-        return True
-    is_widened = use.had_chmod and status.st_mode & ~exposure.mode_before
-    is_widened = is_widened and guard.access == Access.READ_ONLY
-    if guard.is_within_reach and (use.is_doubtful or is_widened):
-        return True
-    return use.is_written or (guard.access == Access.HIDE and use.opens > 0)
+        return True  # as logrotate leaves it
+    # Onto a name with no cover, the jail could have saved a file itself.
+    return bool(exposure.mode_before) and history.is_plain_save(
+        may_be_read=guard.access == Access.READ_ONLY,
+        has_kept_mode=status.st_mode == exposure.mode_before,
+    )
 
 
 @contextmanager

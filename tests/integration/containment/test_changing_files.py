@@ -6,6 +6,7 @@ import re
 import shlex
 import signal
 import time
+from pathlib import Path
 
 import pytest
 
@@ -259,6 +260,23 @@ def test_so_is_one_that_has_nested_sandboxes_since_no_new_cover_reaches_those(
     wait_until(lambda: file_events(running), "a verdict")
     done = running.finish()
     assert (done.returncode, done.stdout) == (125, "")
+
+
+@pytest.mark.parametrize("use", ["cat .env", "mv .env taken"])
+def test_so_is_one_that_drowns_the_report_of_its_use_in_other_events(jail, direct, project, use):
+    queue = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
+    flood = shlex.join([PYTHON, "-c", f"for _ in range({queue}): open('other', 'w').close()"])
+    running = paused(
+        jail, f"{PAUSE}; {flood}; {PAUSE}; {use} >&2; {PAUSE}", policy=FILES, cwd=project
+    )
+    until_asleep(running)
+    with stopped(child_of(running.process.pid)):  # the keeper
+        for between in "sed -i s/x/y/ .env", "true":
+            print(file=running.process.stdin, flush=True)
+            running.process.stdout.readline()
+            direct.run(between, cwd=project).check_returncode()
+    wait_until(lambda: file_events(running), "a verdict")
+    assert running.finish().returncode == 125
 
 
 def test_a_process_that_cannot_be_looked_into_ends_no_run_while_it_sleeps(agent, project):

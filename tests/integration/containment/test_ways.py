@@ -369,3 +369,19 @@ def test_a_hidden_path_does_not_stand_in_for_the_guard_of_a_hooks_way(run, direc
     done = run("chmod 0 config", policy="files: {read_only: [.git/hooks], hide: [config/key]}")
     direct.run("chmod 755 config", cwd=project)
     assert (done.returncode, "was closed" in done.stderr) == (125, True)
+
+
+def test_a_way_that_the_host_leads_into_the_workspace_is_held_from_then_on(agent, direct, project):
+    direct.run("mkdir dots; touch dots/rc project/rc; ln -s dots/rc .rc").check_returncode()
+    direct.run("mkdir tools; ln -s ../rc tools/rc", cwd=project).check_returncode()
+    agent = agent("files: {write: [.], read_only: [~/.rc, .envrc]}")
+    until_asleep(agent.running)
+    direct.run("sleep 1.2; ln -s project/tools/rc new; mv new .rc").check_returncode()
+    wait_until(lambda: file_events(agent.running), "a cover")
+    assert agent.run("rm tools/rc || mv tools old || echo planted > rc")[0] == 2
+
+
+def test_a_jail_that_moves_a_closed_folder_onto_a_hidden_paths_way_fails(run, project, root):
+    (project / "theirs").mkdir(0o700)
+    done = run("mv theirs keys; sleep 5", policy="files: {hide: [keys/token]}")
+    assert (done.returncode, f"{project / 'keys'} was closed" in done.stderr) == (125, True)
