@@ -42,6 +42,7 @@ def open_descriptor(number: int, inherited: Collection[int], files: JailFiles) -
         )
     if _is_socket(number):
         return _to_socket(number)
+    _refuse_hard_link(number, f"on descriptor {number}")
     descriptor = os.dup(number)
     flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
     fcntl.fcntl(descriptor, fcntl.F_SETFL, flags | os.O_APPEND | os.O_NONBLOCK)
@@ -96,16 +97,20 @@ def open_log(path: str, resolver: Resolver) -> int:
         raise SetupError(
             f"cannot write the log {printable(path)}: {error.strerror}; {fix}"
         ) from None
-    status = os.fstat(descriptor)
-    if stat.S_ISREG(status.st_mode) and status.st_nlink > 1:
-        raise SetupError(
-            f"the log {printable(path)} has a hard link, so it may be another file, and the "
-            "command could write to it; remove it, or name another"
-        )
-    if stat.S_ISREG(status.st_mode) and _ends_torn(f"/proc/self/fd/{descriptor}"):
+    _refuse_hard_link(descriptor, printable(path))
+    if stat.S_ISREG(os.fstat(descriptor).st_mode) and _ends_torn(f"/proc/self/fd/{descriptor}"):
         with suppress(OSError):  # the first event will meet the same error
             os.write(descriptor, b"\n")
     return descriptor
+
+
+def _refuse_hard_link(descriptor: int, name: str) -> None:
+    status = os.fstat(descriptor)
+    if stat.S_ISREG(status.st_mode) and status.st_nlink > 1:
+        raise SetupError(
+            f"the log {name} has a hard link, so it may be another file, and the "
+            "command could write to it; remove it, or name another"
+        )
 
 
 def _ends_torn(path: str) -> bool:

@@ -101,10 +101,10 @@ def test_a_hard_link_to_the_policy_in_the_working_folder_is_read_only_too(jail, 
     assert policy.read_text() == POLICY
 
 
-def test_a_log_with_a_hard_link_stops_the_run(jail, direct, work):
+@pytest.mark.parametrize("log", ["--log net.jsonl", "--log-fd 3 3>>net.jsonl"])
+def test_a_log_with_a_hard_link_stops_the_run(direct, log):
     other = direct.write(".profile", "")
-    direct.run("ln .profile net.jsonl")
-    done = jail.run("true", log=work / "net.jsonl")
+    done = direct.run(f"ln .profile net.jsonl; netjail run {log} -- true")
     assert (done.returncode, "hard link" in done.stderr, other.read_text()) == (125, True, "")
 
 
