@@ -38,7 +38,7 @@ from netjail.config.mistakes import policy_error
 from netjail.config.presets import preset_text
 from netjail.config.sections import Files, Limits, Secret
 from netjail.errors import PolicyError
-from netjail.linux.paths import anchored
+from netjail.linux.paths import Resolver, anchored
 from netjail.policy.ceiling import MODES, under_ceiling
 from netjail.policy.decision import Rulebook
 from netjail.policy.index import RuleIndex
@@ -254,6 +254,9 @@ class _Loader:
                 if len(self._seen) >= MAX_FILES:
                     raise PolicyError(f"{place}: {_TOO_MANY_FILES}")
                 others.append(self._load_base(path, place, chain))
+            elif Resolver().find(path).links:  # it adds nothing, but its way must be guarded too
+                others.append(Policy())
+                others[-1]._policy_files = (anchored(path),)
         for name in policy.presets:
             if name not in self._seen:
                 self._seen.add(name)
