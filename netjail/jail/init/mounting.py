@@ -34,8 +34,8 @@ def set_up(spec: JailSpec) -> View:
         terminals = devices.callers_terminals() if spec.shows_terminal else []
         if spec.uid == 0:
             devices.freeze_kernel_filesystems()
+        _show_own_links()  # backstage too, or a layer would bring back the host's
         view = View.make()
-        _show_own_links()
     with step(Step.FILES):
         _add_layers(view, [Layer(*fields) for fields in spec.layers], start)
     with step(Step.COVERS):
