@@ -11,6 +11,7 @@ from netjail.audit.events import Event
 from netjail.audit.labels import checked_labels
 from netjail.config.model import PolicySource, loaded, plan_of, with_flags
 from netjail.host.options import Options
+from netjail.linux.paths import anchored
 
 
 class Popen(Launcher):
@@ -36,6 +37,7 @@ class Popen(Launcher):
         keep_events: bool = True,
         shell: bool = False,
         executable: Word | None = None,
+        cwd: Word | None = None,
         env: Mapping[Any, Any] | None = None,
         pass_fds: Sequence[int] = (),
         **options: Any,
@@ -48,12 +50,14 @@ class Popen(Launcher):
             quiet=quiet,
             program=None if executable is None else os.fsdecode(executable),
             environment=None if env is None else environment_of(env),
+            folder=None if cwd is None else anchored(os.fsdecode(cwd)),
             lends_terminal=False,
         )
         book = EventBook(keep_events)
         self.events = book.events
         chosen = with_flags(loaded(policy, ceiling), mode="ask" if on_ask else None)
-        super().__init__(plan_of(chosen, ceiling), job, book, on_event, on_ask, pass_fds, **options)
+        plan = plan_of(chosen, ceiling)
+        super().__init__(plan, job, book, on_event, on_ask, pass_fds, cwd=cwd, **options)
         self.args = args
 
     @property

@@ -18,6 +18,7 @@ from netjail.host.secrets import Secrets, secret_files
 from netjail.jail.messages import Access, Changed, Done, Ending, LookNow, Role
 from netjail.linux.caller import code_search_paths
 from netjail.linux.channel import Channel
+from netjail.linux.mounts import is_within, run_folders
 from netjail.linux.paths import open_exactly, working_folder
 from netjail.policy.plan import Plan
 from netjail.text import printable
@@ -25,9 +26,12 @@ from netjail.text import printable
 _IN_PLACE_OF_A_PASSWORD = "# Hidden by netjail: it holds a password.\n"
 
 
-def checked_view(plan: Plan, environment: Mapping[str, str], uid: int) -> FileView:
+def checked_view(
+    plan: Plan, environment: Mapping[str, str], uid: int, folder: str | None = None
+) -> FileView:
     """With the policy's own files. It reads no secret, and changes nothing."""
     view = view_of(plan, environment, uid)
+    _check_working_folder(view, plan, folder)
     view.check_writable_paths()
     for path in dict.fromkeys(plan.policy_files):
         if path in plan.password_files:
@@ -35,6 +39,25 @@ def checked_view(plan: Plan, environment: Mapping[str, str], uid: int) -> FileVi
         else:
             guard(view, path, "the policy")
     return view
+
+
+def _check_working_folder(view: FileView, plan: Plan, named: str | None) -> None:
+    """A shell's `cd` follows any link, and leaves only PWD to tell of it."""
+    start, resolver = working_folder(), view.resolver
+    has_files = any(use.from_file or use.also_in for use in plan.secrets.values())
+    is_in_run = any(is_within(start, folder) for folder in run_folders())
+    if not (view.has_rules or has_files or plan.unix_sockets or is_in_run):
+        return  # it decides nothing of what the jail gets
+    found = resolver.find(named or os.environ.get("PWD") or start)
+    if found.path == start and (link := resolver.planted_link(found)):
+        fix = "give that as cwd" if named else "run: cd -P ."
+        raise PolicyError(
+            f"the working folder was reached through the symbolic link {printable(link)}, which a "
+            "checkout or an earlier command may have planted; "
+            f"if you mean {printable(start)}, {fix}"
+        )
+    if named and found.path != start:
+        raise PolicyError(f"cwd {printable(named)} changed during the launch; run it again")
 
 
 def guard(
@@ -72,10 +95,11 @@ class JailFiles:
         plan: Plan,
         environment: Mapping[str, str],
         ids: tuple[int, int],
+        folder: str | None,
         say: Callable[[str], None],
     ) -> None:
         self._say = say
-        self.view = view = checked_view(plan, environment, ids[0])
+        self.view = view = checked_view(plan, environment, ids[0], folder)
         self.secrets = Secrets(plan.secrets, {**os.environ, **environment}, view.resolver)
         for entry in self.secrets.files:
             view.protect(entry)
@@ -85,7 +109,7 @@ class JailFiles:
         for entry in list(filter(view.will_make, view.entries)):
             entry.make_folder(view.resolver, *ids)
         if view.is_confined:
-            view.links.suspect_own_code()
+            view.links.suspect_own_code(view.layout)
         self._policies = {x: os.lstat(x) for x in self._real_paths(plan.policy_files)}
         view.links.digests |= {path: view.links.digest(path) for path in self._policies}
         self._workspace = self._hold_workspace()

@@ -18,5 +18,6 @@ class Options(NamedTuple):
     timeout: float | None = None
     program: str | None = None  # what to run, if not command[0]
     environment: dict[str, str] | None = None  # the command's, if not netjail's own
+    folder: str | None = None  # the working folder as the caller named it, if not by PWD
     labels: dict[str, str] | None = None
     lends_terminal: bool = True  # at once, not only when the command asks for it

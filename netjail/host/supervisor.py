@@ -119,7 +119,7 @@ class Run:
         proxies = Proxies.choose(plan.proxy, os.environ)
         environment = callers_environment(options, proxies)
         uid, gid, _ = jail_ids(options)
-        self.files = files = JailFiles(plan, environment, (uid, gid), say)
+        self.files = files = JailFiles(plan, environment, (uid, gid), options.folder, say)
         self._open_logs(files)
         if attach:
             attach(self)

@@ -1,12 +1,14 @@
 """What the caller handed to netjail, so that the command can be handed the same."""
 
 import os
+import re
 import resource
 import signal
 from contextlib import ExitStack, suppress
 from typing import NoReturn
 
 _SPARE_DESCRIPTORS = 16
+_SEPARATORS = {"PYTHONPATH": ":", "LD_LIBRARY_PATH": "[:;]", "PYTHONPYCACHEPREFIX": "\0"}
 
 
 def environment() -> dict[str, str]:
@@ -17,9 +19,9 @@ def environment() -> dict[str, str]:
 
 
 def code_search_paths() -> dict[str, list[str]]:
-    """The folders from which a new netjail process would load code, by their variable."""
-    names = filter(os.environ.get, ("PYTHONPATH", "LD_LIBRARY_PATH"))
-    return {name: os.environ[name].split(":") for name in names}
+    """The paths from which a new netjail process would load code, by their variable."""
+    names = filter(os.environ.get, _SEPARATORS)
+    return {name: re.split(_SEPARATORS[name], os.environ[name]) for name in names}
 
 
 def umask() -> int:

@@ -1,9 +1,9 @@
 """What is mounted where, and the other paths at which mounts show the same files."""
 
+import errno
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
@@ -39,10 +39,15 @@ def with_aliases(paths: Iterable[str]) -> list[str]:
 
 
 def aliases_of(path: str, table: list[Mount]) -> Iterator[str]:
-    for alias in set(_possible_aliases(path, table)) - {path}:
-        with suppress(OSError):  # gone, or under another mount
-            if os.path.samefile(path, alias):
-                yield alias
+    """With any that cannot be looked at, as in a folder that a jail has closed."""
+    return (x for x in set(_possible_aliases(path, table)) - {path} if _may_be_same(path, x))
+
+
+def _may_be_same(path: str, other: str) -> bool:
+    try:
+        return os.path.samefile(path, other)
+    except OSError as error:  # it may be gone, or under another mount
+        return error.errno not in (errno.ENOENT, errno.ENOTDIR)
 
 
 def second_views(path: str, table: list[Mount]) -> Iterator[tuple[str, str]]:

@@ -33,7 +33,7 @@ def view_of(plan: Plan, environment: Mapping[str, str], uid: int) -> FileView:
             ceiling.view.check_writable_paths()
     except PolicyError as error:
         raise PolicyError(f"in {name_of(plan.ceiling)}: {error}") from None
-    own = FileView(plan.file_rules, environment, uid, ceiling.view.resolver.within(ceiling.sees))
+    own = FileView(plan.file_rules, environment, uid, ceiling.view.resolver.within(ceiling.shows))
     if excess := [entry.label for entry in own.writable if not ceiling.lets_write(entry)]:
         raise beyond(plan.ceiling, excess)
     return ceiling.narrowed_by(own)
@@ -56,6 +56,20 @@ class _Ceiling:
             if stat.S_ISDIR(mode) or stat.S_ISLNK(mode):
                 return True
         return path in self._ways or self._access_at(path) in SHOWN
+
+    def shows(self, path: str) -> bool:
+        """To the policy. A planted link must not make its search pass over a folder."""
+        if self.sees(path):
+            return True
+        view = self.view
+        top = next((x for x in ancestors(path) if x in view.layout.listed), "/")
+        is_by_a_link = not view.layout.shows(top) and view.links.as_listed.shows(path)
+        if is_by_a_link and stat.S_ISDIR(view.resolver.look(top).mode):
+            raise PolicyError(
+                f"the policy needs to look in {printable(top)}, which the ceiling hides only "
+                "because a link leads there; remove the link, or list that folder in the ceiling"
+            )
+        return False
 
     def lets_write(self, entry: Entry) -> bool:
         return self._access_at(entry.found.path) == Access.WRITE and self._lets_make(entry)

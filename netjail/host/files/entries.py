@@ -2,6 +2,7 @@
 
 import errno
 import os
+import site
 import stat
 import sys
 from collections.abc import Iterator, Mapping
@@ -106,11 +107,14 @@ def installation_entries(resolver: Resolver) -> Iterator[Entry]:
     """Where netjail's own code lies. What the jail wrote there would run unconfined next time."""
     installed = [sys.prefix, sys.base_prefix, os.path.join(sys.prefix, "pyvenv.cfg"), PACKAGE]
     paths = [x for x in (*installed, sys.executable, sys.argv[0], *sys.path) if os.path.exists(x)]
-    paths += (x for folders in code_search_paths().values() for x in folders)  # even if missing
+    # These count even if they are missing.
+    paths += (x for folders in code_search_paths().values() for x in folders)
     paths += (x for x in sys.path if not x)
+    paths += [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+    cache = sys.pycache_prefix and anchored(sys.pycache_prefix)  # the jail's Python would make it
     for path in dict.fromkeys(map(anchored, paths)):
         label, note = f"netjail's own {printable(path)}", "netjail's own installation"
-        yield Entry(Access.READ_ONLY, path, resolver.find(path), label, note=note)
+        yield Entry(Access.READ_ONLY, path, resolver.find(path), label, path == cache, note)
 
 
 def _expanded(spelling: str, variables: Mapping[str, str]) -> str:

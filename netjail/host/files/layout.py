@@ -50,6 +50,11 @@ class Layout:
         is_shared = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
         return not is_read_only and bool(self.uid in (0, status.st_uid) or is_shared)
 
+    def could_open(self, closed: str) -> str | None:
+        """The folder that keeps us from a path, if the jail could give it another mode."""
+        folder = next(x for x in ancestors(closed) if os.path.lexists(x))
+        return folder if os.lstat(folder).st_uid == self.uid else None
+
     def can_redirect(self, found: Found) -> bool:
         """Whether it could make the path lead to another file."""
         return any(map(self.can_replace, found.way))

@@ -18,11 +18,13 @@ from pathlib import Path
 
 import uvloop
 
+from netjail.errors import PolicyError
 from netjail.host.files.entries import PACKAGE, Entry
 from netjail.host.files.layout import Layout
 from netjail.jail.messages import Access
+from netjail.linux.caller import code_search_paths
 from netjail.linux.mounts import is_within, mount_table
-from netjail.linux.paths import NOTHING_THERE, Found, Resolver, ancestors, held
+from netjail.linux.paths import NOTHING_THERE, Found, Resolver, ancestors, anchored, held
 from netjail.text import printable
 
 MAX_FILES_SEARCHED = 10_000  # in each protected folder
@@ -46,7 +48,7 @@ class Links:
     ) -> None:
         """`listed` holds the real paths that the policy names."""
         self.warnings: list[str] = []
-        self._layout = layout.copy()
+        self.as_listed = self._layout = layout.copy()
         self._resolver = resolver
         self._start = start
         self._decided = listed
@@ -68,7 +70,7 @@ class Links:
         ahead, folders = [entry], 0
         for each in ahead:
             top, mode = each.found.path, each.found.mode
-            if mode and (top, each.access) not in self._searched:
+            if mode and top != "/" and (top, each.access) not in self._searched:
                 self._searched.add((top, each.access))
                 folders += stat.S_ISDIR(mode)
                 files = self._files_in(top, each)
@@ -84,9 +86,22 @@ class Links:
                 )
         return more
 
-    def suspect_own_code(self) -> None:
+    def search_own_code(self, entry: Entry) -> list[Entry]:
+        """Only the folders that a variable adds. The installation is too large for each launch."""
+        variables = code_search_paths()
+        added = (*variables.get("PYTHONPATH", ()), *variables.get("LD_LIBRARY_PATH", ()))
+        is_added = entry.path in map(anchored, added)
+        return self.search(entry) if is_added and self._is_worth_searching(entry) else []
+
+    def suspect_own_code(self, layout: Layout) -> None:
         """An installer such as uv links the packages in from its cache."""
         packages = (Path(PACKAGE), Path(uvloop.__file__).parent)
+        for real in (os.path.realpath(each / "__init__.py") for each in packages):
+            if layout.can_write(real):
+                raise PolicyError(
+                    f"netjail's own code is a link to {printable(real)}, which the command could "
+                    "change; install netjail again, with --link-mode copy"
+                )
         linked = (each for each in packages if (each / "__init__.py").stat().st_nlink > 1)
         for folder in {str(package.resolve().parent) for package in linked}:
             self.suspects |= _with_names_elsewhere(dict(self._walk(folder)))
@@ -160,8 +175,7 @@ class Links:
 
     def _refuse_closed(self, path: str, entry: Entry) -> None:
         """An earlier jail may have closed a folder to keep us out, and this one could open it."""
-        folder = next(x for x in ancestors(path) if os.path.lexists(x))
-        if os.lstat(folder).st_uid == self._layout.uid:
+        if folder := self._layout.could_open(path):
             raise entry.mistake(
                 f"cannot search {printable(folder)} for links; give it chmod u+rx, or remove it"
             )

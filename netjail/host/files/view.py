@@ -20,7 +20,7 @@ from netjail.linux.mounts import (
     run_folders,
     second_views,
 )
-from netjail.linux.paths import Found, Resolver, ancestors, working_folder
+from netjail.linux.paths import NOTHING_THERE, Found, Resolver, ancestors, working_folder
 from netjail.policy.plan import FileRules
 from netjail.relay.inspection import AUTHORITY_FILE, CA_VARIABLES
 from netjail.text import printable
@@ -336,7 +336,9 @@ class FileView:
     def _close_with_targets(self, entries: list[Entry]) -> None:
         """A mount covers one name, so what its links lead to is covered too."""
         searched = (x for x in entries if x.closes and x.role == Role.PROTECTED)
-        targets = [y for x in searched if x.found.path != "/" for y in self.links.search(x)]
+        self._close_all(entries, [y for x in searched for y in self.links.search(x)])
+
+    def _close_all(self, entries: list[Entry], targets: list[Entry]) -> None:
         for each in sorted((*entries, *targets), key=lambda each: -each.access):
             if each.closes:
                 self._close(each)
@@ -346,6 +348,8 @@ class FileView:
         layout, path = self.layout, entry.found.path
         if not entry.found.mode and self.resolver.look(path).error != errno.ENOENT:
             return  # no mount could lie there, so it is only watched
+        if entry.access == Access.HIDE and layout.uid != os.geteuid():
+            self._refuse_bridge(entry)
         if entry.access == Access.HIDE or layout.shows(path):
             if is_within(self._start, path) and entry.note:  # a link must not take it away
                 layout.listed.setdefault(self._start, layout.access_at(self._start))
@@ -353,6 +357,16 @@ class FileView:
         for kept in (x for x in self._kept if is_within(x, path) and x != self._start):
             layout.add(kept, entry.access)
         self._add_aliases(entry)
+
+    def _refuse_bridge(self, entry: Entry) -> None:
+        """The way through a hidden folder is made anew, without what closed it to `--user`."""
+        path, as_listed = entry.found.path, self.links.as_listed
+        inside = (x for x in as_listed.listed if x != path and is_within(x, path))
+        if as_listed.shows(path) and (shown := next(filter(as_listed.shows, inside), None)):
+            raise entry.mistake(
+                f"a link leads to {printable(path)}, which lies above {printable(shown)}; "
+                "with --user, list that folder under hide, or remove the link"
+            )
 
     def _protect_own_code(self, entry: Entry) -> None:
         layout, path = self.layout, entry.found.path
@@ -373,6 +387,7 @@ class FileView:
             if layout.shows(path):
                 layout.add(path, entry.access)
             self._add_aliases(entry)
+        self._close_all([], self.links.search_own_code(entry))
 
     def _add_aliases(self, entry: Entry) -> None:
         layout, path = self.layout, entry.found.path
@@ -380,7 +395,8 @@ class FileView:
             layout.writable_aliases += second_views(path, self._mounts) if path != "/" else ()
             return
         for alias in self._aliases(entry) if path not in ("/", os.devnull) else ():
-            if layout.shows(alias) or layout.access_at(alias) < entry.access:
+            is_open = layout.shows(alias) or layout.access_at(alias) < entry.access
+            if is_open and self._is_reachable(alias, entry):
                 is_new = layout.listed.get(alias, Access.WRITE) < entry.access
                 layout.add(alias, entry.access)
                 if is_new:
@@ -389,6 +405,18 @@ class FileView:
                     self.entries.append(
                         entry._replace(path=alias, found=found, is_folder=False, note=note)
                     )
+
+    def _is_reachable(self, alias: str, entry: Entry) -> bool:
+        """Raises PolicyError if the jail could get there, and we cannot."""
+        error = self.resolver.find(alias).error
+        if error == errno.EACCES and not self.layout.could_open(alias):
+            return False
+        if error not in (0, *NOTHING_THERE):
+            raise entry.mistake(
+                f"a second mount may show it at {printable(alias)}, which cannot be looked at "
+                f"({os.strerror(error)}); put that right, or unmount it"
+            )
+        return True
 
     def _aliases(self, entry: Entry) -> Iterator[str]:
         path, access = entry.found.path, entry.access

@@ -65,6 +65,15 @@ def argument(name):
     return lambda path: ([PYTHON, "-P", "-c", call, name, path], None, None)
 
 
+def as_cwd(path):
+    call = "import netjail, sys; netjail.run(sys.argv[2], cwd=sys.argv[1], shell=True)"
+    return [PYTHON, "-P", "-c", call, path, PROBE], None, None
+
+
+def after_cd(path):
+    return ["sh", "-c", 'cd "$0" && exec "$@"', path, *running()[0]], None, None
+
+
 # Each path that netjail accepts, with what it must lead to and a command line that uses it.
 FILE, FOLDER, SOCKET, NOTHING = "file", "folder", "socket", "nothing"
 PATHS = {
@@ -88,6 +97,8 @@ PATHS = {
     "secrets.also_in": (FILE, secret(also_in=["PATH"])),
     "unix_sockets": (SOCKET, key({"unix_sockets": ["PATH"]})),
     **{f"{name}=": (FILE, argument(name)) for name in ("policy", "ceiling", "log")},
+    "cwd=": (FOLDER, as_cwd),
+    "PWD": (FOLDER, after_cd),
     "PATH": (FOLDER, variable("PATH", INSPECTED, "/usr/bin:/bin:{}")),
     **{x: (FOLDER, variable(x)) for x in ("HOME", "TMPDIR", "CREDENTIALS_DIRECTORY")},
     **{x: (FOLDER, variable(x)) for x in ("XDG_RUNTIME_DIR", "SSL_CERT_DIR")},
@@ -110,7 +121,7 @@ NOT_PATHS = """
 # These only say which sockets to close, or are read by Python and the loader before netjail runs.
 NOT_FOLLOWED = """
     SSH_AUTH_SOCK TMUX DOCKER_HOST CONTAINER_HOST DBUS_SESSION_BUS_ADDRESS
-    PYTHONPATH LD_LIBRARY_PATH
+    PYTHONPATH LD_LIBRARY_PATH PYTHONPYCACHEPREFIX
 """
 
 
@@ -131,7 +142,7 @@ def accepted_names():
     for source in (REPOSITORY / "netjail").rglob("*.py"):
         if re.search(r"environ|_VARIABLES", text := source.read_text()):
             yield from re.findall(
-                r'(?:"|\$)([A-Z]+(?:_[A-Z0-9]+)+|HOME|PATH|[A-Z]+(?:DIR|PATH))\b', text
+                r'(?:"|\$)([A-Z]+(?:_[A-Z0-9]+)+|HOME|PATH|PWD|[A-Z]+(?:DIR|PATH|PREFIX))\b', text
             )
 
 
@@ -197,3 +208,41 @@ def test_nothing_is_read_written_or_run_through_a_planted_link(direct, work, dae
     if name not in ONLY_CLOSING:  # the twin
         done = run(LEAF, work / "project-1")
         assert far.was_used(), done.stderr
+
+
+@pytest.mark.parametrize(
+    ("start", "status"),
+    [("cd build && netjail run --write .", 125), ("cd -P build && netjail run --write .", 0)],
+)
+def test_a_working_folder_is_no_way_to_make_a_links_target_writable(direct, project, start, status):
+    direct.run("ln -s ~ build", cwd=project).check_returncode()
+    done = direct.run(f"{start} -- touch planted", cwd=project)
+    assert (done.returncode, (project.parent / "planted").exists()) == (status, not status)
+    assert ("run: cd -P ." in done.stderr) == bool(status)
+
+
+def test_it_may_be_a_link_where_the_policy_names_no_path(direct, project):
+    assert direct.run("ln -s ~ build; cd build; netjail run -- true", cwd=project).returncode == 0
+
+
+def test_a_link_to_a_policy_that_is_extended_anyway_is_judged_too(run, direct, project):
+    layout = "touch base; ln -s base team; echo 'extends: [base, team]' > own"
+    direct.run(layout, cwd=project).check_returncode()
+    done = run("true", policy=project / "own")
+    assert (done.returncode, f"{project / 'team'} is a symbolic link" in done.stderr) == (125, True)
+
+
+def test_a_closing_link_does_not_show_the_hosts_network_interfaces(run, direct, project):
+    look, policy = "ls /sys/class/net", "files: {read_only: [.envrc]}"
+    own = run(look, policy=policy).stdout
+    direct.run("ln -s /sys/class/net .envrc", cwd=project).check_returncode()
+    assert run(look, policy=policy).stdout == own != direct.run(look).stdout
+
+
+def test_nor_does_it_bridge_a_folder_that_is_closed_to_the_jails_user(run, direct, project, root):
+    direct.run("mkdir -p top/closed/open; chmod 700 top/closed; chmod 755 . project")
+    direct.run("ln -sf ~/top .env", cwd=project).check_returncode()
+    listed = project.parent / "top/closed/open"
+    policy = f"files: {{hide: [.env], read_only: [{listed}]}}"
+    done = run(f"ls {listed}", policy=policy, as_root=True, options=["--user", "daemon"])
+    assert (done.returncode, f"lies above {listed}" in done.stderr) == (125, True)

@@ -185,7 +185,23 @@ def test_a_folder_that_an_earlier_jail_has_closed_stops_the_run(run, direct, pro
     assert f"cannot search {project / closed} for links" in done.stderr
 
 
-def test_so_does_an_index_that_cannot_be_read(run, direct, project):
+@pytest.mark.parametrize("shown", [".aws", "project/.git"])
+def test_so_does_one_that_holds_a_second_mount(run, direct, project, work, bind_mount, shown):
+    direct.run("mkdir vendor", cwd=project).check_returncode()
+    bind_mount(work / shown, project / "vendor/second")
+    direct.run("chmod 0 vendor", cwd=project).check_returncode()
+    done = run("echo ran")
+    direct.run("chmod 755 vendor", cwd=project)
+    assert (done.returncode, f"may show it at {project}/vendor/" in done.stderr) == (125, True)
+
+
+def test_but_not_one_that_the_jail_could_not_open_either(run, project, work, bind_mount, root):
+    (project / "theirs").mkdir(0o700)
+    bind_mount(work / ".aws", project / "theirs/second")
+    assert run("! chmod 755 theirs").returncode == 0
+
+
+def test_an_index_that_cannot_be_read_stops_the_run(run, direct, project):
     direct.run("git init -q; git add .env; chmod 0 .git/index", cwd=project).check_returncode()
     done = run("echo ran")
     assert (done.returncode, "cannot tell whether git tracks it" in done.stderr) == (125, True)
@@ -222,6 +238,13 @@ def test_a_planted_link_that_a_ceiling_cuts_short_stops_the_run(run, direct, pro
     ceiling = direct.write("ceiling.yaml", "files: {write: [., ~/.cache/], hide: [d]}")
     done = run("echo planted > script", options=["--ceiling", ceiling])
     assert (done.returncode, f"{project / link} " in done.stderr) == (125, True)
+
+
+def test_so_does_one_that_makes_the_ceiling_hide_a_protected_folder(run, direct, project):
+    direct.run(f"ln -s ../../script {HOOK}; ln -sf .git .env", cwd=project).check_returncode()
+    ceiling = direct.write("ceiling.yaml", "files: {write: [.], hide: [.env]}")
+    done = run("true", policy="files: {read_only: [.git/hooks]}", options=["--ceiling", ceiling])
+    assert (done.returncode, f"needs to look in {project / '.git'}," in done.stderr) == (125, True)
 
 
 def test_one_of_the_users_own_is_named(run, direct, in_tmp):
@@ -385,3 +408,21 @@ def test_a_jail_that_moves_a_closed_folder_onto_a_hidden_paths_way_fails(run, pr
     (project / "theirs").mkdir(0o700)
     done = run("mv theirs keys; sleep 5", policy="files: {hide: [keys/token]}")
     assert (done.returncode, f"{project / 'keys'} was closed" in done.stderr) == (125, True)
+
+
+# ---- The code that the next netjail loads ----
+
+
+@pytest.mark.parametrize("link", ["ln -s ../mine.py", "ln mine.py"])
+def test_a_link_out_of_a_folder_on_pythonpath_is_covered(run, direct, project, link):
+    direct.run(f"mkdir lib; touch mine.py; {link} lib/sitecustomize.py", cwd=project)
+    done = run("! echo planted > mine.py", env={"PYTHONPATH": str(project / "lib")})
+    assert (done.returncode, (project / "mine.py").read_text()) == (0, "")
+
+
+@pytest.mark.parametrize("more", [{}, {"PYTHONDONTWRITEBYTECODE": "1"}], ids=["made", "missing"])
+def test_the_folder_of_its_bytecode_is_read_only(run, work, more):
+    variables = {"PYTHONPYCACHEPREFIX": str(work / ".cache/bytecode"), **more}
+    assert (
+        run("touch ~/.cache/new && ! mkdir -p ~/.cache/bytecode/new", env=variables).returncode == 0
+    )

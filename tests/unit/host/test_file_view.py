@@ -161,11 +161,20 @@ def test_a_search_that_is_cut_short_is_announced(view, monkeypatch):
 def test_code_that_an_installer_linked_in_from_its_cache_is_watched(view, monkeypatch, tmp_path):
     monkeypatch.setattr(links, "PACKAGE", str(tmp_path / "site/netjail"))
     script = "mkdir -p ../site/netjail && touch cached && ln cached ../site/netjail/__init__.py"
-    watched = view(f"{script} && sleep 0.05", write=(".",)).links
-    watched.suspect_own_code()
+    made = view(f"{script} && sleep 0.05", write=(".",))
+    watched = made.links
+    watched.suspect_own_code(made.layout)
     assert watched.finish() is None
     subprocess.run("echo planted > cached", shell=True, check=True)
     assert "__init__.py may have changed during the run" in watched.finish()
+
+
+def test_code_that_is_a_symbolic_link_into_a_writable_cache_is_refused(view, monkeypatch, tmp_path):
+    monkeypatch.setattr(links, "PACKAGE", str(tmp_path / "site/netjail"))
+    script = "mkdir -p ../site/netjail; touch cached; ln -s $PWD/cached ../site/netjail/__init__.py"
+    made = view(script, write=(".",))
+    with pytest.raises(PolicyError, match="--link-mode copy"):
+        made.links.suspect_own_code(made.layout)
 
 
 HOME = """cd ..; mkdir -p .ssh/keys .aws dots/aws project/.husky/_ project/src project/.vscode
