@@ -165,12 +165,12 @@ class JailFiles:
         asyncio.get_running_loop().add_reader(watcher.socket.fileno(), self.take_news)
 
     def look_now(self) -> bool:
-        """Returns once what has just changed is covered, and whether the jail goes on."""
+        """Returns once what has just changed is covered, and whether the jail was cleared of it."""
         if self._watcher:
             self._watcher.send(LookNow())
             self._receive(until_done=True)
             asyncio.get_running_loop().call_soon(self.take_news)  # a line may be half-way out
-        return self._watcher is not None
+        return not self.has_ended_jail
 
     def take_news(self) -> None:
         self._receive(until_done=False)

@@ -62,6 +62,8 @@ class _Rotatable:
         if not _is_at(self._descriptor, self._path):
             with suppress(OSError, PolicyError):  # the old file takes the lines meanwhile
                 self._move_on()
+            if not os.fstat(self._descriptor).st_nlink:
+                raise OSError(errno.ENOENT, "it was removed, and no new one can be written there")
         return os.write(self._descriptor, data)
 
     def _move_on(self) -> None:
@@ -69,7 +71,8 @@ class _Rotatable:
         with held(resolver.open(self._path, _FLAGS, "the log", 0o600)) as successor:
             status = os.fstat(successor)
             is_plain = stat.S_ISREG(status.st_mode) and status.st_nlink == 1
-            if is_plain and self._files.look_now():  # or our line could pass for the jail's
+            # Until it is covered, the jail could remove it, and our line could pass for the jail's.
+            if is_plain and self._files.look_now() and _is_at(successor, self._path):
                 os.dup2(successor, self._descriptor, inheritable=False)
 
 

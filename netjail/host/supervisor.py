@@ -91,8 +91,8 @@ class Run:
         control = ControlServer(self.network, self.recorder, self._plan, self._options, self)
         execs = ExecServer(self._jail.later_commands, entrance, self.recorder)
         await control.start()
-        self._record_start()
         self.files.listen(self._jail.watcher, self.recorder, self._life.kill)
+        self._record_start()
         serving = asyncio.create_task(execs.serve())
         try:
             self.network.publish()

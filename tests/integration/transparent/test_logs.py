@@ -38,6 +38,13 @@ def test_no_line_is_lost_to_logrotate(jail, direct, work, directive):
     assert read_log(log)[-1].event == "exit"
 
 
+def test_nor_is_the_last_one_if_the_log_is_removed(jail, work):
+    agent = Agent(jail, "agent", log=work / "net.jsonl")
+    (work / "net.jsonl").unlink()
+    assert agent.running.finish().returncode == 0
+    assert read_log(work / "net.jsonl")[-1].event == "exit"
+
+
 @pytest.mark.parametrize("link", ["ln -s", "ln"])
 def test_a_link_in_the_logs_place_is_not_written_through(jail, direct, work, link):
     log, other = work / "net.jsonl", direct.write("other", "")
