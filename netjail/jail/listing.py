@@ -31,6 +31,7 @@ class Listing:
         self.hosts = open_exactly(f"hosts-{number}", view.covers)  # as the jail would see it
         self._names = open_exactly(f"names-{number}", view.covers)  # where it can be written
         self._jails = view.open(listed.path)
+        self._first_names = set(_names_in(self._names))
         self.due: dict[str, float] = {}  # new names, and when each is shown
         self._hidden_files: dict[tuple[int, int], int] = {}
 
@@ -138,8 +139,10 @@ class Listing:
                 with suppress(OSError):
                     return len({os.readlink(name, dir_fd=x) for x in (self.hosts, self._jails)}) > 1
             return not os.path.samestat(hosts, jails)
-        if not self._takes_new_names or not hosts:
-            return self._takes_new_names and bool(jails)
+        if not hosts:  # a file that is still linked may have been moved onto a hidden name
+            return bool(jails and (self._takes_new_names or jails.st_nlink))
+        if not (self._takes_new_names or name in self._first_names):
+            return False
         if any(re.match(rf"[.#]*{re.escape(x.lstrip('.'))}([.~#]|$)", name) for x in hidden_names):
             return False  # as an editor's .env.swp
         if due is None or due > time.monotonic():

@@ -27,6 +27,8 @@ _DESCRIPTOR = re.compile(r"/proc/\d+(/task/\d+)?/fd/\d+")
 _SYSTEM_FOLDERS = ("/etc", "/usr", "/nix", "/snap", "/sys", "/proc")
 _SETTINGS_FOLDERS = (".config", ".ssh")
 
+Inode = tuple[int, int]  # with its device first
+
 
 class Seen(NamedTuple):
     """What is at one real path."""
@@ -34,6 +36,7 @@ class Seen(NamedTuple):
     mode: int = 0
     target: str = ""  # of a link
     error: int = 0
+    inode: Inode = (0, 0)
 
 
 class Found(NamedTuple):
@@ -91,8 +94,9 @@ def open_near(path: str, start: str, root: int | None = None) -> int:
 def look_at(opener: Callable[[str], int], path: str) -> Seen:
     try:
         with held(opener(path)) as place:
-            mode = os.fstat(place).st_mode
-            return Seen(mode, os.readlink("", dir_fd=place) if stat.S_ISLNK(mode) else "")
+            status = os.fstat(place)
+            target = os.readlink("", dir_fd=place) if stat.S_ISLNK(status.st_mode) else ""
+            return Seen(status.st_mode, target, inode=(status.st_dev, status.st_ino))
     except OSError as error:
         return Seen(error=error.errno or errno.EIO)
     except ValueError:  # a NUL, from a file that a checkout wrote

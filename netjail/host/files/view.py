@@ -181,20 +181,20 @@ class FileView:
 
     def guards(self) -> list[Guard]:
         texts = {x.found.path: x.text for x in self.entries if x.text}
-        guards, layout = {}, self.layout
+        guards: dict[tuple[str, Access, tuple[str, ...]], Guard] = {}
+        layout = self.layout
         for entry in (each for each in self.entries if each.access != Access.WRITE):
             end = entry.found.path
             is_open = layout.around(end) == Access.WRITE and layout.user_can_write(end)
             is_within_reach = (entry.closes and is_open) or layout.can_redirect(entry.found)
             # The end stays guarded even if the way comes to lead elsewhere.
             for path in (entry.path, end) if entry.closes else (entry.path,):
-                guards[path, entry.access, entry.spared] = Guard(
-                    path,
-                    entry.access,
-                    texts.get(end, ""),
-                    entry.role,
-                    is_within_reach,
-                    entry.spared,
+                text, key = texts.get(end, ""), (path, entry.access, entry.spared)
+                new = Guard(path, entry.access, text, entry.role, is_within_reach, entry.spared)
+                old = guards.get(key, new)  # of two entries for one path, the stricter holds
+                guards[key] = new._replace(
+                    role=min(old.role, new.role),
+                    is_within_reach=old.is_within_reach or is_within_reach,
                 )
         return sorted(guards.values(), key=lambda guard: -guard.access)
 

@@ -16,9 +16,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from netjail.linux import calls, trees
-from netjail.linux.mounts import mount_table
-from netjail.linux.paths import held
+from netjail.jail.keeper.processes import Tally
+from netjail.linux import calls
+from netjail.linux.paths import Inode
 
 _MODIFY, ATTRIB, _CLOSE_WRITE, _CLOSE_READ, _OPEN = 0x2, 0x4, 0x8, 0x10, 0x20
 _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x40, 0x80, 0x100, 0x200
@@ -31,16 +31,14 @@ _PLAIN_SAVE = re.compile("co[ma]*wa*>")
 _MAX_STEPS = 32
 SAVE_SECONDS = 1.0  # for all the steps of one save
 _HEADER = struct.Struct("iIII")
+_READ_BYTES = 64 * 1024
 _MAX_READS = 20  # more than the kernel queues, so only a flood that goes on is cut short
 _MAX_NAMES = 10_000
-_MAX_TASKS = 2_000
 
-Tally = dict[str, list[bytes]] | None  # how often each thread has run; None while one is running
 Name = tuple[int, str]  # the watch of a folder, and a name in it
-Inodes = set[tuple[int, int]]
 
 
-def inodes_in(place: int) -> Inodes | None:
+def inodes_in(place: int) -> set[Inode] | None:
     """With its own. None if one has a hard link, or if they cannot all be found."""
     statuses = [os.fstat(place)]
     try:
@@ -57,83 +55,6 @@ def inodes_in(place: int) -> Inodes | None:
 
 def _fail(error: OSError) -> None:
     raise error
-
-
-class Processes:
-    """The jail's, through its own /proc."""
-
-    def __init__(self, proc: int) -> None:
-        self._proc = proc
-
-    def tally(self) -> Tally:
-        counts: dict[str, list[bytes]] = {}
-        for task in self._tasks():
-            if not (runs := self._runs(task)) or len(counts) >= _MAX_TASKS:
-                return None
-            counts[task] = runs
-        return counts
-
-    def hold(self, files: Inodes, to_write: bool, since: Tally) -> bool:
-        """Whether one has any open or mapped, stands in it, or may have got it since then."""
-        for task in self._tasks():
-            try:
-                verdict = task[:2] != "1/" and self._holds(task, files, to_write)
-            except PermissionError:  # it is not dumpable, as ssh-agent is not
-                verdict = None
-            if verdict or (verdict is None and self._runs(task) != (since or {}).get(task, ())):
-                return True
-        return False
-
-    def mount_points(self) -> list[str]:
-        with suppress(OSError):  # init has ended
-            return [
-                x.point for x in mount_table(os.open("1/mountinfo", os.O_RDONLY, dir_fd=self._proc))
-            ]
-        return []
-
-    def _runs(self, task: str) -> list[bytes]:
-        """Nothing for one that is running, or has just ended."""
-        with suppress(OSError):
-            status = self._read(f"{task}/status")
-            if not re.search(rb"\nState:\t[RD]", status):
-                return re.findall(rb"_ctxt_switches:\t(\d+)", status)
-        return []
-
-    def _holds(self, task: str, files: Inodes, to_write: bool) -> bool | None:
-        """None if a descriptor is on its way through a socket, where it cannot be seen."""
-        verdict: bool | None = False
-        with suppress(FileNotFoundError, ProcessLookupError):
-            for name in "cwd", "root", *(f"fd/{x}" for x in self._list(f"{task}/fd")):
-                with (
-                    suppress(FileNotFoundError),
-                    held(os.open(f"{task}/{name}", os.O_PATH, dir_fd=self._proc)) as opened,
-                ):
-                    status = os.fstat(opened)
-                    # Even one for reading can be opened anew, unless its mount is read-only.
-                    if (status.st_dev, status.st_ino) in files:
-                        if not (to_write and trees.is_read_only(opened)):
-                            return True
-                    elif stat.S_ISSOCK(status.st_mode):
-                        details = self._read(f"{task}/{name.replace('fd', 'fdinfo')}")
-                        verdict = None if re.search(rb"scm_fds:\s*[1-9]", details) else verdict
-            kinds = b"s" if to_write else b"[sp]"  # a private mapping still shows what is written
-            mapped = set(re.findall(kinds + rb" \w+ \w+:\w+ (\d+) ", self._read(f"{task}/maps")))
-            if any(b"%d" % inode in mapped for _, inode in files):
-                return True
-        return verdict
-
-    def _tasks(self) -> Iterator[str]:
-        for pid in filter(str.isdigit, self._list(".")):
-            with suppress(FileNotFoundError, ProcessLookupError):
-                yield from (f"{pid}/task/{each}" for each in self._list(f"{pid}/task"))
-
-    def _list(self, path: str) -> list[str]:
-        with held(os.open(path, os.O_RDONLY, dir_fd=self._proc)) as folder:
-            return os.listdir(folder)
-
-    def _read(self, path: str) -> bytes:
-        with open(os.open(path, os.O_RDONLY, dir_fd=self._proc), "rb", buffering=0) as file:
-            return file.readall()
 
 
 @dataclass
@@ -183,9 +104,9 @@ class Journal:
         self.is_whole = False
         return -1
 
-    def read(self, before: Tally) -> set[Event]:
+    def read(self, before: Tally) -> list[Event]:
         """Returns the names that have changed hands. `before` is older than every event."""
-        changes = set()
+        changes = []
         for watch, mask, cookie, name in self._events():
             if mask & _OVERFLOW:
                 self._lose_track()
@@ -194,7 +115,7 @@ class Journal:
             elif name:
                 self._note_use((watch, name), _LETTERS.get(mask & USING, "?"), before)
             if mask & NAMING or not (name or mask & (_OPEN | _CLOSE_READ)):
-                changes.add(Event(watch, name, bool(mask & (_CREATE | _MOVED_TO))))
+                changes.append(Event(watch, name, bool(mask & (_CREATE | _MOVED_TO))))
         if len(self._others) + len(self._moved) > _MAX_NAMES:
             self._forget()
         return changes
@@ -244,13 +165,15 @@ class Journal:
             return
         for _ in range(_MAX_READS):
             try:
-                data, at = os.read(self.descriptor, 64 * 1024), 0
+                data, at = os.read(self.descriptor, _READ_BYTES), 0
             except BlockingIOError:
                 return
             while at < len(data):
                 watch, mask, cookie, size = _HEADER.unpack_from(data, at)
                 at += _HEADER.size + size
                 yield watch, mask, cookie, os.fsdecode(data[at - size : at].rstrip(b"\0"))
+            if len(data) < _READ_BYTES // 2:  # that was all, and a busy jail would always add more
+                return
         self._lose_track()
 
 

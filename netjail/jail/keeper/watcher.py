@@ -11,6 +11,7 @@ import select
 import socket
 import stat
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -22,13 +23,11 @@ from netjail.jail.keeper.evidence import (
     SAVE_SECONDS,
     USING,
     History,
-    Inodes,
     Journal,
     Name,
-    Processes,
-    Tally,
     inodes_in,
 )
+from netjail.jail.keeper.processes import Processes, Sought, Tally
 from netjail.jail.listing import Listing
 from netjail.jail.messages import (
     Access,
@@ -42,13 +41,13 @@ from netjail.jail.messages import (
     Role,
 )
 from netjail.jail.view import View, follow
+from netjail.linux import trees
 from netjail.linux.channel import Channel
-from netjail.linux.paths import Found, Seen, held, look_at
+from netjail.linux.paths import Found, Inode, Seen, ancestors, held, look_at
 from netjail.text import printable
 
 _TICK_SECONDS = 0.5
 _SOON_SECONDS = 0.05
-_IN_FLIGHT_SECONDS = 0.02  # for an `open` that had found the file just before it was covered
 _REST = 100  # times as long as the work, so that a busy folder costs little
 _MAX_COMPLAINTS = 50  # the channel has room for these, whether or not the supervisor reads
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
@@ -67,19 +66,20 @@ class _Watched:
     missing_since: float | None = -math.inf
     name: Name | None = None  # under which its uses are reported
     closed: set[str] = field(default_factory=set)  # folders on the way
+    first_folders: set[Inode] = field(default_factory=set)  # on the way at launch
     covered_mode: int = 0  # of the file, if it had its cover at the last look
     is_linked: bool = False
 
 
-@dataclass
+@dataclass(eq=False)
 class _Exposure:
     """A file that the jail could reach, and that has just been covered."""
 
     watched: _Watched
     change: str
-    status: os.stat_result
-    inodes: Inodes | None
+    place: int  # beneath the cover
     mode_before: int  # 0 unless a file with a cover had this very name
+    new_folders: dict[Inode, bytes]  # on its way, with the one mount that leads to the cover
 
 
 class Watcher:
@@ -111,7 +111,7 @@ class Watcher:
         self._hidden: set[str] = set()
         self._hidden_ways: set[str] = set()
         self._stops: dict[Name, str] = {}  # each path on the way to a guard, by its journal's name
-        self._arrived: set[str] = set()  # those that have got a new file since the last look
+        self._arrived = Counter[str]()  # how many new files each has got since the last look
         self._renamed: set[Name] = set()
         self._is_stirred = self._was_blind = self._has_ended = self._has_begun = False
         self._next_tick = self._next_tally = self._rest_until = 0.0
@@ -196,7 +196,7 @@ class Watcher:
             if (watch, name) in self._stops or not name:
                 self._is_stirred = True
                 if is_arrival:
-                    self._arrived.add(self._stops[watch, name])
+                    self._arrived[self._stops[watch, name]] += 1
 
     # ---- Guards ----
 
@@ -217,15 +217,16 @@ class Watcher:
         to_pin: set[str] = set()
         self._stops, self._hidden_ways, self._hidden = {}, set(), set()
         for watched in self._watched:
-            found = follow(watched.guard, partial(look, watched.opener))
+            look_at_way = partial(look, watched.opener)
+            found = follow(watched.guard, look_at_way)
             if watched.guard.access == Access.HIDE:
                 self._hidden_ways.update(found.way)
                 self._hidden.add(found.path)
-            complaints += self._closed_anew(watched, found, partial(look, watched.opener))
+            complaints += self._closed_anew(watched, found, look_at_way)
             if self._has_begun and (complaint := self._suspect(watched, found)):
                 complaints.append(complaint)
                 continue
-            exposures += filter(None, [self._mend(watched, found)])
+            exposures += filter(None, [self._mend(watched, found, look_at_way)])
             if watched.guard.is_within_reach:  # not what is missing: that may have to be set aside
                 to_pin.update(found.way if found.mode else found.links)
         for stop in sorted(to_pin):  # a name that the host has replaced has lost its pin
@@ -241,6 +242,8 @@ class Watcher:
             del journal.unjudged[name]
         if self._has_begun:
             complaints += self._judge(exposures)
+        for exposure in exposures:
+            os.close(exposure.place)
         if complaints:
             self._end(complaints)
 
@@ -259,10 +262,11 @@ class Watcher:
         made = next(filter(self._could_make, new), None)
         # It may have taken away a file that had only just come, and so had no cover yet.
         is_taken = (self._can_lift_covers or self._was_blind) and since is None and not found.mode
-        arrivals = self._arrived.intersection([found.path] if was_missing else found.way)
-        # With mounts of its own, it may also have swapped two files, and their covers with them.
-        if (self._can_lift_covers or not found.mode) and guard.role != Role.LOG:
-            is_taken |= any(map(self._could_make, arrivals))
+        # One arrival is the file that is there now. With mounts of its own, the jail may also have
+        # swapped two files, and their covers with them.
+        explained = 1 if found.mode and not self._can_lift_covers else 0
+        stops = [found.path] if was_missing else found.way
+        is_taken |= any(self._arrived[x] > explained and self._could_make(x) for x in stops)
         if not (made or is_taken) or self._was_idle(self._calm):
             return None
         change = "appeared" if made and was_missing else "replaced"
@@ -294,12 +298,19 @@ class Watcher:
         return status.st_nlink > 0
 
     def _could_make(self, path: str, rights: int = os.F_OK) -> bool:
-        with suppress(OSError), held(self._view.open(os.path.dirname(path))) as folder:
-            is_open = self._view.gives_more(folder, Access.READ_ONLY)
-            return is_open and (not rights or os.access(".", rights, dir_fd=folder))
+        """If its folder is gone, the jail may have taken that away too, so the next decides."""
+        for above in ancestors(os.path.dirname(path)):
+            with suppress(OSError), held(self._view.open(above)) as folder:
+                is_open = self._view.gives_more(folder, Access.READ_ONLY)
+                return is_open and (not rights or os.access(".", rights, dir_fd=folder))
         return False
 
-    def _mend(self, watched: _Watched, found: Found) -> _Exposure | None:
+    def _mend(
+        self, watched: _Watched, found: Found, look: Callable[[str], Seen]
+    ) -> _Exposure | None:
+        folders = {look(x).inode: x for x in found.way if stat.S_ISDIR(look(x).mode)}
+        if not self._has_begun:
+            watched.first_folders = set(folders)
         new_stops, watched.way = set(found.way) - watched.way, set(found.way)
         is_followed = self._has_begun and watched.guard.role != Role.SYSTEM
         if is_followed and any(self._could_make(stop, os.W_OK) for stop in new_stops):
@@ -321,9 +332,11 @@ class Watcher:
             status = os.fstat(place)
             if self._view.gives_more(place, guard.access) and found.path != os.devnull:
                 self._view.cover(Layer(found.path, guard.access, guard.text), place)
-                status, inodes = os.fstat(place), inodes_in(place)  # now no link can be added
                 mode_before = mode_before if watched.name == name_before else 0
-                exposure = _Exposure(watched, change, status, inodes, mode_before)
+                new = {
+                    x: self._mount_of(folders[x]) for x in folders.keys() - watched.first_folders
+                }
+                exposure = _Exposure(watched, change, os.dup(place), mode_before, new)
             watched.covered_mode = status.st_mode
             self._count_links(watched, found.path, place)
         return exposure
@@ -339,7 +352,9 @@ class Watcher:
     def _judge(self, exposures: list[_Exposure]) -> Iterator[Changed]:
         # A cover on a folder does not reach whoever stands in it, and keeps us from seeing that.
         at_risk = [
-            x for x in exposures if _is_at_risk(x.watched.guard) or stat.S_ISDIR(x.status.st_mode)
+            x
+            for x in exposures
+            if _is_at_risk(x.watched.guard) or stat.S_ISDIR(os.fstat(x.place).st_mode)
         ]
         if not at_risk:
             return
@@ -347,13 +362,11 @@ class Watcher:
             complaint = "changed during the run, and no new cover reaches into a nested sandbox"
             yield from (Changed(each.watched.guard.path, "replaced", complaint) for each in at_risk)
             return
-        if (tally := self._processes.tally()) is None:
-            time.sleep(_IN_FLIGHT_SECONDS)
-        kept = [self._is_kept(each) for each in at_risk]  # first, since closing leaves an event
-        self._read_journal()
-        for exposure, is_kept in zip(at_risk, kept, strict=True):
-            guard, history = exposure.watched.guard, self._history(exposure)
-            if is_kept or not (_is_plain(exposure, history) or self._was_idle(history.before)):
+        tally = self._processes.tally()
+        used = self._processes.while_still(partial(self._may_have_used, at_risk))
+        for exposure in at_risk:
+            guard = exposure.watched.guard
+            if used is None or exposure in used:
                 what = "appeared" if exposure.change == "appeared" else "was replaced"
                 risk = "read" if guard.access == Access.HIDE else "written to"
                 complaint = f"{what} during the run, and the command may have {risk} it"
@@ -364,12 +377,22 @@ class Watcher:
             self._journal.unjudged.clear()
             self._calm = tally
 
+    def _may_have_used(self, exposures: list[_Exposure]) -> list[_Exposure]:
+        kept = list(filter(self._is_kept, exposures))  # first, since closing leaves an event
+        self._read_journal()
+        return [x for x in exposures if x in kept or not self._is_cleared(x)]
+
     def _is_kept(self, exposure: _Exposure) -> bool:
         """Whether the jail still has a way to the file."""
-        if exposure.inodes is None:
+        if (inodes := inodes_in(exposure.place)) is None:
             return True
         to_write = exposure.watched.guard.access != Access.HIDE
-        return self._processes.hold(exposure.inodes, to_write, self._history(exposure).before)
+        since = self._history(exposure).before
+        return self._processes.hold(Sought(inodes, exposure.new_folders, to_write), since)
+
+    def _is_cleared(self, exposure: _Exposure) -> bool:
+        history = self._history(exposure)
+        return _is_plain(exposure, history) or self._was_idle(history.before)
 
     def _history(self, exposure: _Exposure) -> History:
         name = exposure.watched.name
@@ -432,6 +455,11 @@ class Watcher:
 
     # ---- Plumbing ----
 
+    def _mount_of(self, folder: str) -> bytes:
+        with suppress(OSError), held(self._view.open(folder)) as place:
+            return trees.mount_id(place)
+        return b""
+
     def _watch(self, events: int, opener: _Opener, folder: str) -> int:
         with suppress(OSError), held(opener(folder)) as place:
             if self._view.is_the_hosts(place):
@@ -445,7 +473,7 @@ def _is_at_risk(guard: Guard) -> bool:
 
 def _is_plain(exposure: _Exposure, history: History) -> bool:
     """Whether the events alone clear the jail. Nothing reports what is done inside a folder."""
-    guard, status = exposure.watched.guard, exposure.status
+    guard, status = exposure.watched.guard, os.fstat(exposure.place)
     if not stat.S_ISREG(status.st_mode):
         return False
     if guard.role == Role.LOG and not status.st_size:

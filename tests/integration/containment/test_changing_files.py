@@ -20,6 +20,7 @@ from tests.integration.containment.tools import (
     paused,
     save_unseen,
     until_asleep,
+    until_seen_asleep,
 )
 from tests.integration.lasting.test_nobody_waits import child_of, stopped
 from tests.integration.process.wrappers import after
@@ -108,6 +109,14 @@ def test_nor_is_a_secret_that_is_renewed_as_kubernetes_does(jail, direct, work, 
     assert (done.stdout, done.messages) == ("kept\n", [])
 
 
+def test_nor_is_one_whose_next_version_lay_beside_it_at_launch(agent, direct):
+    direct.run(f"mkdir keys && echo {TOKEN} | tee keys/token keys/next").check_returncode()
+    agent = agent(WITH_TOKEN + "files: {write: [.]}")
+    direct.run("mv keys/next keys/token; echo renewed > keys/token").check_returncode()
+    wait_until(lambda: agent.run("grep -r renewed ~/keys")[1] == "", "the old name to go")
+    assert agent.running.finish().returncode == 0
+
+
 def test_the_other_names_in_such_a_folder_follow_the_hosts(agent, direct, project):
     direct.run("echo old | tee saved > removed; mkdir out", cwd=project).check_returncode()
     agent = agent("files: {write: [out], hide: [.env]}")
@@ -188,6 +197,66 @@ def test_so_is_one_that_holds_the_new_file_from_before(jail, direct, project, ho
     direct.run("echo renewed > next; mv next .env", cwd=project)
     wait_until(lambda: file_events(running), "a verdict")
     assert running.finish().returncode == 125
+
+
+def test_so_is_one_that_keeps_moving_its_descriptor_while_it_is_searched(jail, project):
+    program = f"""
+import os, time
+print("paused", flush=True)
+input()
+kept, spare = os.open("new", os.O_PATH), [os.open("/", os.O_PATH) for _ in range(400)]
+print(flush=True)
+other, deadline = 900, time.monotonic() + 30 * {TIME_SCALE}
+while time.monotonic() < deadline:
+    os.dup2(kept, other)
+    os.close(kept)
+    kept, other = other, 500 + (other + 1) % 400
+"""
+    running = paused(jail, [PYTHON, "-c", program], policy=FILES, cwd=project)
+    (project / "new").write_text(SECRET)
+    print(file=running.process.stdin, flush=True)
+    running.process.stdout.readline()
+    (project / "new").replace(project / ".env")
+    wait_until(lambda: file_events(running), "a verdict")
+    assert running.finish().returncode == 125
+
+
+def test_so_is_one_that_stands_in_a_folder_that_is_moved_onto_the_way(jail, direct, project):
+    direct.run("mkdir -p .cache/stage; touch .cache/stage/tasks.json").check_returncode()
+    policy = "files: {write: [., ~/.cache/], read_only: [.vscode/tasks.json]}"
+    script = f"cd ~/.cache/stage; {PAUSE}"
+    running = paused(jail, script, policy=policy, cwd=project)
+    until_seen_asleep(running)
+    direct.run("mv .cache/stage project/.vscode").check_returncode()
+    wait_until(lambda: file_events(running), "a verdict")
+    assert running.finish().returncode == 125
+
+
+def test_so_is_one_that_ran_while_another_file_had_the_name(jail, direct, project):
+    running = paused(jail, f"{PAUSE}; cat .env >&2; {PAUSE}", policy=FILES, cwd=project)
+    with stopped(child_of(running.process.pid)):  # the keeper
+        direct.run("mv .env old; echo other > .env", cwd=project).check_returncode()
+        print(file=running.process.stdin, flush=True)
+        running.process.stdout.readline()
+        direct.run("mv old .env", cwd=project).check_returncode()
+    assert running.finish("\n").returncode == 125
+
+
+@pytest.mark.parametrize(
+    "sabotage",
+    ["touch net.jsonl; chmod 444 net.jsonl", "echo forged > net.jsonl; rm net.jsonl"],
+    ids=["closed", "forged"],
+)
+def test_so_is_one_that_takes_the_place_of_a_log_that_was_removed(jail, project, sabotage):
+    log = project / "net.jsonl"
+    script = f"{PAUSE}; {sabotage}; {PAUSE}"
+    running = paused(jail, script, options=["--log", log], cwd=project)
+    with stopped(child_of(running.process.pid)):  # the keeper
+        log.unlink()
+        print(file=running.process.stdin, flush=True)
+        running.process.stdout.readline()
+    done = running.finish("\n")
+    assert (done.returncode, str(log) in done.stderr) == (125, True)
 
 
 @pytest.mark.parametrize(
@@ -282,8 +351,7 @@ def test_so_is_one_that_drowns_the_report_of_its_use_in_other_events(jail, direc
 def test_a_process_that_cannot_be_looked_into_ends_no_run_while_it_sleeps(agent, project):
     agent = agent()
     agent.run(f"{require('ssh-agent')} > /dev/null")
-    until_asleep(agent.running)
-    time.sleep(1.5 * TIME_SCALE)  # until the watcher has seen that
+    until_seen_asleep(agent.running)
     save_unseen(agent.running, project / ".env", SECRET)
     assert agent.running.finish().returncode == 0
 
@@ -298,6 +366,18 @@ def test_a_busy_jail_that_leaves_the_file_alone_goes_on(jail, project):
     (project / "over").touch()
     done = running.finish()
     assert (done.returncode, done.messages) == (0, [])
+
+
+def test_nor_does_its_shell_hear_that_it_was_held_still(jail, project):
+    busy = "(until [ -e over ]; do :; done)"
+    script = f"set -m; echo paused; {busy}; echo $?; jobs"
+    running = paused(jail, [require("bash"), "-c", script], policy=FILES, cwd=project)
+    (project / "new").write_text(SECRET)
+    (project / "new").replace(project / ".env")
+    wait_until(lambda: file_events(running), "a new cover")
+    (project / "over").touch()
+    done = running.finish()
+    assert (done.returncode, done.stdout) == (0, "0\n")
 
 
 def test_so_does_a_sleeping_one_whose_settings_git_saves_several_times_in_a_row(
@@ -382,6 +462,17 @@ def test_no_write_to_a_hidden_path_is_lost(run, project):
 def test_a_link_that_the_jail_makes_on_the_way_is_set_aside(run, project):
     done = run("mkdir mine; ln -s mine .vscode", policy="files: {read_only: [.vscode/tasks.json]}")
     assert (done.returncode, os.path.lexists(project / ".vscode")) == (125, False)
+
+
+def test_one_that_it_makes_and_takes_away_with_its_folder_ends_the_jail(jail, project):
+    script = f"mkdir .vscode; {PAUSE}; echo planted > .vscode/tasks.json; mv .vscode x; {PAUSE}"
+    policy = "files: {read_only: [.vscode/tasks.json]}"
+    running = paused(jail, script, policy=policy, cwd=project)
+    until_asleep(running)
+    with stopped(child_of(running.process.pid)):  # the keeper
+        print(file=running.process.stdin, flush=True)
+        running.process.stdout.readline()
+    assert running.finish("\n").returncode == 125
 
 
 def test_what_the_user_makes_while_the_jail_sleeps_stays(agent, direct, project):

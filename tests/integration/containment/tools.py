@@ -5,11 +5,12 @@ import os
 import select
 import shlex
 import socket
+import time
 from contextlib import suppress
 from pathlib import Path
 
 from tests.integration.containment import attempts
-from tests.lab import PYTHON, require, wait_until
+from tests.lab import PYTHON, TIME_SCALE, require, wait_until
 
 FILES = """
 files:
@@ -81,15 +82,20 @@ def file_events(running, **fields):
     return [event for event in running.events if wanted.items() <= event.items()]
 
 
-def save_unseen(running, path, text):
-    """Replace a file without opening it under its name, and wait until it is covered again.
-
-    The watcher has then seen the jail asleep, so nothing that follows is held against it.
-    """
+def until_seen_asleep(running):
     until_asleep(running)
+    time.sleep(1.5 * TIME_SCALE)  # until the watcher has seen that
+
+
+def save_unseen(running, path, text):
+    """Save a file in a way that is not held against the jail, and wait until it is covered."""
+    is_new = not path.exists()
+    (until_seen_asleep if is_new else until_asleep)(running)
     before, new = len(file_events(running)), path.with_name("saving")
     new.write_text(text)
     os.chown(new, path.parent.stat().st_uid, path.parent.stat().st_gid)
+    if not is_new:
+        new.chmod(path.stat().st_mode)
     new.replace(path)
     wait_until(lambda: len(file_events(running)) > before, "a new cover")
 
