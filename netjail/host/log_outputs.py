@@ -13,7 +13,7 @@ from netjail.audit.log import Write
 from netjail.errors import PolicyError, SetupError
 from netjail.host.jail_files import JailFiles, guard
 from netjail.jail.messages import Role
-from netjail.linux.paths import Resolver, anchored, held
+from netjail.linux.paths import Resolver, anchored, held, near
 from netjail.text import printable
 
 _FLAGS = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK | os.O_NOCTTY
@@ -30,7 +30,8 @@ def open_path(path: str, inherited: Collection[int], files: JailFiles) -> Write:
     guard(files.view, path, "the log", role=Role.LOG)
     if found.is_descriptor or not stat.S_ISREG(os.fstat(descriptor).st_mode):
         return partial(os.write, descriptor)
-    return _Rotatable(descriptor, anchored(path), files).write
+    is_within_reach = files.view.layout.can_redirect(found)
+    return _Rotatable(descriptor, anchored(path), files, is_within_reach).write
 
 
 def open_descriptor(number: int, inherited: Collection[int], files: JailFiles) -> Write:
@@ -53,17 +54,21 @@ def open_descriptor(number: int, inherited: Collection[int], files: JailFiles) -
 class _Rotatable:
     """Looks before each line: a file that was renamed may be compressed and deleted at once."""
 
-    def __init__(self, descriptor: int, path: str, files: JailFiles) -> None:
+    def __init__(self, descriptor: int, path: str, files: JailFiles, is_within_reach: bool) -> None:
         self._descriptor = descriptor
         self._path = path
         self._files = files
+        self._is_within_reach = is_within_reach
 
     def write(self, data: bytes) -> int:
         if not _is_at(self._descriptor, self._path):
-            with suppress(OSError, PolicyError):  # the old file takes the lines meanwhile
+            with suppress(OSError, PolicyError):
                 self._move_on()
-            if not os.fstat(self._descriptor).st_nlink:
-                raise OSError(errno.ENOENT, "it was removed, and no new one can be written there")
+            # The old file takes the lines meanwhile, unless that could be the jail's doing.
+            is_steered = self._is_within_reach and not self._files.has_ended_jail
+            is_lost = is_steered or not os.fstat(self._descriptor).st_nlink
+            if is_lost and not _is_at(self._descriptor, self._path):
+                raise OSError(errno.ENOENT, "it is gone, and no new one can be written there")
         return os.write(self._descriptor, data)
 
     def _move_on(self) -> None:
@@ -78,7 +83,7 @@ class _Rotatable:
 
 def _is_at(descriptor: int, path: str) -> bool:
     with suppress(OSError):
-        return os.path.samestat(os.fstat(descriptor), os.stat(path))
+        return os.path.samestat(os.fstat(descriptor), os.stat(near(path)))
     return False
 
 

@@ -91,6 +91,20 @@ def open_near(path: str, start: str, root: int | None = None) -> int:
         return open_exactly(path.removeprefix(start), working_folder)
 
 
+def near(path: str) -> str:
+    """A real path as a system call needs it, if a folder above the working folder may be closed."""
+    with suppress(FileNotFoundError):
+        # What is too long for a walk must stay so.
+        if is_within(path, start := os.getcwd()) and len(os.fsencode(path)) < _MAX_LENGTH:
+            return f"./{path.removeprefix(start)}"
+    return path
+
+
+def has_hard_link(status: os.stat_result) -> bool:
+    is_a_file = not (stat.S_ISDIR(status.st_mode) or stat.S_ISLNK(status.st_mode))
+    return is_a_file and status.st_nlink > 1
+
+
 def look_at(opener: Callable[[str], int], path: str) -> Seen:
     try:
         with held(opener(path)) as place:

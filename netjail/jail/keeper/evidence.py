@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from netjail.jail.keeper.processes import Tally
 from netjail.linux import calls
-from netjail.linux.paths import Inode
+from netjail.linux.paths import Inode, has_hard_link
 
 _MODIFY, ATTRIB, _CLOSE_WRITE, _CLOSE_READ, _OPEN = 0x2, 0x4, 0x8, 0x10, 0x20
 _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x40, 0x80, 0x100, 0x200
@@ -49,7 +49,7 @@ def inodes_in(place: int) -> set[Inode] | None:
                     return None
     except OSError:
         return None
-    is_linked = any(stat.S_ISREG(x.st_mode) and x.st_nlink > 1 for x in statuses)
+    is_linked = any(map(has_hard_link, statuses))
     return None if is_linked else {(x.st_dev, x.st_ino) for x in statuses}
 
 

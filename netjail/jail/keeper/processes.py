@@ -1,7 +1,7 @@
 """Whether the jail's processes have run, and which files they hold.
 
-A process that runs can move a descriptor out of the way of any search. So a search that finds
-nothing counts only if nothing ran meanwhile, and what will not stand still is stopped for it.
+A thread that runs can move a descriptor out of the way of any search, and one that waits in a
+system call can hold a file that /proc does not show. A stopped thread can do neither.
 """
 
 import os
@@ -9,6 +9,7 @@ import re
 import signal
 import stat
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from typing import NamedTuple, TypeVar
@@ -18,13 +19,22 @@ from netjail.linux.mounts import mount_table
 from netjail.linux.paths import Inode, held
 
 _MAX_TASKS = 2_000
-_FREE_TRIES = 3  # most programs wait most of the time, and need no stop
 _PATIENCE_SECONDS = 5.0
-_RETRY_SECONDS = 0.002
+_RETRY_SECONDS = 0.001
 _INIT = "1"
-_STOPPED = re.compile(rb"\nState:\t[TtZ]")
+_STOPPED, _ASLEEP = b"TtZ", b"STtZ"
+_STATUS = re.compile(
+    rb"\nState:\t(.).*\nThreads:\t(\d+)\n.*?(\nvoluntary_ctxt.*?\n.*?\n)", re.DOTALL
+)
 
-Tally = dict[str, list[bytes]] | None  # how often each thread has run; None while one is running
+
+class _Thread(NamedTuple):
+    state: bytes
+    threads: int  # of its process
+    switches: bytes  # these move whenever it runs
+
+
+Tally = dict[str, _Thread] | None  # of every thread at one moment; None while one is running
 T = TypeVar("T")
 
 
@@ -46,42 +56,39 @@ class Processes:
 
     def __init__(self, proc: int) -> None:
         self._proc = proc
+        self._last: Tally = None
 
     def tally(self) -> Tally:
-        counts: dict[str, list[bytes]] = {}
-        for task in self._tasks():
-            if not (runs := self._runs(task)) or len(counts) >= _MAX_TASKS:
-                return None
-            counts[task] = runs
-        return counts
+        """A thread may start another before its own turn, so all are listed again as they sleep."""
+        first = self._count()
+        if first and first != self._last:
+            # Twice, since process ids may wrap round behind one listing.
+            is_whole = set(self._tasks()) == first.keys() and self._count() == first
+            self._last = first if is_whole else None
+        return first and self._last
 
-    def while_still(self, search: Callable[[], list[T]]) -> list[T] | None:
-        """What the search finds, or None if it found nothing and the jail never stood still."""
-        deadline, tries = time.monotonic() + _PATIENCE_SECONDS, 0
+    def while_stopped(self, search: Callable[[], list[T]]) -> list[T] | None:
+        """What the search finds, or None if the jail could not be kept stopped for it."""
+        deadline = time.monotonic() + _PATIENCE_SECONDS
         with ExitStack() as resumption:
             while time.monotonic() < deadline:
-                before = {task: self._runs(task) for task in self._tasks()}
-                if found := search():
+                self._stop_next(resumption)
+                before = self.tally()
+                is_stopped = before and all(x.state in _STOPPED for x in before.values())
+                if is_stopped and ((found := search()) or self.tally() == before):
                     return found
-                after = {task: self._runs(task) for task in self._tasks()}
-                if before == after and all(after.values()):
-                    return []
-                if (tries := tries + 1) >= _FREE_TRIES:
-                    restless = (x for x, runs in after.items() if not runs or runs != before.get(x))
-                    for pid in set(map(_process_of, restless)):
-                        self._stop(pid, resumption)
                 time.sleep(_RETRY_SECONDS)
         return None
 
-    def hold(self, sought: Sought, since: Tally) -> bool:
-        """Whether one has any open or mapped, stands in it, or may have got it since then."""
+    def hold(self, sought: Sought, in_doubt: bool) -> bool:
+        """Whether one has any open or mapped, runs it or stands in it."""
         for task in (x for x in self._tasks() if _process_of(x) != _INIT):
             try:
-                verdict = self._holds(task, sought)
+                if self._holds(task, sought, in_doubt):
+                    return True
             except PermissionError:  # it is not dumpable, as ssh-agent is not
-                verdict = None
-            if verdict or (verdict is None and self._runs(task) != (since or {}).get(task, ())):
-                return True
+                if in_doubt:
+                    return True
         return False
 
     def mount_points(self) -> list[str]:
@@ -91,41 +98,50 @@ class Processes:
             ]
         return []
 
-    def _stop(self, pid: str, resumption: ExitStack) -> None:
-        """One step towards that. Parents stop first and go on last, so no shell hears of it."""
-        with suppress(FileNotFoundError, ProcessLookupError):
-            line = [pid]
-            while (parent := self._parent_of(line[-1])) != "0":
-                line.append(parent)
-            if first := next((x for x in reversed(line) if not self._is_stopped(x)), None):
-                process = resumption.enter_context(
-                    held(os.open(first, os.O_RDONLY, dir_fd=self._proc))
-                )
-                signal.pidfd_send_signal(process, signal.SIGSTOP)
-                resumption.callback(_resume, process)
+    def _stop_next(self, resumption: ExitStack) -> None:
+        """Parents stop first and go on last, so that no shell hears of it."""
+        threads = {task: self._thread(task) for task in self._tasks()}
+        going = {_process_of(x) for x, y in threads.items() if not y or y.state not in _STOPPED}
+        for pid in going:
+            with suppress(FileNotFoundError, ProcessLookupError):
+                if self._parent_of(pid) not in going:
+                    process = os.open(pid, os.O_RDONLY, dir_fd=self._proc)
+                    resumption.callback(_resume, process)
+                    signal.pidfd_send_signal(process, signal.SIGSTOP)
 
     def _parent_of(self, pid: str) -> str:
         return self._read(f"{pid}/stat").rpartition(b")")[2].split()[1].decode()
 
-    def _is_stopped(self, pid: str) -> bool:
-        tasks = self._list(f"{pid}/task")
-        return all(_STOPPED.search(self._read(f"{pid}/task/{x}/status")) for x in tasks)
+    def _count(self) -> Tally:
+        threads: dict[str, _Thread] = {}
+        for task in self._tasks():
+            thread = self._thread(task)
+            if not thread or not self._is_at_rest(task, thread) or len(threads) >= _MAX_TASKS:
+                return None
+            threads[task] = thread
+        listed = Counter(map(_process_of, threads))
+        is_whole = all(x.threads == listed[_process_of(task)] for task, x in threads.items())
+        return threads if is_whole else None
 
-    def _runs(self, task: str) -> list[bytes]:
-        """Nothing for one that is running, or has just ended."""
+    def _thread(self, task: str) -> _Thread | None:
+        with suppress(OSError):  # it has just ended
+            if match := _STATUS.search(self._read(f"{task}/status")):
+                return _Thread(match[1], int(match[2]), match[3])
+        return None
+
+    def _is_at_rest(self, task: str, thread: _Thread) -> bool:
+        """A thread calls itself asleep before it is, and need never become so."""
+        if thread.state not in _ASLEEP:
+            return False
         with suppress(OSError):
-            # A thread calls itself asleep before it is, and need never become so.
-            is_off = _process_of(task) == _INIT or self._read(f"{task}/wchan") != b"0"
-            status = self._read(f"{task}/status")
-            if _STOPPED.search(status) or (is_off and b"\nState:\tS" in status):
-                return re.findall(rb"_ctxt_switches:\t(\d+)", status)
-        return []
+            is_known = thread.state == b"Z" or _process_of(task) == _INIT
+            is_off = is_known or self._read(f"{task}/wchan") != b"0"
+            return is_off and self._thread(task) == thread
+        return False
 
-    def _holds(self, task: str, sought: Sought) -> bool | None:
-        """None if a descriptor is on its way through a socket, where it cannot be seen."""
-        verdict: bool | None = False
+    def _holds(self, task: str, sought: Sought, in_doubt: bool) -> bool:
         with suppress(FileNotFoundError, ProcessLookupError):
-            for name in "cwd", "root", *(f"fd/{x}" for x in self._list(f"{task}/fd")):
+            for name in "cwd", "root", "exe", *(f"fd/{x}" for x in self._list(f"{task}/fd")):
                 with (
                     suppress(FileNotFoundError),
                     held(os.open(f"{task}/{name}", os.O_PATH, dir_fd=self._proc)) as opened,
@@ -133,15 +149,15 @@ class Processes:
                     status = os.fstat(opened)
                     if sought.is_at(opened, (status.st_dev, status.st_ino)):
                         return True
-                    if stat.S_ISSOCK(status.st_mode):
+                    if in_doubt and stat.S_ISSOCK(status.st_mode):
                         details = self._read(f"{task}/{name.replace('fd', 'fdinfo')}")
-                        verdict = None if re.search(rb"scm_fds:\s*[1-9]", details) else verdict
+                        if re.search(rb"scm_fds:\s*[1-9]", details):  # which, it does not say
+                            return True
             # A private mapping still shows what is written later.
             kinds = b"s" if sought.to_write else b"[sp]"
             mapped = set(re.findall(kinds + rb" \w+ \w+:\w+ (\d+) ", self._read(f"{task}/maps")))
-            if any(b"%d" % inode in mapped for _, inode in sought.files):
-                return True
-        return verdict
+            return any(b"%d" % inode in mapped for _, inode in sought.files)
+        return False
 
     def _tasks(self) -> Iterator[str]:
         for pid in filter(str.isdigit, self._list(".")):
@@ -162,5 +178,5 @@ def _process_of(task: str) -> str:
 
 
 def _resume(process: int) -> None:
-    with suppress(ProcessLookupError):
+    with held(process), suppress(ProcessLookupError):
         signal.pidfd_send_signal(process, signal.SIGCONT)

@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
+from itertools import filterfalse
 
 from netjail.jail.keeper.evidence import (
     ATTRIB,
@@ -110,7 +111,7 @@ class Watcher:
         self._calm: Tally = None  # from before every change that is not judged yet
         self._hidden: set[str] = set()
         self._hidden_ways: set[str] = set()
-        self._stops: dict[Name, str] = {}  # each path on the way to a guard, by its journal's name
+        self._stops: dict[Name, set[str]] = {}  # the paths on the guards' ways, by journal name
         self._arrived = Counter[str]()  # how many new files each has got since the last look
         self._renamed: set[Name] = set()
         self._is_stirred = self._was_blind = self._has_ended = self._has_begun = False
@@ -196,7 +197,7 @@ class Watcher:
             if (watch, name) in self._stops or not name:
                 self._is_stirred = True
                 if is_arrival:
-                    self._arrived[self._stops[watch, name]] += 1
+                    self._arrived.update(self._stops.get((watch, name), ()))
 
     # ---- Guards ----
 
@@ -209,7 +210,8 @@ class Watcher:
         @cache
         def look(opener: _Opener, path: str) -> Seen:
             folder, name = os.path.split(path)
-            self._stops[watch_of(opener, folder), name] = path  # first, so that no change is missed
+            watch = watch_of(opener, folder)  # first, so that no change is missed
+            self._stops.setdefault((watch, name), set()).add(path)
             return look_at(opener, path)
 
         complaints: list[Changed] = []
@@ -362,11 +364,10 @@ class Watcher:
             complaint = "changed during the run, and no new cover reaches into a nested sandbox"
             yield from (Changed(each.watched.guard.path, "replaced", complaint) for each in at_risk)
             return
-        tally = self._processes.tally()
-        used = self._processes.while_still(partial(self._may_have_used, at_risk))
+        used = self._may_have_used(at_risk)
         for exposure in at_risk:
             guard = exposure.watched.guard
-            if used is None or exposure in used:
+            if exposure in used:
                 what = "appeared" if exposure.change == "appeared" else "was replaced"
                 risk = "read" if guard.access == Access.HIDE else "written to"
                 complaint = f"{what} during the run, and the command may have {risk} it"
@@ -375,24 +376,31 @@ class Watcher:
                 self._tell(Changed(guard.path, exposure.change))
         if not self._is_stirred:  # otherwise a name may have changed hands again since its cover
             self._journal.unjudged.clear()
-            self._calm = tally
 
     def _may_have_used(self, exposures: list[_Exposure]) -> list[_Exposure]:
-        kept = list(filter(self._is_kept, exposures))  # first, since closing leaves an event
         self._read_journal()
-        return [x for x in exposures if x in kept or not self._is_cleared(x)]
+        tally = self._processes.tally()
+        awake = [x for x in exposures if not tally or self._history(x).before != tally]
 
-    def _is_kept(self, exposure: _Exposure) -> bool:
+        def search() -> list[_Exposure]:
+            kept = [x for x in exposures if self._is_kept(x, in_doubt=x in awake)]
+            self._read_journal()  # afterwards, since closing a file leaves an event
+            return kept + list(filterfalse(self._was_plain, awake))
+
+        if not awake or not all(map(self._was_plain, awake)):
+            return search()  # a stop would change nothing
+        used = self._processes.while_stopped(search)
+        return awake if used is None else used
+
+    def _is_kept(self, exposure: _Exposure, in_doubt: bool) -> bool:
         """Whether the jail still has a way to the file."""
         if (inodes := inodes_in(exposure.place)) is None:
             return True
         to_write = exposure.watched.guard.access != Access.HIDE
-        since = self._history(exposure).before
-        return self._processes.hold(Sought(inodes, exposure.new_folders, to_write), since)
+        return self._processes.hold(Sought(inodes, exposure.new_folders, to_write), in_doubt)
 
-    def _is_cleared(self, exposure: _Exposure) -> bool:
-        history = self._history(exposure)
-        return _is_plain(exposure, history) or self._was_idle(history.before)
+    def _was_plain(self, exposure: _Exposure) -> bool:
+        return _is_plain(exposure, self._history(exposure))
 
     def _history(self, exposure: _Exposure) -> History:
         name = exposure.watched.name
@@ -448,7 +456,7 @@ class Watcher:
             names = listing.names() if everything else {x for w, x in renamed if w == watch}
             ways, hidden = self._hidden_ways, self._hidden
             for path in listing.follow(names, ways, hidden, self._processes.mount_points):
-                self._is_stirred |= path in self._stops.values()
+                self._is_stirred |= any(path in paths for paths in self._stops.values())
 
     def _has_names_due(self) -> bool:
         return any(listing.due for listing in self._listings.values())

@@ -351,7 +351,6 @@ def test_so_is_one_that_drowns_the_report_of_its_use_in_other_events(jail, direc
 def test_a_process_that_cannot_be_looked_into_ends_no_run_while_it_sleeps(agent, project):
     agent = agent()
     agent.run(f"{require('ssh-agent')} > /dev/null")
-    until_seen_asleep(agent.running)
     save_unseen(agent.running, project / ".env", SECRET)
     assert agent.running.finish().returncode == 0
 
@@ -477,7 +476,7 @@ def test_one_that_it_makes_and_takes_away_with_its_folder_ends_the_jail(jail, pr
 
 def test_what_the_user_makes_while_the_jail_sleeps_stays(agent, direct, project):
     agent = agent()
-    save_unseen(agent.running, project / ".env", SECRET)
+    until_seen_asleep(agent.running)
     direct.run("echo mine > .envrc", cwd=project)
     wait_until(lambda: file_events(agent.running, change="appeared"), "a cover")
     assert agent.run("cat .envrc; echo planted >> .envrc") == (2, "mine\n")
@@ -508,3 +507,124 @@ def test_the_jail_keeps_its_own_resolver_files(direct, work):
     for name, text in ("resolv.conf", "search corp.example"), ("hosts", "10.0.0.5 corp.example"):
         direct.run(f"echo {text} > new; mv new etc/{name}").check_returncode()
     assert process.communicate("\n")[0].startswith("nameserver 127.0.0.1\n")
+
+
+# ---- A jail that hides from the keeper ----
+
+UNCOUNTED = """
+import _thread, ctypes, os, platform, threading, time
+libc = ctypes.CDLL(None)
+threading.stack_size(256 * 1024)
+
+def sleepers():
+    threads = [threading.Thread(target=time.sleep, args=(20,), daemon=True) for _ in range(300)]
+    for each in threads:
+        each.start()
+    return threads
+
+def plant():
+    time.sleep(0.2)
+    os.close(os.open(".envrc", os.O_CREAT))
+    libc.syscall({"x86_64": 60, "aarch64": 93}[platform.machine()], 0)  # exit, and wake no other
+
+def spawn(first):
+    time.sleep(1)
+    watch, path = libc.inotify_init(), f"/proc/{os.getpid()}/task/{first.native_id}/status"
+    os.open(path, os.O_PATH)
+    libc.inotify_add_watch(watch, path.encode(), 0x20)
+    os.read(watch, 4096)  # the keeper has listed our threads, and is reading them one by one
+    _thread.start_new_thread(plant, ())
+    time.sleep(2)
+
+if os.fork():
+    sleepers()
+    os.wait()
+else:
+    threading.Thread(target=spawn, args=(sleepers()[0],)).start()
+"""
+# Each takes `new` without an event, keeps it where no list of descriptors shows it, and reads it.
+IN_A_SLEEPERS_SOCKET = """
+ours, theirs = socket.socketpair()
+asleep, wake = os.pipe()
+if not os.fork():
+    os.read(asleep, 1)
+    sys.exit(read(socket.recv_fds(theirs, 1, 1)[1][0]))
+theirs.close()
+pause()
+socket.send_fds(ours, [b"x"], [kept := os.open("new", os.O_PATH)])
+os.close(kept)
+pause()
+os.write(wake, b"x")
+os.wait()
+"""
+IN_A_SEND_THAT_WAITS = """
+ours, theirs = socket.socketpair(type=socket.SOCK_DGRAM)
+with contextlib.suppress(BlockingIOError):
+    while ours.send(b"x", socket.MSG_DONTWAIT):
+        pass
+pause()
+kept = os.open("new", os.O_PATH)
+threading.Thread(target=socket.send_fds, args=(ours, [b"x"], [kept])).start()
+time.sleep(0.2)
+os.close(kept)
+pause()
+while select.select([theirs], [], [], 1)[0]:
+    for kept in socket.recv_fds(theirs, 1, 1)[1]:
+        read(kept)
+"""
+
+
+def step(running):
+    print(file=running.process.stdin, flush=True)
+    running.process.stdout.readline()
+
+
+def test_a_thread_that_is_born_while_the_others_are_counted_counts_too(run, project):
+    done = run([PYTHON, "-c", UNCOUNTED])
+    assert (done.returncode, (project / ".envrc").exists()) == (125, False)
+
+
+@pytest.mark.parametrize(
+    ("place", "status"), [(IN_A_SLEEPERS_SOCKET, 125), (IN_A_SEND_THAT_WAITS, 0)], ids=["in", "to"]
+)
+def test_a_saved_file_cannot_be_kept_on_its_way_through_a_socket(
+    jail, direct, project, place, status
+):
+    program = f"""
+import contextlib, os, select, socket, sys, threading, time
+pause = lambda: input("paused\\n")
+read = lambda kept: print(open(f"/proc/self/fd/{{kept}}").read())
+{place}"""
+    running = paused(jail, [PYTHON, "-c", program], policy=FILES, cwd=project)
+    until_seen_asleep(running)
+    direct.run("echo saved > new", cwd=project).check_returncode()
+    step(running)
+    (project / "new").replace(project / ".env")
+    wait_until(lambda: file_events(running), "a verdict")
+    (project / ".env").write_text(SECRET)
+    done = running.finish("\n")
+    assert (done.returncode, SECRET in done.stdout) == (status, False)
+
+
+def test_nor_as_the_program_of_a_process(jail, direct, project):
+    save = f"cp {require('sleep')} new; mv new sleep"
+    direct.run(save, cwd=project).check_returncode()
+    program = (
+        "import subprocess; input('paused\\n'); subprocess.Popen(['./sleep', '20']); input('\\n')"
+    )
+    policy = "files: {write: [.], read_only: [sleep]}"
+    running = paused(jail, [PYTHON, "-c", program], policy=policy, cwd=project)
+    with stopped(child_of(running.process.pid)):  # the keeper
+        direct.run(save, cwd=project).check_returncode()
+        step(running)
+    wait_until(lambda: file_events(running), "a verdict")
+    assert running.finish("\n").returncode == 125
+
+
+def test_a_rotated_log_cannot_be_kept_in_use_where_it_has_no_cover(jail, work, project):
+    log = project / "net.jsonl"
+    script = f"{PAUSE}; touch mine; chmod 444 mine; mv mine net.jsonl; sleep 0.5"
+    running = paused(jail, script, policy=FILES, options=["--log", log], cwd=project)
+    log.rename(work / ".cache/net.jsonl.1")
+    done = running.finish("\n")
+    assert (done.returncode, str(log) in done.stderr) == (125, True)

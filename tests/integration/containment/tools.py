@@ -88,14 +88,11 @@ def until_seen_asleep(running):
 
 
 def save_unseen(running, path, text):
-    """Save a file in a way that is not held against the jail, and wait until it is covered."""
-    is_new = not path.exists()
-    (until_seen_asleep if is_new else until_asleep)(running)
+    """Replace a file while the jail is known to sleep, and wait until it is covered again."""
+    until_seen_asleep(running)
     before, new = len(file_events(running)), path.with_name("saving")
     new.write_text(text)
     os.chown(new, path.parent.stat().st_uid, path.parent.stat().st_gid)
-    if not is_new:
-        new.chmod(path.stat().st_mode)
     new.replace(path)
     wait_until(lambda: len(file_events(running)) > before, "a new cover")
 
