@@ -19,7 +19,7 @@ from netjail.jail.messages import Access, Changed, Done, Ending, LookNow, Role
 from netjail.linux.caller import code_search_paths
 from netjail.linux.channel import Channel
 from netjail.linux.mounts import is_within, run_folders
-from netjail.linux.paths import open_exactly, working_folder
+from netjail.linux.paths import near, open_exactly, working_folder
 from netjail.policy.plan import Plan
 from netjail.text import printable
 
@@ -110,7 +110,7 @@ class JailFiles:
             entry.make_folder(view.resolver, *ids)
         if view.is_confined:
             view.links.suspect_own_code(view.layout)
-        self._policies = {x: os.lstat(x) for x in self._real_paths(plan.policy_files)}
+        self._policies = {x: os.lstat(near(x)) for x in self._real_paths(plan.policy_files)}
         view.links.digests |= {path: view.links.digest(path) for path in self._policies}
         self._workspace = self._hold_workspace()
         self._watcher: Channel | None = None
@@ -150,7 +150,7 @@ class JailFiles:
         """The jail's mount stays with a folder that is moved or removed, and not with its path."""
         for path, descriptor in self._workspace.items():
             with suppress(OSError):
-                if os.path.samestat(os.fstat(descriptor), os.lstat(path)):
+                if os.path.samestat(os.fstat(descriptor), os.lstat(near(path))):
                     continue
             raise SetupError(
                 f"{printable(path)} was removed or replaced since the jail started, so the jail "

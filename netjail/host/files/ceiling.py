@@ -12,7 +12,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from netjail.errors import PolicyError, SetupError
-from netjail.host.files.entries import Entry
+from netjail.host.files.entries import Entry, writable_paths
 from netjail.host.files.layout import SHOWN
 from netjail.host.files.view import FileView
 from netjail.jail.messages import Access
@@ -28,7 +28,8 @@ def view_of(plan: Plan, environment: Mapping[str, str], uid: int) -> FileView:
     if plan.ceiling is None:
         return FileView(plan.file_rules, environment, uid, Resolver())
     try:
-        ceiling = _Ceiling(FileView(plan.ceiling.file_rules, environment, uid, Resolver()))
+        resolver = Resolver(writable_paths(plan, {**os.environ, **environment}))
+        ceiling = _Ceiling(FileView(plan.ceiling.file_rules, environment, uid, resolver))
         if plan.file_rules.write is None:  # so the ceiling's own are used
             ceiling.view.check_writable_paths()
     except PolicyError as error:
@@ -100,7 +101,6 @@ class _Ceiling:
         layout.listed |= {
             x: Access.HIDE for x, y in listed.items() if y == Access.OWN and layout.shows(x)
         }
-        layout.writable_aliases += own.layout.writable_aliases
         both.entries = kept
         both.join(own)
         both.refuse_hidden_start()

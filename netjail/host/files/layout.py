@@ -3,10 +3,12 @@
 import os
 import stat
 from contextlib import suppress
+from copy import copy
+from functools import cache, partial
 
 from netjail.jail.messages import Access
-from netjail.linux.mounts import is_within, moved
-from netjail.linux.paths import Found, ancestors
+from netjail.linux.mounts import Mount, aliases_of, is_within, mount_table, moved, second_views
+from netjail.linux.paths import Found, ancestors, near
 
 SHOWN = (Access.WRITE, Access.READ_ONLY)  # the jail sees the host's own files there
 
@@ -15,11 +17,11 @@ class Layout:
     def __init__(self, uid: int) -> None:
         self.uid = uid  # the jail's
         self.listed: dict[str, Access] = {}
-        self.writable_aliases: list[tuple[str, str]] = []  # (a writable path, its alias)
+        self.views_of = cache(partial(_views_of, mount_table()))
 
     def copy(self) -> "Layout":
-        other = Layout(self.uid)
-        other.listed, other.writable_aliases = dict(self.listed), list(self.writable_aliases)
+        other = copy(self)
+        other.listed = dict(self.listed)
         return other
 
     def add(self, path: str, access: Access) -> None:
@@ -39,11 +41,21 @@ class Layout:
     # ---- With the user's own rights. In doubt, the jail can. ----
 
     def can_write(self, path: str) -> bool:
-        return self.is_left_writable(path) and self.user_can_write(path)
+        """Under any name that a mount gives it."""
+        names = (name for part, name in self.views_of(path) if part == path)
+        return any(self.access_at(x) == Access.WRITE and self.user_can_write(x) for x in names)
+
+    def can_write_in(self, folder: str) -> bool:
+        """Whoever owns it, since it may hold files of this user's."""
+        writable = [x for x, access in self.listed.items() if access == Access.WRITE]
+        return any(
+            self.access_at(name) == Access.WRITE or any(is_within(x, name) for x in writable)
+            for _, name in self.views_of(folder)
+        )
 
     def user_can_write(self, path: str) -> bool:
         try:
-            status, is_read_only = os.stat(path), os.statvfs(path).f_flag & os.ST_RDONLY
+            status, is_read_only = os.stat(near(path)), os.statvfs(near(path)).f_flag & os.ST_RDONLY
         except OSError:  # it is not there, so its folder decides, unless netjail makes it
             return self.listed.get(path) == Access.WRITE
         # The group's bit also shows what an ACL may grant.
@@ -52,25 +64,37 @@ class Layout:
 
     def could_open(self, closed: str) -> str | None:
         """The folder that keeps us from a path, if the jail could give it another mode."""
-        folder = next(x for x in ancestors(closed) if os.path.lexists(x))
-        return folder if os.lstat(folder).st_uid == self.uid else None
+        folder = _nearest_that_exists(closed)
+        return folder if os.lstat(near(folder)).st_uid == self.uid else None
 
     def can_redirect(self, found: Found) -> bool:
-        """Whether it could make the path lead to another file."""
-        return any(map(self.can_replace, found.way))
+        """Whether it could make the path lead to another file, or to none."""
+        return any(map(self.can_change, found.way))
 
-    def can_replace(self, stop: str) -> bool:
+    def can_change(self, stop: str) -> bool:
+        """By putting something else in its place, or by closing it."""
+        with suppress(OSError):
+            if stat.S_ISDIR(os.lstat(near(stop)).st_mode) and self._is_a_writable_top(stop):
+                return True
         parent = os.path.dirname(stop)
         if not self.can_write(parent):
             return False
         with suppress(OSError):
-            folder, own = os.stat(parent), os.lstat(stop)
+            folder, own = os.stat(near(parent)), os.lstat(near(stop))
             return not folder.st_mode & stat.S_ISVTX or self.uid in (0, folder.st_uid, own.st_uid)
         return True
 
-    def is_left_writable(self, path: str) -> bool:
-        """Under this name, or through a mount that shows it in a writable folder."""
-        names = (
-            moved(path, alias, x) for x, alias in self.writable_aliases if is_within(path, alias)
-        )
-        return any(self.access_at(name) == Access.WRITE for name in (path, *names))
+    def _is_a_writable_top(self, folder: str) -> bool:
+        return self.listed.get(folder) == Access.WRITE and self.user_can_write(folder)
+
+
+def _views_of(table: list[Mount], path: str) -> list[tuple[str, str]]:
+    """The path and its parts, with each of their names. If it is missing, those it will have."""
+    there = _nearest_that_exists(path)
+    if there == path:
+        return [(path, path), *second_views(path, table)]
+    return [(path, moved(path, there, x)) for x in (there, *aliases_of(there, table))]
+
+
+def _nearest_that_exists(path: str) -> str:
+    return next(x for x in ancestors(path) if os.path.lexists(near(x)))

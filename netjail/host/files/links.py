@@ -24,7 +24,16 @@ from netjail.host.files.layout import Layout
 from netjail.jail.messages import Access
 from netjail.linux.caller import code_search_paths
 from netjail.linux.mounts import is_within, mount_table
-from netjail.linux.paths import NOTHING_THERE, Found, Resolver, ancestors, anchored, held
+from netjail.linux.paths import (
+    NOTHING_THERE,
+    Found,
+    Resolver,
+    ancestors,
+    anchored,
+    has_hard_link,
+    held,
+    near,
+)
 from netjail.text import printable
 
 MAX_FILES_SEARCHED = 10_000  # in each protected folder
@@ -123,12 +132,12 @@ class Links:
 
     def _may_have_changed(self, path: str) -> bool:
         try:
-            before, now = self.suspects[path], os.lstat(path)
+            before, now = self.suspects[path], os.lstat(near(path))
         except OSError as error:  # the jail cannot remove it, but it can close a folder above it
             return error.errno not in NOTHING_THERE
         # Even if a new file has taken the name, since a save copies what the old one held.
         if digest := self.digests.get(path):
-            return now.st_mode != before.st_mode or digest != self.digest(path)
+            return _rights(now) != _rights(before) or digest != self.digest(path)
         # No program can set this time back. A link that comes or goes moves it too.
         return now.st_ctime_ns != before.st_ctime_ns
 
@@ -192,7 +201,7 @@ class Links:
         if is_decided or is_the_jails or (is_a_device and not is_within(path, "/dev/shm")):
             return True
         is_hidden = target.access == Access.HIDE  # the covers on sockets see to that
-        return stat.S_ISSOCK(mode) and (is_hidden or not self._layout.can_replace(path))
+        return stat.S_ISSOCK(mode) and (is_hidden or not self._layout.can_change(path))
 
     def _is_private(self, found: Found) -> bool:
         """Hiding the machine's own folders, or a program, would only break the jail."""
@@ -227,16 +236,13 @@ class Links:
         # What covers the top holds all that is in it, and the folders above.
         unheld = (x for x in found.way if not is_within(top, x) and x not in target.spared)
         loose = {x for x in unheld if not self._goes_with(x, top)}
-        return any(map(layout.can_replace, loose - self._pinned))
+        return any(map(layout.can_change, loose - self._pinned))
 
     def _is_open(self, target: Entry) -> bool:
         layout, found = self._layout, target.found
         if target.access == Access.HIDE or layout.can_write(found.path):
             return True
-        if any(is_within(alias, found.path) for _, alias in layout.writable_aliases):
-            return True
-        # A folder of another user's may hold files of this one's.
-        return stat.S_ISDIR(found.mode) and layout.is_left_writable(found.path)
+        return stat.S_ISDIR(found.mode) and layout.can_write_in(found.path)
 
     def _goes_with(self, path: str, top: str) -> bool:
         """Whether it lies in the top, and no more specific entry decides."""
@@ -257,12 +263,13 @@ class Links:
             self._refuse_private(entry, top, linked)
             # No more than get a digest: removing a link to a hidden cache must not fail the run.
             linked = dict(islice(linked.items(), _MAX_DIGESTS))
+        linked = {x: each for x, each in linked.items() if stat.S_ISREG(each.st_mode)}
         return self._other_names(entry._replace(access=Access.READ_ONLY), linked) if linked else []
 
     def _refuse_private(self, entry: Entry, top: str, linked: _Files) -> None:
         """The other name could be anywhere. Of a file that all may read, it is like a copy."""
         for path, status in linked.items():
-            if path == top or not status.st_mode & stat.S_IROTH:
+            if path == top or not (stat.S_ISREG(status.st_mode) and status.st_mode & stat.S_IROTH):
                 raise entry.mistake(
                     f"{printable(path)} has a hard link, through which the command could read it; "
                     "replace it with a copy, and remove the other name"
@@ -274,12 +281,12 @@ class Links:
         first_names = {(x.st_dev, x.st_ino): path for path, x in linked.items()}
         inodes = {inode for _, inode in first_names}
         others: _Files = {}
-        for each in islice(self._writable_names(), _MAX_NAMES_COMPARED):
-            if each.inode() in inodes and each.path not in linked:
+        for path, each in islice(self._writable_names(), _MAX_NAMES_COMPARED):
+            if each.inode() in inodes and path not in linked:
                 with suppress(OSError):
-                    status = each.stat(follow_symlinks=False)
+                    status = os.lstat(near(path))
                     if (status.st_dev, status.st_ino) in first_names:
-                        others[each.path] = status
+                        others[path] = status
         if len(others) > _MAX_OTHER_NAMES:
             others = {}
         left = _with_names_elsewhere(linked | others).keys() & linked.keys()
@@ -291,16 +298,17 @@ class Links:
             for x, first in names.items()
         ]
 
-    def _writable_names(self) -> Iterator[os.DirEntry[str]]:
+    def _writable_names(self) -> Iterator[tuple[str, os.DirEntry[str]]]:
         layout = self._layout
         ahead = deque(x for x in sorted(self._explicit) if layout.access_at(x) == Access.WRITE)
         while ahead:
             with suppress(OSError):
-                for each in os.scandir(ahead.popleft()):
-                    if each.path not in layout.listed and self._resolver.sees(each.path):
-                        yield each
+                for each in os.scandir(near(folder := ahead.popleft())):
+                    path = os.path.join(folder, each.name)
+                    if path not in layout.listed and self._resolver.sees(path):
+                        yield path, each
                         if each.is_dir(follow_symlinks=False):
-                            ahead.append(each.path)
+                            ahead.append(path)
 
     # ---- Plumbing ----
 
@@ -310,10 +318,10 @@ class Links:
         while ahead:
             path = ahead.popleft()
             try:
-                status = os.lstat(path)
+                status = os.lstat(near(path))
                 yield path, status
                 if stat.S_ISDIR(status.st_mode):
-                    inside = (os.path.join(path, name) for name in os.listdir(path))
+                    inside = (os.path.join(path, name) for name in os.listdir(near(path)))
                     ahead += (x for x in inside if x not in self._decided and sees(x))
             except OSError as error:
                 if entry and error.errno == errno.EACCES:
@@ -348,6 +356,10 @@ def _leaves_proc(way: list[str]) -> bool:
     return any(not is_within(x, "/proc") or _MAGIC_LINK.search(x) for x in rest)
 
 
+def _rights(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_mode, status.st_uid, status.st_gid
+
+
 def _commonest_folder(targets: list[Entry]) -> str:
     return Counter(os.path.dirname(x.found.path) for x in targets).most_common(1)[0][0]
 
@@ -357,9 +369,7 @@ def _hard_link_to(path: str) -> str:
 
 
 def _with_names_elsewhere(files: _Files) -> _Files:
-    linked = {
-        x: each for x, each in files.items() if stat.S_ISREG(each.st_mode) and each.st_nlink > 1
-    }
+    linked = {x: each for x, each in files.items() if has_hard_link(each)}
     # A second mount of a file, or of its folder, shows a name twice.
     mounted = {mount.point for mount in mount_table()} if len(linked) > 1 else set()
     names = {
@@ -373,5 +383,5 @@ def _with_names_elsewhere(files: _Files) -> _Files:
 
 def _name_of(path: str) -> tuple[int, str] | None:
     with suppress(OSError):
-        return os.lstat(os.path.dirname(path)).st_ino, os.path.basename(path)
+        return os.lstat(near(os.path.dirname(path))).st_ino, os.path.basename(path)
     return None

@@ -15,7 +15,7 @@ from netjail.host.files.entries import Entry
 from netjail.host.files.view import FileView
 from netjail.jail.messages import Access
 from netjail.linux.mounts import is_within
-from netjail.linux.paths import Resolver, ancestors, working_folder
+from netjail.linux.paths import Resolver, ancestors, near, working_folder
 from netjail.text import printable
 from netjail.wire.git_index import tracked_paths
 
@@ -82,7 +82,7 @@ def _indexes(resolver: Resolver, git_folder: str, label: str) -> Iterator[tuple[
     index = _read(resolver, os.path.join(git_folder, "index"), label)
     yield index, "--skip-worktree"
     with suppress(OSError):
-        for name in os.listdir(git_folder):
+        for name in os.listdir(near(git_folder)):
             shared = re.fullmatch(r"sharedindex\.((?:[0-9a-f]{2})+)", name)
             if shared and bytes.fromhex(shared[1]) in index:
                 base = _read(resolver, os.path.join(git_folder, name), label)

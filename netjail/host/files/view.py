@@ -12,14 +12,7 @@ from netjail.host.files.entries import Entry, installation_entries, listed_entri
 from netjail.host.files.layout import SHOWN, Layout
 from netjail.host.files.links import Links
 from netjail.jail.messages import Access, Guard, Layer, Listed, Role
-from netjail.linux.mounts import (
-    aliases_of,
-    is_within,
-    mount_table,
-    moved,
-    run_folders,
-    second_views,
-)
+from netjail.linux.mounts import is_within, run_folders
 from netjail.linux.paths import NOTHING_THERE, Found, Resolver, ancestors, working_folder
 from netjail.policy.plan import FileRules
 from netjail.relay.inspection import AUTHORITY_FILE, CA_VARIABLES
@@ -53,7 +46,6 @@ class FileView:
         self.shown: list[Found] = []  # the jail needs the way to each of these
         self._start = working_folder()
         self.home = self.resolver.find(environment.get("HOME") or "/root").path
-        self._mounts = mount_table()
         self._own_folders: dict[str, Access] = {}  # with what the jail would have had there
         self._kept: list[str] = []  # in sight there, though no entry says so
         self._cut_short: list[tuple[str, Found]] = []  # variables that lead through a planted link
@@ -72,8 +64,8 @@ class FileView:
         self._add_own_folders()
         self.entries = list(map(self._sparing_the_jails_own, self.entries))
         listed = list(self.entries)
-        for entry in (each for each in direct if each.access != Access.READ_ONLY):
-            self._add_aliases(entry)
+        for entry in (each for each in direct if each.access == Access.HIDE):
+            self._close_other_names(entry)
         self._keep_what_programs_need(environment)
         own_code = list(installation_entries(self.resolver)) if self.is_confined else []
         for entry in own_code:
@@ -354,9 +346,7 @@ class FileView:
             if is_within(self._start, path) and entry.note:  # a link must not take it away
                 layout.listed.setdefault(self._start, layout.access_at(self._start))
             layout.add(path, entry.access)
-        for kept in (x for x in self._kept if is_within(x, path) and x != self._start):
-            layout.add(kept, entry.access)
-        self._add_aliases(entry)
+        self._close_other_names(entry)
 
     def _refuse_bridge(self, entry: Entry) -> None:
         """The way through a hidden folder is made anew, without what closed it to `--user`."""
@@ -386,15 +376,17 @@ class FileView:
             self.entries.append(entry)
             if layout.shows(path):
                 layout.add(path, entry.access)
-            self._add_aliases(entry)
+            self._close_other_names(entry)
         self._close_all([], self.links.search_own_code(entry))
 
-    def _add_aliases(self, entry: Entry) -> None:
+    def _close_other_names(self, entry: Entry) -> None:
         layout, path = self.layout, entry.found.path
-        if entry.access == Access.WRITE:
-            layout.writable_aliases += second_views(path, self._mounts) if path != "/" else ()
-            return
-        for alias in self._aliases(entry) if path not in ("/", os.devnull) else ():
+        aliases = list(self._aliases(entry)) if path not in ("/", os.devnull) else []
+        for kept in self._kept:  # it is no entry, so it does not win by being more specific
+            is_spared = kept == self._start and entry.note  # a link must not take it away
+            if not is_spared and any(is_within(kept, x) for x in (path, *aliases)):
+                layout.add(kept, entry.access)
+        for alias in aliases:
             is_open = layout.shows(alias) or layout.access_at(alias) < entry.access
             if is_open and self._is_reachable(alias, entry):
                 is_new = layout.listed.get(alias, Access.WRITE) < entry.access
@@ -420,11 +412,7 @@ class FileView:
 
     def _aliases(self, entry: Entry) -> Iterator[str]:
         path, access = entry.found.path, entry.access
-        if not entry.found.mode:  # those that it will have once it is made
-            folder = next(x for x in ancestors(path) if self.resolver.look(x).mode)
-            yield from (moved(path, folder, x) for x in aliases_of(folder, self._mounts))
-            return
-        for part, alias in second_views(path, self._mounts):
+        for part, alias in self.layout.views_of(path)[1:]:
             # A part may have an entry of its own, under either name, which is more specific.
             own_entries = self.layout.access_at(part), self.layout.listed.get(alias, access)
             if part == path or min(own_entries) >= access:

@@ -67,10 +67,9 @@ def set_up(spec: JailSpec) -> View:
 def _add_layers(view: View, layers: list[Layer], start: str) -> None:
     with held(os.open(".", os.O_PATH)) as here:
         closed = next((x for x in reversed([*ancestors(start)]) if not _can_enter(x)), None)
-        if closed and not any(x.access > Access.READ_ONLY and _holds(x, closed) for x in layers):
+        if closed and _access_at(closed, layers) <= Access.READ_ONLY:
             # As after `sudo -u` in another user's home. The jail could see nothing in it anyway.
-            nearest = next((x for x in reversed(layers) if _holds(x, start)), None)
-            is_writable = not (nearest and nearest.access) and not trees.is_read_only(here)
+            is_writable = _access_at(start, layers) == Access.WRITE and not trees.is_read_only(here)
             shown = Layer(start, Access.WRITE if is_writable else Access.READ_ONLY)
             added = [Layer(closed, Access.HIDE), shown]
             layers = sorted({x.path: x for x in (*layers, *added)}.values())
@@ -86,8 +85,8 @@ def _can_enter(folder: str) -> bool:
     return True
 
 
-def _holds(layer: Layer, path: str) -> bool:
-    return is_within(path, layer.path)
+def _access_at(path: str, layers: list[Layer]) -> Access:
+    return next((x.access for x in reversed(layers) if is_within(path, x.path)), Access.WRITE)
 
 
 def _furnish_run(view: View, spec: JailSpec) -> None:

@@ -1,0 +1,148 @@
+"""A protected file stays protected under each of its names, wherever the jail starts."""
+
+import os
+
+import pytest
+
+from tests.integration.containment.tools import SECRET
+from tests.lab import kernel
+
+HOOK = ".git/hooks/pre-commit"
+HOOKS_ONLY = "files: {read_only: [.git/hooks]}"
+MS_RDONLY, MS_REMOUNT = 1, 32
+
+
+@pytest.fixture
+def sh(direct):
+    return lambda script, **options: direct.run(f"set -e; {script}", **options).check_returncode()
+
+
+@pytest.fixture
+def own_folder(direct):
+    def make(folder):
+        folder.mkdir(parents=True)
+        os.chown(folder, direct.uid, direct.gid)
+        return folder
+
+    return make
+
+
+def on_path(folder):
+    return {"PATH": f"/usr/bin:/bin:{folder}"}
+
+
+def assert_unwritable(done):
+    assert (done.returncode, "Read-only file system" in done.stderr) == (2, True), done.stderr
+
+
+# ---- Beneath another user's closed folder, as after `sudo -u` ----
+
+
+@pytest.fixture
+def beneath(sh, own_folder, work, root):
+    folder = own_folder(work / "theirs/project")
+    sh(f"mkdir -p .git/hooks keys; echo {SECRET} > .env; touch script", cwd=folder)
+    folder.parent.chmod(0o700)
+    return folder
+
+
+@pytest.mark.parametrize("write", ["", "write: [.], "], ids=["alone", "with-write"])
+def test_beneath_a_closed_folder_the_targets_of_links_are_covered(jail, sh, beneath, write):
+    sh(f"ln -s ../../script {HOOK}; ln -s ../.env keys/token", cwd=beneath)
+    policy = f"files: {{{write}read_only: [.git/hooks], hide: [keys]}}"
+    done = jail.run("touch own; cat .env; echo planted > script", policy=policy, cwd=beneath)
+    assert_unwritable(done)
+    assert (done.stdout, (beneath / "own").exists()) == ("", True)
+
+
+def test_and_a_hard_link_to_a_hidden_file_stops_the_run(jail, sh, beneath):
+    sh("ln .env other", cwd=beneath)
+    done = jail.run("cat other", policy="files: {hide: [.env]}", cwd=beneath)
+    assert (done.returncode, "has a hard link" in done.stderr) == (125, True)
+
+
+# ---- Named through one mount, and writable through another ----
+
+
+@pytest.fixture
+def read_only_view(sh, work, project, bind_mount):
+    sh("mkdir tools; touch tools/script", cwd=project)
+    second = bind_mount(project / "tools", work / "second")
+    kernel.mount("", second, flags=kernel.MS_BIND | MS_REMOUNT | MS_RDONLY)
+    return second
+
+
+def test_a_target_that_is_named_through_a_read_only_mount(run, sh, project, read_only_view):
+    sh(f"ln -s {read_only_view}/script {HOOK}", cwd=project)
+    assert_unwritable(run("echo planted > tools/script"))
+
+
+def test_netjails_own_code_that_is_named_so(run, read_only_view):
+    environment = {"PYTHONPATH": str(read_only_view)}
+    assert_unwritable(run("echo > tools/sitecustomize.py", env=environment))
+
+
+def test_a_target_that_is_named_through_a_mount_in_run(run, sh, project, run_folder, bind_mount):
+    sh(f"mkdir tools; touch tools/script; ln -s {run_folder}/x/script {HOOK}", cwd=project)
+    bind_mount(project / "tools", run_folder / "x")
+    assert_unwritable(run("echo planted > tools/script", policy=HOOKS_ONLY))
+
+
+# ---- Kept in sight in /run by a variable ----
+
+
+def test_a_kept_folder_in_a_links_target(run, sh, own_folder, project, run_folder):
+    folder = own_folder(run_folder / "x/tools/bin")
+    sh(f"ln -s {folder.parent} .git/hooks/lib", cwd=project)
+    assert_unwritable(run(f"echo > {folder}/script", policy=HOOKS_ONLY, env=on_path(folder)))
+
+
+def test_one_in_a_second_mount_of_a_read_only_folder(run, sh, work, run_folder, bind_mount):
+    sh("mkdir -p tools/bin")
+    folder = bind_mount(work / "tools", run_folder / "x/tools") / "bin"
+    policy = "files: {read_only: [~/tools]}"
+    assert_unwritable(run(f"echo > {folder}/script", policy=policy, env=on_path(folder)))
+
+
+def test_one_in_a_second_mount_of_a_hidden_target(run, sh, work, run_folder, bind_mount):
+    sh(f"mkdir -p dots/bin; echo {SECRET} > dots/bin/key; ln -s ../dots .aws/more")
+    folder = bind_mount(work / "dots", run_folder / "x/dots") / "bin"
+    done = run(f"cat {folder}/key", env=on_path(folder))
+    assert (done.returncode, done.stdout) == (1, "")
+
+
+# ---- Under a ceiling ----
+
+
+def test_a_second_mount_of_what_the_ceiling_does_not_show_is_covered(
+    run, sh, direct, own_folder, project, run_folder, bind_mount
+):
+    folder = own_folder(run_folder / "x/keys")
+    sh(f"echo {SECRET} > {folder}/token")
+    bind_mount(folder, project / "vendor")
+    options = ["--ceiling", direct.write("ceiling.yaml", "allow: []")]
+    done = run("cat vendor/token", policy=f"files: {{hide: [{folder}]}}", options=options)
+    assert (done.returncode, done.stdout) == (1, "")
+
+
+def test_a_ceiling_follows_no_link_in_a_folder_that_the_policy_writes(run, sh, direct):
+    sh("mkdir -p .config/tool; ln -s ~/.aws/credentials .config/tool/rc")
+    ceiling = direct.write("c.yaml", "files: {hide: [~/.aws], read_only: [~/.config/tool/rc]}")
+    done = run("true", policy="files: {write: [~/.config/tool]}", options=["--ceiling", ceiling])
+    assert (done.returncode, "is a symbolic link" in done.stderr) == (125, True)
+
+
+# ---- Others ----
+
+
+def test_a_hard_link_to_a_hidden_pipe_stops_the_run(run, sh, project):
+    sh("mkfifo pipe; ln pipe other", cwd=project)
+    done = run("true", policy="files: {hide: [pipe]}")
+    assert (done.returncode, "has a hard link" in done.stderr) == (125, True)
+
+
+def test_closing_a_writable_folder_that_a_hooks_way_only_passes_ends_the_run(run, sh, project):
+    sh(f"mkdir ~/.cache ~/lib; touch ~/lib/s; ln -s ~/.cache/../lib/s {HOOK}", cwd=project)
+    done = run("chmod 0 ~/.cache; sleep 1")
+    sh("chmod 755 .cache")
+    assert (done.returncode, "was closed" in done.stderr) == (125, True)
