@@ -40,9 +40,12 @@ def describe_jail(
         layers=view.layers(),
         way=view.way(),
         protection=Protection(
-            guards, view.listed_folders(), view.workspaces(), plan.nested_sandboxes
+            guards,
+            view.listed_folders(),
+            view.workspaces(),
+            can_lift_covers=plan.nested_sandboxes,
+            takes_later_mounts=not (view.has_rules or host_files.secrets.files),
         ),
-        takes_later_mounts=not (view.has_rules or host_files.secrets.files),
         host_sockets=unix_sockets.existing(),
         open_sockets=[socket.path for socket in host_files.sockets.values()],
         folders_in_use=[environment.get("HOME", "/"), environment.get("TMPDIR", "/")],

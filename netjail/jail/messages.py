@@ -62,6 +62,7 @@ class Protection(NamedTuple):
     listed: list[Listed]  # each after any that it lies in
     workspaces: list[str]  # writable folders that hold guarded paths, and so must stay in place
     can_lift_covers: bool  # the jail may mount in namespaces of its own
+    takes_later_mounts: bool  # of the host's
 
     @classmethod
     def of(cls, fields: Sequence[Any]) -> "Protection":
@@ -77,7 +78,6 @@ class JailSpec(NamedTuple):
     layers: list[Layer]  # each after any that it lies on
     way: dict[str, str]  # the links, and with no text the folders, that lead to what is shown
     protection: Protection
-    takes_later_mounts: bool
     host_sockets: list[str]
     open_sockets: list[str]
     folders_in_use: list[str]  # HOME and TMPDIR, which no cover may hide

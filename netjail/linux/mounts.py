@@ -40,7 +40,7 @@ def with_aliases(paths: Iterable[str]) -> list[str]:
 
 def aliases_of(path: str, table: list[Mount]) -> Iterator[str]:
     """With any that cannot be looked at, as in a folder that a jail has closed."""
-    return (x for x in set(_possible_aliases(path, table)) - {path} if _may_be_same(path, x))
+    return (x for x in set(possible_aliases(path, table)) - {path} if _may_be_same(path, x))
 
 
 def _may_be_same(path: str, other: str) -> bool:
@@ -64,7 +64,7 @@ def _possible_parts(path: str, table: list[Mount]) -> Iterator[str]:
             yield moved(other.root, in_filesystem, path)
 
 
-def _possible_aliases(path: str, table: list[Mount]) -> Iterator[str]:
+def possible_aliases(path: str, table: list[Mount]) -> Iterator[str]:
     for in_filesystem, other in _mounts_of_its_filesystem(path, table):
         if is_within(in_filesystem, other.root):
             yield moved(in_filesystem, other.root, other.point)

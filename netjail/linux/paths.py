@@ -100,6 +100,10 @@ def near(path: str) -> str:
     return path
 
 
+def inode_of(status: os.stat_result) -> Inode:
+    return status.st_dev, status.st_ino
+
+
 def has_hard_link(status: os.stat_result) -> bool:
     is_a_file = not (stat.S_ISDIR(status.st_mode) or stat.S_ISLNK(status.st_mode))
     return is_a_file and status.st_nlink > 1
@@ -110,7 +114,7 @@ def look_at(opener: Callable[[str], int], path: str) -> Seen:
         with held(opener(path)) as place:
             status = os.fstat(place)
             target = os.readlink("", dir_fd=place) if stat.S_ISLNK(status.st_mode) else ""
-            return Seen(status.st_mode, target, inode=(status.st_dev, status.st_ino))
+            return Seen(status.st_mode, target, inode=inode_of(status))
     except OSError as error:
         return Seen(error=error.errno or errno.EIO)
     except ValueError:  # a NUL, from a file that a checkout wrote
@@ -247,7 +251,7 @@ class Resolver:
         if home:
             tops = [os.path.join(home, name) for name in _SETTINGS_FOLDERS]
             if folder == home or any(is_within(folder, top) for top in tops):
-                return checkout in (None, *ancestors(home), *tops)  # dotfiles, and no project
+                return checkout in (None, "/", home, *tops)  # dotfiles, and no project
         if checkout not in (None, "/", "/etc"):
             return False
         if any(is_within(folder, run) for run in run_folders()):

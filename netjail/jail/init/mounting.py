@@ -20,15 +20,14 @@ _SPARE_FOLDER = "/proc/sys"  # the jail's own /proc is about to cover it
 
 
 def set_up(spec: JailSpec) -> View:
-    umask = os.umask(0o022)
+    umask, protection = os.umask(0o022), Protection.of(spec.protection)
     with step(Step.WORKING_FOLDER):
         start = os.getcwd()
     with step(Step.MOUNT_NAMESPACE):
         calls.unshare(calls.CLONE_NEWNS)
         # Under `files`, what the host mounts later would arrive writable and uncovered.
-        propagation = calls.MS_SLAVE if spec.takes_later_mounts else calls.MS_PRIVATE
+        propagation = calls.MS_SLAVE if protection.takes_later_mounts else calls.MS_PRIVATE
         calls.mount("", "/", flags=calls.MS_REC | propagation)
-    protection = Protection.of(spec.protection)
     with step(Step.COVERS):
         sockets = socket_covers.survey(spec, start)
         terminals = devices.callers_terminals() if spec.shows_terminal else []

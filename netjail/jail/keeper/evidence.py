@@ -5,9 +5,11 @@ file, unless one of two things clears it: none of its processes has run since be
 made, or the events are those of one plain save and of nothing else.
 """
 
+import fcntl
 import math
 import os
 import re
+import signal
 import stat
 import struct
 import time
@@ -18,7 +20,7 @@ from typing import NamedTuple
 
 from netjail.jail.keeper.processes import Tally
 from netjail.linux import calls
-from netjail.linux.paths import Inode, has_hard_link
+from netjail.linux.paths import Inode, has_hard_link, held, inode_of
 
 _MODIFY, ATTRIB, _CLOSE_WRITE, _CLOSE_READ, _OPEN = 0x2, 0x4, 0x8, 0x10, 0x20
 _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x40, 0x80, 0x100, 0x200
@@ -50,7 +52,16 @@ def inodes_in(place: int) -> set[Inode] | None:
     except OSError:
         return None
     is_linked = any(map(has_hard_link, statuses))
-    return None if is_linked else {(x.st_dev, x.st_ino) for x in statuses}
+    return None if is_linked else set(map(inode_of, statuses))
+
+
+def may_have_writer(place: int) -> bool:
+    """The event of an open does not tell a reader from a writer. Only that of its close does."""
+    with suppress(OSError), held(os.open(f"/proc/self/fd/{place}", os.O_NONBLOCK)) as file:
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # or a writer who came now would end us
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        return False
+    return True
 
 
 def _fail(error: OSError) -> None:

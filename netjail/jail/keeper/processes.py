@@ -15,8 +15,8 @@ from contextlib import ExitStack, suppress
 from typing import NamedTuple, TypeVar
 
 from netjail.linux import trees
-from netjail.linux.mounts import mount_table
-from netjail.linux.paths import Inode, held
+from netjail.linux.mounts import Mount, mount_table
+from netjail.linux.paths import Inode, held, inode_of
 
 _MAX_TASKS = 2_000
 _PATIENCE_SECONDS = 5.0
@@ -91,12 +91,17 @@ class Processes:
                     return True
         return False
 
-    def mount_points(self) -> list[str]:
+    def open_mount_table(self) -> int:
+        """It is ready with POLLPRI once after each change."""
+        return os.open("1/mountinfo", os.O_RDONLY, dir_fd=self._proc)
+
+    def mounts(self) -> list[Mount]:
         with suppress(OSError):  # init has ended
-            return [
-                x.point for x in mount_table(os.open("1/mountinfo", os.O_RDONLY, dir_fd=self._proc))
-            ]
+            return mount_table(self.open_mount_table())
         return []
+
+    def mount_points(self) -> list[str]:
+        return [mount.point for mount in self.mounts()]
 
     def _stop_next(self, resumption: ExitStack) -> None:
         """Parents stop first and go on last, so that no shell hears of it."""
@@ -147,7 +152,7 @@ class Processes:
                     held(os.open(f"{task}/{name}", os.O_PATH, dir_fd=self._proc)) as opened,
                 ):
                     status = os.fstat(opened)
-                    if sought.is_at(opened, (status.st_dev, status.st_ino)):
+                    if sought.is_at(opened, inode_of(status)):
                         return True
                     if in_doubt and stat.S_ISSOCK(status.st_mode):
                         details = self._read(f"{task}/{name.replace('fd', 'fdinfo')}")

@@ -27,6 +27,7 @@ from netjail.jail.keeper.evidence import (
     Journal,
     Name,
     inodes_in,
+    may_have_writer,
 )
 from netjail.jail.keeper.processes import Processes, Sought, Tally
 from netjail.jail.listing import Listing
@@ -44,7 +45,8 @@ from netjail.jail.messages import (
 from netjail.jail.view import View, follow
 from netjail.linux import trees
 from netjail.linux.channel import Channel
-from netjail.linux.paths import Found, Inode, Seen, ancestors, held, look_at
+from netjail.linux.mounts import possible_aliases
+from netjail.linux.paths import Found, Inode, Seen, ancestors, held, inode_of, look_at
 from netjail.text import printable
 
 _TICK_SECONDS = 0.5
@@ -100,6 +102,10 @@ class Watcher:
             _Watched(x, view.open_hosts) for x in protection.guards if x.role != Role.SYSTEM
         )
         self._workspaces = {x: view.open_hosts(x) for x in protection.workspaces}
+        is_open_to_mounts = protection.takes_later_mounts and any(
+            x.role != Role.SYSTEM for x in protection.guards
+        )
+        self._mount_table = self._processes.open_mount_table() if is_open_to_mounts else None
         self._listings: dict[int, Listing] = {}
         # A new mount would not reach a nested sandbox, which would then see an empty file.
         for number, listed in enumerate(() if self._can_lift_covers else protection.listed):
@@ -135,8 +141,11 @@ class Watcher:
             ):
                 if each is not None:
                     poll.register(each, select.POLLIN)
+            if self._mount_table is not None:
+                poll.register(self._mount_table, select.POLLPRI)
             seconds = 0 if self._is_stirred else until and max(0, until - now)
             ready = dict(poll.poll(seconds and seconds * 1000))
+            self._is_stirred |= self._mount_table in ready
             is_asked = self.channel.socket.fileno() in ready
             if is_asked:
                 self.channel.receive(LookNow)
@@ -234,6 +243,8 @@ class Watcher:
         for stop in sorted(to_pin):  # a name that the host has replaced has lost its pin
             with _unless_gone():
                 self._view.pin(stop)
+        if self._has_begun and self._mount_table is not None:
+            complaints += self._shown_by_later_mounts()
         if moved := next(filter(self._was_moved, self._workspaces), None):
             problem = "was moved during the run, and the paths in it cannot be kept covered"
             complaints = [Changed(moved, "removed", problem)]
@@ -291,6 +302,17 @@ class Watcher:
             return []
         complaint = "was closed during the run, and a protected path lies behind it"
         return [Changed(folder, "removed", complaint) for folder in sorted(new)]
+
+    def _shown_by_later_mounts(self) -> Iterator[Changed]:
+        view, table = self._view, self._processes.mounts()
+        guards = {x.guard.path: x.guard for x in self._watched if x.guard.role != Role.SYSTEM}
+        for path, guard in guards.items():
+            for alias in set(possible_aliases(path, table)) - guards.keys():
+                with suppress(OSError), held(view.open(alias)) as place:
+                    is_same = look_at(view.open_hosts, path).inode == inode_of(os.fstat(place))
+                    if is_same and view.gives_more(place, guard.access):
+                        problem = f"was mounted at {printable(alias)} too, where it has no cover"
+                        yield Changed(path, "replaced", problem)
 
     def _was_moved(self, workspace: str) -> bool:
         status = os.fstat(self._workspaces[workspace])
@@ -383,8 +405,9 @@ class Watcher:
         awake = [x for x in exposures if not tally or self._history(x).before != tally]
 
         def search() -> list[_Exposure]:
+            self._read_journal()
             kept = [x for x in exposures if self._is_kept(x, in_doubt=x in awake)]
-            self._read_journal()  # afterwards, since closing a file leaves an event
+            self._read_journal()  # again, since closing a file leaves an event
             return kept + list(filterfalse(self._was_plain, awake))
 
         if not awake or not all(map(self._was_plain, awake)):
@@ -396,7 +419,11 @@ class Watcher:
         """Whether the jail still has a way to the file."""
         if (inodes := inodes_in(exposure.place)) is None:
             return True
-        to_write = exposure.watched.guard.access != Access.HIDE
+        guard = exposure.watched.guard
+        was_opened = "o" in self._history(exposure).since and guard.role != Role.LOG
+        if in_doubt and was_opened and may_have_writer(exposure.place):
+            return True
+        to_write = guard.access != Access.HIDE
         return self._processes.hold(Sought(inodes, exposure.new_folders, to_write), in_doubt)
 
     def _was_plain(self, exposure: _Exposure) -> bool:

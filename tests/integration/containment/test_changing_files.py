@@ -628,3 +628,32 @@ def test_a_rotated_log_cannot_be_kept_in_use_where_it_has_no_cover(jail, work, p
     log.rename(work / ".cache/net.jsonl.1")
     done = running.finish("\n")
     assert (done.returncode, str(log) in done.stderr) == (125, True)
+
+
+@pytest.mark.parametrize(
+    "keep",
+    [
+        "ctypes.CDLL(None).mmap(None, 4096, mmap.PROT_READ, mmap.MAP_PRIVATE, file, 0)",
+        "a, b = socket.socketpair(); socket.send_fds(a, [b'x'], [file, a.fileno(), b.detach()])",
+    ],
+    ids=["mapping", "socket"],
+)
+def test_a_writer_that_never_closes_does_not_pass_for_a_reader(jail, direct, project, keep):
+    program = f"""
+import ctypes, mmap, os, socket
+input("paused\\n")
+file = os.open(".git/config", os.O_RDWR)
+with mmap.mmap(file, 0) as shared:  # this leaves no event
+    shared[:1] = b"!"
+{keep}
+os.closerange(3, 100)
+input("\\n")
+os._exit(0)
+"""
+    direct.run("echo old > .git/config", cwd=project).check_returncode()
+    running = paused(jail, [PYTHON, "-c", program], policy=FILES, cwd=project)
+    with stopped(child_of(running.process.pid)):  # the keeper
+        direct.run("sed -i s/old/new/ .git/config", cwd=project).check_returncode()
+        step(running)
+    wait_until(lambda: file_events(running), "a verdict")
+    assert running.finish("\n").returncode == 125
