@@ -95,6 +95,11 @@ class _Ceiling:
                         "so it is only watched"
                     )
                 entry = entry._replace(is_folder=False)
+            if entry.closes and not entry.note and self._is_the_jails_own(entry.found.path):
+                both.warnings.append(
+                    f"{entry.label}: under the ceiling the jail has a folder of its own there, so "
+                    "links to and from the host's are not sought; list it in the ceiling too"
+                )
             # Or its guard would follow a link that the ceiling hides.
             kept.append(entry.sparing(*(x for x in entry.found.way if not self.sees(x))))
         layout.listed = {x: y for x, y in listed.items() if y != Access.OWN or x in own_folders}
@@ -108,6 +113,9 @@ class _Ceiling:
 
     def _access_at(self, path: str) -> Access:
         return self.view.layout.access_at(path) if self._user_gets_to(path) else Access.HIDE
+
+    def _is_the_jails_own(self, path: str) -> bool:
+        return self.view.layout.access_at(path) == Access.OWN
 
     def _lets_make(self, entry: Entry) -> bool:
         """netjail makes a missing folder with its own rights, and every folder above it."""

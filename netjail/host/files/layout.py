@@ -38,11 +38,14 @@ class Layout:
     def shows(self, path: str) -> bool:
         return self.access_at(path) in SHOWN
 
+    def names_of(self, path: str) -> list[str]:
+        return [name for part, name in self.views_of(path) if part == path]
+
     # ---- With the user's own rights. In doubt, the jail can. ----
 
     def can_write(self, path: str) -> bool:
         """Under any name that a mount gives it."""
-        names = (name for part, name in self.views_of(path) if part == path)
+        names = self.names_of(path)
         return any(self.access_at(x) == Access.WRITE and self.user_can_write(x) for x in names)
 
     def can_write_in(self, folder: str) -> bool:
@@ -74,7 +77,8 @@ class Layout:
     def can_change(self, stop: str) -> bool:
         """By putting something else in its place, or by closing it."""
         with suppress(OSError):
-            if stat.S_ISDIR(os.lstat(near(stop)).st_mode) and self._is_a_writable_top(stop):
+            own = os.lstat(near(stop))
+            if stat.S_ISDIR(own.st_mode) and self.uid in (0, own.st_uid) and self.can_write(stop):
                 return True
         parent = os.path.dirname(stop)
         if not self.can_write(parent):
@@ -83,9 +87,6 @@ class Layout:
             folder, own = os.stat(near(parent)), os.lstat(near(stop))
             return not folder.st_mode & stat.S_ISVTX or self.uid in (0, folder.st_uid, own.st_uid)
         return True
-
-    def _is_a_writable_top(self, folder: str) -> bool:
-        return self.listed.get(folder) == Access.WRITE and self.user_can_write(folder)
 
 
 def _views_of(table: list[Mount], path: str) -> list[tuple[str, str]]:

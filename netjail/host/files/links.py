@@ -62,6 +62,8 @@ class Links:
         self._start = start
         self._decided = listed
         self._explicit = {start, *listed}  # no link changes what the jail has there
+        # A listed path that is shown is shown under its other names too.
+        self._also_shown = {y for x in filter(layout.shows, listed) for y in layout.names_of(x)[1:]}
         self._above = {*ancestors(start), *ancestors(home)}
         writable = {x for x in listed if layout.access_at(x) == Access.WRITE}
         read_only = (x for x in listed if layout.access_at(x) == Access.READ_ONLY)
@@ -87,7 +89,8 @@ class Links:
                     target = self._target_of(link, top, each)
                     more += [target] if self._needs_guard(target, top) else []
                     ahead += [target] if self._is_worth_searching(target) else []
-                more += self._hard_links(each, top, _with_names_elsewhere(files))
+                covered = {x: y for x, y in files.items() if not _passes(x, top, self._also_shown)}
+                more += self._hard_links(each, top, _with_names_elsewhere(covered))
             if max(len(more), folders) > MAX_TARGETS:
                 raise entry.mistake(
                     f"more than {MAX_TARGETS} links lead out of it; list the folders that they "
@@ -246,15 +249,15 @@ class Links:
 
     def _goes_with(self, path: str, top: str) -> bool:
         """Whether it lies in the top, and no more specific entry decides."""
-        between = takewhile(lambda x: x != top, ancestors(path))
-        return is_within(path, top) and self._explicit.isdisjoint(between)
+        is_decided = (_passes(path, top, x) for x in (self._explicit, self._also_shown))
+        return is_within(path, top) and not any(is_decided)
 
     def _is_worth_searching(self, target: Entry) -> bool:
         """What the jail cannot write may still hold a link to what it can."""
-        is_far = self._is_the_systems(target.found) and not self._layout.can_write(
-            target.found.path
-        )
-        return target.closes and not is_far
+        found, layout = target.found, self._layout
+        could_have_link = stat.S_ISREG(found.mode) and layout.user_can_write(found.path)
+        is_far = self._is_the_systems(found) and not layout.can_write(found.path)
+        return target.closes and (could_have_link or not is_far)
 
     # ---- Hard links ----
 
@@ -346,6 +349,11 @@ class Links:
 
     def _warn(self, entry: Entry, problem: str) -> None:
         self.warnings.append(f"{entry.label}: {problem}")
+
+
+def _passes(path: str, top: str, places: set[str]) -> bool:
+    """Whether one of them lies between the top and a path within it."""
+    return bool(places) and not places.isdisjoint(takewhile(lambda x: x != top, ancestors(path)))
 
 
 def _leaves_proc(way: list[str]) -> bool:

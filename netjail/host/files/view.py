@@ -367,16 +367,18 @@ class FileView:
                 "and set PYTHONPATH or LD_LIBRARY_PATH only in the jail, as in: "
                 "netjail run -- env PYTHONPATH=. COMMAND"
             )
-        if layout.can_write(path) or layout.can_redirect(entry.found):
-            if is_within(self._start, path) and layout.can_write(self._start):
-                self.warnings.append(
-                    f"netjail loads code from {printable(path)}, so the working folder is "
-                    "read-only; install netjail elsewhere, and start it as netjail"
-                )
+        could_write_here = layout.can_write(self._start)
+        is_open = stat.S_ISDIR(entry.found.mode) and layout.can_write_in(path)
+        if is_open or layout.can_write(path) or layout.can_redirect(entry.found):
             self.entries.append(entry)
             if layout.shows(path):
                 layout.add(path, entry.access)
             self._close_other_names(entry)
+        if could_write_here and not layout.can_write(self._start):
+            self.warnings.append(
+                f"netjail loads code from {printable(path)}, so the working folder is "
+                "read-only; install netjail elsewhere, and start it as netjail"
+            )
         self._close_all([], self.links.search_own_code(entry))
 
     def _close_other_names(self, entry: Entry) -> None:

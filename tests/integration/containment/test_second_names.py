@@ -4,12 +4,12 @@ import os
 
 import pytest
 
-from tests.integration.containment.tools import SECRET
-from tests.lab import kernel
+from tests.integration.containment.tools import PAUSE, SECRET, file_events, paused
+from tests.lab import kernel, wait_until
 
 HOOK = ".git/hooks/pre-commit"
 HOOKS_ONLY = "files: {read_only: [.git/hooks]}"
-MS_RDONLY, MS_REMOUNT = 1, 32
+MS_RDONLY, MS_REMOUNT, MS_SHARED = 1, 32, 1 << 20
 
 
 @pytest.fixture
@@ -88,6 +88,36 @@ def test_a_target_that_is_named_through_a_mount_in_run(run, sh, project, run_fol
     assert_unwritable(run("echo planted > tools/script", policy=HOOKS_ONLY))
 
 
+def test_own_code_of_which_a_part_is_mounted_in_the_project(run, sh, work, project, bind_mount):
+    sh("mkdir -p lib/package")
+    bind_mount(work / "lib/package", project / "package")
+    assert_unwritable(run("echo > package/__init__.py", env={"PYTHONPATH": str(work / "lib")}))
+
+
+@pytest.mark.parametrize("link", ["ln -s out/script", "ln tools/out/script"], ids=["soft", "hard"])
+def test_a_link_into_a_part_that_is_listed_under_another_name(run, sh, work, bind_mount, link):
+    sh(f"mkdir -p tools/out; touch tools/out/script; {link} tools/hook")
+    bind_mount(work / "tools", work / "second")
+    policy = "files: {read_only: [~/tools], write: [~/second/out]}"
+    assert_unwritable(run("echo planted > ~/second/out/script", policy=policy))
+
+
+@pytest.mark.parametrize(("shown", "status"), [("settings", 125), ("other", 0)])
+def test_a_later_mount_ends_a_jail_with_no_files_if_it_shows_the_policy(
+    jail, direct, sh, work, cleanup, bind_mount, shown, status
+):
+    sh("mkdir -p settings other media/later; touch other/policy.yaml")
+    policy = direct.write("settings/policy.yaml", "allow: []")
+    shared = bind_mount(work / "media", work / "shared")
+    kernel.mount("none", shared, flags=MS_SHARED)
+    running = paused(jail, f"{PAUSE}; echo >> shared/later/policy.yaml", policy=policy)
+    kernel.mount(work / shown, shared / "later", flags=kernel.MS_BIND)
+    cleanup.callback(kernel.unmount, shared / "later")
+    if status:
+        wait_until(lambda: file_events(running, outcome="ended"), "a verdict")
+    assert running.finish("\n").returncode == status
+
+
 # ---- Kept in sight in /run by a variable ----
 
 
@@ -123,6 +153,7 @@ def test_a_second_mount_of_what_the_ceiling_does_not_show_is_covered(
     options = ["--ceiling", direct.write("ceiling.yaml", "allow: []")]
     done = run("cat vendor/token", policy=f"files: {{hide: [{folder}]}}", options=options)
     assert (done.returncode, done.stdout) == (1, "")
+    assert "list it in the ceiling too" in done.stderr
 
 
 def test_a_ceiling_follows_no_link_in_a_folder_that_the_policy_writes(run, sh, direct):
@@ -146,3 +177,27 @@ def test_closing_a_writable_folder_that_a_hooks_way_only_passes_ends_the_run(run
     done = run("chmod 0 ~/.cache; sleep 1")
     sh("chmod 755 .cache")
     assert (done.returncode, "was closed" in done.stderr) == (125, True)
+
+
+def test_so_does_closing_one_in_a_folder_of_roots(run, sh, work, root):
+    sh(f"mkdir -p app/mine lib; touch lib/s; ln -s ~/app/mine/../../lib/s project/{HOOK}")
+    os.chown(work / "app", 0, 0)
+    (work / "app").chmod(0o755)
+    policy = "files: {write: [., ~/app], read_only: [.git/hooks]}"
+    done = run("chmod 0 ~/app/mine; sleep 1", policy=policy)
+    assert (done.returncode, "was closed" in done.stderr) == (125, True)
+
+
+def test_a_hard_link_to_a_hooks_target_in_opt_is_covered(run, sh, work, project, cleanup):
+    sh("mkdir -m 755 opt; touch opt/script; chmod 755 opt/script; ln opt/script project/copy")
+    kernel.mount(work / "opt", "/opt", flags=kernel.MS_BIND)
+    cleanup.callback(kernel.unmount, "/opt")
+    sh(f"ln -s /opt/script {HOOK}", cwd=project)
+    assert_unwritable(run("echo planted > copy"))
+
+
+def test_a_checkout_that_holds_the_home_folder_is_not_the_users_dotfiles(jail, sh, project):
+    sh("mkdir home sub; touch profile; ln -s ../profile home/net.jsonl", cwd=project)
+    options, home = ["--log", project / "home/net.jsonl"], {"HOME": str(project / "home")}
+    done = jail.run("true", options=options, env=home, cwd=project / "sub")
+    assert (done.returncode, "is a symbolic link" in done.stderr) == (125, True)
