@@ -75,9 +75,11 @@ class History:
     before: Tally  # from before the first of them
     steps: str = "?"  # until it took a guarded name
     since: set[str] = field(default_factory=set)
+    is_unwritten: bool = False  # since it was created
     left_at: float = -math.inf  # when a file last left the name
 
     def add(self, letter: str) -> None:
+        self.is_unwritten &= letter != "m"
         if letter != "m" or not self.steps.endswith("m"):
             self.steps = self.steps + letter if len(self.steps) < _MAX_STEPS else "?"
 
@@ -107,13 +109,16 @@ class Journal:
         self._others: dict[Name, History] = {}  # any may be a guarded file's next version
         self._moved: dict[int, tuple[Name, History]] = {}  # by the cookie of their rename
         self._forgot_at = -math.inf
+        self._watches: dict[Inode, int] = {}
 
     def watch(self, place: int, events: int) -> int:
+        inode = inode_of(os.fstat(place))
         if self.descriptor is not None:
             with suppress(OSError):
-                return calls.add_watch(self.descriptor, place, events | _MASK_ADD)
+                self._watches[inode] = calls.add_watch(self.descriptor, place, events | _MASK_ADD)
+                return self._watches[inode]
         self.is_whole = False
-        return -1
+        return self._watches.get(inode, -1)  # one from before still reports, whatever the mode
 
     def read(self, before: Tally) -> list[Event]:
         """Returns the names that have changed hands. `before` is older than every event."""
@@ -136,6 +141,7 @@ class Journal:
             self._others.setdefault(name, History(before)).add(letter)
         elif history := self.unjudged.get(name):  # otherwise the file has its cover
             history.since.add(letter)
+            history.is_unwritten &= letter != "m"
 
     def _note_naming(self, name: Name, mask: int, cookie: int, before: Tally) -> None:
         now, new = time.monotonic(), History(before)
@@ -147,7 +153,7 @@ class Journal:
         elif mask & _CREATE:
             # Or it may have been put in the place of a file that is being saved.
             is_first = now > max(self._forgot_at, last.left_at if last else 0) + SAVE_SECONDS
-            new.steps = "c" if is_first else "?"
+            new.steps, new.is_unwritten = "c" if is_first else "?", True
         elif mask & (_MOVED_FROM | _DELETE):
             new.left_at = now
             if last and mask & _MOVED_FROM:
@@ -158,13 +164,15 @@ class Journal:
         if moved and source not in self.guarded:  # the save is over, so its name is free again
             self._others.pop(source, None)
         # While it has its cover, only the host can rename a file over it. A second time, anyone.
-        self.unjudged[name] = History(_earlier(last.before, new.before)) if last else new
+        if last:
+            new.before, new.steps = _earlier(last.before, new.before), "?"
+        self.unjudged[name] = new
 
     def _lose_track(self) -> None:
         self.has_overflowed = True
         self._forget()
         for history in self.unjudged.values():
-            history.steps = "?"
+            history.steps, history.is_unwritten = "?", False
 
     def _forget(self) -> None:
         self._others.clear()

@@ -45,8 +45,8 @@ from netjail.jail.messages import (
 from netjail.jail.view import View, follow
 from netjail.linux import trees
 from netjail.linux.channel import Channel
-from netjail.linux.mounts import possible_aliases
-from netjail.linux.paths import Found, Inode, Seen, ancestors, held, inode_of, look_at
+from netjail.linux.mounts import mounts_showing
+from netjail.linux.paths import Found, Inode, Seen, ancestors, held, look_at
 from netjail.text import printable
 
 _TICK_SECONDS = 0.5
@@ -106,6 +106,7 @@ class Watcher:
             x.role != Role.SYSTEM for x in protection.guards
         )
         self._mount_table = self._processes.open_mount_table() if is_open_to_mounts else None
+        self._first_mounts = {mount.identity for mount in self._processes.mounts()}
         self._listings: dict[int, Listing] = {}
         # A new mount would not reach a nested sandbox, which would then see an empty file.
         for number, listed in enumerate(() if self._can_lift_covers else protection.listed):
@@ -304,15 +305,14 @@ class Watcher:
         return [Changed(folder, "removed", complaint) for folder in sorted(new)]
 
     def _shown_by_later_mounts(self) -> Iterator[Changed]:
-        view, table = self._view, self._processes.mounts()
-        guards = {x.guard.path: x.guard for x in self._watched if x.guard.role != Role.SYSTEM}
-        for path, guard in guards.items():
-            for alias in set(possible_aliases(path, table)) - guards.keys():
-                with suppress(OSError), held(view.open(alias)) as place:
-                    is_same = look_at(view.open_hosts, path).inode == inode_of(os.fstat(place))
-                    if is_same and view.gives_more(place, guard.access):
-                        problem = f"was mounted at {printable(alias)} too, where it has no cover"
-                        yield Changed(path, "replaced", problem)
+        """By the table alone, since the jail can keep us from getting to a mount."""
+        table = self._processes.mounts()
+        paths = {x.guard.path for x in self._watched if x.guard.role != Role.SYSTEM}
+        for path in paths:
+            for mount in mounts_showing(path, table):
+                if mount.point not in paths and mount.identity not in self._first_mounts:
+                    problem = f"has no cover in a new mount at {printable(mount.point)}"
+                    yield Changed(path, "replaced", problem)
 
     def _was_moved(self, workspace: str) -> bool:
         status = os.fstat(self._workspaces[workspace])
@@ -362,16 +362,16 @@ class Watcher:
                 }
                 exposure = _Exposure(watched, change, os.dup(place), mode_before, new)
             watched.covered_mode = status.st_mode
+        with _unless_gone(), held(self._view.open_hosts(found.path)) as place:
             self._count_links(watched, found.path, place)
         return exposure
 
     def _count_links(self, watched: _Watched, path: str, place: int) -> None:
         status, guard = os.fstat(place), watched.guard
-        if guard.access == Access.READ_ONLY and stat.S_ISREG(status.st_mode):
+        if guard.role != Role.SYSTEM and stat.S_ISREG(status.st_mode):
             self._journal.watch(place, ATTRIB)
             if status.st_nlink > 1 and not watched.is_linked:
-                watched.is_linked = True
-                self._tell(Changed(path, "linked"))
+                watched.is_linked = self._tell(Changed(path, "linked"))
 
     def _judge(self, exposures: list[_Exposure]) -> Iterator[Changed]:
         # A cover on a folder does not reach whoever stands in it, and keeps us from seeing that.
@@ -410,16 +410,19 @@ class Watcher:
             self._read_journal()  # again, since closing a file leaves an event
             return kept + list(filterfalse(self._was_plain, awake))
 
-        if not awake or not all(map(self._was_plain, awake)):
-            return search()  # a stop would change nothing
-        used = self._processes.while_stopped(search)
-        return awake if used is None else used
+        if not awake:
+            return search()
+        if used := list(filterfalse(self._was_plain, awake)):  # no stop could clear it
+            return used
+        found = self._processes.while_stopped(search)
+        return awake if found is None else found
 
     def _is_kept(self, exposure: _Exposure, in_doubt: bool) -> bool:
         """Whether the jail still has a way to the file."""
         if (inodes := inodes_in(exposure.place)) is None:
             return True
         guard = exposure.watched.guard
+        # A new log is empty, and netjail itself has it open.
         was_opened = "o" in self._history(exposure).since and guard.role != Role.LOG
         if in_doubt and was_opened and may_have_writer(exposure.place):
             return True
@@ -468,12 +471,13 @@ class Watcher:
         complaint = f"{printable(news.path)} {news.complaint}, so the jail was ended; {outcome}"
         return news._replace(complaint=complaint, moved_to=moved_to)
 
-    def _tell(self, news: Changed) -> None:
+    def _tell(self, news: Changed) -> bool:
         """Watching goes on while the supervisor is stopped, so this must not wait for it."""
         poll = select.poll()
         poll.register(self.channel.socket, select.POLLOUT)
-        if poll.poll(0):
+        if has_room := bool(poll.poll(0)):
             self.channel.send(news)
+        return has_room
 
     # ---- Listings ----
 
@@ -511,8 +515,8 @@ def _is_plain(exposure: _Exposure, history: History) -> bool:
     guard, status = exposure.watched.guard, os.fstat(exposure.place)
     if not stat.S_ISREG(status.st_mode):
         return False
-    if guard.role == Role.LOG and not status.st_size:
-        return True  # as logrotate leaves it
+    if guard.role == Role.LOG:
+        return history.is_unwritten and not status.st_size  # as logrotate leaves it
     # Onto a name with no cover, the jail could have saved a file itself.
     return bool(exposure.mode_before) and history.is_plain_save(
         may_be_read=guard.access == Access.READ_ONLY,

@@ -657,3 +657,28 @@ os._exit(0)
         step(running)
     wait_until(lambda: file_events(running), "a verdict")
     assert running.finish("\n").returncode == 125
+
+
+@pytest.mark.parametrize(
+    ("outside", "inside"),
+    [("sed -i s/old/new/", "true"), ("rm", "echo forged > net.jsonl")],
+    ids=["emptied", "written"],
+)
+def test_a_log_is_new_only_if_nobody_has_written_to_it(jail, direct, project, outside, inside):
+    script = f"{PAUSE}; {inside}; truncate -s 0 net.jsonl; {PAUSE}"
+    running = paused(jail, script, policy=FILES, options=["--log", "net.jsonl"], cwd=project)
+    with stopped(child_of(running.process.pid)):  # the keeper
+        direct.run(f"{outside} net.jsonl", cwd=project).check_returncode()
+        step(running)
+    wait_until(lambda: file_events(running), "a verdict")
+    assert running.finish("\n").returncode == 125
+
+
+def test_a_folder_that_the_jail_makes_unreadable_is_still_watched(jail, direct, project, root):
+    os.chown(project, direct.uid, direct.gid - 1)  # so that the keeper's capabilities do not count
+    script = f"chmod 300 .; sleep 0.7; {PAUSE}; mv token mine; {PAUSE}"
+    running = paused(jail, script, policy="files: {write: [.], hide: [token]}", cwd=project)
+    with stopped(child_of(running.process.pid)):  # the keeper
+        (project / "token").write_text(SECRET)
+        step(running)
+    assert running.finish("\n").returncode == 125
