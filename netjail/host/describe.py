@@ -31,7 +31,7 @@ def describe_jail(
     renewed = {path: texts[path] for path in (*resolver_texts, *trust_files) if find(path).mode}
     guards = view.guards()
     guards += (Guard(path, Access.HIDE, text, Role.SYSTEM, False) for path, text in renewed.items())
-    runtime_folder = find(environment.get("XDG_RUNTIME_DIR") or "/")
+    folder_named = view.resolver.folder_named
     return JailSpec(
         uid=uid,
         gid=gid,
@@ -48,8 +48,8 @@ def describe_jail(
         ),
         host_sockets=unix_sockets.existing(),
         open_sockets=[socket.path for socket in host_files.sockets.values()],
-        folders_in_use=[environment.get("HOME", "/"), environment.get("TMPDIR", "/")],
-        runtime_folder="/" if view.resolver.planted_link(runtime_folder) else runtime_folder.path,
+        folders_in_use=[folder_named(environment.get(name)) for name in ("HOME", "TMPDIR")],
+        runtime_folder=folder_named(environment.get("XDG_RUNTIME_DIR")),
         nested_sandboxes=plan.nested_sandboxes,
         shows_terminal=bool(options.command),
     )

@@ -199,6 +199,11 @@ class Resolver:
     def planted_link(self, found: Found) -> str | None:
         return next((link for link in found.links if not self._is_trusted(link)), None)
 
+    def folder_named(self, path: str | None) -> str:
+        """For a variable that earns a folder an exception. With a planted link, / earns none."""
+        found = self.find(path or "/")
+        return "/" if self.planted_link(found) else found.path
+
     def refuse_planted_link(self, found: Found, label: str) -> None:
         if link := self.planted_link(found):
             raise PolicyError(

@@ -58,12 +58,19 @@ class Layout:
 
     def user_can_write(self, path: str) -> bool:
         try:
-            status, is_read_only = os.stat(near(path)), os.statvfs(near(path)).f_flag & os.ST_RDONLY
+            is_read_only = os.statvfs(near(path)).f_flag & os.ST_RDONLY
         except OSError:  # it is not there, so its folder decides, unless netjail makes it
             return self.listed.get(path) == Access.WRITE
-        # The group's bit also shows what an ACL may grant.
-        is_shared = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-        return not is_read_only and bool(self.uid in (0, status.st_uid) or is_shared)
+        return not is_read_only and self.user_has_rights(path)
+
+    def user_has_rights(self, path: str) -> bool:
+        """To write, on whichever mount."""
+        with suppress(OSError):
+            status = os.stat(near(path))
+            # The group's bit also shows what an ACL may grant.
+            is_shared = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+            return bool(self.uid in (0, status.st_uid) or is_shared)
+        return True
 
     def could_open(self, closed: str) -> str | None:
         """The folder that keeps us from a path, if the jail could give it another mode."""

@@ -23,7 +23,7 @@ from netjail.host.files.entries import PACKAGE, Entry
 from netjail.host.files.layout import Layout
 from netjail.jail.messages import Access
 from netjail.linux.caller import code_search_paths
-from netjail.linux.mounts import is_within, mount_table
+from netjail.linux.mounts import is_within, mount_table, moved
 from netjail.linux.paths import (
     NOTHING_THERE,
     Found,
@@ -63,7 +63,8 @@ class Links:
         self._decided = listed
         self._explicit = {start, *listed}  # no link changes what the jail has there
         # A listed path that is shown is shown under its other names too.
-        self._also_shown = {y for x in filter(layout.shows, listed) for y in layout.names_of(x)[1:]}
+        shown = filter(layout.shows, listed)
+        self._also_shown = {name: x for x in shown for name in layout.names_of(x)[1:]}
         self._above = {*ancestors(start), *ancestors(home)}
         writable = {x for x in listed if layout.access_at(x) == Access.WRITE}
         read_only = (x for x in listed if layout.access_at(x) == Access.READ_ONLY)
@@ -89,7 +90,8 @@ class Links:
                     target = self._target_of(link, top, each)
                     more += [target] if self._needs_guard(target, top) else []
                     ahead += [target] if self._is_worth_searching(target) else []
-                covered = {x: y for x, y in files.items() if not _passes(x, top, self._also_shown)}
+                linked = (x for x, status in files.items() if has_hard_link(status))
+                covered = {x: files[x] for x in linked if not self._is_also_shown(x, top)}
                 more += self._hard_links(each, top, _with_names_elsewhere(covered))
             if max(len(more), folders) > MAX_TARGETS:
                 raise entry.mistake(
@@ -249,13 +251,18 @@ class Links:
 
     def _goes_with(self, path: str, top: str) -> bool:
         """Whether it lies in the top, and no more specific entry decides."""
-        is_decided = (_passes(path, top, x) for x in (self._explicit, self._also_shown))
-        return is_within(path, top) and not any(is_decided)
+        is_decided = any(x in self._explicit or x in self._also_shown for x in _between(path, top))
+        return is_within(path, top) and not is_decided
+
+    def _is_also_shown(self, path: str, top: str) -> bool:
+        """Whether this very file lies in a path that is listed under another name."""
+        names = (moved(path, x, y) for x in _between(path, top) if (y := self._also_shown.get(x)))
+        return any(name in self._layout.names_of(path) for name in names)
 
     def _is_worth_searching(self, target: Entry) -> bool:
         """What the jail cannot write may still hold a link to what it can."""
         found, layout = target.found, self._layout
-        could_have_link = stat.S_ISREG(found.mode) and layout.user_can_write(found.path)
+        could_have_link = stat.S_ISREG(found.mode) and layout.user_has_rights(found.path)
         is_far = self._is_the_systems(found) and not layout.can_write(found.path)
         return target.closes and (could_have_link or not is_far)
 
@@ -351,9 +358,8 @@ class Links:
         self.warnings.append(f"{entry.label}: {problem}")
 
 
-def _passes(path: str, top: str, places: set[str]) -> bool:
-    """Whether one of them lies between the top and a path within it."""
-    return bool(places) and not places.isdisjoint(takewhile(lambda x: x != top, ancestors(path)))
+def _between(path: str, top: str) -> Iterator[str]:
+    return takewhile(lambda x: x != top, ancestors(path))
 
 
 def _leaves_proc(way: list[str]) -> bool:

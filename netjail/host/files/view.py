@@ -45,7 +45,7 @@ class FileView:
         self.warnings: list[str] = []
         self.shown: list[Found] = []  # the jail needs the way to each of these
         self._start = working_folder()
-        self.home = self.resolver.find(environment.get("HOME") or "/root").path
+        self.home = self.resolver.folder_named(environment.get("HOME") or "/root")
         self._own_folders: dict[str, Access] = {}  # with what the jail would have had there
         self._kept: list[str] = []  # in sight there, though no entry says so
         self._cut_short: list[tuple[str, Found]] = []  # variables that lead through a planted link
@@ -334,6 +334,8 @@ class FileView:
         for each in sorted((*entries, *targets), key=lambda each: -each.access):
             if each.closes:
                 self._close(each)
+            elif each.found.path in self._own_folders and not each.note:
+                self._close_other_names(each)
         self.entries += targets
 
     def _close(self, entry: Entry) -> None:
@@ -384,10 +386,6 @@ class FileView:
     def _close_other_names(self, entry: Entry) -> None:
         layout, path = self.layout, entry.found.path
         aliases = list(self._aliases(entry)) if path not in ("/", os.devnull) else []
-        for kept in self._kept:  # it is no entry, so it does not win by being more specific
-            is_spared = kept == self._start and entry.note  # a link must not take it away
-            if not is_spared and any(is_within(kept, x) for x in (path, *aliases)):
-                layout.add(kept, entry.access)
         for alias in aliases:
             is_open = layout.shows(alias) or layout.access_at(alias) < entry.access
             if is_open and self._is_reachable(alias, entry):
@@ -399,6 +397,10 @@ class FileView:
                     self.entries.append(
                         entry._replace(path=alias, found=found, is_folder=False, note=note)
                     )
+        for kept in self._kept:  # it is no entry, so it does not win by being more specific
+            is_spared = kept == self._start and entry.note  # a link must not take it away
+            if not is_spared and any(is_within(kept, x) for x in (path, *aliases)):
+                layout.add(kept, entry.access)
 
     def _is_reachable(self, alias: str, entry: Entry) -> bool:
         """Raises PolicyError if the jail could get there, and we cannot."""
@@ -413,11 +415,13 @@ class FileView:
         return True
 
     def _aliases(self, entry: Entry) -> Iterator[str]:
-        path, access = entry.found.path, entry.access
+        path, access, listed = entry.found.path, entry.access, self.layout.listed
         for part, alias in self.layout.views_of(path)[1:]:
             # A part may have an entry of its own, under either name, which is more specific.
-            own_entries = self.layout.access_at(part), self.layout.listed.get(alias, access)
-            if part == path or min(own_entries) >= access:
+            way = (x for x in ancestors(part) if x in listed and x not in self._kept)
+            own = listed.get(next(way, "/"), Access.WRITE)
+            other = access if alias in self._kept else listed.get(alias, access)
+            if part == path or min(own, other) >= access:
                 yield alias
 
 

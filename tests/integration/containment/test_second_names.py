@@ -4,7 +4,14 @@ import os
 
 import pytest
 
-from tests.integration.containment.tools import PAUSE, SECRET, file_events, paused
+from tests.integration.containment.tools import (
+    NESTED,
+    PAUSE,
+    SECRET,
+    connecting,
+    file_events,
+    paused,
+)
 from tests.lab import kernel, wait_until
 
 HOOK = ".git/hooks/pre-commit"
@@ -141,6 +148,43 @@ def test_one_in_a_second_mount_of_a_hidden_target(run, sh, work, run_folder, bin
     assert (done.returncode, done.stdout) == (1, "")
 
 
+def test_a_second_mount_of_a_kept_part_of_a_hidden_target(
+    run, sh, own_folder, project, run_folder, bind_mount
+):
+    folder = own_folder(run_folder / "x/dots/bin")
+    sh(f"echo {SECRET} > {folder}/key; ln -s {folder.parent} .aws/more")
+    bind_mount(folder, project / "vendor")
+    done = run("cat vendor/key", env=on_path(folder))
+    assert (done.returncode, done.stdout) == (1, "")
+
+
+def test_a_second_mount_of_a_part_of_a_read_only_run(
+    run, own_folder, project, run_folder, bind_mount
+):
+    bind_mount(own_folder(run_folder / "x"), project / "vendor")
+    assert_unwritable(run("echo > vendor/new", policy=f"files: {{read_only: [{run_folder}]}}"))
+
+
+# ---- A variable that leads through a planted link earns no exception ----
+
+
+def test_a_planted_home_does_not_uncover_a_links_target(run, sh, work, project):
+    sh(f"mkdir vault; echo {SECRET} > vault/key; ln -s vault home", cwd=project)
+    sh("ln -s ../project/vault .aws/more")
+    policy = f"files: {{write: [.], hide: [{work}/.aws]}}"
+    done = run("cat vault/key", policy=policy, env={"HOME": str(project / "home")})
+    assert (done.returncode, done.stdout) == (1, "")
+
+
+def test_nor_a_planted_tmpdir_a_folder_of_sockets(jail, sh, work, project, daemon):
+    daemon(work / "sockets/first")
+    sh("ln -s ../sockets tmp", cwd=project)
+    script = f"{PAUSE}; {connecting(work / 'sockets/later')}"
+    running = paused(jail, script, policy=NESTED, cwd=project, env={"TMPDIR": f"{project}/tmp"})
+    later = daemon(work / "sockets/later")
+    assert (running.finish("\n").returncode, later.was_called()) == (0, False)
+
+
 # ---- Under a ceiling ----
 
 
@@ -188,10 +232,13 @@ def test_so_does_closing_one_in_a_folder_of_roots(run, sh, work, root):
     assert (done.returncode, "was closed" in done.stderr) == (125, True)
 
 
-def test_a_hard_link_to_a_hooks_target_in_opt_is_covered(run, sh, work, project, cleanup):
+@pytest.mark.parametrize("flags", [0, MS_RDONLY], ids=["writable", "read-only"])
+def test_a_hard_link_to_a_hooks_target_in_opt_is_covered(run, sh, work, project, cleanup, flags):
     sh("mkdir -m 755 opt; touch opt/script; chmod 755 opt/script; ln opt/script project/copy")
     kernel.mount(work / "opt", "/opt", flags=kernel.MS_BIND)
     cleanup.callback(kernel.unmount, "/opt")
+    if flags:
+        kernel.mount("", "/opt", flags=kernel.MS_BIND | MS_REMOUNT | flags)
     sh(f"ln -s /opt/script {HOOK}", cwd=project)
     assert_unwritable(run("echo planted > copy"))
 
@@ -201,3 +248,33 @@ def test_a_checkout_that_holds_the_home_folder_is_not_the_users_dotfiles(jail, s
     options, home = ["--log", project / "home/net.jsonl"], {"HOME": str(project / "home")}
     done = jail.run("true", options=options, env=home, cwd=project / "sub")
     assert (done.returncode, "is a symbolic link" in done.stderr) == (125, True)
+
+
+def test_a_hard_link_stops_the_run_in_a_mount_that_a_listed_name_lacks(run, sh, work, bind_mount):
+    sh("mkdir -p tools/out keys; touch keys/key; chmod 600 keys/key; ln keys/key project/other")
+    bind_mount(work / "tools/out", work / "second")
+    bind_mount(work / "keys", work / "tools/out/keys")
+    done = run("true", policy="files: {hide: [~/tools], read_only: [~/second]}")
+    assert (done.returncode, "has a hard link" in done.stderr) == (125, True)
+
+
+def test_a_later_mount_counts_even_behind_a_closed_folder(
+    jail, direct, sh, work, cleanup, bind_mount, root
+):
+    sh("mkdir -p settings media/closed/later; chmod 0 media/closed")
+    os.chown(work / "media/closed", direct.uid, direct.gid - 1)  # so the keeper cannot get in
+    shared = bind_mount(work / "media", work / "shared")
+    kernel.mount("none", shared, flags=MS_SHARED)
+    running = paused(jail, PAUSE, policy=direct.write("settings/policy.yaml", "allow: []"))
+    kernel.mount(work / "settings", shared / "closed/later", flags=kernel.MS_BIND)
+    cleanup.callback(kernel.unmount, shared / "closed/later")
+    wait_until(lambda: file_events(running, outcome="ended"), "a verdict")
+    assert running.finish().returncode == 125
+
+
+def test_a_change_through_a_later_link_to_a_hidden_policy_is_noticed(jail, direct, sh):
+    policy = direct.write("policy.yaml", "proxy: http://user:password@spare.example.com:3128\n")
+    running = paused(jail, f"{PAUSE}; echo 'mode: audit' >> backup", policy=policy)
+    sh("ln policy.yaml backup")
+    done = running.finish("\n")
+    assert (done.returncode, "may have changed during the run" in done.stderr) == (125, True)
