@@ -45,6 +45,7 @@ def describe_jail(
             view.workspaces(),
             can_lift_covers=plan.nested_sandboxes,
             takes_later_mounts=not (view.has_rules or host_files.secrets.files),
+            uid=uid,
         ),
         host_sockets=unix_sockets.existing(),
         open_sockets=[socket.path for socket in host_files.sockets.values()],

@@ -63,6 +63,7 @@ class Protection(NamedTuple):
     workspaces: list[str]  # writable folders that hold guarded paths, and so must stay in place
     can_lift_covers: bool  # the jail may mount in namespaces of its own
     takes_later_mounts: bool  # of the host's
+    uid: int  # the jail's
 
     @classmethod
     def of(cls, fields: Sequence[Any]) -> "Protection":

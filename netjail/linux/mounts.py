@@ -13,7 +13,12 @@ class Mount(NamedTuple):
     root: str  # the part of its filesystem that it shows
     point: str
     kind: str
-    number: str = ""
+    number: str
+    options: str
+
+    @property
+    def is_read_only(self) -> bool:
+        return self.options.startswith("ro")
 
     @property
     def identity(self) -> tuple[str, str, str]:
@@ -34,7 +39,7 @@ def run_folders() -> frozenset[str]:
 def mount_table(source: str | int = "/proc/self/mountinfo") -> list[Mount]:
     with open(source, "rb") as file:
         rows = [line.rstrip(b"\n").split(b" ") for line in file]  # it does not escape a CR
-    fields = ((*row[2:5], row[row.index(b"-") + 1], row[0]) for row in rows)
+    fields = ((*row[2:5], row[row.index(b"-") + 1], row[0], row[5]) for row in rows)
     return [Mount(*map(_unescaped, each)) for each in fields]
 
 
@@ -47,7 +52,8 @@ def with_aliases(paths: Iterable[str]) -> list[str]:
 
 def aliases_of(path: str, table: list[Mount]) -> Iterator[str]:
     """With any that cannot be looked at, as in a folder that a jail has closed."""
-    return (x for x in set(_possible_aliases(path, table)) - {path} if _may_be_same(path, x))
+    names = {name for _, name in mounts_showing(path, table)} - {path}
+    return (x for x in names if _may_be_same(path, x))
 
 
 def _may_be_same(path: str, other: str) -> bool:
@@ -65,20 +71,17 @@ def second_views(path: str, table: list[Mount]) -> Iterator[tuple[str, str]]:
             yield from ((part, alias) for alias in aliases_of(part, table))
 
 
-def mounts_showing(path: str, table: list[Mount]) -> Iterator[Mount]:
-    return (y for x, y in _mounts_of_its_filesystem(path, table) if is_within(x, y.root))
+def mounts_showing(path: str, table: list[Mount]) -> Iterator[tuple[Mount, str]]:
+    """Each with the name that it gives the path, unless another mount lies over that."""
+    for in_filesystem, other in _mounts_of_its_filesystem(path, table):
+        if is_within(in_filesystem, other.root):
+            yield other, moved(in_filesystem, other.root, other.point)
 
 
 def _possible_parts(path: str, table: list[Mount]) -> Iterator[str]:
     for in_filesystem, other in _mounts_of_its_filesystem(path, table):
         if is_within(other.root, in_filesystem):
             yield moved(other.root, in_filesystem, path)
-
-
-def _possible_aliases(path: str, table: list[Mount]) -> Iterator[str]:
-    for in_filesystem, other in _mounts_of_its_filesystem(path, table):
-        if is_within(in_filesystem, other.root):
-            yield moved(in_filesystem, other.root, other.point)
 
 
 def _mounts_of_its_filesystem(path: str, table: list[Mount]) -> Iterator[tuple[str, Mount]]:

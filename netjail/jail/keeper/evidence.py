@@ -13,12 +13,14 @@ import signal
 import stat
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from typing import NamedTuple
 
-from netjail.jail.keeper.processes import Tally
+from netjail.jail.keeper.processes import Processes, Sought, Tally
+from netjail.jail.messages import Access, Guard, Role
 from netjail.linux import calls
 from netjail.linux.paths import Inode, has_hard_link, held, inode_of
 
@@ -38,34 +40,6 @@ _MAX_READS = 20  # more than the kernel queues, so only a flood that goes on is 
 _MAX_NAMES = 10_000
 
 Name = tuple[int, str]  # the watch of a folder, and a name in it
-
-
-def inodes_in(place: int) -> set[Inode] | None:
-    """With its own. None if one has a hard link, or if they cannot all be found."""
-    statuses = [os.fstat(place)]
-    try:
-        if stat.S_ISDIR(statuses[0].st_mode):
-            for _, folders, files, parent in os.fwalk(".", dir_fd=place, onerror=_fail):
-                statuses += (os.lstat(name, dir_fd=parent) for name in (*folders, *files))
-                if len(statuses) > _MAX_NAMES:
-                    return None
-    except OSError:
-        return None
-    is_linked = any(map(has_hard_link, statuses))
-    return None if is_linked else set(map(inode_of, statuses))
-
-
-def may_have_writer(place: int) -> bool:
-    """The event of an open does not tell a reader from a writer. Only that of its close does."""
-    with suppress(OSError), held(os.open(f"/proc/self/fd/{place}", os.O_NONBLOCK)) as file:
-        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # or a writer who came now would end us
-        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-        return False
-    return True
-
-
-def _fail(error: OSError) -> None:
-    raise error
 
 
 @dataclass
@@ -194,6 +168,100 @@ class Journal:
             if len(data) < _READ_BYTES // 2:  # that was all, and a busy jail would always add more
                 return
         self._lose_track()
+
+
+@dataclass(eq=False)
+class Exposure:
+    """A file that the jail could reach, and that has just been covered."""
+
+    guard: Guard
+    name: Name | None  # under which its uses are reported
+    change: str
+    place: int  # beneath the cover
+    mode_before: int  # 0 unless a file with a cover had this very name
+    new_folders: dict[Inode, bytes]  # on its way, with the one mount that leads to the cover
+
+
+@dataclass
+class Inquiry:
+    journal: Journal
+    processes: Processes
+    calm: Tally  # from before every change that is not judged yet
+    read_journal: Callable[[], None]
+
+    def of(self, exposures: list[Exposure]) -> list[Exposure]:
+        """Those that the jail may have used, or can still use."""
+        self.read_journal()
+        tally = self.processes.tally()
+        awake = [x for x in exposures if not tally or self._history(x).before != tally]
+
+        def search() -> list[Exposure]:
+            self.read_journal()
+            kept = [x for x in exposures if self._is_kept(x, in_doubt=x in awake)]
+            self.read_journal()  # again, since closing a file leaves an event
+            return kept + list(filterfalse(self._is_plain, awake))
+
+        if not awake:
+            return search()
+        if used := list(filterfalse(self._is_plain, awake)):  # no stop could clear it
+            return used
+        found = self.processes.while_stopped(search)
+        return awake if found is None else found
+
+    def _is_plain(self, exposure: Exposure) -> bool:
+        """Whether the events alone clear the jail. Nothing reports what is done inside a folder."""
+        guard, status, history = exposure.guard, os.fstat(exposure.place), self._history(exposure)
+        if not stat.S_ISREG(status.st_mode):
+            return False
+        if guard.role == Role.LOG:
+            return history.is_unwritten and not status.st_size  # as logrotate leaves it
+        # Onto a name with no cover, the jail could have saved a file itself.
+        return bool(exposure.mode_before) and history.is_plain_save(
+            may_be_read=guard.access == Access.READ_ONLY,
+            has_kept_mode=status.st_mode == exposure.mode_before,
+        )
+
+    def _is_kept(self, exposure: Exposure, in_doubt: bool) -> bool:
+        """Whether the jail still has a way to the file."""
+        if (inodes := _inodes_in(exposure.place)) is None:
+            return True
+        # A new log is empty, and netjail itself has it open.
+        was_opened = "o" in self._history(exposure).since and exposure.guard.role != Role.LOG
+        if in_doubt and was_opened and _may_have_writer(exposure.place):
+            return True
+        to_write = exposure.guard.access != Access.HIDE
+        return self.processes.hold(Sought(inodes, exposure.new_folders, to_write), in_doubt)
+
+    def _history(self, exposure: Exposure) -> History:
+        return (exposure.name and self.journal.unjudged.get(exposure.name)) or History(self.calm)
+
+
+def _inodes_in(place: int) -> set[Inode] | None:
+    """With its own. None if one has a hard link, or if they cannot all be found."""
+    statuses = [os.fstat(place)]
+    try:
+        if stat.S_ISDIR(statuses[0].st_mode):
+            for _, folders, files, parent in os.fwalk(".", dir_fd=place, onerror=_fail):
+                statuses += (os.lstat(name, dir_fd=parent) for name in (*folders, *files))
+                if len(statuses) > _MAX_NAMES:
+                    return None
+    except OSError:
+        return None
+    is_linked = any(map(has_hard_link, statuses))
+    return None if is_linked else set(map(inode_of, statuses))
+
+
+def _may_have_writer(place: int) -> bool:
+    """The event of an open does not tell a reader from a writer. Only that of its close does."""
+    with suppress(OSError), held(os.open(f"/proc/self/fd/{place}", os.O_NONBLOCK)) as file:
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # or a writer who came now would end us
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        return False
+    return True
+
+
+def _fail(error: OSError) -> None:
+    raise error
 
 
 def _earlier(one: Tally, other: Tally) -> Tally:

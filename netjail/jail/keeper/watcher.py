@@ -16,20 +16,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
-from itertools import filterfalse
 
 from netjail.jail.keeper.evidence import (
     ATTRIB,
     NAMING,
     SAVE_SECONDS,
     USING,
-    History,
+    Exposure,
+    Inquiry,
     Journal,
     Name,
-    inodes_in,
-    may_have_writer,
 )
-from netjail.jail.keeper.processes import Processes, Sought, Tally
+from netjail.jail.keeper.processes import Processes, Tally
 from netjail.jail.listing import Listing
 from netjail.jail.messages import (
     Access,
@@ -52,6 +50,7 @@ from netjail.text import printable
 _TICK_SECONDS = 0.5
 _SOON_SECONDS = 0.05
 _REST = 100  # times as long as the work, so that a busy folder costs little
+_UNMAPPED = 65534  # the owner of every file that is not the user's
 _MAX_COMPLAINTS = 50  # the channel has room for these, whether or not the supervisor reads
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
@@ -72,17 +71,7 @@ class _Watched:
     first_folders: set[Inode] = field(default_factory=set)  # on the way at launch
     covered_mode: int = 0  # of the file, if it had its cover at the last look
     is_linked: bool = False
-
-
-@dataclass(eq=False)
-class _Exposure:
-    """A file that the jail could reach, and that has just been covered."""
-
-    watched: _Watched
-    change: str
-    place: int  # beneath the cover
-    mode_before: int  # 0 unless a file with a cover had this very name
-    new_folders: dict[Inode, bytes]  # on its way, with the one mount that leads to the cover
+    end: str = ""  # where it leads now
 
 
 class Watcher:
@@ -94,7 +83,7 @@ class Watcher:
         self.channel = Channel(socket.socket(fileno=channel))
         self._view = view = View(root, backstage, namespace)
         self._end_jail = end_jail
-        self._can_lift_covers = protection.can_lift_covers
+        self._can_lift_covers, self._uid = protection.can_lift_covers, protection.uid
         self._processes = Processes(view.open("/proc"))
         self._journal = Journal()
         self._watched = [_Watched(guard, view.open_unsteered) for guard in protection.guards]
@@ -107,6 +96,7 @@ class Watcher:
         )
         self._mount_table = self._processes.open_mount_table() if is_open_to_mounts else None
         self._first_mounts = {mount.identity for mount in self._processes.mounts()}
+        self._first_ends: set[str] = set()
         self._listings: dict[int, Listing] = {}
         # A new mount would not reach a nested sandbox, which would then see an empty file.
         for number, listed in enumerate(() if self._can_lift_covers else protection.listed):
@@ -225,7 +215,7 @@ class Watcher:
             return look_at(opener, path)
 
         complaints: list[Changed] = []
-        exposures: list[_Exposure] = []
+        exposures: list[Exposure] = []
         to_pin: set[str] = set()
         self._stops, self._hidden_ways, self._hidden = {}, set(), set()
         for watched in self._watched:
@@ -234,6 +224,9 @@ class Watcher:
             if watched.guard.access == Access.HIDE:
                 self._hidden_ways.update(found.way)
                 self._hidden.add(found.path)
+            watched.end = found.path
+            if self._has_come_within_reach(watched.guard, found):
+                watched.guard = watched.guard._replace(is_within_reach=True)
             complaints += self._closed_anew(watched, found, look_at_way)
             if self._has_begun and (complaint := self._suspect(watched, found)):
                 complaints.append(complaint)
@@ -244,15 +237,17 @@ class Watcher:
         for stop in sorted(to_pin):  # a name that the host has replaced has lost its pin
             with _unless_gone():
                 self._view.pin(stop)
-        if self._has_begun and self._mount_table is not None:
-            complaints += self._shown_by_later_mounts()
+        if self._has_begun:
+            complaints += self._shown_by_other_mounts()
+        else:
+            self._first_ends = {x.end for x in self._watched}
         if moved := next(filter(self._was_moved, self._workspaces), None):
             problem = "was moved during the run, and the paths in it cannot be kept covered"
             complaints = [Changed(moved, "removed", problem)]
         self._arrived.clear()
         journal.guarded = {each.name for each in self._watched if each.name}
         # What has kept its cover, as a file that was moved away and back, has no past to judge.
-        for name in journal.unjudged.keys() - {each.watched.name for each in exposures}:
+        for name in journal.unjudged.keys() - {each.name for each in exposures}:
             del journal.unjudged[name]
         if self._has_begun:
             complaints += self._judge(exposures)
@@ -304,15 +299,39 @@ class Watcher:
         complaint = "was closed during the run, and a protected path lies behind it"
         return [Changed(folder, "removed", complaint) for folder in sorted(new)]
 
-    def _shown_by_later_mounts(self) -> Iterator[Changed]:
-        """By the table alone, since the jail can keep us from getting to a mount."""
-        table = self._processes.mounts()
-        paths = {x.guard.path for x in self._watched if x.guard.role != Role.SYSTEM}
-        for path in paths:
-            for mount in mounts_showing(path, table):
-                if mount.point not in paths and mount.identity not in self._first_mounts:
-                    problem = f"has no cover in a new mount at {printable(mount.point)}"
-                    yield Changed(path, "replaced", problem)
+    def _has_come_within_reach(self, guard: Guard, found: Found) -> bool:
+        """The host may have given the file, or its folder, another owner or mode."""
+        if guard.is_within_reach or guard.role == Role.SYSTEM or not self._has_begun:
+            return False
+        ends = () if found.path in guard.spared else (found.path, os.path.dirname(found.path))
+        return any(map(self._could_write, ends))
+
+    def _could_write(self, path: str) -> bool:
+        with suppress(OSError), held(self._view.open(path)) as place:
+            status = os.fstat(place)
+            if self._uid == os.geteuid():
+                is_owner = status.st_uid == self._uid != _UNMAPPED
+                has_rights = is_owner or os.access(f"/proc/self/fd/{place}", os.W_OK)
+            else:
+                has_rights = status.st_uid == self._uid or bool(status.st_mode & 0o022)
+            return has_rights and self._view.gives_more(place, Access.READ_ONLY)
+        return False
+
+    def _shown_by_other_mounts(self) -> Iterator[Changed]:
+        """Those that the launch could not cover: a new one, or one that shows a link's new end.
+
+        They are judged by the table alone, since the jail can keep us from getting to a mount.
+        """
+        guards = {x.end: x.guard for x in self._watched if x.guard.role != Role.SYSTEM}
+        ends = guards.keys() if self._mount_table is not None else guards.keys() - self._first_ends
+        table = self._processes.mounts() if ends else []
+        for end in ends:
+            for mount, alias in mounts_showing(end, table):
+                is_foreseen = mount.identity in self._first_mounts and end in self._first_ends
+                is_closed = mount.is_read_only and guards[end].access == Access.READ_ONLY
+                if not (is_foreseen or is_closed or alias in guards):
+                    problem = f"has no cover in the mount at {printable(mount.point)}"
+                    yield Changed(end, "replaced", problem)
 
     def _was_moved(self, workspace: str) -> bool:
         status = os.fstat(self._workspaces[workspace])
@@ -331,7 +350,7 @@ class Watcher:
 
     def _mend(
         self, watched: _Watched, found: Found, look: Callable[[str], Seen]
-    ) -> _Exposure | None:
+    ) -> Exposure | None:
         folders = {look(x).inode: x for x in found.way if stat.S_ISDIR(look(x).mode)}
         if not self._has_begun:
             watched.first_folders = set(folders)
@@ -360,7 +379,7 @@ class Watcher:
                 new = {
                     x: self._mount_of(folders[x]) for x in folders.keys() - watched.first_folders
                 }
-                exposure = _Exposure(watched, change, os.dup(place), mode_before, new)
+                exposure = Exposure(guard, watched.name, change, os.dup(place), mode_before, new)
             watched.covered_mode = status.st_mode
         with _unless_gone(), held(self._view.open_hosts(found.path)) as place:
             self._count_links(watched, found.path, place)
@@ -373,22 +392,20 @@ class Watcher:
             if status.st_nlink > 1 and not watched.is_linked:
                 watched.is_linked = self._tell(Changed(path, "linked"))
 
-    def _judge(self, exposures: list[_Exposure]) -> Iterator[Changed]:
+    def _judge(self, exposures: list[Exposure]) -> Iterator[Changed]:
         # A cover on a folder does not reach whoever stands in it, and keeps us from seeing that.
         at_risk = [
-            x
-            for x in exposures
-            if _is_at_risk(x.watched.guard) or stat.S_ISDIR(os.fstat(x.place).st_mode)
+            x for x in exposures if _is_at_risk(x.guard) or stat.S_ISDIR(os.fstat(x.place).st_mode)
         ]
         if not at_risk:
             return
         if self._can_lift_covers:
             complaint = "changed during the run, and no new cover reaches into a nested sandbox"
-            yield from (Changed(each.watched.guard.path, "replaced", complaint) for each in at_risk)
+            yield from (Changed(each.guard.path, "replaced", complaint) for each in at_risk)
             return
-        used = self._may_have_used(at_risk)
+        used = Inquiry(self._journal, self._processes, self._calm, self._read_journal).of(at_risk)
         for exposure in at_risk:
-            guard = exposure.watched.guard
+            guard = exposure.guard
             if exposure in used:
                 what = "appeared" if exposure.change == "appeared" else "was replaced"
                 risk = "read" if guard.access == Access.HIDE else "written to"
@@ -398,43 +415,6 @@ class Watcher:
                 self._tell(Changed(guard.path, exposure.change))
         if not self._is_stirred:  # otherwise a name may have changed hands again since its cover
             self._journal.unjudged.clear()
-
-    def _may_have_used(self, exposures: list[_Exposure]) -> list[_Exposure]:
-        self._read_journal()
-        tally = self._processes.tally()
-        awake = [x for x in exposures if not tally or self._history(x).before != tally]
-
-        def search() -> list[_Exposure]:
-            self._read_journal()
-            kept = [x for x in exposures if self._is_kept(x, in_doubt=x in awake)]
-            self._read_journal()  # again, since closing a file leaves an event
-            return kept + list(filterfalse(self._was_plain, awake))
-
-        if not awake:
-            return search()
-        if used := list(filterfalse(self._was_plain, awake)):  # no stop could clear it
-            return used
-        found = self._processes.while_stopped(search)
-        return awake if found is None else found
-
-    def _is_kept(self, exposure: _Exposure, in_doubt: bool) -> bool:
-        """Whether the jail still has a way to the file."""
-        if (inodes := inodes_in(exposure.place)) is None:
-            return True
-        guard = exposure.watched.guard
-        # A new log is empty, and netjail itself has it open.
-        was_opened = "o" in self._history(exposure).since and guard.role != Role.LOG
-        if in_doubt and was_opened and may_have_writer(exposure.place):
-            return True
-        to_write = guard.access != Access.HIDE
-        return self._processes.hold(Sought(inodes, exposure.new_folders, to_write), in_doubt)
-
-    def _was_plain(self, exposure: _Exposure) -> bool:
-        return _is_plain(exposure, self._history(exposure))
-
-    def _history(self, exposure: _Exposure) -> History:
-        name = exposure.watched.name
-        return (name and self._journal.unjudged.get(name)) or History(self._calm)
 
     def _was_idle(self, since: Tally) -> bool:
         return since is not None and since == self._processes.tally()
@@ -508,20 +488,6 @@ class Watcher:
 
 def _is_at_risk(guard: Guard) -> bool:
     return guard.role != Role.SYSTEM and (guard.is_within_reach or guard.access == Access.HIDE)
-
-
-def _is_plain(exposure: _Exposure, history: History) -> bool:
-    """Whether the events alone clear the jail. Nothing reports what is done inside a folder."""
-    guard, status = exposure.watched.guard, os.fstat(exposure.place)
-    if not stat.S_ISREG(status.st_mode):
-        return False
-    if guard.role == Role.LOG:
-        return history.is_unwritten and not status.st_size  # as logrotate leaves it
-    # Onto a name with no cover, the jail could have saved a file itself.
-    return bool(exposure.mode_before) and history.is_plain_save(
-        may_be_read=guard.access == Access.READ_ONLY,
-        has_kept_mode=status.st_mode == exposure.mode_before,
-    )
 
 
 @contextmanager
