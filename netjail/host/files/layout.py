@@ -79,7 +79,8 @@ class Layout:
 
     def can_redirect(self, found: Found) -> bool:
         """Whether it could make the path lead to another file, or to none."""
-        return any(map(self.can_change, found.way))
+        # Even in a sticky folder it could take the last name, once the host has freed that.
+        return any(map(self.can_change, found.way)) or self.can_write(os.path.dirname(found.path))
 
     def can_change(self, stop: str) -> bool:
         """By putting something else in its place, or by closing it."""

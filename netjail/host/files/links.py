@@ -32,6 +32,7 @@ from netjail.linux.paths import (
     anchored,
     has_hard_link,
     held,
+    inode_of,
     near,
 )
 from netjail.text import printable
@@ -63,7 +64,7 @@ class Links:
         self._decided = listed
         self._explicit = {start, *listed}  # no link changes what the jail has there
         # A listed path that is shown is shown under its other names too.
-        shown = filter(layout.shows, listed)
+        shown = filter(layout.shows, self._explicit)
         self._also_shown = {name: x for x in shown for name in layout.names_of(x)[1:]}
         self._above = {*ancestors(start), *ancestors(home)}
         writable = {x for x in listed if layout.access_at(x) == Access.WRITE}
@@ -72,6 +73,7 @@ class Links:
         self._pinned = {x for x in passed if stat.S_ISDIR(resolver.look(x).mode)}
         self._workspaces = {start, *writable} - {"/"}
         self._users_folders = self._workspaces | ({home} - {"/"})
+        self._nameless_mounts = [x.point for x in mount_table() if x.root.endswith("//deleted")]
         self._searched: set[tuple[str, Access]] = set()
         self.suspects: _Files = {}  # read-only files that have a name with no cover
         self.digests: dict[str, bytes | None] = {}
@@ -90,6 +92,7 @@ class Links:
                     target = self._target_of(link, top, each)
                     more += [target] if self._needs_guard(target, top) else []
                     ahead += [target] if self._is_worth_searching(target) else []
+                self._refuse_nameless_mounts(each, files)
                 linked = (x for x, status in files.items() if has_hard_link(status))
                 covered = {x: files[x] for x in linked if not self._is_also_shown(x, top)}
                 more += self._hard_links(each, top, _with_names_elsewhere(covered))
@@ -213,7 +216,8 @@ class Links:
         if self._is_the_systems(found):
             return False
         if not found.mode:  # it may come later
-            return self._layout.access_at(found.path) != Access.OWN
+            names = self._layout.names_of(found.path)
+            return any(self._layout.access_at(x) != Access.OWN for x in names)
         if stat.S_ISREG(found.mode) and found.mode & stat.S_IXUSR:
             with suppress(OSError), held(self._open(found.path)) as file:
                 return os.read(file, 4) != b"\x7fELF"
@@ -224,8 +228,7 @@ class Links:
         homes = (*_SOFTWARE, *_SETTINGS) if stat.S_ISREG(found.mode) else _SOFTWARE
         if not self._lies_in(found.path, homes):
             return found.path in _TOPS
-        above = set(ancestors(found.path)) - {found.path, *ancestors(self._start)}
-        modes = filter(None, (self._resolver.look(folder).mode for folder in above))
+        modes = filter(None, map(_mode_of, ancestors(os.path.dirname(found.path))))
         is_readable = found.mode & stat.S_IROTH or not found.mode
         return bool(is_readable) and all(mode & stat.S_IXOTH for mode in modes)
 
@@ -275,6 +278,13 @@ class Links:
             linked = dict(islice(linked.items(), _MAX_DIGESTS))
         linked = {x: each for x, each in linked.items() if stat.S_ISREG(each.st_mode)}
         return self._other_names(entry._replace(access=Access.READ_ONLY), linked) if linked else []
+
+    def _refuse_nameless_mounts(self, entry: Entry, files: _Files) -> None:
+        """The table cannot say what a mount shows, once the name that it was made from is gone."""
+        for point in self._nameless_mounts:
+            inode = self._resolver.look(point).inode
+            if point not in files and inode in map(inode_of, files.values()):
+                raise entry.mistake(f"a mount shows a file of it at {printable(point)}; unmount it")
 
     def _refuse_private(self, entry: Entry, top: str, linked: _Files) -> None:
         """The other name could be anywhere. Of a file that all may read, it is like a copy."""
@@ -336,6 +346,8 @@ class Links:
             except OSError as error:
                 if entry and error.errno == errno.EACCES:
                     self._refuse_closed(path, entry)
+                    if os.access(near(path), os.X_OK):
+                        self._warn(entry, f"{printable(path)} cannot be searched for links")
                 elif entry and error.errno not in NOTHING_THERE:
                     raise entry.mistake(
                         f"cannot search {printable(path)} for links ({error.strerror}); "
@@ -368,6 +380,13 @@ def _leaves_proc(way: list[str]) -> bool:
     if rest and os.path.dirname(rest[-1]).endswith("/fd"):  # as /dev/stderr ends
         rest.pop()
     return any(not is_within(x, "/proc") or _MAGIC_LINK.search(x) for x in rest)
+
+
+def _mode_of(folder: str) -> int:
+    """The resolver does not know those above the working folder."""
+    with suppress(OSError):
+        return os.lstat(folder).st_mode
+    return 0
 
 
 def _rights(status: os.stat_result) -> tuple[int, int, int]:

@@ -419,7 +419,10 @@ class FileView:
         for part, alias in self.layout.views_of(path)[1:]:
             # A part may have an entry of its own, under either name, which is more specific.
             way = (x for x in ancestors(part) if x in listed and x not in self._kept)
-            own = listed.get(next(way, "/"), Access.WRITE)
+            nearest = next(way, "/")
+            own = max(
+                listed.get(nearest, Access.WRITE), self._own_folders.get(nearest, Access.WRITE)
+            )
             other = access if alias in self._kept else listed.get(alias, access)
             if part == path or min(own, other) >= access:
                 yield alias

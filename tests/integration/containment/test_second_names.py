@@ -278,3 +278,63 @@ def test_a_change_through_a_later_link_to_a_hidden_policy_is_noticed(jail, direc
     sh("ln policy.yaml backup")
     done = running.finish("\n")
     assert (done.returncode, "may have changed during the run" in done.stderr) == (125, True)
+
+
+def test_a_second_mount_of_a_part_of_a_hidden_run(
+    run, sh, own_folder, project, run_folder, bind_mount
+):
+    sh(f"echo {SECRET} > {own_folder(run_folder / 'x')}/key")
+    bind_mount(run_folder / "x", project / "vendor")
+    done = run("cat vendor/key", policy=f"files: {{hide: [{run_folder}]}}")
+    assert (done.returncode, done.stdout) == (1, "")
+
+
+def test_a_target_in_a_private_folder_of_opt_is_hidden_from_a_project_beside_it(
+    run, sh, work, cleanup
+):
+    sh(f"mkdir -m 755 opt; mkdir -m 700 opt/app opt/app/project; echo {SECRET} > opt/app/key")
+    sh("chmod 644 opt/app/key; ln -s /opt/app/key .aws/key")
+    kernel.mount(work / "opt", "/opt", flags=kernel.MS_BIND)
+    cleanup.callback(kernel.unmount, "/opt")
+    done = run("cat ../key", policy="files: {hide: [~/.aws]}", cwd="/opt/app/project")
+    assert (done.returncode, done.stdout) == (0, "")
+
+
+def test_a_folder_that_cannot_be_listed_gets_a_warning(run, project, root):
+    os.chown(project / ".git/hooks", 0, 0)
+    (project / ".git/hooks").chmod(0o711)
+    assert "hooks cannot be searched for links" in run("true").stderr
+
+
+def test_a_name_that_the_host_frees_in_a_sticky_folder_is_not_the_jails(jail, work, root):
+    (work / "shared").mkdir()
+    (work / "shared").chmod(0o1777)
+    (settings := work / "shared/settings").touch(0o644)
+    policy = "files: {write: [shared], read_only: [shared/settings]}"
+    running = paused(jail, f"{PAUSE}; echo planted > {settings}; sleep 1", policy=policy)
+    settings.unlink()
+    assert running.finish("\n").returncode == 125
+
+
+@pytest.mark.parametrize("key", ["hide", "read_only"])
+def test_a_link_that_is_pointed_to_what_a_second_mount_shows_ends_the_jail(
+    jail, sh, work, project, bind_mount, key
+):
+    sh("mkdir -p store .config; touch store/v1 store/v2; ln -s ../store/v1 .config/token")
+    bind_mount(work / "store", project / "vendor")
+    policy = f"files: {{write: [.], {key}: [~/.config/token]}}"
+    running = paused(jail, PAUSE, policy=policy, cwd=project)
+    sh("ln -s ../store/v2 .config/new; mv -T .config/new .config/token")
+    wait_until(lambda: file_events(running, outcome="ended"), "a verdict")
+    assert "has no cover in the mount at" in running.finish().stderr
+
+
+def test_a_mount_of_a_hidden_file_whose_first_name_is_gone_stops_the_run(
+    run, sh, work, project, cleanup
+):
+    sh("touch first project/shown; ln first .aws/key")
+    kernel.mount(work / "first", project / "shown", flags=kernel.MS_BIND)
+    cleanup.callback(kernel.unmount, project / "shown")
+    (work / "first").unlink()
+    done = run("true")
+    assert (done.returncode, "unmount it" in done.stderr) == (125, True)
