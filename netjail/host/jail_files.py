@@ -72,12 +72,16 @@ def guard(
     found, label = view.resolver.find(path), f"{name} {printable(path)}"
     view.resolver.refuse_planted_link(found, label)
     if found.is_descriptor:
-        found = view.resolver.find(path := view.resolver.look(found.path).target)
+        path = view.resolver.look(found.path).target
+        if path.endswith(" (deleted)") and os.stat(found.path).st_nlink:
+            raise PolicyError(f"{label}: its file has got another name since; open it again")
+        found = view.resolver.find(path)
     if role == Role.LOG and not found.mode:  # it has just been made
         found = found._replace(mode=view.resolver.afresh().look(found.path).mode)
     if stat.S_ISREG(found.mode):
         whole = os.path.join(working_folder(), path)
-        view.protect(Entry(access, whole, found, label, note=name, text=text, role=role))
+        view.protect(entry := Entry(access, whole, found, label, note=name, text=text, role=role))
+        view.links.refuse_nameless_mounts(entry, [os.lstat(near(found.path))])
 
 
 def for_check(plan: Plan) -> FileView:

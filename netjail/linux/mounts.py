@@ -52,7 +52,7 @@ def with_aliases(paths: Iterable[str]) -> list[str]:
 
 def aliases_of(path: str, table: list[Mount]) -> Iterator[str]:
     """With any that cannot be looked at, as in a folder that a jail has closed."""
-    names = {name for _, name in mounts_showing(path, table)} - {path}
+    names = {name for _, name in _mounts_showing(path, table)} - {path}
     return (x for x in names if _may_be_same(path, x))
 
 
@@ -65,17 +65,25 @@ def _may_be_same(path: str, other: str) -> bool:
 
 def second_views(path: str, table: list[Mount]) -> Iterator[tuple[str, str]]:
     """Each part of the path, or the whole, that a mount shows elsewhere: (the part, its alias)."""
-    tops = {path, *(mount.point for mount in table if is_within(mount.point, path))}
-    for top in sorted(tops):
-        for part in {top, *_possible_parts(top, table)}:
-            yield from ((part, alias) for alias in aliases_of(part, table))
+    return ((part, alias) for part in _parts(path, table) for alias in aliases_of(part, table))
 
 
-def mounts_showing(path: str, table: list[Mount]) -> Iterator[tuple[Mount, str]]:
+def _mounts_showing(path: str, table: list[Mount]) -> Iterator[tuple[Mount, str]]:
     """Each with the name that it gives the path, unless another mount lies over that."""
     for in_filesystem, other in _mounts_of_its_filesystem(path, table):
         if is_within(in_filesystem, other.root):
             yield other, moved(in_filesystem, other.root, other.point)
+
+
+def mounts_showing_any_of(path: str, table: list[Mount]) -> Iterator[tuple[Mount, str]]:
+    """As `second_views`, but from the table alone, and with the path's own mounts."""
+    return (each for part in _parts(path, table) for each in _mounts_showing(part, table))
+
+
+def _parts(path: str, table: list[Mount]) -> list[str]:
+    """The path, the mounts in it, and each part of those that is the root of a mount."""
+    tops = {path, *(mount.point for mount in table if is_within(mount.point, path))}
+    return sorted(tops.union(*(_possible_parts(top, table) for top in tops)))
 
 
 def _possible_parts(path: str, table: list[Mount]) -> Iterator[str]:

@@ -10,7 +10,7 @@ import os
 import re
 import stat
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from hashlib import sha256
 from itertools import islice, takewhile
@@ -92,7 +92,7 @@ class Links:
                     target = self._target_of(link, top, each)
                     more += [target] if self._needs_guard(target, top) else []
                     ahead += [target] if self._is_worth_searching(target) else []
-                self._refuse_nameless_mounts(each, files)
+                self.refuse_nameless_mounts(each, files.values())
                 linked = (x for x, status in files.items() if has_hard_link(status))
                 covered = {x: files[x] for x in linked if not self._is_also_shown(x, top)}
                 more += self._hard_links(each, top, _with_names_elsewhere(covered))
@@ -250,7 +250,9 @@ class Links:
         layout, found = self._layout, target.found
         if target.access == Access.HIDE or layout.can_write(found.path):
             return True
-        return stat.S_ISDIR(found.mode) and layout.can_write_in(found.path)
+        # A folder may hold files of the user's, and the host may give it a file later.
+        is_in_doubt = stat.S_ISDIR(found.mode) or not self._is_the_systems(found)
+        return is_in_doubt and layout.can_write_in(found.path)
 
     def _goes_with(self, path: str, top: str) -> bool:
         """Whether it lies in the top, and no more specific entry decides."""
@@ -279,12 +281,15 @@ class Links:
         linked = {x: each for x, each in linked.items() if stat.S_ISREG(each.st_mode)}
         return self._other_names(entry._replace(access=Access.READ_ONLY), linked) if linked else []
 
-    def _refuse_nameless_mounts(self, entry: Entry, files: _Files) -> None:
+    def refuse_nameless_mounts(self, entry: Entry, files: Iterable[os.stat_result]) -> None:
         """The table cannot say what a mount shows, once the name that it was made from is gone."""
+        named = {inode_of(x) for x in files if x.st_nlink} if self._nameless_mounts else set()
         for point in self._nameless_mounts:
-            inode = self._resolver.look(point).inode
-            if point not in files and inode in map(inode_of, files.values()):
-                raise entry.mistake(f"a mount shows a file of it at {printable(point)}; unmount it")
+            if self._resolver.look(point).inode in named:
+                raise entry.mistake(
+                    f"the file that is mounted at {printable(point)} has another name, which "
+                    "cannot be found; unmount it"
+                )
 
     def _refuse_private(self, entry: Entry, top: str, linked: _Files) -> None:
         """The other name could be anywhere. Of a file that all may read, it is like a copy."""

@@ -43,7 +43,7 @@ from netjail.jail.messages import (
 from netjail.jail.view import View, follow
 from netjail.linux import trees
 from netjail.linux.channel import Channel
-from netjail.linux.mounts import mounts_showing
+from netjail.linux.mounts import mounts_showing_any_of
 from netjail.linux.paths import Found, Inode, Seen, ancestors, held, look_at
 from netjail.text import printable
 
@@ -96,7 +96,7 @@ class Watcher:
         )
         self._mount_table = self._processes.open_mount_table() if is_open_to_mounts else None
         self._first_mounts = {mount.identity for mount in self._processes.mounts()}
-        self._first_ends: set[str] = set()
+        self._first_ends: set[tuple[str, Access]] = set()
         self._listings: dict[int, Listing] = {}
         # A new mount would not reach a nested sandbox, which would then see an empty file.
         for number, listed in enumerate(() if self._can_lift_covers else protection.listed):
@@ -240,7 +240,7 @@ class Watcher:
         if self._has_begun:
             complaints += self._shown_by_other_mounts()
         else:
-            self._first_ends = {x.end for x in self._watched}
+            self._first_ends = {(x.end, x.guard.access) for x in self._watched}
         if moved := next(filter(self._was_moved, self._workspaces), None):
             problem = "was moved during the run, and the paths in it cannot be kept covered"
             complaints = [Changed(moved, "removed", problem)]
@@ -322,14 +322,18 @@ class Watcher:
 
         They are judged by the table alone, since the jail can keep us from getting to a mount.
         """
-        guards = {x.end: x.guard for x in self._watched if x.guard.role != Role.SYSTEM}
-        ends = guards.keys() if self._mount_table is not None else guards.keys() - self._first_ends
-        table = self._processes.mounts() if ends else []
-        for end in ends:
-            for mount, alias in mounts_showing(end, table):
-                is_foreseen = mount.identity in self._first_mounts and end in self._first_ends
-                is_closed = mount.is_read_only and guards[end].access == Access.READ_ONLY
-                if not (is_foreseen or is_closed or alias in guards):
+        ends = {(x.end, x.guard.access): x for x in self._watched if x.guard.role != Role.SYSTEM}
+        in_doubt = ends.keys() - (self._first_ends if self._mount_table is None else ())
+        table = self._processes.mounts() if in_doubt else []
+        for end, access in in_doubt:
+            has_moved = (end, access) not in self._first_ends
+            # A folder may hold other mounts and listings, which its cover does not close.
+            can_be_covered = not (has_moved and stat.S_ISDIR(ends[end, access].covered_mode))
+            for mount, alias in mounts_showing_any_of(end, table):
+                is_foreseen = mount.identity in self._first_mounts and not has_moved
+                is_closed = mount.is_read_only and access == Access.READ_ONLY
+                is_guarded = (alias, access) in ends or (alias, Access.HIDE) in ends
+                if not (is_foreseen or is_closed or (is_guarded and can_be_covered)):
                     problem = f"has no cover in the mount at {printable(mount.point)}"
                     yield Changed(end, "replaced", problem)
 

@@ -688,7 +688,7 @@ def test_a_save_that_gives_a_file_to_the_jails_user_is_judged_too(jail, direct, 
     (folder := work / "roots").mkdir(0o755)
     (folder / "settings").touch(0o644)
     script = f"{PAUSE}; echo planted > roots/settings; {PAUSE}"
-    running = paused(jail, script, policy="files: {read_only: [roots/settings]}")
+    running = paused(jail, script, policy="files: {write: [roots], read_only: [roots/settings]}")
     with stopped(child_of(running.process.pid)):  # the keeper
         direct.write("new", "saved").replace(folder / "settings")
         step(running)

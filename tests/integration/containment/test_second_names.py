@@ -12,7 +12,7 @@ from tests.integration.containment.tools import (
     file_events,
     paused,
 )
-from tests.lab import kernel, wait_until
+from tests.lab import NETJAIL, kernel, wait_until
 
 HOOK = ".git/hooks/pre-commit"
 HOOKS_ONLY = "files: {read_only: [.git/hooks]}"
@@ -338,3 +338,38 @@ def test_a_mount_of_a_hidden_file_whose_first_name_is_gone_stops_the_run(
     (work / "first").unlink()
     done = run("true")
     assert (done.returncode, "unmount it" in done.stderr) == (125, True)
+
+
+@pytest.mark.parametrize(
+    "policy",
+    ["hide: [~/.config/current, ~/v2/token]", "read_only: [~/.config/current]"],
+    ids=["listing", "mounted-part"],
+)
+def test_so_does_a_link_that_is_pointed_to_such_a_folder(
+    jail, sh, work, project, bind_mount, policy
+):
+    sh("mkdir -p v1 v2/part .config; touch v2/token; ln -s ../v1 .config/current")
+    if "read_only" in policy:
+        bind_mount(work / "v2/part", project / "vendor")
+    running = paused(jail, PAUSE, policy=f"files: {{write: [.], {policy}}}", cwd=project)
+    sh("ln -s ../v2 .config/new; mv -T .config/new .config/current")
+    wait_until(lambda: file_events(running, outcome="ended"), "a verdict")
+    assert "has no cover in the mount at" in running.finish().stderr
+
+
+def test_a_log_whose_descriptor_has_lost_its_name_stops_the_run(direct):
+    script = f"exec 3>first; ln first second; rm first; {NETJAIL} run --log-fd 3 -- true"
+    done = direct.run(script)
+    assert (done.returncode, "has got another name" in done.stderr) == (125, True)
+
+
+def test_a_hooks_target_is_read_only_even_if_it_is_not_yet_the_users(
+    jail, direct, sh, project, root
+):
+    (project / "roots").mkdir(0o755)
+    (project / "roots/script").touch(0o644)
+    sh(f"ln -s ../../roots/script {HOOK}", cwd=project)
+    policy = "files: {write: [roots], read_only: [.git/hooks]}"
+    running = paused(jail, f"{PAUSE}; echo planted > roots/script", policy=policy, cwd=project)
+    os.chown(project / "roots/script", direct.uid, direct.gid)
+    assert_unwritable(running.finish("\n"))
