@@ -1,6 +1,7 @@
 """All that one run does about files: before the jail starts, while it runs, and after."""
 
 import asyncio
+import errno
 import os
 import select
 import stat
@@ -76,12 +77,16 @@ def guard(
         if path.endswith(" (deleted)") and os.stat(found.path).st_nlink:
             raise PolicyError(f"{label}: its file has got another name since; open it again")
         found = view.resolver.find(path)
+        if found.error == errno.EACCES and (folder := view.layout.could_open(found.path)):
+            raise PolicyError(
+                f"{label}: it lies in {printable(folder)}, which is closed; give that chmod u+rx"
+            )
     if role == Role.LOG and not found.mode:  # it has just been made
         found = found._replace(mode=view.resolver.afresh().look(found.path).mode)
     if stat.S_ISREG(found.mode):
         whole = os.path.join(working_folder(), path)
         view.protect(entry := Entry(access, whole, found, label, note=name, text=text, role=role))
-        view.links.refuse_nameless_mounts(entry, [os.lstat(near(found.path))])
+        view.links.refuse_nameless_mounts(entry, {found.path: os.lstat(near(found.path))})
 
 
 def for_check(plan: Plan) -> FileView:

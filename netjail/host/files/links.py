@@ -10,7 +10,7 @@ import os
 import re
 import stat
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from hashlib import sha256
 from itertools import islice, takewhile
@@ -92,7 +92,7 @@ class Links:
                     target = self._target_of(link, top, each)
                     more += [target] if self._needs_guard(target, top) else []
                     ahead += [target] if self._is_worth_searching(target) else []
-                self.refuse_nameless_mounts(each, files.values())
+                self.refuse_nameless_mounts(each, files)
                 linked = (x for x, status in files.items() if has_hard_link(status))
                 covered = {x: files[x] for x in linked if not self._is_also_shown(x, top)}
                 more += self._hard_links(each, top, _with_names_elsewhere(covered))
@@ -281,11 +281,16 @@ class Links:
         linked = {x: each for x, each in linked.items() if stat.S_ISREG(each.st_mode)}
         return self._other_names(entry._replace(access=Access.READ_ONLY), linked) if linked else []
 
-    def refuse_nameless_mounts(self, entry: Entry, files: Iterable[os.stat_result]) -> None:
+    def refuse_nameless_mounts(self, entry: Entry, files: _Files) -> None:
         """The table cannot say what a mount shows, once the name that it was made from is gone."""
-        named = {inode_of(x) for x in files if x.st_nlink} if self._nameless_mounts else set()
+        inodes = set(map(inode_of, files.values())) if self._nameless_mounts else set()
         for point in self._nameless_mounts:
-            if self._resolver.look(point).inode in named:
+            seen, is_its_only_name = self._resolver.look(point), False
+            if point in files:
+                is_its_only_name = not files[point].st_nlink
+            elif seen.error == errno.EACCES:
+                self._refuse_closed(point, entry)
+            if seen.inode in inodes and not is_its_only_name:
                 raise entry.mistake(
                     f"the file that is mounted at {printable(point)} has another name, which "
                     "cannot be found; unmount it"

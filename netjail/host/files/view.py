@@ -340,8 +340,11 @@ class FileView:
 
     def _close(self, entry: Entry) -> None:
         layout, path = self.layout, entry.found.path
-        if not entry.found.mode and self.resolver.look(path).error != errno.ENOENT:
-            return  # no mount could lie there, so it is only watched
+        error = 0 if entry.found.mode else self.resolver.look(path).error
+        if not entry.found.mode and error != errno.ENOENT:  # no mount could lie there
+            if error == errno.ENOTDIR:  # so it is only watched, under each name
+                self._close_other_names(entry)
+            return
         if entry.access == Access.HIDE and layout.uid != os.geteuid():
             self._refuse_bridge(entry)
         if entry.access == Access.HIDE or layout.shows(path):

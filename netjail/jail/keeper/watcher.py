@@ -44,7 +44,7 @@ from netjail.jail.view import View, follow
 from netjail.linux import trees
 from netjail.linux.channel import Channel
 from netjail.linux.mounts import mounts_showing_any_of
-from netjail.linux.paths import Found, Inode, Seen, ancestors, held, look_at
+from netjail.linux.paths import Found, Inode, Seen, ancestors, held, inode_of, look_at
 from netjail.text import printable
 
 _TICK_SECONDS = 0.5
@@ -71,7 +71,7 @@ class _Watched:
     first_folders: set[Inode] = field(default_factory=set)  # on the way at launch
     covered_mode: int = 0  # of the file, if it had its cover at the last look
     is_linked: bool = False
-    end: str = ""  # where it leads now
+    end: str = ""  # where it leads now, unless that is spared
 
 
 class Watcher:
@@ -224,7 +224,7 @@ class Watcher:
             if watched.guard.access == Access.HIDE:
                 self._hidden_ways.update(found.way)
                 self._hidden.add(found.path)
-            watched.end = found.path
+            watched.end = "" if found.path in watched.guard.spared else found.path
             if self._has_come_within_reach(watched.guard, found):
                 watched.guard = watched.guard._replace(is_within_reach=True)
             complaints += self._closed_anew(watched, found, look_at_way)
@@ -322,7 +322,8 @@ class Watcher:
 
         They are judged by the table alone, since the jail can keep us from getting to a mount.
         """
-        ends = {(x.end, x.guard.access): x for x in self._watched if x.guard.role != Role.SYSTEM}
+        covered = (x for x in self._watched if x.end and x.guard.role != Role.SYSTEM)
+        ends = {(x.end, x.guard.access): x for x in covered}
         in_doubt = ends.keys() - (self._first_ends if self._mount_table is None else ())
         table = self._processes.mounts() if in_doubt else []
         for end, access in in_doubt:
@@ -378,7 +379,7 @@ class Watcher:
         with _unless_gone(), held(self._view.open(found.path)) as place:
             status = os.fstat(place)
             if self._view.gives_more(place, guard.access) and found.path != os.devnull:
-                self._view.cover(Layer(found.path, guard.access, guard.text), place)
+                self._cover(guard, found.path, place)
                 mode_before = mode_before if watched.name == name_before else 0
                 new = {
                     x: self._mount_of(folders[x]) for x in folders.keys() - watched.first_folders
@@ -388,6 +389,17 @@ class Watcher:
         with _unless_gone(), held(self._view.open_hosts(found.path)) as place:
             self._count_links(watched, found.path, place)
         return exposure
+
+    def _cover(self, guard: Guard, path: str, place: int) -> None:
+        try:
+            self._view.cover(Layer(path, guard.access, guard.text), place)
+        except FileNotFoundError:  # the kernel says so of a mount whose source is gone, too
+            status = os.fstat(place)
+            is_harmless = guard.role == Role.SYSTEM or stat.S_ISDIR(status.st_mode)
+            if is_harmless or look_at(self._view.open, path).inode != inode_of(status):
+                raise
+            cause = "it is a mount of a file that has been replaced, so mount it anew"
+            raise OSError(errno.ESTALE, cause, path) from None
 
     def _count_links(self, watched: _Watched, path: str, place: int) -> None:
         status, guard = os.fstat(place), watched.guard

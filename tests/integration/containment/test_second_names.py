@@ -373,3 +373,55 @@ def test_a_hooks_target_is_read_only_even_if_it_is_not_yet_the_users(
     running = paused(jail, f"{PAUSE}; echo planted > roots/script", policy=policy, cwd=project)
     os.chown(project / "roots/script", direct.uid, direct.gid)
     assert_unwritable(running.finish("\n"))
+
+
+# ---- A file that is mounted in, and then replaced outside ----
+
+
+@pytest.mark.parametrize("key", ["hide", "read_only"])
+def test_a_mount_of_a_replaced_file_stops_the_run(run, sh, work, project, bind_mount, key):
+    sh("touch source")
+    bind_mount(work / "source", project / "token")
+    sh("sed -i s/x/y/ source")
+    done = run("echo ran", policy=f"files: {{{key}: [token]}}")
+    assert (done.returncode, done.stdout) == (125, "")
+    assert f"{project}/token: it is a mount of a file that has been replaced" in done.stderr
+
+
+def test_or_ends_the_jail(jail, sh, work, project, bind_mount):
+    sh("touch source")
+    bind_mount(work / "source", project / "token")
+    running = paused(jail, PAUSE, policy="files: {hide: [token]}", cwd=project)
+    sh("sed -i s/x/y/ source")
+    done = running.finish("\n")
+    assert (done.returncode, "mount it anew" in done.stderr) == (125, True)
+
+
+def test_a_second_mount_of_such_a_file_stops_the_run(run, sh, work, project, bind_mount):
+    sh("touch source")
+    bind_mount(work / "source", work / ".aws/token")
+    bind_mount(work / "source", project / "second")
+    sh("sed -i s/x/y/ source")
+    done = run("true")
+    assert (done.returncode, "unmount it" in done.stderr) == (125, True)
+
+
+# ---- What cannot be looked at ----
+
+
+def test_a_log_on_a_descriptor_in_a_closed_folder_stops_the_run(direct):
+    done = direct.run(
+        f"mkdir logs; exec 3>logs/net; chmod 0 logs; {NETJAIL} run --log-fd 3 -- true"
+    )
+    direct.run("chmod 755 logs")
+    assert (done.returncode, "which is closed" in done.stderr) == (125, True)
+
+
+def test_a_path_beneath_a_file_is_watched_in_a_second_mount(jail, sh, work, project, bind_mount):
+    sh("mkdir conf; touch conf/keys")
+    bind_mount(work / "conf", project / "second")
+    policy = "files: {write: [.], hide: [~/conf/keys/token]}"
+    running = paused(jail, f"{PAUSE}; cat second/keys/token", policy=policy, cwd=project)
+    sh(f"rm conf/keys; mkdir conf/keys; echo {SECRET} > conf/keys/token")
+    wait_until(lambda: file_events(running, path=f"{project}/second/keys/token"), "a verdict")
+    assert SECRET not in running.finish("\n").stdout
