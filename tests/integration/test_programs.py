@@ -66,12 +66,14 @@ print(os.getpid())""")
 def test_a_rejected_datagram_is_named_while_its_socket_lives(jail, family):
     done = jail.run(
         python(f"""
+# First, since a child would hold the socket too until its exec.
+why = subprocess.Popen(["sh", "-c", "read _; {NETJAIL} why >&2"], stdin=subprocess.PIPE)
 client = socket.socket({2 if family == 4 else 10}, socket.SOCK_DGRAM)
 try:
     client.sendto(b"x", ("{EVIL.address(family)}", 123))
 except OSError:
     print(os.getpid())
-subprocess.run(["{NETJAIL}", "why"], stdout=sys.stderr)""")
+why.communicate()""")
     )
     assert done.refusals(protocol="udp", pid=int(done.stdout)) == 1
 
