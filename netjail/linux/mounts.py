@@ -52,7 +52,7 @@ def with_aliases(paths: Iterable[str]) -> list[str]:
 
 def aliases_of(path: str, table: list[Mount]) -> Iterator[str]:
     """With any that cannot be looked at, as in a folder that a jail has closed."""
-    names = {name for _, name in _mounts_showing(path, table)} - {path}
+    names = {name for _, name in mounts_showing(path, table)} - {path}
     return (x for x in names if _may_be_same(path, x))
 
 
@@ -68,7 +68,7 @@ def second_views(path: str, table: list[Mount]) -> Iterator[tuple[str, str]]:
     return ((part, alias) for part in _parts(path, table) for alias in aliases_of(part, table))
 
 
-def _mounts_showing(path: str, table: list[Mount]) -> Iterator[tuple[Mount, str]]:
+def mounts_showing(path: str, table: list[Mount]) -> Iterator[tuple[Mount, str]]:
     """Each with the name that it gives the path, unless another mount lies over that."""
     for in_filesystem, other in _mounts_of_its_filesystem(path, table):
         if is_within(in_filesystem, other.root):
@@ -77,7 +77,7 @@ def _mounts_showing(path: str, table: list[Mount]) -> Iterator[tuple[Mount, str]
 
 def mounts_showing_any_of(path: str, table: list[Mount]) -> Iterator[tuple[Mount, str]]:
     """As `second_views`, but from the table alone, and with the path's own mounts."""
-    return (each for part in _parts(path, table) for each in _mounts_showing(part, table))
+    return (each for part in _parts(path, table) for each in mounts_showing(part, table))
 
 
 def _parts(path: str, table: list[Mount]) -> list[str]:

@@ -88,9 +88,9 @@ class Links:
                 self._searched.add((top, each.access))
                 folders += stat.S_ISDIR(mode)
                 files = self._files_in(top, each)
-                for link in (x for x, status in files.items() if stat.S_ISLNK(status.st_mode)):
-                    target = self._target_of(link, top, each)
-                    more += [target] if self._needs_guard(target, top) else []
+                for link, its_top in self._links_in(files, top):
+                    target = self._target_of(link, its_top, each)
+                    more += [target] if self._needs_guard(target, its_top) else []
                     ahead += [target] if self._is_worth_searching(target) else []
                 self.refuse_nameless_mounts(each, files)
                 linked = (x for x, status in files.items() if has_hard_link(status))
@@ -150,6 +150,17 @@ class Links:
         return now.st_ctime_ns != before.st_ctime_ns
 
     # ---- Symbolic links ----
+
+    def _links_in(self, files: _Files, top: str) -> Iterator[tuple[str, str]]:
+        """Each with its top. One that climbs may lead elsewhere from each mount of its folder."""
+        look = self._resolver.look
+        for link in (x for x, status in files.items() if stat.S_ISLNK(status.st_mode)):
+            yield link, top
+            text = look(link).target
+            if ".." in text.split("/") and not os.path.isabs(text):
+                for part, alias in self._layout.views_of(top)[1:]:
+                    if is_within(link, part) and look(other := moved(link, part, alias)).target:
+                        yield other, alias
 
     def _target_of(self, link: str, top: str, entry: Entry) -> Entry:
         path = os.path.join(os.path.dirname(link), self._resolver.look(link).target)

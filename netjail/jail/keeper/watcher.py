@@ -43,7 +43,7 @@ from netjail.jail.messages import (
 from netjail.jail.view import View, follow
 from netjail.linux import trees
 from netjail.linux.channel import Channel
-from netjail.linux.mounts import mounts_showing_any_of
+from netjail.linux.mounts import mounts_showing, mounts_showing_any_of
 from netjail.linux.paths import Found, Inode, Seen, ancestors, held, inode_of, look_at
 from netjail.text import printable
 
@@ -349,8 +349,18 @@ class Watcher:
         """If its folder is gone, the jail may have taken that away too, so the next decides."""
         for above in ancestors(os.path.dirname(path)):
             with suppress(OSError), held(self._view.open(above)) as folder:
-                is_open = self._view.gives_more(folder, Access.READ_ONLY)
-                return is_open and (not rights or os.access(".", rights, dir_fd=folder))
+                if self._view.gives_more(folder, Access.READ_ONLY):
+                    return not rights or os.access(".", rights, dir_fd=folder)
+                return self._view.is_the_hosts(folder) and self._is_open_elsewhere(above)
+        return False
+
+    def _is_open_elsewhere(self, folder: str) -> bool:
+        for mount, alias in mounts_showing(folder, self._processes.mounts()):
+            if alias != folder and not mount.is_read_only:
+                with suppress(OSError), held(self._view.open(alias)) as place:
+                    if not self._view.gives_more(place, Access.READ_ONLY):
+                        continue
+                return True  # or the jail bars the way
         return False
 
     def _mend(

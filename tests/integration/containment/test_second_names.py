@@ -425,3 +425,18 @@ def test_a_path_beneath_a_file_is_watched_in_a_second_mount(jail, sh, work, proj
     sh(f"rm conf/keys; mkdir conf/keys; echo {SECRET} > conf/keys/token")
     wait_until(lambda: file_events(running, path=f"{project}/second/keys/token"), "a verdict")
     assert SECRET not in running.finish("\n").stdout
+
+
+# ---- A link that leads elsewhere from a second mount ----
+
+
+def test_a_relative_link_is_followed_from_each_mount(run, sh, work, project, bind_mount):
+    sh("mv project/.git/hooks .; touch project/script; ln -sf ../../script hooks/pre-commit")
+    bind_mount(work / "hooks", project / ".git/hooks")
+    assert_unwritable(run(f"echo planted > {HOOK}", policy="files: {read_only: [~/hooks]}"))
+
+
+def test_a_way_cannot_be_redirected_through_a_second_mount(run, sh, work, project, bind_mount):
+    sh(f"mkdir -p lib other/sub; touch other/tool; ln -s ~/lib/missing/../tool project/{HOOK}")
+    bind_mount(work / "lib", project / "lib")
+    assert run("ln -s ~/other/sub lib/missing; sleep 1").returncode == 125
