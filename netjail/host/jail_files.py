@@ -69,7 +69,7 @@ def guard(
     text: str = "",
     role: Role = Role.PROTECTED,
 ) -> None:
-    """The policy or a log. What is no file, such as a pipe, needs no guard."""
+    """The policy or a log. What has no name, as most pipes have not, needs no guard."""
     found, label = view.resolver.find(path), f"{name} {printable(path)}"
     view.resolver.refuse_planted_link(found, label)
     if found.is_descriptor:
@@ -83,7 +83,9 @@ def guard(
             )
     if role == Role.LOG and not found.mode:  # it has just been made
         found = found._replace(mode=view.resolver.afresh().look(found.path).mode)
-    if stat.S_ISREG(found.mode):
+    is_a_pipe = role == Role.LOG and stat.S_ISFIFO(found.mode)  # read-only would not close it
+    if stat.S_ISREG(found.mode) or is_a_pipe:
+        access = Access.HIDE if is_a_pipe else access
         whole = os.path.join(working_folder(), path)
         view.protect(entry := Entry(access, whole, found, label, note=name, text=text, role=role))
         view.links.refuse_nameless_mounts(entry, {found.path: os.lstat(near(found.path))})

@@ -252,7 +252,8 @@ class Resolver:
             return False
         if status.st_mode & stat.S_IWOTH and not is_read_only:  # as /tmp is
             return False
-        home, checkout = self._home if home is None else home, self.checkout_of(folder)
+        # A checkout counts even where a ceiling hides its top.
+        home, checkout = self._home if home is None else home, Resolver().checkout_of(folder)
         if home:
             tops = [os.path.join(home, name) for name in _SETTINGS_FOLDERS]
             if folder == home or any(is_within(folder, top) for top in tops):

@@ -15,6 +15,7 @@ from contextlib import suppress
 from hashlib import sha256
 from itertools import islice, takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 import uvloop
 
@@ -52,6 +53,12 @@ _MAGIC_LINK = re.compile(r"/(cwd|root|exe|map_files|fd/\d+)$")
 _Files = dict[str, os.stat_result]
 
 
+class _Link(NamedTuple):
+    path: str
+    top: str  # whose cover it leads out of
+    rest: str = ""  # what follows it in a protected path
+
+
 class Links:
     def __init__(
         self, layout: Layout, listed: set[str], resolver: Resolver, start: str, home: str
@@ -74,6 +81,7 @@ class Links:
         self._workspaces = {start, *writable} - {"/"}
         self._users_folders = self._workspaces | ({home} - {"/"})
         self._nameless_mounts = [x.point for x in mount_table() if x.root.endswith("//deleted")]
+        self._followed: set[tuple[_Link, Access]] = set()
         self._searched: set[tuple[str, Access]] = set()
         self.suspects: _Files = {}  # read-only files that have a name with no cover
         self.digests: dict[str, bytes | None] = {}
@@ -84,18 +92,21 @@ class Links:
         ahead, folders = [entry], 0
         for each in ahead:
             top, mode = each.found.path, each.found.mode
+            links = list(self._links_on_the_way(each.found))
             if mode and top != "/" and (top, each.access) not in self._searched:
                 self._searched.add((top, each.access))
                 folders += stat.S_ISDIR(mode)
                 files = self._files_in(top, each)
-                for link, its_top in self._links_in(files, top):
-                    target = self._target_of(link, its_top, each)
-                    more += [target] if self._needs_guard(target, its_top) else []
-                    ahead += [target] if self._is_worth_searching(target) else []
+                links += self._links_in(files, top, each)
                 self.refuse_nameless_mounts(each, files)
                 linked = (x for x, status in files.items() if has_hard_link(status))
                 covered = {x: files[x] for x in linked if not self._is_also_shown(x, top)}
                 more += self._hard_links(each, top, _with_names_elsewhere(covered))
+            for link in (x for x in links if (x, each.access) not in self._followed):
+                self._followed.add((link, each.access))
+                target = self._target_of(link, each)
+                more += [target] if self._needs_guard(target, link.top) else []
+                ahead += [target] if self._is_worth_searching(target) else []
             if max(len(more), folders) > MAX_TARGETS:
                 raise entry.mistake(
                     f"more than {MAX_TARGETS} links lead out of it; list the folders that they "
@@ -151,19 +162,29 @@ class Links:
 
     # ---- Symbolic links ----
 
-    def _links_in(self, files: _Files, top: str) -> Iterator[tuple[str, str]]:
-        """Each with its top. One that climbs may lead elsewhere from each mount of its folder."""
+    def _links_in(self, files: _Files, top: str, entry: Entry) -> Iterator[_Link]:
+        """A second mount may show other links, and a relative one may lead elsewhere from there."""
         look = self._resolver.look
-        for link in (x for x, status in files.items() if stat.S_ISLNK(status.st_mode)):
-            yield link, top
-            text = look(link).target
-            if ".." in text.split("/") and not os.path.isabs(text):
-                for part, alias in self._layout.views_of(top)[1:]:
-                    if is_within(link, part) and look(other := moved(link, part, alias)).target:
-                        yield other, alias
+        yield from (_Link(x, top) for x, status in files.items() if stat.S_ISLNK(status.st_mode))
+        for part, alias in self._layout.views_of(top)[1:]:
+            is_covered = self._goes_with(part, top) and alias not in self._explicit
+            if is_covered and stat.S_ISDIR(look(alias).mode):
+                for path, status in self._files_in(alias, entry).items():
+                    text = look(path).target if stat.S_ISLNK(status.st_mode) else ""
+                    if text and not (os.path.isabs(text) and moved(path, alias, part) in files):
+                        yield _Link(path, alias)
 
-    def _target_of(self, link: str, top: str, entry: Entry) -> Entry:
-        path = os.path.join(os.path.dirname(link), self._resolver.look(link).target)
+    def _links_on_the_way(self, found: Found) -> Iterator[_Link]:
+        """The relative ones, under the other names of their folders."""
+        for link in (x for x, text in found.links.items() if not os.path.isabs(text)):
+            (folder, name), end = os.path.split(link), self._resolver.find(link).path
+            for other in (os.path.join(x, name) for x in self._layout.names_of(folder)[1:]):
+                if is_within(found.path, end) and self._resolver.look(other).target:
+                    yield _Link(other, found.path, found.path.removeprefix(end))
+
+    def _target_of(self, way_out: _Link, entry: Entry) -> Entry:
+        link, top, rest = way_out
+        path = os.path.join(os.path.dirname(link), self._resolver.look(link).target) + rest
         found = self._resolver.find(path)
         if problem := self._why_unfollowed(link, found):
             raise entry.mistake(f"the link {printable(link)} {problem}; remove it")

@@ -397,9 +397,9 @@ class FileView:
                 if is_new:
                     note = f"a second mount of {printable(path)}"
                     found = self.resolver.find(alias)
-                    self.entries.append(
-                        entry._replace(path=alias, found=found, is_folder=False, note=note)
-                    )
+                    other = entry._replace(path=alias, found=found, is_folder=False, note=note)
+                    self.entries.append(other)
+                    self._close_other_names(other)  # it may hold mounts of its own
         for kept in self._kept:  # it is no entry, so it does not win by being more specific
             is_spared = kept == self._start and entry.note  # a link must not take it away
             if not is_spared and any(is_within(kept, x) for x in (path, *aliases)):

@@ -347,12 +347,13 @@ class Watcher:
 
     def _could_make(self, path: str, rights: int = os.F_OK) -> bool:
         """If its folder is gone, the jail may have taken that away too, so the next decides."""
-        for above in ancestors(os.path.dirname(path)):
-            with suppress(OSError), held(self._view.open(above)) as folder:
-                if self._view.gives_more(folder, Access.READ_ONLY):
-                    return not rights or os.access(".", rights, dir_fd=folder)
-                return self._view.is_the_hosts(folder) and self._is_open_elsewhere(above)
-        return False
+        view = self._view
+        above = (x for x in ancestors(os.path.dirname(path)) if look_at(view.open_hosts, x).mode)
+        folder = next(above, "/")
+        with suppress(OSError), held(view.open(folder)) as place:
+            if view.gives_more(place, Access.READ_ONLY):
+                return not rights or os.access(".", rights, dir_fd=place)
+        return self._is_open_elsewhere(folder)
 
     def _is_open_elsewhere(self, folder: str) -> bool:
         for mount, alias in mounts_showing(folder, self._processes.mounts()):

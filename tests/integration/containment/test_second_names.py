@@ -440,3 +440,49 @@ def test_a_way_cannot_be_redirected_through_a_second_mount(run, sh, work, projec
     sh(f"mkdir -p lib other/sub; touch other/tool; ln -s ~/lib/missing/../tool project/{HOOK}")
     bind_mount(work / "lib", project / "lib")
     assert run("ln -s ~/other/sub lib/missing; sleep 1").returncode == 125
+
+
+@pytest.mark.parametrize(
+    ("links", "listed"),
+    [
+        ("ln -s ../.. up; ln -s up/script pre-commit", "hooks"),
+        ("ln -s ../../script pre-commit", "hooks/pre-commit"),
+    ],
+    ids=["by-another-link", "listed-itself"],
+)
+def test_so_is_one_that_does_not_show_it(run, sh, work, project, bind_mount, links, listed):
+    sh(f"rm -r project/.git/hooks; touch project/script; mkdir -p a/b/hooks; cd a/b/hooks; {links}")
+    bind_mount(work / "a/b/hooks", project / ".git/hooks")
+    policy = f"files: {{read_only: [~/a/b/{listed}]}}"
+    assert_unwritable(run(f"echo planted > {HOOK}", policy=policy))
+
+
+def test_nor_can_a_way_in_a_folder_with_a_listing_be_redirected(run, sh, work, project, bind_mount):
+    sh("mkdir -p lib other/sub; touch other/tool lib/key")
+    sh(f"ln -s ~/lib/missing/../tool {HOOK}", cwd=project)
+    bind_mount(work / "lib", project / "lib")
+    policy = "files: {write: [.], read_only: [.git/hooks], hide: [~/lib/key]}"
+    assert run("ln -s ~/other/sub lib/missing; sleep 1", policy=policy).returncode == 125
+
+
+def test_a_ceiling_that_hides_a_checkouts_top_does_not_make_its_links_trusted(run, sh, direct):
+    sh("mkdir -p .config/repo/.git .config/repo/sub victim; ln -s ~/victim .config/repo/sub/out")
+    ceiling = direct.write(
+        "c.yaml", "files: {hide: [~/.config/repo], read_only: [~/.config/repo/sub]}"
+    )
+    policy = "files: {write: [~/.config/repo/sub/out]}"
+    done = run("true", policy=policy, options=["--ceiling", ceiling])
+    assert (done.returncode, "is a symbolic link" in done.stderr) == (125, True)
+
+
+def test_the_jail_cannot_write_a_log_that_is_a_named_pipe(run, sh, project, cleanup):
+    sh("mkfifo pipe", cwd=project)
+    cleanup.callback(os.close, os.open(project / "pipe", os.O_RDONLY | os.O_NONBLOCK))
+    assert_unwritable(run("echo forged > pipe", options=["--log", "pipe"]))
+
+
+def test_what_is_mounted_in_a_second_mount_is_covered_too(run, sh, work, project, bind_mount):
+    sh("mkdir tools project/lib")
+    second = bind_mount(work / "tools", work / "second")
+    bind_mount(project / "lib", second / "lib")
+    assert_unwritable(run("echo > lib/new", policy="files: {read_only: [~/tools]}"))
