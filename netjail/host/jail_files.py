@@ -83,7 +83,7 @@ def guard(
             )
     if role == Role.LOG and not found.mode:  # it has just been made
         found = found._replace(mode=view.resolver.afresh().look(found.path).mode)
-    is_a_pipe = role == Role.LOG and stat.S_ISFIFO(found.mode)  # read-only would not close it
+    is_a_pipe = stat.S_ISFIFO(found.mode)  # read-only would not close it
     if stat.S_ISREG(found.mode) or is_a_pipe:
         access = Access.HIDE if is_a_pipe else access
         whole = os.path.join(working_folder(), path)

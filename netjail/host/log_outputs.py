@@ -13,7 +13,7 @@ from netjail.audit.log import Write
 from netjail.errors import PolicyError, SetupError
 from netjail.host.jail_files import JailFiles, guard
 from netjail.jail.messages import Role
-from netjail.linux.paths import Resolver, anchored, held, near
+from netjail.linux.paths import Resolver, anchored, has_hard_link, held, near
 from netjail.text import printable
 
 _FLAGS = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK | os.O_NOCTTY
@@ -113,8 +113,7 @@ def open_log(path: str, resolver: Resolver) -> int:
 
 
 def _refuse_hard_link(descriptor: int, name: str) -> None:
-    status = os.fstat(descriptor)
-    if stat.S_ISREG(status.st_mode) and status.st_nlink > 1:
+    if has_hard_link(os.fstat(descriptor)):
         raise SetupError(
             f"the log {name} has a hard link, so it may be another file, and the "
             "command could write to it; remove it, or name another"
