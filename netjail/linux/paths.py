@@ -45,6 +45,7 @@ class Found(NamedTuple):
     way: list[str]  # the real path of each folder and link that was passed, and of the end
     links: dict[str, str]  # the links among them, with their text
     error: int  # the first that was met, unless a later one says more than "nothing there"
+    turns: list[tuple[str, str]]  # each link as it was passed, with what was left of the path
 
     @property
     def is_descriptor(self) -> bool:
@@ -125,13 +126,14 @@ def walk(path: str, look: Callable[[str], Seen]) -> Found:
     """As the kernel does from the root, except that `missing/../a` is `a`."""
     way: list[str] = []
     links: dict[str, str] = {}
-    here, error, followed = "/", 0, 0
+    turns: list[tuple[str, str]] = []
+    here, error = "/", 0
     ahead = deque(path.split("/"))
     while ahead:
         name = ahead.popleft()
         stop = os.path.normpath(os.path.join(here, name))
         if len(os.fsencode(stop)) >= _MAX_LENGTH:
-            return Found(stop, 0, way, links, errno.ENAMETOOLONG)
+            return Found(stop, 0, way, links, errno.ENAMETOOLONG, turns)
         if name not in ("", ".", ".."):
             way.append(stop)
             seen = look(stop)
@@ -139,12 +141,13 @@ def walk(path: str, look: Callable[[str], Seen]) -> Found:
                 error = seen.error
             if seen.target and (ahead or not _DESCRIPTOR.fullmatch(stop)):
                 links[stop] = seen.target
-                if (followed := followed + 1) > _MAX_LINKS:
-                    return Found(stop, 0, way, links, errno.ELOOP)
+                turns.append((stop, "".join(f"/{x}" for x in ahead)))
+                if len(turns) > _MAX_LINKS:
+                    return Found(stop, 0, way, links, errno.ELOOP, turns)
                 ahead.extendleft(reversed(seen.target.split("/")))
                 stop = "/" if os.path.isabs(seen.target) else here
         here = stop
-    return Found(here, look(here).mode, way, links, error)
+    return Found(here, look(here).mode, way, links, error, turns)
 
 
 def working_folder() -> str:

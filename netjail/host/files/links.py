@@ -9,7 +9,7 @@ import errno
 import os
 import re
 import stat
-from collections import Counter, deque
+from collections import ChainMap, Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from hashlib import sha256
@@ -28,6 +28,7 @@ from netjail.linux.mounts import is_within, mount_table, moved
 from netjail.linux.paths import (
     NOTHING_THERE,
     Found,
+    Inode,
     Resolver,
     ancestors,
     anchored,
@@ -89,28 +90,27 @@ class Links:
     def search(self, entry: Entry) -> list[Entry]:
         """What else to guard. Raises PolicyError for what no cover would protect."""
         more: list[Entry] = []
-        ahead, folders = [entry], 0
+        ahead, folders, turns = [entry], 0, 0
         for each in ahead:
             top, mode = each.found.path, each.found.mode
             links = list(self._links_on_the_way(each.found))
+            turns += len(links)  # through two mounts, a loop need never pass one place twice
             if mode and top != "/" and (top, each.access) not in self._searched:
                 self._searched.add((top, each.access))
                 folders += stat.S_ISDIR(mode)
-                files = self._files_in(top, each)
-                links += self._links_in(files, top, each)
-                self.refuse_nameless_mounts(each, files)
-                linked = (x for x, status in files.items() if has_hard_link(status))
-                covered = {x: files[x] for x in linked if not self._is_also_shown(x, top)}
-                more += self._hard_links(each, top, _with_names_elsewhere(covered))
+                views = {x: self._files_in(x, each) for x in self._views_of(top)}
+                links += self._links_in(views)
+                self.refuse_nameless_mounts(each, dict(ChainMap(*views.values())))
+                more += self._hard_links(each, top, self._linked_in(views))
             for link in (x for x in links if (x, each.access) not in self._followed):
                 self._followed.add((link, each.access))
                 target = self._target_of(link, each)
                 more += [target] if self._needs_guard(target, link.top) else []
                 ahead += [target] if self._is_worth_searching(target) else []
-            if max(len(more), folders) > MAX_TARGETS:
+            if max(len(more), folders, turns) > MAX_TARGETS:
                 raise entry.mistake(
                     f"more than {MAX_TARGETS} links lead out of it; list the folders that they "
-                    f"lead to as well, such as {printable(_commonest_folder(ahead[1:] + more))}"
+                    f"lead to as well, such as {printable(_commonest_folder(ahead + more))}"
                 )
         return more
 
@@ -160,27 +160,38 @@ class Links:
         # No program can set this time back. A link that comes or goes moves it too.
         return now.st_ctime_ns != before.st_ctime_ns
 
+    def _views_of(self, top: str) -> list[str]:
+        """The top, and the second mounts that are covered with it. Each may show other files."""
+        views = [top]
+        for view in views:
+            for part, alias in self._layout.views_of(view)[1:]:
+                is_covered = part == view or self._decided.isdisjoint(
+                    (alias, *_between(part, view))
+                )
+                if is_covered and alias not in views and self._resolver.look(alias).mode:
+                    views.append(alias)
+        return views
+
     # ---- Symbolic links ----
 
-    def _links_in(self, files: _Files, top: str, entry: Entry) -> Iterator[_Link]:
-        """A second mount may show other links, and a relative one may lead elsewhere from there."""
-        look = self._resolver.look
-        yield from (_Link(x, top) for x, status in files.items() if stat.S_ISLNK(status.st_mode))
-        for part, alias in self._layout.views_of(top)[1:]:
-            is_covered = self._goes_with(part, top) and alias not in self._explicit
-            if is_covered and stat.S_ISDIR(look(alias).mode):
-                for path, status in self._files_in(alias, entry).items():
-                    text = look(path).target if stat.S_ISLNK(status.st_mode) else ""
-                    if text and not (os.path.isabs(text) and moved(path, alias, part) in files):
-                        yield _Link(path, alias)
+    def _links_in(self, views: dict[str, _Files]) -> Iterator[_Link]:
+        """A relative one may lead elsewhere from each view."""
+        absolute: set[Inode] = set()
+        for view, files in views.items():
+            for path, status in files.items():
+                if stat.S_ISLNK(status.st_mode) and inode_of(status) not in absolute:
+                    yield _Link(path, view)
+                    if os.path.isabs(self._resolver.look(path).target):
+                        absolute.add(inode_of(status))
 
     def _links_on_the_way(self, found: Found) -> Iterator[_Link]:
         """The relative ones, under the other names of their folders."""
-        for link in (x for x, text in found.links.items() if not os.path.isabs(text)):
-            (folder, name), end = os.path.split(link), self._resolver.find(link).path
+        turns = found.turns if found.error != errno.ELOOP else []
+        for link, rest in (x for x in turns if not os.path.isabs(found.links[x[0]])):
+            folder, name = os.path.split(link)
             for other in (os.path.join(x, name) for x in self._layout.names_of(folder)[1:]):
-                if is_within(found.path, end) and self._resolver.look(other).target:
-                    yield _Link(other, found.path, found.path.removeprefix(end))
+                if self._resolver.look(other).target:
+                    yield _Link(other, found.path, rest)
 
     def _target_of(self, way_out: _Link, entry: Entry) -> Entry:
         link, top, rest = way_out
@@ -304,6 +315,15 @@ class Links:
         return target.closes and (could_have_link or not is_far)
 
     # ---- Hard links ----
+
+    def _linked_in(self, views: dict[str, _Files]) -> _Files:
+        """Those with a name that no view covers. What several views show counts once."""
+        names: dict[object, tuple[str, os.stat_result]] = {}
+        for view, files in views.items():
+            for path, status in files.items():
+                if has_hard_link(status) and not self._is_also_shown(path, view):
+                    names.setdefault((inode_of(status), _name_of(path)), (path, status))
+        return _with_names_elsewhere(dict(names.values()))
 
     def _hard_links(self, entry: Entry, top: str, linked: _Files) -> list[Entry]:
         if linked and entry.access == Access.HIDE:

@@ -486,3 +486,72 @@ def test_what_is_mounted_in_a_second_mount_is_covered_too(run, sh, work, project
     second = bind_mount(work / "tools", work / "second")
     bind_mount(project / "lib", second / "lib")
     assert_unwritable(run("echo > lib/new", policy="files: {read_only: [~/tools]}"))
+
+
+@pytest.mark.parametrize("listed", ["", "write: [., ~/b], "], ids=["working-folder", "listed"])
+def test_a_second_mount_is_searched_where_the_jail_starts_in_it(jail, sh, work, bind_mount, listed):
+    sh("mkdir -p a/tools b; touch b/script; ln -s ../script a/tools/hook")
+    second = bind_mount(work / "a/tools", work / "b/tools")
+    policy = f"files: {{{listed}read_only: [~/a/tools]}}"
+    assert_unwritable(jail.run("echo planted > hook", policy=policy, cwd=second))
+
+
+@pytest.fixture
+def beneath_a_mount(sh, work, bind_mount, cleanup):
+    """Only ~/second shows what lies beneath the mount at ~/tools/sub."""
+
+    def make(script):
+        sh(f"mkdir -p tools/sub other; touch project/script; {script}")
+        bind_mount(work / "tools", work / "second")
+        kernel.mount(work / "other", work / "tools/sub", flags=kernel.MS_BIND)
+        cleanup.callback(kernel.unmount, work / "tools/sub")
+
+    return make
+
+
+def test_a_link_that_only_a_second_mount_shows_is_followed(run, beneath_a_mount):
+    beneath_a_mount("ln -s ~/project/script tools/sub/hook; touch other/hook")
+    assert_unwritable(run("echo planted > script", policy="files: {read_only: [~/tools]}"))
+
+
+def test_so_is_a_hard_link(run, beneath_a_mount):
+    beneath_a_mount("ln project/script tools/sub/hook")
+    assert_unwritable(run("echo planted > script", policy="files: {read_only: [~/tools]}"))
+
+
+def test_two_names_in_a_hidden_folder_stop_no_run_if_a_mount_shows_one(run, sh, work, bind_mount):
+    sh("mkdir -p keys/part; touch keys/a; chmod 600 keys/a; ln keys/a keys/part/b")
+    bind_mount(work / "keys/part", work / "second")
+    assert run("true", policy="files: {hide: [~/keys]}").returncode == 0
+
+
+def test_the_rest_of_a_path_is_followed_from_each_name_of_a_link(
+    run, sh, work, project, bind_mount
+):
+    sh("mkdir -p a/conf a/real project/real; touch a/script project/real/hook")
+    sh("ln -s ../real a/conf/link; ln -s ../script a/real/hook")
+    bind_mount(work / "a/conf", project / "conf")
+    policy = "files: {read_only: [~/a/conf/link/hook]}"
+    assert_unwritable(run("echo planted > conf/link/hook", policy=policy))
+
+
+def test_the_jail_cannot_replace_a_policy_that_is_a_named_pipe(direct):
+    done = direct.run(
+        "mkfifo pipe; echo 'allow: []' > pipe & "
+        f"{NETJAIL} run --policy pipe -- sh -c 'rm pipe; echo > pipe'; test -p pipe"
+    )
+    assert (done.returncode, "Read-only file system" in done.stderr) == (0, True), done.stderr
+
+
+def test_a_log_that_is_a_pipe_with_a_hard_link_stops_the_run(run, sh, project, cleanup):
+    sh("mkfifo pipe; ln pipe other", cwd=project)
+    cleanup.callback(os.close, os.open(project / "pipe", os.O_RDONLY | os.O_NONBLOCK))
+    done = run("true", options=["--log", "pipe"])
+    assert (done.returncode, "has a hard link" in done.stderr) == (125, True)
+
+
+def test_links_that_lead_to_each_other_through_two_mounts_stop_the_run(run, sh, work, bind_mount):
+    sh("mkdir -p a/x a/next b; ln -s ../next a/x/turn; ln -s ../a/x/turn/../p/q b/next")
+    bind_mount(work / "a/x", work / "b/x")
+    done = run("true", policy="files: {read_only: [~/a/x/turn]}")
+    assert (done.returncode, "links lead out of it" in done.stderr) == (125, True), done.stderr
