@@ -73,6 +73,9 @@ class _Watched:
     is_linked: bool = False
     end: str = ""  # where it leads now, unless that is spared
 
+    def new_links(self, found: Found) -> list[str]:
+        return [link for link, target in found.links.items() if self.links.get(link) != target]
+
 
 class Watcher:
     def __init__(
@@ -206,6 +209,7 @@ class Watcher:
         self._was_blind = journal.has_overflowed or not journal.is_whole
         journal.has_overflowed = False
         watch_of = cache(partial(self._watch, NAMING))
+        watch_mode_of = cache(partial(self._watch, ATTRIB))
 
         @cache
         def look(opener: _Opener, path: str) -> Seen:
@@ -227,9 +231,14 @@ class Watcher:
             watched.end = "" if found.path in watched.guard.spared else found.path
             if self._has_come_within_reach(watched.guard, found):
                 watched.guard = watched.guard._replace(is_within_reach=True)
+            if watched.guard.is_within_reach and watched.guard.access == Access.READ_ONLY:
+                for stop in (x for x in found.way[:-1] if stat.S_ISDIR(look_at_way(x).mode)):
+                    watch_mode_of(watched.opener, stop)
             complaints += self._closed_anew(watched, found, look_at_way)
             if self._has_begun and (complaint := self._suspect(watched, found)):
                 complaints.append(complaint)
+                continue
+            if self._has_begun and self._is_steered(watched, found):
                 continue
             exposures += filter(None, [self._mend(watched, found, look_at_way)])
             if watched.guard.is_within_reach:  # not what is missing: that may have to be set aside
@@ -263,7 +272,7 @@ class Watcher:
             return None
         # Some editors remove a file, and then write it anew.
         was_missing = since is not None and time.monotonic() - since > SAVE_SECONDS
-        new = [link for link, target in found.links.items() if watched.links.get(link) != target]
+        new = watched.new_links(found)
         if new and found.error in (errno.ELOOP, errno.ENAMETOOLONG):  # even if it is asleep now
             return Changed(new[0], "replaced", "has become a link that cannot be followed")
         if found.mode and was_missing and guard.role != Role.LOG:
@@ -283,6 +292,11 @@ class Watcher:
         what = change if change == "appeared" else f"was {change}"
         complaint = f"{what} during the run, and the command could have done that"
         return Changed(made or guard.path, change, complaint)
+
+    def _is_steered(self, watched: _Watched, found: Found) -> bool:
+        """With a link of its own, the jail could have our copy of a system file laid anywhere."""
+        new = watched.new_links(found) if watched.guard.role == Role.SYSTEM else []
+        return any(self._could_make(link, os.W_OK) for link in new)
 
     def _closed_anew(
         self, watched: _Watched, found: Found, look: Callable[[str], Seen]

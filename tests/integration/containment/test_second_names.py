@@ -223,6 +223,13 @@ def test_closing_a_writable_folder_that_a_hooks_way_only_passes_ends_the_run(run
     assert (done.returncode, "was closed" in done.stderr) == (125, True)
 
 
+def test_so_does_closing_one_for_a_while(run, sh, project):
+    sh(f"mkdir -p lib/a/b; touch lib/a/b/s; ln -s ../../lib/a/b/s {HOOK}", cwd=project)
+    done = run("chmod 0 lib; sleep 5; chmod 755 lib")
+    sh("chmod 755 lib", cwd=project)
+    assert (done.returncode, "was closed" in done.stderr) == (125, True)
+
+
 def test_so_does_closing_one_in_a_folder_of_roots(run, sh, work, root):
     sh(f"mkdir -p app/mine lib; touch lib/s; ln -s ~/app/mine/../../lib/s project/{HOOK}")
     os.chown(work / "app", 0, 0)
