@@ -78,8 +78,7 @@ def user_variables(options: Options) -> dict[str, str]:
     return {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name}
 
 
-def jail_ids(options: Options) -> tuple[int, int, list[int] | None]:
-    """The uid, the gid, and the groups if they are not the caller's."""
+def jail_ids(options: Options) -> caller.Ids:
     if options.user is None:
         return os.geteuid(), os.getegid(), None
     user = _account(options.user)

@@ -18,6 +18,7 @@ from netjail.host.keeper_requests import KeeperRequests
 from netjail.host.outer_jail import ask_outer_jail
 from netjail.jail.command_messages import CommandSpec
 from netjail.jail.messages import HELD_GROUP, REJECTED_GROUP, JailSpec
+from netjail.linux.caller import Ids
 from netjail.linux.processes import Processes
 from netjail.linux.socket_owners import SocketOwners
 from netjail.linux.system_files import loopback_addresses
@@ -78,7 +79,7 @@ class Network:
         return self._admission.rulebook
 
     def set_up_inspection(
-        self, files: JailFiles, environment: Mapping[str, str]
+        self, files: JailFiles, environment: Mapping[str, str], ids: Ids
     ) -> tuple[dict[str, str], dict[str, str]]:
         """Returns the files and the variables with which the jail trusts its CA."""
         if not self._plan.inspected_hosts:
@@ -87,7 +88,7 @@ class Network:
         from netjail.relay.inspect.root_files import RootFiles
 
         hosts, jail_id = self._plan.inspected_hosts, self._recorder.jail_id
-        roots = RootFiles(files.view.resolver, files.view.layout.shows, environment)
+        roots = RootFiles(files.view.resolver, files.view.layout.shows, environment, ids)
         self._inspection = inspector = Inspector(hosts, files.secrets.vault, jail_id, roots)
         return inspector.files, inspector.variables
 

@@ -118,8 +118,8 @@ class Run:
             os.getcwd()  # if it is gone, say so before some other step takes the blame
         proxies = Proxies.choose(plan.proxy, os.environ)
         environment = callers_environment(options, proxies)
-        uid, gid, _ = jail_ids(options)
-        self.files = files = JailFiles(plan, environment, (uid, gid), options.folder, say)
+        ids = jail_ids(options)
+        self.files = files = JailFiles(plan, environment, ids[:2], options.folder, say)
         self._open_logs(files)
         if attach:
             attach(self)
@@ -131,7 +131,7 @@ class Run:
         if not options.quiet:
             self._announcer = Announcer(say, self._terminal.is_raw, lambda: network.rulebook)
             self.recorder.listeners.append(self._announcer)
-        trust_files, trust_variables = network.set_up_inspection(files, environment)
+        trust_files, trust_variables = network.set_up_inspection(files, environment, ids)
         spec = describe_jail(plan, options, environment, files, trust_files)
         variables = user_variables(options) | files.variables() | trust_variables
         entrance = Entrance(proxies, files, variables)

@@ -4,11 +4,16 @@ import os
 import re
 import resource
 import signal
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import NoReturn
+
+from netjail.linux import calls
 
 _SPARE_DESCRIPTORS = 16
 _SEPARATORS = {"PYTHONPATH": ":", "LD_LIBRARY_PATH": "[:;]", "PYTHONPYCACHEPREFIX": "\0"}
+
+Ids = tuple[int, int, list[int] | None]  # the uid, the gid, and the groups if not the caller's
 
 
 def environment() -> dict[str, str]:
@@ -22,6 +27,21 @@ def code_search_paths() -> dict[str, list[str]]:
     """The paths from which a new netjail process would load code, by their variable."""
     names = filter(os.environ.get, _SEPARATORS)
     return {name: re.split(_SEPARATORS[name], os.environ[name]) for name in names}
+
+
+@contextmanager
+def acting_as(uid: int, gid: int, groups: list[int] | None) -> Iterator[None]:
+    """So that the kernel decides what that user may open. It holds for every thread."""
+    with ExitStack() as back:
+        if groups is not None:
+            back.callback(calls.prctl, calls.PR_SET_DUMPABLE, 1)  # a change of ids clears it
+            back.callback(os.setgroups, os.getgroups())
+            os.setgroups(groups)
+            back.callback(os.setegid, os.getegid())
+            os.setegid(gid)
+            back.callback(os.seteuid, os.geteuid())
+            os.seteuid(uid)
+        yield
 
 
 def umask() -> int:

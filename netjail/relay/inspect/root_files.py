@@ -4,9 +4,10 @@ import os
 import re
 import stat
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from string import Template
 
+from netjail.linux.caller import Ids, acting_as
 from netjail.linux.paths import Resolver
 from netjail.linux.system_files import read_system_file
 from netjail.relay.inspection import CA_VARIABLES
@@ -45,12 +46,17 @@ _SETTINGS = {
 
 class RootFiles:
     def __init__(
-        self, resolver: Resolver, is_shown: Callable[[str], bool], environment: Mapping[str, str]
+        self,
+        resolver: Resolver,
+        is_shown: Callable[[str], bool],
+        environment: Mapping[str, str],
+        ids: Ids,
     ) -> None:
-        """`is_shown` says whether the jail sees a real path."""
+        """`is_shown` says whether the jail sees a real path, and `ids` are the jail's."""
         self._resolver = resolver
         self._is_shown = is_shown
         self._environment = environment
+        self._ids = ids
 
     def of_the_system(self) -> dict[str, list[str]]:
         bundles = filter(os.path.isfile, _SYSTEM_BUNDLES)
@@ -99,16 +105,20 @@ class RootFiles:
             with suppress(OSError):
                 names = sorted(x for x in os.listdir(found.path) if re.search(r"\.\d$", x))
                 files = [os.path.join(found.path, name) for name in names]
-        return [pem for file in files for pem in _PEM.findall(os.fsdecode(self._read(file)))]
+        contents = (self._read(file, is_the_callers=True) for file in files)
+        return [pem for content in contents for pem in _PEM.findall(os.fsdecode(content))]
 
-    def _read(self, path: str) -> bytes:
-        """Behind a planted link, as a version manager's, only what the jail can read anyway."""
+    def _read(self, path: str, is_the_callers: bool = False) -> bytes:
+        """With the jail's rights, unless the caller names it. Behind a planted link, as a version
+        manager's, only what the jail can read anyway.
+        """
         resolver = self._resolver
         found = resolver.find(path)
-        is_open = self._is_shown(found.path) or not resolver.planted_link(found)
-        if stat.S_ISREG(found.mode) and is_open:
+        is_planted = resolver.planted_link(found)
+        if stat.S_ISREG(found.mode) and (self._is_shown(found.path) or not is_planted):
             with (
                 suppress(OSError),
+                nullcontext() if is_the_callers and not is_planted else acting_as(*self._ids),
                 open(resolver.open(found.path, os.O_NONBLOCK, ""), "rb") as file,
             ):
                 return file.read(_MAX_BYTES) or b""
