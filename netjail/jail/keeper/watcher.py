@@ -238,8 +238,8 @@ class Watcher:
             if self._has_begun and (complaint := self._suspect(watched, found)):
                 complaints.append(complaint)
                 continue
-            if self._has_begun and self._is_steered(watched, found):
-                continue
+            if self._has_begun and watched.guard.role == Role.SYSTEM and watched.new_links(found):
+                continue  # with a link, the jail could have our copy laid anywhere
             exposures += filter(None, [self._mend(watched, found, look_at_way)])
             if watched.guard.is_within_reach:  # not what is missing: that may have to be set aside
                 to_pin.update(found.way if found.mode else found.links)
@@ -293,11 +293,6 @@ class Watcher:
         complaint = f"{what} during the run, and the command could have done that"
         return Changed(made or guard.path, change, complaint)
 
-    def _is_steered(self, watched: _Watched, found: Found) -> bool:
-        """With a link of its own, the jail could have our copy of a system file laid anywhere."""
-        new = watched.new_links(found) if watched.guard.role == Role.SYSTEM else []
-        return any(self._could_make(link, os.W_OK) for link in new)
-
     def _closed_anew(
         self, watched: _Watched, found: Found, look: Callable[[str], Seen]
     ) -> list[Changed]:
@@ -322,14 +317,16 @@ class Watcher:
 
     def _could_write(self, path: str) -> bool:
         with suppress(OSError), held(self._view.open(path)) as place:
-            status = os.fstat(place)
-            if self._uid == os.geteuid():
-                is_owner = status.st_uid == self._uid != _UNMAPPED
-                has_rights = is_owner or os.access(f"/proc/self/fd/{place}", os.W_OK)
-            else:
-                has_rights = status.st_uid == self._uid or bool(status.st_mode & 0o022)
-            return has_rights and self._view.gives_more(place, Access.READ_ONLY)
+            return self._has_rights(place) and self._view.gives_more(place, Access.READ_ONLY)
         return False
+
+    def _has_rights(self, place: int) -> bool:
+        """To write. An owner has, whatever the mode is just now."""
+        status = os.fstat(place)
+        if self._uid != os.geteuid():
+            return status.st_uid == self._uid or bool(status.st_mode & 0o022)
+        is_owner = status.st_uid == self._uid != _UNMAPPED
+        return is_owner or os.access(f"/proc/self/fd/{place}", os.W_OK)
 
     def _shown_by_other_mounts(self) -> Iterator[Changed]:
         """Those that the launch could not cover: a new one, or one that shows a link's new end.
@@ -359,14 +356,14 @@ class Watcher:
                 return False
         return status.st_nlink > 0
 
-    def _could_make(self, path: str, rights: int = os.F_OK) -> bool:
+    def _could_make(self, path: str, needs_rights: bool = False) -> bool:
         """If its folder is gone, the jail may have taken that away too, so the next decides."""
         view = self._view
         above = (x for x in ancestors(os.path.dirname(path)) if look_at(view.open_hosts, x).mode)
         folder = next(above, "/")
         with suppress(OSError), held(view.open(folder)) as place:
             if view.gives_more(place, Access.READ_ONLY):
-                return not rights or os.access(".", rights, dir_fd=place)
+                return not needs_rights or self._has_rights(place)
         return self._is_open_elsewhere(folder)
 
     def _is_open_elsewhere(self, folder: str) -> bool:
@@ -386,7 +383,7 @@ class Watcher:
             watched.first_folders = set(folders)
         new_stops, watched.way = set(found.way) - watched.way, set(found.way)
         is_followed = self._has_begun and watched.guard.role != Role.SYSTEM
-        if is_followed and any(self._could_make(stop, os.W_OK) for stop in new_stops):
+        if is_followed and any(self._could_make(stop, needs_rights=True) for stop in new_stops):
             watched.guard = watched.guard._replace(is_within_reach=True)
         guard, name_before, exposure = watched.guard, watched.name, None
         change = "replaced" if watched.missing_since != -math.inf else "appeared"
@@ -403,7 +400,8 @@ class Watcher:
         watched.missing_since = None
         with _unless_gone(), held(self._view.open(found.path)) as place:
             status = os.fstat(place)
-            if self._view.gives_more(place, guard.access) and found.path != os.devnull:
+            fits = guard.role != Role.SYSTEM or stat.S_ISREG(status.st_mode)
+            if fits and self._view.gives_more(place, guard.access) and found.path != os.devnull:
                 self._cover(guard, found.path, place)
                 mode_before = mode_before if watched.name == name_before else 0
                 new = {

@@ -59,10 +59,18 @@ def test_so_is_a_ca_that_a_checkouts_settings_name(run, project, opt, mode, coun
     assert done.stdout == count, done.stderr
 
 
-def test_a_link_that_the_jail_makes_does_not_steer_the_copy(run, project, java):
+@pytest.mark.parametrize("mode", [755, 555])
+def test_a_link_that_the_jail_makes_does_not_steer_the_copy(run, project, java, mode):
     (project / STORE).write_bytes(key_store(b"chosen"))
     (hook := project / ".git/hooks/pre-commit").write_text("original\n")
-    relink = f"mv jdk/lib jdk/old; mkdir -p jdk/lib/security; ln -s {hook} {STORE}"
+    relink = f"mkdir -p new/security; ln -s {hook} new/security/cacerts; chmod {mode} new/security"
+    relink += "; mv jdk/lib jdk/old; mv new jdk/lib"
     script = f"set -e; {relink}; sleep 1; grep -ao -e chosen -e original {hook}"
     done = run(script, policy=POLICY, env=java)
     assert (done.returncode, done.stdout) == (0, "original\n"), done.stderr
+
+
+def test_nor_is_it_laid_on_a_folder(run, project, java):
+    (project / STORE).write_bytes(key_store(b"chosen"))
+    script = f"set -e; mv jdk/lib jdk/old; mkdir -p {STORE}; sleep 1; touch {STORE}/own"
+    assert run(script, policy=POLICY, env=java).returncode == 0
