@@ -20,7 +20,7 @@ from netjail.jail.messages import Access, Changed, Done, Ending, LookNow, Role
 from netjail.linux.caller import code_search_paths
 from netjail.linux.channel import Channel
 from netjail.linux.mounts import is_within, run_folders
-from netjail.linux.paths import near, open_exactly, working_folder
+from netjail.linux.paths import enter_working_folder, near, open_exactly, working_folder
 from netjail.policy.plan import Plan
 from netjail.text import printable
 
@@ -31,6 +31,7 @@ def checked_view(
     plan: Plan, environment: Mapping[str, str], uid: int, folder: str | None = None
 ) -> FileView:
     """With the policy's own files. It reads no secret, and changes nothing."""
+    enter_working_folder()
     view = view_of(plan, environment, uid)
     _check_working_folder(view, plan, folder)
     view.check_writable_paths()

@@ -157,6 +157,23 @@ def working_folder() -> str:
         raise PolicyError("the working folder is gone; start netjail in one that exists") from None
 
 
+def enter_working_folder() -> None:
+    """By its path, as the jail will. Then `near` and a walk from the root find the same files."""
+    start = working_folder()
+    try:
+        with held(open_exactly(start)) as place:
+            if os.path.samestat(os.fstat(place), os.stat(".")):
+                os.fchdir(place)
+                return
+    except OSError as error:
+        if error.errno == errno.EACCES:  # then all go from where we stand
+            return
+    raise PolicyError(
+        f"a mount has come to lie over the working folder {printable(start)}; "
+        'enter it again, with: cd "$PWD"'
+    )
+
+
 def ancestors(path: str) -> Iterator[str]:
     """The path itself, and then each folder above it."""
     yield path
