@@ -389,7 +389,7 @@ class FileView:
     def _close_other_names(self, entry: Entry) -> None:
         layout, path = self.layout, entry.found.path
         aliases = list(self._aliases(entry)) if path not in ("/", os.devnull) else []
-        for alias in aliases:
+        for alias in (x for x in aliases if x not in self._own_folders):
             is_open = layout.shows(alias) or layout.access_at(alias) < entry.access
             if is_open and self._is_reachable(alias, entry):
                 is_new = layout.listed.get(alias, Access.WRITE) < entry.access
@@ -426,7 +426,8 @@ class FileView:
             own = max(
                 listed.get(nearest, Access.WRITE), self._own_folders.get(nearest, Access.WRITE)
             )
-            other = access if alias in self._kept else listed.get(alias, access)
+            is_ours = alias in self._kept or alias in self._own_folders
+            other = access if is_ours else listed.get(alias, access)
             if part == path or min(own, other) >= access:
                 yield alias
 
