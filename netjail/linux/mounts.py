@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
+Identity = tuple[str, str, str]
+
 
 class Mount(NamedTuple):
     device: str
@@ -21,7 +23,7 @@ class Mount(NamedTuple):
         return self.options.startswith("ro")
 
     @property
-    def identity(self) -> tuple[str, str, str]:
+    def identity(self) -> Identity:
         """Its point moves when a folder is renamed, and its number alone is used again."""
         return self.number, self.device, self.root
 

@@ -57,6 +57,7 @@ class Processes:
     def __init__(self, proc: int) -> None:
         self._proc = proc
         self._last: Tally = None
+        self._mount_table = self.open_mount_table()  # for the last look, when init has ended
 
     def tally(self) -> Tally:
         """A thread may start another before its own turn, so all are listed again as they sleep."""
@@ -96,9 +97,8 @@ class Processes:
         return os.open("1/mountinfo", os.O_RDONLY, dir_fd=self._proc)
 
     def mounts(self) -> list[Mount]:
-        with suppress(OSError):  # init has ended
-            return mount_table(self.open_mount_table())
-        return []
+        os.lseek(self._mount_table, 0, os.SEEK_SET)
+        return mount_table(os.dup(self._mount_table))
 
     def mount_points(self) -> list[str]:
         return [mount.point for mount in self.mounts()]

@@ -43,7 +43,7 @@ from netjail.jail.messages import (
 from netjail.jail.view import View, follow
 from netjail.linux import trees
 from netjail.linux.channel import Channel
-from netjail.linux.mounts import mounts_showing, mounts_showing_any_of
+from netjail.linux.mounts import Identity, is_within, mounts_showing, mounts_showing_any_of
 from netjail.linux.paths import Found, Inode, Seen, ancestors, held, inode_of, look_at
 from netjail.text import printable
 
@@ -55,6 +55,7 @@ _MAX_COMPLAINTS = 50  # the channel has room for these, whether or not the super
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 _Opener = Callable[[str], int]
+_Shown = tuple[str, Identity, str]  # a guard's end, a mount that shows it, and where in that mount
 
 
 @dataclass
@@ -98,7 +99,7 @@ class Watcher:
             x.role != Role.SYSTEM for x in protection.guards
         )
         self._mount_table = self._processes.open_mount_table() if is_open_to_mounts else None
-        self._first_mounts = {mount.identity for mount in self._processes.mounts()}
+        self._first_views: dict[_Shown, set[Identity]] = {}  # with the mounts that may bury each
         self._first_ends: set[tuple[str, Access]] = set()
         self._listings: dict[int, Listing] = {}
         # A new mount would not reach a nested sandbox, which would then see an empty file.
@@ -249,7 +250,7 @@ class Watcher:
         if self._has_begun:
             complaints += self._shown_by_other_mounts()
         else:
-            self._first_ends = {(x.end, x.guard.access) for x in self._watched}
+            self._note_first_views()
         if moved := next(filter(self._was_moved, self._workspaces), None):
             problem = "was moved during the run, and the paths in it cannot be kept covered"
             complaints = [Changed(moved, "removed", problem)]
@@ -328,8 +329,16 @@ class Watcher:
         is_owner = status.st_uid == self._uid != _UNMAPPED
         return is_owner or os.access(f"/proc/self/fd/{place}", os.W_OK)
 
+    def _note_first_views(self) -> None:
+        self._first_ends = {(x.end, x.guard.access) for x in self._watched}
+        table = self._processes.mounts() if self._mount_table is not None else []
+        for end in {x.end for x in self._watched if x.end and x.guard.role != Role.SYSTEM}:
+            for mount, alias in mounts_showing_any_of(end, table):
+                over = {x.identity for x in table if is_within(alias, x.point)}
+                self._first_views[end, mount.identity, alias.removeprefix(mount.point)] = over
+
     def _shown_by_other_mounts(self) -> Iterator[Changed]:
-        """Those that the launch could not cover: a new one, or one that shows a link's new end.
+        """Those that the launch could not cover: new, laid bare, or showing a link's new end.
 
         They are judged by the table alone, since the jail can keep us from getting to a mount.
         """
@@ -337,12 +346,14 @@ class Watcher:
         ends = {(x.end, x.guard.access): x for x in covered}
         in_doubt = ends.keys() - (self._first_ends if self._mount_table is None else ())
         table = self._processes.mounts() if in_doubt else []
+        present = {mount.identity for mount in table}
         for end, access in in_doubt:
             has_moved = (end, access) not in self._first_ends
             # A folder may hold other mounts and listings, which its cover does not close.
             can_be_covered = not (has_moved and stat.S_ISDIR(ends[end, access].covered_mode))
             for mount, alias in mounts_showing_any_of(end, table):
-                is_foreseen = mount.identity in self._first_mounts and not has_moved
+                over = self._first_views.get((end, mount.identity, alias.removeprefix(mount.point)))
+                is_foreseen = over is not None and over <= present and not has_moved
                 is_closed = mount.is_read_only and access == Access.READ_ONLY
                 is_guarded = (alias, access) in ends or (alias, Access.HIDE) in ends
                 if not (is_foreseen or is_closed or (is_guarded and can_be_covered)):

@@ -562,3 +562,43 @@ def test_links_that_lead_to_each_other_through_two_mounts_stop_the_run(run, sh, 
     bind_mount(work / "a/x", work / "b/x")
     done = run("true", policy="files: {read_only: [~/a/x/turn]}")
     assert (done.returncode, "links lead out of it" in done.stderr) == (125, True), done.stderr
+
+
+# ---- One mount on top of another ----
+
+
+@pytest.mark.parametrize("covered", ["project", "project/sub"])
+def test_a_mount_over_the_working_folder_stops_the_run(direct, sh, work, project, cleanup, covered):
+    sh("mkdir other project/sub")
+    shell = direct.popen(["sh", "-c", f"{PAUSE}; {NETJAIL} run -- true"], cwd=project / "sub")
+    shell.stdout.readline()
+    kernel.mount(work / "other", work / covered, flags=kernel.MS_BIND)
+    cleanup.callback(kernel.unmount, work / covered)
+    errors = shell.communicate("\n", timeout=60)[1]
+    assert (shell.returncode, "enter it again" in errors) == (125, True)
+
+
+@pytest.mark.parametrize(("unmounted", "status"), [("second", 125), ("unrelated", 0)])
+def test_an_unmount_ends_a_jail_with_no_files_if_it_bares_the_policy(
+    jail, direct, sh, work, bind_mount, unmounted, status
+):
+    sh("mkdir -p settings other media/second media/unrelated")
+    policy = direct.write("settings/policy.yaml", "allow: []")
+    shared = bind_mount(work / "media", work / "shared")
+    kernel.mount("none", shared, flags=MS_SHARED)
+    kernel.mount(work / "settings", shared / "second", flags=kernel.MS_BIND)
+    kernel.mount("none", shared / "second", flags=MS_SHARED)
+    for name in "second", "unrelated":
+        kernel.mount(work / "other", shared / name, flags=kernel.MS_BIND)
+    running = paused(jail, f"{PAUSE}; echo >> shared/second/policy.yaml", policy=policy)
+    kernel.unmount(shared / unmounted)
+    assert running.finish("\n").returncode == status
+
+
+def test_a_kept_path_is_hidden_where_dev_shm_is_a_part_of_a_hidden_folder(run, sh, work, cleanup):
+    sh(f"mkdir -p data/tmp/home; echo {SECRET} > data/tmp/home/key")
+    kernel.mount(work / "data/tmp", "/dev/shm", flags=kernel.MS_BIND)
+    cleanup.callback(kernel.unmount, "/dev/shm")
+    policy = f"files: {{write: [.], hide: [{work}/data]}}"
+    done = run("cat ~/key; touch /dev/shm/own", policy=policy, env={"HOME": "/dev/shm/home"})
+    assert (done.returncode, done.stdout) == (0, "")
