@@ -11,6 +11,7 @@ from netjail.host.options import Options
 from netjail.jail.command_messages import CommandSpec
 from netjail.jail.messages import Access, Guard, JailSpec, Protection, Role
 from netjail.linux import caller
+from netjail.linux.paths import working_folder
 from netjail.policy.plan import Plan
 from netjail.policy.proxy import Proxies
 from netjail.text import quoted
@@ -46,6 +47,7 @@ def describe_jail(
             can_lift_covers=plan.nested_sandboxes,
             takes_later_mounts=not (view.has_rules or host_files.secrets.files),
             uid=uid,
+            start=working_folder(),
         ),
         host_sockets=unix_sockets.existing(),
         open_sockets=[socket.path for socket in host_files.sockets.values()],

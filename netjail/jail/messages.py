@@ -64,6 +64,7 @@ class Protection(NamedTuple):
     can_lift_covers: bool  # the jail may mount in namespaces of its own
     takes_later_mounts: bool  # of the host's
     uid: int  # the jail's
+    start: str  # the working folder
 
     @classmethod
     def of(cls, fields: Sequence[Any]) -> "Protection":
@@ -95,7 +96,7 @@ class NoCommand(NamedTuple):
 
 
 class ViewMade(NamedTuple):
-    """Init's first answer. It comes with the jail's root, the backstage and their namespace."""
+    """Init's first answer. It comes with the descriptors that make a View, in their order."""
 
 
 class InitReady(NamedTuple):

@@ -29,21 +29,26 @@ _OWN = f"{_COVERS}/own"  # all that the jail can write in memory, so that it has
 
 
 class View:
-    def __init__(self, root: int, backstage: int, namespace: int | None = None) -> None:
-        """`namespace` is theirs, if this process is not in it yet."""
-        self.root, self.backstage, self._namespace = root, backstage, namespace
+    def __init__(
+        self, root: int, backstage: int, here: int, start: str, namespace: int | None = None
+    ) -> None:
+        """`here` is the working folder `start`, backstage, since a folder above it may be closed.
+
+        `namespace` is theirs, if this process is not in it yet.
+        """
+        self.root, self.backstage, self.here = root, backstage, here
+        self._start, self._namespace = start, namespace
         self.covers = open_exactly(_COVERS, backstage)
         self._own = open_exactly(_OWN, backstage)
         self._devices = os.fstat(self.covers).st_dev, os.fstat(self._own).st_dev
         self._covers_made: dict[tuple[str, str, bool], str] = {}
         self._own_folders: dict[str, str] = {}  # with their names in the store
         self._unsealed: list[int] = []
-        self.start = "/"  # the working folder, while this process still stands in the host's
 
     @classmethod
     def make(cls) -> "View":
         """In a new mount namespace. Absolute paths then lead into the view."""
-        start, backstage = os.getcwd(), open_exactly("/")
+        start, here, backstage = os.getcwd(), os.open(".", os.O_PATH), open_exactly("/")
         root = trees.copy_of(backstage)
         for store in _COVERS, _OWN:
             with held(trees.empty_folder()) as tree, held(open_exactly(store)) as place:
@@ -52,9 +57,7 @@ class View:
                 trees.attach(tree, place)
         trees.attach(root, backstage)
         os.chroot(f"/proc/self/fd/{root}")
-        view = cls(root, backstage)
-        view.start = start
-        return view
+        return cls(root, backstage, here, start)
 
     def enter_namespace(self) -> None:
         """Only there can we mount. We cannot go back, but the host's root gives its view."""
@@ -84,8 +87,8 @@ class View:
     def open_hosts(self, path: str) -> int:
         """What a program outside would find there, on a way that the jail may not see."""
         try:
-            return open_exactly(path, self.backstage)
-        except PermissionError:  # the working folder may lie beneath a closed one
+            return self._source(path)
+        except PermissionError:  # as on the way to a working folder beneath a closed one
             return self.open(path)
 
     def is_the_hosts(self, place: int) -> bool:
@@ -147,7 +150,7 @@ class View:
                     os.symlink(target, os.path.basename(path), dir_fd=parent)
 
     def _source(self, path: str) -> int:
-        return open_near(path, self.start, self.backstage)
+        return open_near(path, self._start, self.backstage, self.here)
 
     def _tree_for(self, layer: Layer, source: int, like: os.stat_result) -> int:
         if layer.access == Access.OWN:
@@ -208,7 +211,7 @@ class View:
                     trees.attach(tree, place)
 
     def close(self) -> None:
-        for descriptor in self.root, self.backstage, self.covers, self._own:
+        for descriptor in self.root, self.backstage, self.here, self.covers, self._own:
             os.close(descriptor)
 
     @staticmethod

@@ -81,14 +81,17 @@ def open_exactly(path: str, root: int | None = None) -> int:
     return here
 
 
-def open_near(path: str, start: str, root: int | None = None) -> int:
-    """The same, but also within the working folder `start` if a folder above that is closed."""
+def open_near(path: str, start: str, root: int | None = None, here: int | None = None) -> int:
+    """The same, but also within the working folder `start` if a folder above that is closed.
+
+    `here` stands for that folder, if this process is not in it.
+    """
     try:
         return open_exactly(path, root)
     except PermissionError:
         if not is_within(path, start):
             raise
-    with held(os.open(".", _PLACE)) as working_folder:
+    with held(os.open(".", _PLACE, dir_fd=here)) as working_folder:
         return open_exactly(path.removeprefix(start), working_folder)
 
 

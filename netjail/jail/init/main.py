@@ -27,7 +27,7 @@ def main(supervisor: Channel, inheritance: Inheritance) -> None:
     view = mounting.set_up(jail)
     with step(Step.PROCESS):
         with held(os.open("/proc/self/ns/mnt", os.O_RDONLY)) as namespace:
-            supervisor.send(ViewMade(), [view.root, view.backstage, namespace])
+            supervisor.send(ViewMade(), [view.root, view.backstage, view.here, namespace])
         view.close()  # no process of the jail may hold a way backstage
         handles = [os.open("/proc", os.O_RDONLY)]
         requests, supervisors_end = socket.socketpair()

@@ -83,9 +83,9 @@ class Watcher:
         self, protection: Protection, descriptors: list[int], end_jail: Callable[[], None]
     ) -> None:
         """The first look is taken here, before any command runs."""
-        root, backstage, namespace, channel = descriptors
+        root, backstage, here, namespace, channel = descriptors
         self.channel = Channel(socket.socket(fileno=channel))
-        self._view = view = View(root, backstage, namespace)
+        self._view = view = View(root, backstage, here, protection.start, namespace)
         self._end_jail = end_jail
         self._can_lift_covers, self._uid = protection.can_lift_covers, protection.uid
         self._processes = Processes(view.open("/proc"))
