@@ -280,8 +280,17 @@ class Links:
         is_the_users = not places.isdisjoint((*self._users_folders, *_NOT_SOFTWARE))
         return not is_the_users and not places.isdisjoint(system_folders)
 
+    def closes_own_folder(self, target: Entry) -> bool:
+        """The jail's /run needs no cover, but what it shows of the host's does."""
+        path = target.found.path
+        is_decided = path in self._above or path in self._explicit
+        is_own = self._layout.listed.get(path) == Access.OWN
+        return target.access == Access.READ_ONLY and is_own and not is_decided
+
     def _needs_guard(self, target: Entry, top: str) -> bool:
         layout, found = self._layout, target.found
+        if self.closes_own_folder(target):
+            return True
         if target.closes and found.error != errno.ELOOP and self._is_open(target):
             return True
         # What covers the top holds all that is in it, and the folders above.

@@ -334,7 +334,9 @@ class FileView:
         for each in sorted((*entries, *targets), key=lambda each: -each.access):
             if each.closes:
                 self._close(each)
-            elif each.found.path in self._own_folders and not each.note:
+            elif self.links.closes_own_folder(each) or (
+                each.found.path in self._own_folders and not each.note
+            ):
                 self._close_other_names(each)
         self.entries += targets
 

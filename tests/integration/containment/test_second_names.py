@@ -11,6 +11,7 @@ from tests.integration.containment.tools import (
     connecting,
     file_events,
     paused,
+    until_asleep,
 )
 from tests.lab import NETJAIL, kernel, wait_until
 
@@ -66,6 +67,17 @@ def test_and_a_hard_link_to_a_hidden_file_stops_the_run(jail, sh, beneath):
     sh("ln .env other", cwd=beneath)
     done = jail.run("cat other", policy="files: {hide: [.env]}", cwd=beneath)
     assert (done.returncode, "has a hard link" in done.stderr) == (125, True)
+
+
+@pytest.mark.parametrize("write", ["", "write: [.], "], ids=["alone", "with-write"])
+def test_and_a_link_that_the_host_makes_anew_is_pinned_again(jail, sh, beneath, write):
+    sh("mkdir one; ln -s one hooks", cwd=beneath)
+    policy = f"files: {{{write}read_only: [hooks]}}"
+    running = paused(jail, f"{PAUSE}; rm hooks", policy=policy, cwd=beneath)
+    until_asleep(running)
+    sh("ln -s one new; mv -T new hooks; sleep 1", cwd=beneath)  # no event tells of a pin
+    done = running.finish("\n")
+    assert (done.returncode, (beneath / "hooks").is_symlink()) == (1, True), done.stderr
 
 
 # ---- Named through one mount, and writable through another ----
@@ -131,6 +143,12 @@ def test_a_later_mount_ends_a_jail_with_no_files_if_it_shows_the_policy(
 def test_a_kept_folder_in_a_links_target(run, sh, own_folder, project, run_folder):
     folder = own_folder(run_folder / "x/tools/bin")
     sh(f"ln -s {folder.parent} .git/hooks/lib", cwd=project)
+    assert_unwritable(run(f"echo > {folder}/script", policy=HOOKS_ONLY, env=on_path(folder)))
+
+
+def test_one_in_run_if_that_is_the_target(run, sh, own_folder, project, run_folder):
+    folder = own_folder(run_folder / "x/bin")
+    sh(f"ln -s {run_folder} .git/hooks/lib", cwd=project)
     assert_unwritable(run(f"echo > {folder}/script", policy=HOOKS_ONLY, env=on_path(folder)))
 
 
