@@ -66,9 +66,15 @@ class JailHandle:
         self.init.send(jail)
         self.init.send(command or NoCommand())
         self.load_ruleset(ruleset)
-        self._start_watcher(jail)
+        view = _reply(self.init, ViewMade).descriptors
+        try:
+            self._start_watcher(jail, view)
+        finally:  # if init has failed, that is the cause, and the watcher has only missed it
+            self._wait_until_ready(has_command=command is not None)
+
+    def _wait_until_ready(self, has_command: bool) -> None:
         # Init and the command's process each finish their own part, in either order.
-        for _ in range(2 if command else 1):
+        for _ in range(2 if has_command else 1):
             ready, descriptors, sender = _reply(self.init, InitReady, CommandReady)
             if isinstance(ready, InitReady):
                 self.has_landlock = ready.has_landlock
@@ -77,8 +83,7 @@ class JailHandle:
             else:
                 self.command_pid = sender
 
-    def _start_watcher(self, jail: JailSpec) -> None:
-        descriptors = _reply(self.init, ViewMade).descriptors
+    def _start_watcher(self, jail: JailSpec, descriptors: list[int]) -> None:
         with step(Step.SUPERVISOR):
             self.watcher, theirs = Channel.pair()
         self._ask(Watch(jail.protection), [*descriptors, theirs.socket.fileno()])
