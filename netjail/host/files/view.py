@@ -403,7 +403,8 @@ class FileView:
                     self.entries.append(other)
                     self._close_other_names(other)  # it may hold mounts of its own
         for kept in self._kept:  # it is no entry, so it does not win by being more specific
-            is_spared = kept == self._start and entry.note  # a link must not take it away
+            # A link must not take the working folder away.
+            is_spared = kept == self._start and entry.note and is_within(kept, path)
             if not is_spared and any(is_within(kept, x) for x in (path, *aliases)):
                 layout.add(kept, entry.access)
 
