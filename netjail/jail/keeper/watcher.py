@@ -43,7 +43,7 @@ from netjail.jail.messages import (
 from netjail.jail.view import View, follow
 from netjail.linux import trees
 from netjail.linux.channel import Channel
-from netjail.linux.mounts import Identity, is_within, mounts_showing, mounts_showing_any_of
+from netjail.linux.mounts import is_within, mounts_showing, mounts_showing_any_of
 from netjail.linux.paths import Found, Inode, Seen, ancestors, held, inode_of, look_at
 from netjail.text import printable
 
@@ -55,7 +55,6 @@ _MAX_COMPLAINTS = 50  # the channel has room for these, whether or not the super
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 _Opener = Callable[[str], int]
-_Shown = tuple[str, Identity, str]  # a guard's end, a mount that shows it, and where in that mount
 
 
 @dataclass
@@ -71,6 +70,7 @@ class _Watched:
     closed: set[str] = field(default_factory=set)  # folders on the way
     first_folders: set[Inode] = field(default_factory=set)  # on the way at launch
     covered_mode: int = 0  # of the file, if it had its cover at the last look
+    inode: Inode | None = None  # of what it led to at the last look
     is_linked: bool = False
     end: str = ""  # where it leads now, unless that is spared
 
@@ -99,8 +99,6 @@ class Watcher:
             x.role != Role.SYSTEM for x in protection.guards
         )
         self._mount_table = self._processes.open_mount_table() if is_open_to_mounts else None
-        self._first_views: dict[_Shown, set[Identity]] = {}  # with the mounts that may bury each
-        self._first_ends: set[tuple[str, Access]] = set()
         self._listings: dict[int, Listing] = {}
         # A new mount would not reach a nested sandbox, which would then see an empty file.
         for number, listed in enumerate(() if self._can_lift_covers else protection.listed):
@@ -118,6 +116,8 @@ class Watcher:
         self._is_stirred = self._was_blind = self._has_ended = self._has_begun = False
         self._next_tick = self._next_tally = self._rest_until = 0.0
         self._look_at_guards()
+        self._first_ends = {(x.end, x.guard.access) for x in self._watched}
+        self._first_table = self._processes.mounts()
         self._follow(everything=True)
         self._has_begun = True
 
@@ -249,8 +249,6 @@ class Watcher:
                 self._view.pin(stop)
         if self._has_begun:
             complaints += self._shown_by_other_mounts()
-        else:
-            self._note_first_views()
         if moved := next(filter(self._was_moved, self._workspaces), None):
             problem = "was moved during the run, and the paths in it cannot be kept covered"
             complaints = [Changed(moved, "removed", problem)]
@@ -283,6 +281,8 @@ class Watcher:
         is_taken = (self._can_lift_covers or self._was_blind) and since is None and not found.mode
         # One arrival is the file that is there now. With mounts of its own, the jail may also have
         # swapped two files, and their covers with them.
+        if self._can_lift_covers and watched.inode:
+            is_taken |= look_at(watched.opener, found.path).inode != watched.inode
         explained = 1 if found.mode and not self._can_lift_covers else 0
         stops = [found.path] if was_missing else found.way
         is_taken |= any(self._arrived[x] > explained and self._could_make(x) for x in stops)
@@ -329,31 +329,28 @@ class Watcher:
         is_owner = status.st_uid == self._uid != _UNMAPPED
         return is_owner or os.access(f"/proc/self/fd/{place}", os.W_OK)
 
-    def _note_first_views(self) -> None:
-        self._first_ends = {(x.end, x.guard.access) for x in self._watched}
-        table = self._processes.mounts() if self._mount_table is not None else []
-        for end in {x.end for x in self._watched if x.end and x.guard.role != Role.SYSTEM}:
-            for mount, alias in mounts_showing_any_of(end, table):
-                over = {x.identity for x in table if is_within(alias, x.point)}
-                self._first_views[end, mount.identity, alias.removeprefix(mount.point)] = over
-
     def _shown_by_other_mounts(self) -> Iterator[Changed]:
-        """Those that the launch could not cover: new, laid bare, or showing a link's new end.
+        """Those that the launch could not cover: new, moved, laid bare, or with a link's new end.
 
         They are judged by the table alone, since the jail can keep us from getting to a mount.
         """
         covered = (x for x in self._watched if x.end and x.guard.role != Role.SYSTEM)
         ends = {(x.end, x.guard.access): x for x in covered}
-        in_doubt = ends.keys() - (self._first_ends if self._mount_table is None else ())
-        table = self._processes.mounts() if in_doubt else []
-        present = {mount.identity for mount in table}
-        for end, access in in_doubt:
+        first, table = self._first_table, self._processes.mounts()
+        present = {mount.identity: mount.point for mount in table}
+        is_settled = self._mount_table is None and all(
+            present.get(x.identity, x.point) == x.point for x in first
+        )
+        for end, access in ends.keys() - (self._first_ends if is_settled else ()):
             has_moved = (end, access) not in self._first_ends
             # A folder may hold other mounts and listings, which its cover does not close.
             can_be_covered = not (has_moved and stat.S_ISDIR(ends[end, access].covered_mode))
+            known = {(x.identity, alias) for x, alias in mounts_showing_any_of(end, first)}
             for mount, alias in mounts_showing_any_of(end, table):
-                over = self._first_views.get((end, mount.identity, alias.removeprefix(mount.point)))
-                is_foreseen = over is not None and over <= present and not has_moved
+                is_as_buried = all(
+                    x.identity in present for x in first if is_within(alias, x.point)
+                )
+                is_foreseen = (mount.identity, alias) in known and is_as_buried and not has_moved
                 is_closed = mount.is_read_only and access == Access.READ_ONLY
                 is_guarded = (alias, access) in ends or (alias, Access.HIDE) in ends
                 if not (is_foreseen or is_closed or (is_guarded and can_be_covered)):
@@ -399,6 +396,8 @@ class Watcher:
         guard, name_before, exposure = watched.guard, watched.name, None
         change = "replaced" if watched.missing_since != -math.inf else "appeared"
         watched.links = found.links
+        is_followed_by_host = watched.opener == self._view.open_hosts  # no cover changes that view
+        watched.inode = look(found.path).inode if found.mode and is_followed_by_host else None
         if _is_at_risk(guard):
             self._needs_tally = True
             folder, name = os.path.split(found.path)

@@ -295,6 +295,21 @@ def test_so_is_one_with_nested_sandboxes_that_could_have_swapped_two_files(jail,
     assert running.finish().returncode == 125
 
 
+def test_even_if_the_kernel_had_no_room_to_report_the_swap(jail, project):
+    for name in ".envrc", "one", "two":
+        (project / name).touch()
+    running = keeps_trying(jail, "False", policy=FILES + NESTED, cwd=project)
+    first, second = (bytes(project / name) for name in (".envrc", ".git/config"))
+    here, exchange = -100, 2
+    with stopped(child_of(running.process.pid)):
+        for _ in range(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) // 2):
+            (project / "one").touch()
+            (project / "two").touch()
+        assert ctypes.CDLL(None).renameat2(here, first, here, second, exchange) == 0
+    wait_until(lambda: file_events(running), "a verdict")
+    assert running.finish().returncode == 125
+
+
 def test_so_is_one_that_saves_once_more_as_git_would(jail, direct, project):
     direct.run([require("git"), "init", "-q"], cwd=project).check_returncode()
     save = "echo '# planted' > .git/config.lock; mv .git/config.lock .git/config"

@@ -620,3 +620,29 @@ def test_a_kept_path_is_hidden_where_dev_shm_is_a_part_of_a_hidden_folder(run, s
     policy = f"files: {{write: [.], hide: [{work}/data]}}"
     done = run("cat ~/key; touch /dev/shm/own", policy=policy, env={"HOME": "/dev/shm/home"})
     assert (done.returncode, done.stdout) == (0, "")
+
+
+@pytest.mark.parametrize("holds", ["project", "other"])
+def test_a_jail_is_ended_if_the_host_moves_a_second_mount_of_a_protected_path(
+    jail, sh, work, project, cleanup, holds
+):
+    sh("mkdir -p a/second other")
+    kernel.mount(work / holds, work / "a/second", flags=kernel.MS_BIND)
+    cleanup.callback(lambda: kernel.unmount(next(work.glob("[ab]/second"))))
+    running = paused(jail, PAUSE, policy="files: {hide: [.env]}", cwd=project)
+    sh("mv a b")
+    done = running.finish("\n")
+    is_ended = holds == "project"
+    assert (done.returncode, "b/second" in done.stderr) == (125 * is_ended, is_ended), done.stderr
+
+
+@pytest.mark.parametrize("key", ["hide", "read_only"])
+def test_a_kept_working_folder_in_a_second_mount_of_a_target_is_closed_with_it(
+    jail, sh, work, run_folder, bind_mount, key
+):
+    sh(f"mkdir -p keys dots/part/sub; ln -s ../dots keys/more; echo {SECRET} > dots/key")
+    sh("chmod 600 dots/key; ln dots/key dots/part/sub/other")
+    start = bind_mount(work / "dots/part", run_folder / "x") / "sub"
+    script = "cat other" if key == "hide" else "echo planted > other"
+    done = jail.run(script, policy=f"files: {{{key}: [~/keys]}}", cwd=start)
+    assert (done.returncode, done.stdout) == (125 if key == "hide" else 2, ""), done.stderr
