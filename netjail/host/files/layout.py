@@ -1,14 +1,17 @@
 """What the jail can do at each path. Every path here is real."""
 
+import errno
 import os
 import stat
 from contextlib import suppress
 from copy import copy
 from functools import cache, partial
 
+from netjail.errors import PolicyError
 from netjail.jail.messages import Access
 from netjail.linux.mounts import Mount, aliases_of, is_within, mount_table, moved, second_views
-from netjail.linux.paths import Found, ancestors, near
+from netjail.linux.paths import NOTHING_THERE, Found, ancestors, near
+from netjail.text import printable
 
 SHOWN = (Access.WRITE, Access.READ_ONLY)  # the jail sees the host's own files there
 
@@ -17,7 +20,7 @@ class Layout:
     def __init__(self, uid: int) -> None:
         self.uid = uid  # the jail's
         self.listed: dict[str, Access] = {}
-        self.views_of = cache(partial(_views_of, mount_table()))
+        self.views_of = cache(partial(self._views_of, mount_table()))
 
     def copy(self) -> "Layout":
         other = copy(self)
@@ -96,13 +99,28 @@ class Layout:
             return not folder.st_mode & stat.S_ISVTX or self.uid in (0, folder.st_uid, own.st_uid)
         return True
 
+    def _views_of(self, table: list[Mount], path: str) -> list[tuple[str, str]]:
+        """The path and its parts, with each name. If it is missing, those that it will have."""
+        there = _nearest_that_exists(path)
+        if there == path:
+            others = list(second_views(path, table))
+        else:
+            others = [(path, moved(path, there, x)) for x in aliases_of(there, table)]
+        return [(path, path), *(each for each in others if self._is_reachable(*each))]
 
-def _views_of(table: list[Mount], path: str) -> list[tuple[str, str]]:
-    """The path and its parts, with each of their names. If it is missing, those it will have."""
-    there = _nearest_that_exists(path)
-    if there == path:
-        return [(path, path), *second_views(path, table)]
-    return [(path, moved(path, there, x)) for x in (there, *aliases_of(there, table))]
+    def _is_reachable(self, path: str, alias: str) -> bool:
+        """Raises PolicyError if the jail could get there, and we cannot."""
+        try:
+            os.lstat(near(alias))
+        except OSError as error:
+            if error.errno == errno.EACCES and not self.could_open(alias):
+                return False
+            if error.errno not in NOTHING_THERE:
+                raise PolicyError(
+                    f"a second mount may show {printable(path)} at {printable(alias)}, which "
+                    f"cannot be looked at ({error.strerror}); put that right, or unmount it"
+                ) from None
+        return True
 
 
 def _nearest_that_exists(path: str) -> str:

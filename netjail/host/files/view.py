@@ -13,7 +13,7 @@ from netjail.host.files.layout import SHOWN, Layout
 from netjail.host.files.links import Links
 from netjail.jail.messages import Access, Guard, Layer, Listed, Role
 from netjail.linux.mounts import is_within, run_folders
-from netjail.linux.paths import NOTHING_THERE, Found, Resolver, ancestors, working_folder
+from netjail.linux.paths import Found, Resolver, ancestors, working_folder
 from netjail.policy.plan import FileRules
 from netjail.relay.inspection import AUTHORITY_FILE, CA_VARIABLES
 from netjail.text import printable
@@ -391,9 +391,11 @@ class FileView:
     def _close_other_names(self, entry: Entry) -> None:
         layout, path = self.layout, entry.found.path
         aliases = list(self._aliases(entry)) if path not in ("/", os.devnull) else []
+        if "/" in aliases and entry.access == Access.HIDE:
+            raise entry.mistake(f"{printable(path)} holds a second mount of /; unmount it")
         for alias in (x for x in aliases if x not in self._own_folders):
             is_open = layout.shows(alias) or layout.access_at(alias) < entry.access
-            if is_open and self._is_reachable(alias, entry):
+            if is_open:
                 is_new = layout.listed.get(alias, Access.WRITE) < entry.access
                 layout.add(alias, entry.access)
                 if is_new:
@@ -408,27 +410,14 @@ class FileView:
             if not is_spared and any(is_within(kept, x) for x in (path, *aliases)):
                 layout.add(kept, entry.access)
 
-    def _is_reachable(self, alias: str, entry: Entry) -> bool:
-        """Raises PolicyError if the jail could get there, and we cannot."""
-        error = self.resolver.find(alias).error
-        if error == errno.EACCES and not self.layout.could_open(alias):
-            return False
-        if error not in (0, *NOTHING_THERE):
-            raise entry.mistake(
-                f"a second mount may show it at {printable(alias)}, which cannot be looked at "
-                f"({os.strerror(error)}); put that right, or unmount it"
-            )
-        return True
-
     def _aliases(self, entry: Entry) -> Iterator[str]:
         path, access, listed = entry.found.path, entry.access, self.layout.listed
         for part, alias in self.layout.views_of(path)[1:]:
             # A part may have an entry of its own, under either name, which is more specific.
             way = (x for x in ancestors(part) if x in listed and x not in self._kept)
-            nearest = next(way, "/")
-            own = max(
-                listed.get(nearest, Access.WRITE), self._own_folders.get(nearest, Access.WRITE)
-            )
+            nearest, own = next(way, "/"), access
+            if nearest != path and is_within(nearest, path):
+                own = max(listed[nearest], self._own_folders.get(nearest, Access.WRITE))
             is_ours = alias in self._kept or alias in self._own_folders
             other = access if is_ours else listed.get(alias, access)
             if part == path or min(own, other) >= access:

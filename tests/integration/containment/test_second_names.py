@@ -176,6 +176,16 @@ def test_a_second_mount_of_a_kept_part_of_a_hidden_target(
     assert (done.returncode, done.stdout) == (1, "")
 
 
+def test_a_second_mount_of_a_file_in_a_target_that_is_kept(
+    run, sh, own_folder, project, run_folder, bind_mount
+):
+    folder = own_folder(run_folder / "secrets")
+    sh(f"echo {SECRET} > {folder}/token; ln -s {folder} .aws/more")
+    bind_mount(folder / "token", project / "token")
+    done = run("cat token")
+    assert (done.returncode, done.stdout) == (0, ""), done.stderr
+
+
 def test_a_second_mount_of_a_part_of_a_read_only_run(
     run, own_folder, project, run_folder, bind_mount
 ):
@@ -432,6 +442,19 @@ def test_a_second_mount_of_such_a_file_stops_the_run(run, sh, work, project, bin
 
 
 # ---- What cannot be looked at ----
+
+
+@pytest.mark.parametrize("listed", [".git/hooks", "~/bin/lint"], ids=["target", "entry"])
+def test_a_closed_second_mount_of_a_folder_on_the_way_stops_the_run(
+    run, sh, work, project, bind_mount, listed
+):
+    sh(f"mkdir bin project/vendor; ln -s /usr/bin/true bin/lint; ln -s ~/bin/lint project/{HOOK}")
+    bind_mount(work / "bin", project / "vendor/bin")
+    (project / "vendor").chmod(0)
+    policy = f"files: {{write: [.], read_only: [{listed}]}}"
+    done = run("chmod 755 vendor; rm vendor/bin/lint", policy=policy)
+    (project / "vendor").chmod(0o755)
+    assert (done.returncode, "cannot be looked at" in done.stderr) == (125, True), done.stderr
 
 
 def test_a_log_on_a_descriptor_in_a_closed_folder_stops_the_run(direct):
