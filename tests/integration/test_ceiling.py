@@ -215,10 +215,38 @@ def test_hiding_a_parent_does_not_open_a_folder_that_is_closed_to_the_user(jail,
     assert (done.stdout, "key: No such file" in done.stderr) == ("", True)
 
 
+@pytest.fixture
+def in_a_closed_checkout(root, jail, direct, work, under):
+    """As in /root/repo, with --user."""
+    direct.run("mkdir -p closed/repo/app; echo hunter2 > closed/repo/.env").check_returncode()
+    os.chown(work / "closed", 0, 0)
+    (work / "closed").chmod(0o700)
+    options = ["--user", "nobody", *under()]
+    return partial(jail.run, options=options, as_root=True, cwd=work / "closed/repo/app")
+
+
+def test_the_user_cannot_climb_to_what_the_policy_hides_there(in_a_closed_checkout):
+    done = in_a_closed_checkout("cat ../.env; touch new", policy="files: {hide: [../.env]}")
+    assert (done.returncode, done.stdout) == (0, ""), done.stderr
+    assert "are not sought" in done.stderr
+
+
+def test_nor_write_in_a_working_folder_that_it_makes_read_only(in_a_closed_checkout):
+    done = in_a_closed_checkout("touch new", policy="files: {read_only: [..]}")
+    assert (done.returncode, "Read-only file system" in done.stderr) == (1, True), done.stderr
+
+
 def after_mounting(direct, mount, *words, **options):
     script = f'mount --bind {mount} && exec "$@"'
     command = ["unshare", "--mount", "sh", "-c", script, "sh", NETJAIL, "run", *words]
     return direct.run(command, as_root=True, **options)
+
+
+@pytest.mark.usefixtures("root")
+def test_a_second_mount_of_the_root_cannot_be_hidden(direct):
+    direct.run("mkdir second").check_returncode()
+    done = after_mounting(direct, "-o ro / second", "--hide", "second", "--", "true")
+    assert (done.returncode, "second mount of /;" in done.stderr) == (125, True), done.stderr
 
 
 @pytest.mark.usefixtures("root")

@@ -46,7 +46,8 @@ class _Ceiling:
     def __init__(self, view: FileView) -> None:
         self.view = view
         self._uid = view.layout.uid
-        self._ways = {*view.way(), *(x for path in view.layout.listed for x in ancestors(path))}
+        ends = (*view.layout.listed, working_folder())
+        self._ways = {*view.way(), *(x for path in ends for x in ancestors(path))}
         made = filter(view.will_make, view.entries)
         self._made_anyway = {stop for entry in made for stop in ancestors(entry.found.path)}
         self._may_search = cache(partial(_may_search, self._uid))
@@ -79,6 +80,10 @@ class _Ceiling:
         """The ceiling's view becomes that of both."""
         both, layout = self.view, self.view.layout
         paths = {*layout.listed, *filter(self.sees, own.layout.listed)}
+        # What the user cannot get to counts as hidden, so `..` must not lead there either.
+        way_down = reversed([*ancestors(working_folder())]) if own.has_rules else ()
+        if closed := next((x for x in way_down if not self._user_gets_to(x)), None):
+            paths |= {closed, working_folder()}
         listed = {x: max(own.layout.access_at(x), self._access_at(x)) for x in paths}
         # A folder of the jail's own inside a hidden one is no more than hidden.
         own_folders = {
@@ -95,10 +100,10 @@ class _Ceiling:
                         "so it is only watched"
                     )
                 entry = entry._replace(is_folder=False)
-            if entry.closes and not entry.note and self._is_the_jails_own(entry.found.path):
+            if entry.closes and not entry.note and (why := self._why_unsearched(entry.found.path)):
                 both.warnings.append(
-                    f"{entry.label}: under the ceiling the jail has a folder of its own there, so "
-                    "links to and from the host's are not sought; list it in the ceiling too"
+                    f"{entry.label}: {why}, so links to and from the host's are not sought; "
+                    "list it in the ceiling too"
                 )
             # Or its guard would follow a link that the ceiling hides.
             kept.append(entry.sparing(*(x for x in entry.found.way if not self.sees(x))))
@@ -114,8 +119,10 @@ class _Ceiling:
     def _access_at(self, path: str) -> Access:
         return self.view.layout.access_at(path) if self._user_gets_to(path) else Access.HIDE
 
-    def _is_the_jails_own(self, path: str) -> bool:
-        return self.view.layout.access_at(path) == Access.OWN
+    def _why_unsearched(self, path: str) -> str:
+        if self.view.layout.access_at(path) == Access.OWN:
+            return "under the ceiling the jail has a folder of its own there"
+        return "" if self._user_gets_to(path) else "under the ceiling the user cannot get there"
 
     def _lets_make(self, entry: Entry) -> bool:
         """netjail makes a missing folder with its own rights, and every folder above it."""
