@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import site
 import stat
 import sys
@@ -20,6 +21,7 @@ from netjail.policy.plan import FileRules, Plan
 from netjail.text import printable, quoted
 
 PACKAGE = str(Path(__file__).parents[2])
+_LOADERS_TOKEN = re.compile(r"\$\{?(ORIGIN|LIB|PLATFORM)\b\}?")
 
 
 class Entry(NamedTuple):
@@ -92,19 +94,29 @@ def entry_for(
     except ValueError:
         problem = "a $ must start a variable's name; write $$ for the sign itself"
     else:
-        found = resolver.find(path)
-        if access == Access.READ_ONLY and found.error == errno.ENOTDIR and not found.mode:
-            # In a git worktree `.git` is a file. While it stays one, nothing can be made under it.
-            file = next((x for x in found.way if stat.S_ISREG(resolver.look(x).mode)), path)
-            real = resolver.find(file)
-            found = found._replace(path=real.path, mode=real.mode)
+        found = _to_close(path, resolver) if access == Access.READ_ONLY else resolver.find(path)
         if not (problem := _problem_with(found, access, spelling)):
             return Entry(access, path, found, label, is_folder=spelling.endswith("/"))
     raise PolicyError(f"{label}: {problem}")
 
 
+def _to_close(path: str, resolver: Resolver) -> Found:
+    """A path beneath a file comes to that file, as a worktree's `.git` or a zip on PYTHONPATH."""
+    found = resolver.find(path)
+    if found.error != errno.ENOTDIR or found.mode:
+        return found
+    real = resolver.find(next((x for x in found.way if stat.S_ISREG(resolver.look(x).mode)), path))
+    return found._replace(path=real.path, mode=real.mode)
+
+
 def installation_entries(resolver: Resolver) -> Iterator[Entry]:
     """Where netjail's own code lies. What the jail wrote there would run unconfined next time."""
+    if token := _LOADERS_TOKEN.search(os.environ.get("LD_LIBRARY_PATH", "")):
+        raise PolicyError(
+            f"LD_LIBRARY_PATH holds {token[0]}, so netjail cannot tell which folder it loads code "
+            "from; spell the folder out, or set the variable only in the jail, with: "
+            "env LD_LIBRARY_PATH=..."
+        )
     installed = [sys.prefix, sys.base_prefix, os.path.join(sys.prefix, "pyvenv.cfg"), PACKAGE]
     paths = [x for x in (*installed, sys.executable, sys.argv[0], *sys.path) if os.path.exists(x)]
     # These count even if they are missing.
@@ -114,7 +126,7 @@ def installation_entries(resolver: Resolver) -> Iterator[Entry]:
     cache = sys.pycache_prefix and anchored(sys.pycache_prefix)  # the jail's Python would make it
     for path in dict.fromkeys(map(anchored, paths)):
         label, note = f"netjail's own {printable(path)}", "netjail's own installation"
-        yield Entry(Access.READ_ONLY, path, resolver.find(path), label, path == cache, note)
+        yield Entry(Access.READ_ONLY, path, _to_close(path, resolver), label, path == cache, note)
 
 
 def _expanded(spelling: str, variables: Mapping[str, str]) -> str:

@@ -99,6 +99,18 @@ def test_a_folder_that_netjail_loads_code_from_cannot_be_listed_under_write(run,
     assert (done.returncode, (project / "src").exists()) == (125, False)
 
 
+def test_a_zip_file_that_netjail_loads_a_folder_from_is_read_only(run, direct, project):
+    direct.run("touch lib.zip", cwd=project).check_returncode()
+    done = run("echo planted > lib.zip", env={"PYTHONPATH": f"{project}/lib.zip/lib"})
+    assert (done.returncode, "Read-only file system" in done.stderr) == (2, True), done.stderr
+
+
+@pytest.mark.parametrize("token", ["$LIB", "${PLATFORM}", "$ORIGIN"])
+def test_a_folder_that_only_the_loader_can_name_stops_the_run(run, project, token):
+    done = run("true", env={"LD_LIBRARY_PATH": f"{project}/{token}"})
+    assert (done.returncode, f"LD_LIBRARY_PATH holds {token}" in done.stderr) == (125, True)
+
+
 def test_the_working_folder_may_lie_in_a_closed_one(jail, root, direct, work):
     (work / "closed/open").mkdir(parents=True)
     (work / "closed/open").chmod(0o777)
