@@ -135,9 +135,12 @@ class Links:
             self.suspects |= _with_names_elsewhere(dict(self._walk(folder)))
 
     def digest(self, path: str) -> bytes | None:
+        """Of the content and the ACL."""
         with suppress(OSError), open(self._open(path), "rb") as file:
-            content = file.read(_MAX_DIGEST_BYTES + 1)
-            return sha256(content).digest() if len(content) <= _MAX_DIGEST_BYTES else None
+            content, acl = file.read(_MAX_DIGEST_BYTES + 1), b""
+            with suppress(OSError):  # it has none
+                acl = os.getxattr(file.fileno(), "system.posix_acl_access")
+            return sha256(content).digest() + acl if len(content) <= _MAX_DIGEST_BYTES else None
         return None
 
     def finish(self) -> str | None:

@@ -13,6 +13,7 @@ from tests.integration.containment.tools import (
     paused,
     until_asleep,
 )
+from tests.integration.test_ceiling import set_acl
 from tests.lab import NETJAIL, kernel, wait_until
 
 HOOK = ".git/hooks/pre-commit"
@@ -669,3 +670,13 @@ def test_a_kept_working_folder_in_a_second_mount_of_a_target_is_closed_with_it(
     script = "cat other" if key == "hide" else "echo planted > other"
     done = jail.run(script, policy=f"files: {{{key}: [~/keys]}}", cwd=start)
     assert (done.returncode, done.stdout) == (125 if key == "hide" else 2, ""), done.stderr
+
+
+def test_an_acl_that_is_set_through_an_uncovered_hard_link_counts_as_a_change(
+    jail, sh, work, project
+):
+    sh(f"touch {HOOK}; chmod 755 {HOOK}; ln {HOOK} ../other", cwd=project)
+    running = paused(jail, PAUSE, policy=HOOKS_ONLY, cwd=project)
+    set_acl(work / "other", 5, 5)
+    done = running.finish("\n")
+    assert (done.returncode, "may have changed" in done.stderr) == (125, True)
