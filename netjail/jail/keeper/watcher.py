@@ -242,8 +242,8 @@ class Watcher:
             if self._has_begun and watched.guard.role == Role.SYSTEM and watched.new_links(found):
                 continue  # with a link, the jail could have our copy laid anywhere
             exposures += filter(None, [self._mend(watched, found, look_at_way)])
-            if watched.guard.is_within_reach:  # not what is missing: that may have to be set aside
-                to_pin.update(found.way if found.mode else found.links)
+            if watched.guard.is_within_reach:
+                to_pin.update(x for x in _to_hold(watched.guard, found) if look_at_way(x).mode)
         for stop in sorted(to_pin):  # a name that the host has replaced has lost its pin
             with _unless_gone():
                 self._view.pin(stop)
@@ -279,6 +279,7 @@ class Watcher:
         made = next(filter(self._could_make, new), None)
         # It may have taken away a file that had only just come, and so had no cover yet.
         is_taken = (self._can_lift_covers or self._was_blind) and since is None and not found.mode
+        is_taken |= self._can_lift_covers and not watched.links.keys() <= found.links.keys()
         # One arrival is the file that is there now. With mounts of its own, the jail may also have
         # swapped two files, and their covers with them.
         if self._can_lift_covers and watched.inode:
@@ -533,6 +534,12 @@ class Watcher:
             if self._view.is_the_hosts(place):
                 return self._journal.watch(place, events)
         return -1
+
+
+def _to_hold(guard: Guard, found: Found) -> Iterator[str]:
+    """If the end is missing, only what leads to a link: the rest may be the jail's own."""
+    has_end = found.mode or found.path in guard.spared
+    return (x for x in found.way if has_end or any(is_within(link, x) for link in found.links))
 
 
 def _is_at_risk(guard: Guard) -> bool:

@@ -310,6 +310,15 @@ def test_even_if_the_kernel_had_no_room_to_report_the_swap(jail, project):
     assert running.finish().returncode == 125
 
 
+def test_or_that_could_have_removed_a_link_to_a_listed_path(jail, project):
+    (project / "hook").symlink_to(".git/config")
+    (project / ".git/hooks/pre-commit").symlink_to("../../hook")
+    running = keeps_trying(jail, "False", policy=FILES + NESTED, cwd=project)
+    (project / "hook").unlink()
+    wait_until(lambda: file_events(running), "a verdict")
+    assert running.finish().returncode == 125
+
+
 def test_so_is_one_that_saves_once_more_as_git_would(jail, direct, project):
     direct.run([require("git"), "init", "-q"], cwd=project).check_returncode()
     save = "echo '# planted' > .git/config.lock; mv .git/config.lock .git/config"

@@ -14,6 +14,7 @@ from tests.integration.containment.tools import (
     paused,
     save_unseen,
     until_asleep,
+    until_seen_asleep,
 )
 from tests.lab import PYTHON, wait_until
 
@@ -88,6 +89,16 @@ def test_a_link_that_the_host_makes_anew_is_held_again(agent, direct, project):
     direct.run("ln -s script new; mv new .envrc; sleep 0.3", cwd=project).check_returncode()
     assert agent.run("rm .envrc")[0] == 1
     assert (project / ".envrc").is_symlink()
+
+
+@pytest.mark.parametrize("end", [".git/config", "missing"], ids=["listed", "missing"])
+def test_so_is_a_folder_on_the_way_to_an_end_that_gets_no_cover(jail, direct, project, end):
+    make = f"mkdir tools; ln -s ../{end} tools/hook"
+    direct.run(f"{make}; ln -s ../../tools/hook {HOOK}", cwd=project).check_returncode()
+    running = paused(jail, f"{PAUSE}; mv tools gone", policy=FILES, cwd=project)
+    until_seen_asleep(running)
+    direct.run(f"rm -r tools; {make}; sleep 1", cwd=project).check_returncode()
+    assert (running.finish("\n").returncode, (project / "tools").exists()) == (1, True)
 
 
 def test_a_hidden_file_that_the_host_turns_into_a_link_stays_hidden(jail, direct, project):
