@@ -17,10 +17,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from netjail.jail.messages import Access, Guard, Layer
+from netjail.jail.messages import Access, Guard, Layer, Role
 from netjail.linux import calls, trees
 from netjail.linux.mounts import is_within, moved
-from netjail.linux.paths import Found, Seen, held, open_exactly, open_near, walk
+from netjail.linux.paths import Found, Seen, held, open_exactly, open_near, up_to_a_file, walk
 from netjail.linux.system_files import id_ranges
 
 # Any folder of the backstage would do, and nothing is ever shown from this one.
@@ -226,7 +226,12 @@ def follow(guard: Guard, look: Callable[[str], Seen]) -> Found:
     def is_spared(path: str) -> bool:
         return path in guard.spared or is_within(path, "/proc")
 
-    found = walk(guard.path, lambda path: Seen() if is_spared(path) else look(path))
+    def look_unless_spared(path: str) -> Seen:
+        return Seen() if is_spared(path) else look(path)
+
+    found = walk(guard.path, look_unless_spared)
+    if guard.access == Access.READ_ONLY and guard.role == Role.PROTECTED:
+        found = up_to_a_file(found, look_unless_spared)
     # As openat2 says of such a link: it leads each program to another file.
     error = errno.ELOOP if "/proc" in found.way else found.error
     return found._replace(way=[stop for stop in found.way if not is_spared(stop)], error=error)

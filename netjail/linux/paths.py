@@ -153,6 +153,14 @@ def walk(path: str, look: Callable[[str], Seen]) -> Found:
     return Found(here, look(here).mode, way, links, error, turns)
 
 
+def up_to_a_file(found: Found, look: Callable[[str], Seen]) -> Found:
+    """A file may stand for the folders beneath it, as a worktree's `.git` or a zip does."""
+    files = (x for x in found.way if stat.S_ISREG(look(x).mode))
+    if found.error != errno.ENOTDIR or found.mode or not (file := next(files, None)):
+        return found
+    return found._replace(path=file, mode=look(file).mode)
+
+
 def working_folder() -> str:
     try:
         return os.getcwd()

@@ -4,7 +4,6 @@ import errno
 import os
 import re
 import site
-import stat
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -16,7 +15,15 @@ from netjail.errors import PolicyError
 from netjail.jail.messages import Access, Role
 from netjail.linux.caller import code_search_paths
 from netjail.linux.mounts import is_within
-from netjail.linux.paths import NOTHING_THERE, Found, Resolver, ancestors, anchored, held
+from netjail.linux.paths import (
+    NOTHING_THERE,
+    Found,
+    Resolver,
+    ancestors,
+    anchored,
+    held,
+    up_to_a_file,
+)
 from netjail.policy.plan import FileRules, Plan
 from netjail.text import printable, quoted
 
@@ -94,19 +101,12 @@ def entry_for(
     except ValueError:
         problem = "a $ must start a variable's name; write $$ for the sign itself"
     else:
-        found = _to_close(path, resolver) if access == Access.READ_ONLY else resolver.find(path)
+        found = resolver.find(path)
+        if access == Access.READ_ONLY:
+            found = up_to_a_file(found, resolver.look)
         if not (problem := _problem_with(found, access, spelling)):
             return Entry(access, path, found, label, is_folder=spelling.endswith("/"))
     raise PolicyError(f"{label}: {problem}")
-
-
-def _to_close(path: str, resolver: Resolver) -> Found:
-    """A path beneath a file comes to that file, as a worktree's `.git` or a zip on PYTHONPATH."""
-    found = resolver.find(path)
-    if found.error != errno.ENOTDIR or found.mode:
-        return found
-    real = resolver.find(next((x for x in found.way if stat.S_ISREG(resolver.look(x).mode)), path))
-    return found._replace(path=real.path, mode=real.mode)
 
 
 def installation_entries(resolver: Resolver) -> Iterator[Entry]:
@@ -124,9 +124,11 @@ def installation_entries(resolver: Resolver) -> Iterator[Entry]:
     paths += (x for x in sys.path if not x)
     paths += [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
     cache = sys.pycache_prefix and anchored(sys.pycache_prefix)  # the jail's Python would make it
-    for path in dict.fromkeys(map(anchored, paths)):
+    # Python takes `..` out as text, and the loader leaves it to the kernel.
+    for path in dict.fromkeys(x for y in map(anchored, paths) for x in (y, os.path.normpath(y))):
+        found = up_to_a_file(resolver.find(path), resolver.look)
         label, note = f"netjail's own {printable(path)}", "netjail's own installation"
-        yield Entry(Access.READ_ONLY, path, _to_close(path, resolver), label, path == cache, note)
+        yield Entry(Access.READ_ONLY, path, found, label, path == cache, note)
 
 
 def _expanded(spelling: str, variables: Mapping[str, str]) -> str:

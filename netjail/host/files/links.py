@@ -31,7 +31,6 @@ from netjail.linux.paths import (
     Inode,
     Resolver,
     ancestors,
-    anchored,
     has_hard_link,
     held,
     inode_of,
@@ -118,7 +117,8 @@ class Links:
         """Only the folders that a variable adds. The installation is too large for each launch."""
         variables = code_search_paths()
         added = (*variables.get("PYTHONPATH", ()), *variables.get("LD_LIBRARY_PATH", ()))
-        is_added = entry.path in map(anchored, added)
+        is_added = os.path.normpath(entry.path) in map(os.path.abspath, added)
+        self._refuse_closed_way(entry.found, entry)
         return self.search(entry) if is_added and self._is_worth_searching(entry) else []
 
     def suspect_own_code(self, layout: Layout) -> None:
@@ -202,9 +202,7 @@ class Links:
         found = self._resolver.find(path)
         if problem := self._why_unfollowed(link, found):
             raise entry.mistake(f"the link {printable(link)} {problem}; remove it")
-        for stop in found.way:
-            if self._resolver.look(stop).error == errno.EACCES:
-                self._refuse_closed(stop, entry)
+        self._refuse_closed_way(found, entry)
         if entry.access == Access.READ_ONLY and not self._resolver.sees_all(found):
             self._warn(entry, f"{printable(link)} is not followed into what the ceiling hides")
         target = Entry(entry.access, path, found, entry.label, note=f"{printable(link)} leads here")
@@ -235,6 +233,11 @@ class Links:
             is_planted = not self._workspaces.isdisjoint(ancestors(link))
             return "leads into what the ceiling hides" if is_planted else ""
         return "leads through a missing folder" if found.mode and found.error else ""
+
+    def _refuse_closed_way(self, found: Found, entry: Entry) -> None:
+        for stop in found.way:
+            if self._resolver.look(stop).error == errno.EACCES:
+                self._refuse_closed(stop, entry)
 
     def _refuse_closed(self, path: str, entry: Entry) -> None:
         """An earlier jail may have closed a folder to keep us out, and this one could open it."""
@@ -329,13 +332,20 @@ class Links:
     # ---- Hard links ----
 
     def _linked_in(self, views: dict[str, _Files]) -> _Files:
-        """Those with a name that no view covers. What several views show counts once."""
-        names: dict[object, tuple[str, os.stat_result]] = {}
-        for view, files in views.items():
-            for path, status in files.items():
-                if has_hard_link(status) and not self._is_also_shown(path, view):
-                    names.setdefault((inode_of(status), _name_of(path)), (path, status))
-        return _with_names_elsewhere(dict(names.values()))
+        """Those that may have a name with no cover. No view vouches for the names in another."""
+        linked: _Files = {}
+        judged: set[Inode] = set()  # by the top, which comes first, and of which a view shows parts
+        for number, (view, files) in enumerate(views.items()):
+            own = {
+                path: status
+                for path, status in files.items()
+                if has_hard_link(status)
+                and inode_of(status) not in judged
+                and not self._is_also_shown(path, view)
+            }
+            linked |= _with_names_elsewhere(own)
+            judged.update(map(inode_of, own.values()) if number == 0 else ())
+        return linked
 
     def _hard_links(self, entry: Entry, top: str, linked: _Files) -> list[Entry]:
         if linked and entry.access == Access.HIDE:

@@ -105,6 +105,27 @@ def test_a_zip_file_that_netjail_loads_a_folder_from_is_read_only(run, direct, p
     assert (done.returncode, "Read-only file system" in done.stderr) == (2, True), done.stderr
 
 
+def test_a_file_in_place_of_a_missing_folder_above_it_is_set_aside(run, project):
+    done = run("echo zip > build", env={"PYTHONPATH": f"{project}/build/lib"})
+    assert (done.returncode, (project / "build").exists()) == (125, False), done.stderr
+
+
+def test_dots_on_pythonpath_are_also_read_as_python_reads_them(run, direct, project):
+    layout = "mkdir -p a/b lib; ln -s a/b scripts; touch mod.py; ln -s ../mod.py lib/x.py"
+    direct.run(layout, cwd=project).check_returncode()
+    done = run("echo planted > mod.py", env={"PYTHONPATH": f"{project}/scripts/../lib"})
+    assert (done.returncode, "Read-only file system" in done.stderr) == (2, True), done.stderr
+    done = run("mkdir new", env={"PYTHONPATH": f"{project}/scripts/../new"})
+    assert (done.returncode, (project / "new").exists()) == (125, False), done.stderr
+
+
+def test_a_closed_folder_above_one_on_pythonpath_stops_the_run(run, direct, project):
+    direct.run("mkdir -p a/lib; chmod 0 a", cwd=project).check_returncode()
+    done = run("true", env={"PYTHONPATH": f"{project}/a/lib"})
+    (project / "a").chmod(0o755)
+    assert (done.returncode, "chmod u+rx" in done.stderr) == (125, True), done.stderr
+
+
 @pytest.mark.parametrize("token", ["$LIB", "${PLATFORM}", "$ORIGIN"])
 def test_a_folder_that_only_the_loader_can_name_stops_the_run(run, project, token):
     done = run("true", env={"LD_LIBRARY_PATH": f"{project}/{token}"})

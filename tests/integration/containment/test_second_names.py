@@ -568,6 +568,17 @@ def test_so_is_a_hard_link(run, beneath_a_mount):
     assert_unwritable(run("echo planted > script", policy="files: {read_only: [~/tools]}"))
 
 
+def test_a_name_in_a_mount_that_is_out_of_sight_does_not_count_as_covered(
+    run, sh, work, project, run_folder, bind_mount, cleanup
+):
+    sh("mkdir -p tools/lib project/lib; touch tools/hook; ln tools/hook project/lib/other")
+    second = bind_mount(work / "tools", run_folder / "second")
+    kernel.mount(project / "lib", second / "lib", flags=kernel.MS_BIND)
+    cleanup.callback(kernel.unmount, second / "lib")
+    policy = "files: {write: [.], read_only: [~/tools]}"
+    assert_unwritable(run("echo planted > lib/other", policy=policy))
+
+
 def test_two_names_in_a_hidden_folder_stop_no_run_if_a_mount_shows_one(run, sh, work, bind_mount):
     sh("mkdir -p keys/part; touch keys/a; chmod 600 keys/a; ln keys/a keys/part/b")
     bind_mount(work / "keys/part", work / "second")

@@ -203,7 +203,7 @@ def test_so_does_one_that_holds_a_second_mount(run, direct, project, work, bind_
     direct.run("chmod 0 vendor", cwd=project).check_returncode()
     done = run("echo ran")
     direct.run("chmod 755 vendor", cwd=project)
-    assert (done.returncode, f"may show it at {project}/vendor/" in done.stderr) == (125, True)
+    assert (done.returncode, f" at {project}/vendor/second" in done.stderr) == (125, True)
 
 
 def test_but_not_one_that_the_jail_could_not_open_either(run, project, work, bind_mount, root):
