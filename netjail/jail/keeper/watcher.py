@@ -65,6 +65,7 @@ class _Watched:
     opener: _Opener
     links: dict[str, str] = field(default_factory=dict)
     way: set[str] = field(default_factory=set)
+    pinned: set[str] = field(default_factory=set)
     missing_since: float | None = -math.inf
     name: Name | None = None  # under which its uses are reported
     closed: set[str] = field(default_factory=set)  # folders on the way
@@ -211,6 +212,7 @@ class Watcher:
         journal.has_overflowed = False
         watch_of = cache(partial(self._watch, NAMING))
         watch_mode_of = cache(partial(self._watch, ATTRIB))
+        could_write = cache(self._could_write)
 
         @cache
         def look(opener: _Opener, path: str) -> Seen:
@@ -230,7 +232,7 @@ class Watcher:
                 self._hidden_ways.update(found.way)
                 self._hidden.add(found.path)
             watched.end = "" if found.path in watched.guard.spared else found.path
-            if self._has_come_within_reach(watched.guard, found):
+            if self._has_come_within_reach(watched, found, could_write):
                 watched.guard = watched.guard._replace(is_within_reach=True)
             if watched.guard.is_within_reach and watched.guard.access == Access.READ_ONLY:
                 for stop in (x for x in found.way[:-1] if stat.S_ISDIR(look_at_way(x).mode)):
@@ -243,7 +245,8 @@ class Watcher:
                 continue  # with a link, the jail could have our copy laid anywhere
             exposures += filter(None, [self._mend(watched, found, look_at_way)])
             if watched.guard.is_within_reach:
-                to_pin.update(x for x in _to_hold(watched.guard, found) if look_at_way(x).mode)
+                watched.pinned = {x for x in _to_hold(watched.guard, found) if look_at_way(x).mode}
+                to_pin |= watched.pinned
         for stop in sorted(to_pin):  # a name that the host has replaced has lost its pin
             with _unless_gone():
                 self._view.pin(stop)
@@ -279,7 +282,8 @@ class Watcher:
         made = next(filter(self._could_make, new), None)
         # It may have taken away a file that had only just come, and so had no cover yet.
         is_taken = (self._can_lift_covers or self._was_blind) and since is None and not found.mode
-        is_taken |= self._can_lift_covers and not watched.links.keys() <= found.links.keys()
+        if self._can_lift_covers:  # and so pins
+            is_taken |= not all(look_at(watched.opener, x).mode for x in watched.pinned)
         # One arrival is the file that is there now. With mounts of its own, the jail may also have
         # swapped two files, and their covers with them.
         if self._can_lift_covers and watched.inode:
@@ -310,16 +314,23 @@ class Watcher:
         complaint = "was closed during the run, and a protected path lies behind it"
         return [Changed(folder, "removed", complaint) for folder in sorted(new)]
 
-    def _has_come_within_reach(self, guard: Guard, found: Found) -> bool:
-        """The host may have given the file, or its folder, another owner or mode."""
+    def _has_come_within_reach(
+        self, watched: _Watched, found: Found, could_write: Callable[[str, bool], bool]
+    ) -> bool:
+        """The host may have given the file, or a folder on its way, another owner or mode."""
+        guard = watched.guard
         if guard.is_within_reach or guard.role == Role.SYSTEM or not self._has_begun:
             return False
         ends = () if found.path in guard.spared else (found.path, os.path.dirname(found.path))
-        return any(map(self._could_write, ends))
+        folders = {*map(os.path.dirname, found.way), *ends}
+        return any(could_write(x, x in ends) for x in folders) or any(
+            self._could_make(x, needs_rights=True) for x in watched.new_links(found)
+        )
 
-    def _could_write(self, path: str) -> bool:
+    def _could_write(self, path: str, even_if_sticky: bool) -> bool:
         with suppress(OSError), held(self._view.open(path)) as place:
-            return self._has_rights(place) and self._view.gives_more(place, Access.READ_ONLY)
+            if even_if_sticky or not os.fstat(place).st_mode & stat.S_ISVTX:
+                return self._has_rights(place) and self._view.gives_more(place, Access.READ_ONLY)
         return False
 
     def _has_rights(self, place: int) -> bool:

@@ -310,11 +310,13 @@ def test_even_if_the_kernel_had_no_room_to_report_the_swap(jail, project):
     assert running.finish().returncode == 125
 
 
-def test_or_that_could_have_removed_a_link_to_a_listed_path(jail, project):
-    (project / "hook").symlink_to(".git/config")
+@pytest.mark.parametrize("removed", ["hook", "passed"])
+def test_or_that_could_have_removed_a_name_on_the_way_to_a_listed_path(jail, project, removed):
+    (project / "passed").mkdir()
+    (project / "hook").symlink_to("passed/../.git/config")
     (project / ".git/hooks/pre-commit").symlink_to("../../hook")
     running = keeps_trying(jail, "False", policy=FILES + NESTED, cwd=project)
-    (project / "hook").unlink()
+    (project / removed).rename(project / "gone")
     wait_until(lambda: file_events(running), "a verdict")
     assert running.finish().returncode == 125
 
