@@ -20,7 +20,13 @@ from netjail.jail.messages import Access, Changed, Done, Ending, LookNow, Role
 from netjail.linux.caller import code_search_paths
 from netjail.linux.channel import Channel
 from netjail.linux.mounts import is_within, run_folders
-from netjail.linux.paths import enter_working_folder, near, open_exactly, working_folder
+from netjail.linux.paths import (
+    NOTHING_THERE,
+    enter_working_folder,
+    near,
+    open_exactly,
+    working_folder,
+)
 from netjail.policy.plan import Plan
 from netjail.text import printable
 
@@ -82,6 +88,8 @@ def guard(
             raise PolicyError(
                 f"{label}: it lies in {printable(folder)}, which is closed; give that chmod u+rx"
             )
+    if found.error not in (0, errno.EACCES, *NOTHING_THERE):
+        raise PolicyError(f"{label}: cannot guard it ({os.strerror(found.error)}); use another")
     if role == Role.LOG and not found.mode:  # it has just been made
         found = found._replace(mode=view.resolver.afresh().look(found.path).mode)
     is_a_pipe = stat.S_ISFIFO(found.mode)  # read-only would not close it

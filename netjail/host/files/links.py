@@ -35,6 +35,7 @@ from netjail.linux.paths import (
     held,
     inode_of,
     near,
+    up_to_a_file,
 )
 from netjail.text import printable
 
@@ -119,6 +120,8 @@ class Links:
         added = (*variables.get("PYTHONPATH", ()), *variables.get("LD_LIBRARY_PATH", ()))
         is_added = os.path.normpath(entry.path) in map(os.path.abspath, added)
         self._refuse_closed_way(entry.found, entry)
+        if entry.found.error == errno.ENAMETOOLONG:
+            raise entry.mistake("it leads to a path that is too long; name another")
         return self.search(entry) if is_added and self._is_worth_searching(entry) else []
 
     def suspect_own_code(self, layout: Layout) -> None:
@@ -205,6 +208,8 @@ class Links:
         self._refuse_closed_way(found, entry)
         if entry.access == Access.READ_ONLY and not self._resolver.sees_all(found):
             self._warn(entry, f"{printable(link)} is not followed into what the ceiling hides")
+        if entry.access == Access.READ_ONLY:
+            found = up_to_a_file(found, self._resolver.look)
         target = Entry(entry.access, path, found, entry.label, note=f"{printable(link)} leads here")
         if self._is_spared(target, top):
             return target.sparing(found.path)

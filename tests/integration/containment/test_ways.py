@@ -1,5 +1,6 @@
 """The way to a protected file is held, wherever it leads and whatever lies at its end."""
 
+import os
 import shlex
 import shutil
 from pathlib import Path
@@ -16,7 +17,7 @@ from tests.integration.containment.tools import (
     until_asleep,
     until_seen_asleep,
 )
-from tests.lab import PYTHON, wait_until
+from tests.lab import NETJAIL, PYTHON, wait_until
 
 HOOK = ".git/hooks/pre-commit"
 PLANT = "mkdir -p mine/inner; echo planted | tee evil mine/script > /dev/null"
@@ -437,3 +438,41 @@ def test_the_folder_of_its_bytecode_is_read_only(run, work, more):
     assert (
         run("touch ~/.cache/new && ! mkdir -p ~/.cache/bytecode/new", env=variables).returncode == 0
     )
+
+
+@pytest.mark.parametrize("target", ["/proc/self/cwd/evil", "../other"])
+def test_a_way_is_watched_once_the_host_gives_the_user_a_folder_on_it(
+    jail, direct, work, project, root, target
+):
+    (app := work / "srv/app").mkdir(0o755, parents=True)
+    policy = f"files: {{write: [{app}], read_only: [{app}/.git/config]}}"
+    running = paused(jail, f"{PAUSE}; ln -s {target} {app}/.git", policy=policy, cwd=project)
+    os.chown(app, direct.uid, direct.gid)
+    assert running.finish("\n").returncode == 125
+
+
+@pytest.fixture
+def too_deep(direct, project):
+    """A short way to a folder whose real path is too long."""
+    path = (("d" * 99 + "/") * 41)[: 4080 - len(f"{project}/")].rstrip("/")
+    way = f"short/{'e' * 50}"
+    direct.run(f"mkdir -p {path}; ln -s {path} short; mkdir {way}", cwd=project).check_returncode()
+    yield way
+    direct.run("rm -r ddd*", cwd=project)
+
+
+def test_own_code_behind_a_path_that_is_too_long_stops_the_run(run, project, too_deep):
+    done = run("true", env={"PYTHONPATH": f"{project}/{too_deep}"})
+    assert (done.returncode, "too long" in done.stderr) == (125, True), done.stderr
+
+
+def test_so_does_a_log_on_a_descriptor_there(direct, project, too_deep):
+    done = direct.run(f"{NETJAIL} run --log-fd 3 -- true 3>>{too_deep}/log", cwd=project)
+    assert (done.returncode, "too long" in done.stderr) == (125, True), done.stderr
+
+
+def test_a_file_that_stands_for_a_links_target_is_searched_for_hard_links(run, direct, project):
+    layout = f"touch lib.zip; ln lib.zip other; ln -s ../../lib.zip/x {HOOK}"
+    direct.run(layout, cwd=project).check_returncode()
+    done = run("echo planted > other")
+    assert (done.returncode, "Read-only file system" in done.stderr) == (2, True), done.stderr
