@@ -8,6 +8,7 @@ from contextlib import nullcontext, suppress
 from string import Template
 
 from netjail.linux.caller import Ids, acting_as
+from netjail.linux.mounts import is_within, mount_table
 from netjail.linux.paths import Resolver
 from netjail.linux.system_files import read_system_file
 from netjail.relay.inspection import CA_VARIABLES
@@ -54,7 +55,8 @@ class RootFiles:
     ) -> None:
         """`is_shown` says whether the jail sees a real path, and `ids` are the jail's."""
         self._resolver = resolver
-        self._is_shown = is_shown
+        self._is_in_the_layout = is_shown
+        self._procs = [mount.point for mount in mount_table() if mount.kind == "proc"]
         self._environment = environment
         self._ids = ids
 
@@ -98,6 +100,10 @@ class RootFiles:
         paths = [*_JAVA_STORES, *(f"{home}/lib/security/cacerts" for home in homes if home)]
         shown = {found.path for found in map(find, paths) if self._is_shown(found.path)}
         return {path: content for path in shown if (content := self._read(path))}
+
+    def _is_shown(self, path: str) -> bool:
+        """The jail has a /proc of its own."""
+        return self._is_in_the_layout(path) and not any(is_within(path, x) for x in self._procs)
 
     def _roots_at(self, path: str) -> list[str]:
         found, files = self._resolver.find(path), [path]

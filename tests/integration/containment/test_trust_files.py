@@ -74,3 +74,12 @@ def test_nor_is_it_laid_on_a_folder(run, project, java):
     (project / STORE).write_bytes(key_store(b"chosen"))
     script = f"set -e; mv jdk/lib jdk/old; mkdir -p {STORE}; sleep 1; touch {STORE}/own"
     assert run(script, policy=POLICY, env=java).returncode == 0
+
+
+def test_a_ca_is_not_read_from_the_hosts_proc(direct, run, project):
+    pem = f"-----BEGIN CERTIFICATE-----\n{MARK}\n-----END CERTIFICATE-----"
+    other = direct.popen(["cat"], env={"CERTIFICATE": pem})
+    (project / "ca.pem").symlink_to(f"/proc/{other.pid}/environ")
+    (project / ".git/config").write_text("sslCAInfo = ca.pem\n")
+    done = run("cat /run/netjail/*.pem", policy=POLICY, env={"GIT_SSL_CAINFO": ""})
+    assert (done.returncode, MARK in done.stdout) == (0, False), done.stderr
