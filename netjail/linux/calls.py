@@ -78,6 +78,17 @@ def syscall(number: int, *arguments: int | bytes | None) -> int:
     return _checked(_libc.syscall(ctypes.c_long(number), *words))
 
 
+def execute_at(
+    number: int, folder: int, path: str, arguments: list[str], variables: list[str]
+) -> None:
+    """`number` is that of execveat, which the C library has only had since 2.34."""
+    lists = (
+        (ctypes.c_char_p * (len(each) + 1))(*map(os.fsencode, each))
+        for each in (arguments, variables)
+    )
+    _checked(_libc.syscall(ctypes.c_long(number), folder, os.fsencode(path), *lists, 0))
+
+
 def set_capabilities(kept: Iterable[int]) -> None:
     """Keep only these (all below 32) as effective and permitted, and none as inheritable."""
     mask = sum(1 << capability for capability in kept)

@@ -2,6 +2,7 @@
 
 import os
 
+from netjail.jail.command.interpreter import Interpreter
 from netjail.jail.command.program import become
 from netjail.jail.command_messages import CommandReady, CommandSpec, Start
 from netjail.linux.caller import Inheritance
@@ -9,7 +10,11 @@ from netjail.linux.channel import Channel
 
 
 def main(
-    supervisor: Channel, command: CommandSpec, inheritance: Inheritance, exec_errors: int
+    supervisor: Channel,
+    command: CommandSpec,
+    inheritance: Inheritance,
+    interpreter: Interpreter,
+    exec_errors: int,
 ) -> None:
     os.setpgid(0, 0)  # or `kill 0` would reach the caller's whole process group
     for descriptor in command.withheld_descriptors:
@@ -17,4 +22,4 @@ def main(
     supervisor.send(CommandReady())
     supervisor.receive(Start)
     inheritance.restore_signals()
-    become(command, exec_errors)
+    become(command, interpreter, exec_errors)

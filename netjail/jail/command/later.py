@@ -7,13 +7,20 @@ import signal
 from collections.abc import Sequence
 
 from netjail.jail.command import terminal
+from netjail.jail.command.interpreter import Interpreter
 from netjail.jail.command.program import become
 from netjail.jail.command_messages import CommandReady, ExecSpec, TerminalSpec
 from netjail.linux.channel import Channel
 from netjail.linux.steps import Step, step
 
 
-def main(caller: Channel, command: ExecSpec, descriptors: Sequence[int], exec_errors: int) -> None:
+def main(
+    caller: Channel,
+    command: ExecSpec,
+    descriptors: Sequence[int],
+    interpreter: Interpreter,
+    exec_errors: int,
+) -> None:
     os.setsid()
     with step(Step.WORKING_FOLDER):
         _enter(command.folder)
@@ -28,13 +35,13 @@ def main(caller: Channel, command: ExecSpec, descriptors: Sequence[int], exec_er
             handed |= dict.fromkeys(wanted.streams, own_end)
             for_caller.append(far_end)
         caller.send(CommandReady(), for_caller)
-        exec_errors = _renumber(handed, exec_errors)
+        exec_errors = _renumber(handed, interpreter, exec_errors)
         _take_on(command.limits)
     os.umask(command.umask)
     for number in command.ignored_signals:
         signal.signal(number, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    become(command, exec_errors)
+    become(command, interpreter, exec_errors)
 
 
 def _enter(folder: str) -> None:
@@ -57,13 +64,15 @@ def _lower(one: int, other: int) -> int:
     return min(one, other, key=lambda limit: (limit == resource.RLIM_INFINITY, limit))
 
 
-def _renumber(handed: dict[int, int], spared: int) -> int:
+def _renumber(handed: dict[int, int], interpreter: Interpreter, spared: int) -> int:
     """Returns the new number of `spared`. All else is closed by the exec."""
 
     def out_of_the_way(descriptor: int) -> int:
         return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, max([2, *handed]) + 1)
 
     spared = out_of_the_way(spared)
+    if interpreter.names is not None:
+        interpreter.names = out_of_the_way(interpreter.names)
     copies = {number: out_of_the_way(descriptor) for number, descriptor in handed.items()}
     for number, copy in copies.items():
         os.dup2(copy, number)

@@ -15,6 +15,7 @@ from contextlib import suppress
 from functools import partial
 
 from netjail.jail.command import later
+from netjail.jail.command.interpreter import Interpreter
 from netjail.jail.command.signals import deliver, kill_session
 from netjail.jail.command_messages import DETACH, ExecSpec, Executed, Exited
 from netjail.jail.init.first_command import FirstCommand
@@ -23,9 +24,12 @@ from netjail.linux.steps import Step, StepFailed, step
 
 
 class Commands:
-    def __init__(self, requests: Channel, first: FirstCommand | None) -> None:
+    def __init__(
+        self, requests: Channel, first: FirstCommand | None, interpreter: Interpreter
+    ) -> None:
         self._requests = requests
         self._first = first
+        self._interpreter = interpreter
         self._takes_requests = True
         self._has_children = True
         self._callers: dict[int, Channel] = {}  # these two are by process id
@@ -89,7 +93,8 @@ class Commands:
             caller.socket.setblocking(False)
             exec_result, exec_errors = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
             try:
-                pid = fork(caller, partial(later.main, caller, command, descriptors, exec_errors))
+                given = caller, command, descriptors, self._interpreter, exec_errors
+                pid = fork(caller, partial(later.main, *given))
             except OSError:
                 os.close(exec_result)
                 raise

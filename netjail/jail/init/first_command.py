@@ -3,6 +3,7 @@
 import os
 
 from netjail.jail.command import first
+from netjail.jail.command.interpreter import Interpreter
 from netjail.jail.command_messages import CommandSpec, Executed, Exited, Stopped
 from netjail.jail.init.keyboard import KeyboardListener
 from netjail.linux.caller import Inheritance
@@ -10,11 +11,18 @@ from netjail.linux.channel import Channel, fork
 
 
 class FirstCommand:
-    def __init__(self, supervisor: Channel, wanted: CommandSpec, inheritance: Inheritance) -> None:
+    def __init__(
+        self,
+        supervisor: Channel,
+        wanted: CommandSpec,
+        inheritance: Inheritance,
+        interpreter: Interpreter,
+    ) -> None:
         self._supervisor = supervisor
         self._exec_result, exec_errors = os.pipe()
         self.pid = fork(
-            supervisor, lambda: first.main(supervisor, wanted, inheritance, exec_errors)
+            supervisor,
+            lambda: first.main(supervisor, wanted, inheritance, interpreter, exec_errors),
         )
         os.close(exec_errors)
         inheritance.release_descriptors()  # or the listener would hold them

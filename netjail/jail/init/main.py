@@ -6,6 +6,7 @@ import socket
 import sys
 from contextlib import suppress
 
+from netjail.jail.command.interpreter import EXE, Interpreter
 from netjail.jail.command_messages import CommandSpec
 from netjail.jail.init import landlock, mounting, seccomp
 from netjail.jail.init.commands import Commands
@@ -24,8 +25,11 @@ def main(supervisor: Channel, inheritance: Inheritance) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # with no handlers, PID 1 is deaf to the jail
     jail = supervisor.receive(JailSpec).message
     _start_pids_at_random()
+    with step(Step.PROCESS):
+        own_program = os.readlink(EXE)
     view = mounting.set_up(jail)
     with step(Step.PROCESS):
+        interpreter = Interpreter(own_program, jail.uid, seccomp.number_of("execveat"))
         with held(os.open("/proc/self/ns/mnt", os.O_RDONLY)) as namespace:
             supervisor.send(ViewMade(), [view.root, view.backstage, view.here, namespace])
         view.close()  # no process of the jail may hold a way backstage
@@ -39,14 +43,14 @@ def main(supervisor: Channel, inheritance: Inheritance) -> None:
     with step(Step.PROCESS):
         command = None
         if isinstance(wanted, CommandSpec):
-            command = FirstCommand(supervisor, wanted, inheritance)
+            command = FirstCommand(supervisor, wanted, inheritance, interpreter)
         inheritance.release_descriptors()
     supervisor.send(InitReady(has_landlock), handles)
     for handle in handles:
         os.close(handle)
     if command:
         command.report_exec()
-    Commands(Channel(requests), command).serve()
+    Commands(Channel(requests), command, interpreter).serve()
 
 
 def _confine(jail: JailSpec) -> bool:

@@ -47,10 +47,14 @@ def _library() -> ctypes.CDLL:
         return ctypes.CDLL("libseccomp.so.2")
 
 
+def number_of(call: str) -> int:
+    return int(_library().seccomp_syscall_resolve_name(call.encode()))
+
+
 def leave_callers_keyring() -> None:
     """The user's other keyrings belong to a user namespace, but the session's is inherited."""
     try:
-        calls.syscall(_library().seccomp_syscall_resolve_name(b"keyctl"), _KEYCTL_JOIN, None)
+        calls.syscall(number_of("keyctl"), _KEYCTL_JOIN, None)
     except OSError as error:
         if error.errno not in (ENOSYS, EPERM):  # not built, or filtered out for the jail too
             raise

@@ -1,0 +1,81 @@
+"""/proc/self/exe does not hand netjail's Python to the jail. Only a copy of it is ever at risk."""
+
+import stat
+from pathlib import Path
+
+import pytest
+
+from tests.lab import NETJAIL, PYTHON, REPOSITORY
+
+CHMOD = "import os; os.chmod('/proc/self/exe', 0o777)\n"
+
+
+@pytest.fixture
+def python(direct, work):
+    """An installation with an interpreter of the user's own, as uv, pyenv and conda make."""
+    (site,) = Path(PYTHON).parents[1].glob("lib/*/site-packages")
+    own_site = f"tool/{site.relative_to(site.parents[2])}"
+    direct.run(
+        f"""set -e; {PYTHON} -m venv --copies --without-pip tool
+        cp -a {REPOSITORY}/netjail {own_site}; echo {site} > {own_site}/dependencies.pth
+        sed '1c #!{work}/tool/bin/python' {NETJAIL} > tool/bin/netjail; chmod +x tool/bin/netjail"""
+    ).check_returncode()
+    assert not (work / "tool/bin/python").is_symlink()
+    return work / "tool/bin/python"
+
+
+@pytest.fixture
+def netjail(direct, python, project):
+    def run(*words, **options):
+        return direct.run([python.with_name("netjail"), *words], cwd=project, **options)
+
+    return run
+
+
+def mode_of(path):
+    return stat.S_IMODE(path.stat().st_mode)
+
+
+@pytest.mark.parametrize("files", ["--write=.", "--hide=~/tool/bin/python"])
+def test_a_script_does_not_get_it(direct, netjail, python, files, as_root):
+    direct.write("project/build", f"#!/proc/self/exe\n{CHMOD}", 0o755)
+    done = netjail("run", files, "--", "./build", as_root=as_root)
+    assert (done.returncode, mode_of(python)) == (126, 0o755), done.stderr
+
+
+def test_nor_does_a_link_that_an_earlier_command_left_for_exec(netjail, python):
+    jail = netjail("start", "--write", ".").stdout.strip()
+    try:
+        netjail("exec", jail, "--", "ln", "-s", "/proc/thread-self/exe", "make").check_returncode()
+        done = netjail("exec", jail, "--", "./make", "-c", CHMOD)
+        assert netjail("exec", jail, "--", "echo", "ran").stdout == "ran\n"
+    finally:
+        netjail("stop", jail)
+    assert (done.returncode, mode_of(python)) == (126, 0o755), done.stderr
+
+
+def test_by_its_own_name_it_runs_and_is_read_only(netjail, python):
+    done = netjail("run", "--write", ".", "--", python, "-c", CHMOD)
+    assert (done.returncode, "Read-only file system" in done.stderr) == (1, True), done.stderr
+
+
+@pytest.mark.parametrize("line", ["#!/bin/sh", "#! \t/bin/sh \t-e \t", "#!./inner two words", ""])
+def test_any_other_script_starts_as_the_kernel_starts_it(direct, netjail, project, line):
+    show = "tr '\\0' '|' < /proc/$$/cmdline; cat /proc/$$/comm; ls /proc/$$/fd; echo $ONE; true\n"
+    direct.write("project/inner", f"#!/bin/sh\n{show}", 0o755)
+    direct.write("project/build", f"{line}\n{show}", 0o755)
+    words, options = ["--", "./build", "a b", ""], {"env": {"ONE": "é=1"}}
+    done = netjail("run", "--write", ".", *words, **options)
+    assert (done.returncode, done.stdout) == (0, netjail("run", *words, **options).stdout)
+    assert "./build|a b||" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("line", "mode", "status"),
+    [("#!/bin/sh", 0o644, 126), ("#!/missing", 0o755, 127), ("#!./build", 0o755, 126)],
+    ids=["not-executable", "no-interpreter", "loop"],
+)
+def test_or_fails_as_it_does_there(direct, netjail, line, mode, status):
+    direct.write("project/build", f"{line}\n", mode)
+    done = netjail("run", "--write", ".", "--", "./build")
+    assert (done.returncode, done.stderr) == (status, netjail("run", "--", "./build").stderr)
