@@ -51,6 +51,8 @@ def _enter(folder: str) -> None:
     except PermissionError:  # with --user, the jail may have started where its user cannot go
         if os.getcwd() != folder:
             raise
+    # This fails outside the jail's root, where a link to one of init's descriptors could lead.
+    os.getcwd()
 
 
 def _take_on(limits: Sequence[tuple[int, int]]) -> None:

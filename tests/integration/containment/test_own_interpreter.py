@@ -54,6 +54,22 @@ def test_nor_does_a_link_that_an_earlier_command_left_for_exec(netjail, python):
     assert (done.returncode, mode_of(python)) == (126, 0o755), done.stderr
 
 
+def test_no_later_command_starts_in_a_folder_that_init_holds(direct, python, project):
+    program = """
+import netjail
+with netjail.Jail(policy=netjail.Policy(files={"write": ["."]})) as jail:
+    jail.run("mkdir sub; ln -s sub way", shell=True)
+    for target in ["sub", *(f"/proc/self/fd/{number}" for number in range(3, 24))]:
+        jail.run(["ln", "-sfn", target, "way"], check=True)
+        try:
+            jail.run(["echo", target], cwd="way")
+        except (netjail.NetjailError, OSError):
+            pass
+"""
+    done = direct.run([python, "-P", "-c", program], cwd=project)
+    assert (done.returncode, done.stdout) == (0, "sub\n"), done.stderr
+
+
 def test_by_its_own_name_it_runs_and_is_read_only(netjail, python):
     done = netjail("run", "--write", ".", "--", python, "-c", CHMOD)
     assert (done.returncode, "Read-only file system" in done.stderr) == (1, True), done.stderr
