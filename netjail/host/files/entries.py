@@ -122,6 +122,7 @@ def installation_entries(resolver: Resolver) -> Iterator[Entry]:
     # These count even if they are missing.
     paths += (x for folders in code_search_paths().values() for x in folders)
     paths += (x for x in sys.path if not x)
+    paths += _landmarks()
     paths += [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
     cache = sys.pycache_prefix and anchored(sys.pycache_prefix)  # the jail's Python would make it
     # Python takes `..` out as text, and the loader leaves it to the kernel.
@@ -129,6 +130,23 @@ def installation_entries(resolver: Resolver) -> Iterator[Entry]:
         found = up_to_a_file(resolver.find(path), resolver.look)
         label, note = f"netjail's own {printable(path)}", "netjail's own installation"
         yield Entry(Access.READ_ONLY, path, found, label, path == cache, note)
+
+
+def _landmarks() -> Iterator[str]:
+    """Python looks for these as it starts, and a new one would give it another library."""
+    real, version = os.path.realpath(sys.executable), sys.version_info
+    folder = os.path.dirname(sys.executable)
+    yield from (os.path.join(x, "pyvenv.cfg") for x in (folder, os.path.dirname(folder)))
+    yield from (f"{x}._pth" for x in (sys.executable, real))
+    for home in os.path.dirname(real), getattr(sys, "_home", None) or os.path.dirname(real):
+        yield os.path.join(home, "pybuilddir.txt")
+        for top in ancestors(anchored(home)):
+            stem = os.path.join(top, sys.platlibdir, f"python{version.major}")
+            yield f"{stem}{version.minor}.zip"
+            if not is_within(sys.base_prefix, top):  # the search for these ends at the first
+                yield from (
+                    f"{stem}.{version.minor}/{x}" for x in ("os.py", "os.pyc", "lib-dynload")
+                )
 
 
 def _expanded(spelling: str, variables: Mapping[str, str]) -> str:

@@ -133,7 +133,10 @@ class Links:
                     f"netjail's own code is a link to {printable(real)}, which the command could "
                     "change; install netjail again, with --link-mode copy"
                 )
-        linked = (each for each in packages if (each / "__init__.py").stat().st_nlink > 1)
+        # Each package may have come in another way, so one file of each is looked at.
+        site = packages[1].parent
+        samples = (*site.glob("*/__init__.py"), packages[0] / "__init__.py")
+        linked = (each.parent for each in samples if each.lstat().st_nlink > 1)
         for folder in {str(package.resolve().parent) for package in linked}:
             self.suspects |= _with_names_elsewhere(dict(self._walk(folder)))
 

@@ -1,6 +1,7 @@
 """/proc/self/exe does not hand netjail's Python to the jail. Only a copy of it is ever at risk."""
 
 import stat
+import sys
 from pathlib import Path
 
 import pytest
@@ -95,3 +96,29 @@ def test_or_fails_as_it_does_there(direct, netjail, line, mode, status):
     direct.write("project/build", f"{line}\n", mode)
     done = netjail("run", "--write", ".", "--", "./build")
     assert (done.returncode, done.stderr) == (status, netjail("run", "--", "./build").stderr)
+
+
+@pytest.mark.parametrize("name", ["pyvenv.cfg", "lib/python{}{}.zip", "lib/python{}.{}/os.py"])
+def test_a_file_that_would_give_it_another_library_is_set_aside(direct, python, work, name):
+    (site,) = python.parents[1].glob("lib/*/site-packages")
+    name = name.format(*sys.version_info)
+    direct.run(f"mkdir -p apps/bin; ln -s {PYTHON} apps/bin/python3").check_returncode()
+    if name == "pyvenv.cfg":  # it is started through the link
+        start = [work / "apps/bin/python3", python.with_name("netjail")]
+        environment = {"PYTHONPATH": f"{site}:{(site / 'dependencies.pth').read_text().strip()}"}
+    else:  # its virtual environment was made from the link
+        direct.run(f"sed -i 's|^home.*|home = {work}/apps/bin|' tool/pyvenv.cfg").check_returncode()
+        start, environment = [python.with_name("netjail")], {}
+    plant = f"mkdir -p $(dirname apps/{name}); touch apps/{name}"
+    done = direct.run([*start, "run", "--write", "apps", "--", "sh", "-c", plant], env=environment)
+    assert (done.returncode, "set aside" in done.stderr) == (125, True), done.stderr
+
+
+def test_a_change_to_one_package_that_is_linked_from_a_cache_fails_the_run(direct, netjail, python):
+    (site,) = python.parents[1].glob("lib/*/site-packages")
+    direct.run(
+        f"""set -e; cp -a $(cat {site}/dependencies.pth)/uvloop {site}; mkdir cache {site}/other
+        touch cache/module; ln cache/module {site}/other/__init__.py"""
+    ).check_returncode()
+    done = netjail("run", "--write", "~/cache", "--", "sh", "-c", "echo planted > ~/cache/module")
+    assert (done.returncode, "may have changed" in done.stderr) == (125, True), done.stderr
