@@ -19,6 +19,7 @@ from tests.integration.containment.tools import (
     save_unseen,
     successes,
     trying,
+    until_seen_asleep,
 )
 from tests.lab import NETJAIL, PYTHON, REPOSITORY, kernel, require, wait_until
 
@@ -243,6 +244,7 @@ def test_a_save_from_outside_is_covered_again_and_logged(agent, direct, project)
     script = "mkdir ~/.kube && touch ~/.kube/config && sed -i '$a saved' .env .env .git/config"
     direct.run(script, cwd=project).check_returncode()
     wait_for_covers(agent, project / ".git/config")
+    until_seen_asleep(agent.running)  # the two saves of .env may be judged after that cover
     assert agent.run("cat .env; ls ~/.kube/config")[1] == ""
     assert agent.run("echo planted >> .git/config")[0] != 0
     assert agent.running.finish().returncode == 0
