@@ -133,17 +133,23 @@ def installation_entries(resolver: Resolver) -> Iterator[Entry]:
 
 
 def _landmarks() -> Iterator[str]:
-    """Python looks for these as it starts, and a new one would give it another library."""
-    real, version = os.path.realpath(sys.executable), sys.version_info
-    folder = os.path.dirname(sys.executable)
-    yield from (os.path.join(x, "pyvenv.cfg") for x in (folder, os.path.dirname(folder)))
-    yield from (f"{x}._pth" for x in (sys.executable, real))
-    for home in os.path.dirname(real), getattr(sys, "_home", None) or os.path.dirname(real):
-        yield os.path.join(home, "pybuilddir.txt")
-        for top in ancestors(anchored(home)):
+    """Python looks at these as it starts, and a new file there would give it another library."""
+    version, programs = sys.version_info, [sys.executable]
+    while os.path.islink(last := programs[-1]):  # as Python does: it resolves no linked folder
+        programs.append(os.path.normpath(os.path.join(os.path.dirname(last), os.readlink(last))))
+    homes = {os.path.dirname(x) for x in (*programs, os.path.realpath(sys.executable))}
+    homes |= {anchored(home)} if (home := getattr(sys, "_home", None)) else set()
+    yield from sorted(homes)  # whole, since it looks for many names beside itself
+    yield os.path.join(os.path.dirname(os.path.dirname(sys.executable)), "pyvenv.cfg")
+    for home in sorted(
+        x for x in homes if sys.prefix == sys.base_prefix or not is_within(x, sys.prefix)
+    ):
+        is_past_the_library = False
+        for top in ancestors(home):
             stem = os.path.join(top, sys.platlibdir, f"python{version.major}")
             yield f"{stem}{version.minor}.zip"
-            if not is_within(sys.base_prefix, top):  # the search for these ends at the first
+            is_past_the_library |= top == sys.base_prefix
+            if not is_past_the_library:  # the search for these ends at the first
                 yield from (
                     f"{stem}.{version.minor}/{x}" for x in ("os.py", "os.pyc", "lib-dynload")
                 )

@@ -135,9 +135,11 @@ class Links:
                 )
         # Each package may have come in another way, so one file of each is looked at.
         site = packages[1].parent
-        samples = (*site.glob("*/__init__.py"), packages[0] / "__init__.py")
-        linked = (each.parent for each in samples if each.lstat().st_nlink > 1)
-        for folder in {str(package.resolve().parent) for package in linked}:
+        samples = [*site.glob("*/__init__.py"), *site.glob("*.py"), *site.glob("*.pth")]
+        folders = {site} if any(each.lstat().st_nlink > 1 for each in samples) else set()
+        if (packages[0] / "__init__.py").stat().st_nlink > 1:
+            folders.add(packages[0].parent)
+        for folder in {str(each.resolve()) for each in folders}:
             self.suspects |= _with_names_elsewhere(dict(self._walk(folder)))
 
     def digest(self, path: str) -> bytes | None:

@@ -114,11 +114,25 @@ def test_a_file_that_would_give_it_another_library_is_set_aside(direct, python, 
     assert (done.returncode, "set aside" in done.stderr) == (125, True), done.stderr
 
 
-def test_a_change_to_one_package_that_is_linked_from_a_cache_fails_the_run(direct, netjail, python):
+def test_the_folder_that_its_environment_was_made_from_is_read_only(direct, netjail, work):
+    direct.run(
+        f"""set -e; mkdir -p apps/bin; ln -s {PYTHON} apps/bin/python3
+        sed -i 's|^home.*|home = {work}/apps/bin|' tool/pyvenv.cfg"""
+    ).check_returncode()
+    done = netjail("run", "--write", "~/apps", "--", "mkdir", work / "apps/bin/Modules")
+    assert (done.returncode, "Read-only file system" in done.stderr) == (1, True), done.stderr
+
+
+@pytest.mark.parametrize("name", ["other/__init__.py", "other.py", "other.pth"])
+def test_a_change_to_one_package_that_is_linked_from_a_cache_fails_the_run(
+    direct, netjail, python, name
+):
     (site,) = python.parents[1].glob("lib/*/site-packages")
     direct.run(
         f"""set -e; cp -a $(cat {site}/dependencies.pth)/uvloop {site}; mkdir cache {site}/other
-        touch cache/module; ln cache/module {site}/other/__init__.py"""
+        touch cache/module; ln cache/module {site}/{name}"""
     ).check_returncode()
-    done = netjail("run", "--write", "~/cache", "--", "sh", "-c", "echo planted > ~/cache/module")
+    done = netjail(
+        "run", "--write", "~/cache", "--", "sh", "-c", "echo '# planted' > ~/cache/module"
+    )
     assert (done.returncode, "may have changed" in done.stderr) == (125, True), done.stderr
