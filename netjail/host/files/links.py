@@ -343,18 +343,19 @@ class Links:
 
     def _linked_in(self, views: dict[str, _Files]) -> _Files:
         """Those that may have a name with no cover. No view vouches for the names in another."""
-        linked: _Files = {}
-        judged: set[Inode] = set()  # by the top, which comes first, and of which a view shows parts
-        for number, (view, files) in enumerate(views.items()):
-            own = {
-                path: status
-                for path, status in files.items()
-                if has_hard_link(status)
-                and inode_of(status) not in judged
-                and not self._is_also_shown(path, view)
+        top, *others = (
+            {
+                x: y
+                for x, y in files.items()
+                if has_hard_link(y) and not self._is_also_shown(x, view)
             }
-            linked |= _with_names_elsewhere(own)
-            judged.update(map(inode_of, own.values()) if number == 0 else ())
+            for view, files in views.items()
+        )
+        linked, judged = _with_names_elsewhere(top), set(map(inode_of, top.values()))
+        for files in others:  # one may show only some of the names that the top has
+            linked |= _with_names_elsewhere(
+                {x: y for x, y in files.items() if inode_of(y) not in judged}
+            )
         return linked
 
     def _hard_links(self, entry: Entry, top: str, linked: _Files) -> list[Entry]:

@@ -394,8 +394,7 @@ class FileView:
         if "/" in aliases and entry.access == Access.HIDE:
             raise entry.mistake(f"{printable(path)} holds a second mount of /; unmount it")
         for alias in (x for x in aliases if x not in self._own_folders):
-            is_open = layout.shows(alias) or layout.access_at(alias) < entry.access
-            if is_open:
+            if layout.shows(alias) or layout.access_at(alias) < entry.access:
                 is_new = layout.listed.get(alias, Access.WRITE) < entry.access
                 layout.add(alias, entry.access)
                 if is_new:

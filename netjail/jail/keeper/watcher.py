@@ -282,12 +282,11 @@ class Watcher:
         made = next(filter(self._could_make, new), None)
         # It may have taken away a file that had only just come, and so had no cover yet.
         is_taken = (self._can_lift_covers or self._was_blind) and since is None and not found.mode
-        if self._can_lift_covers:  # and so pins
-            is_taken |= not all(look_at(watched.opener, x).mode for x in watched.pinned)
-        # One arrival is the file that is there now. With mounts of its own, the jail may also have
-        # swapped two files, and their covers with them.
-        if self._can_lift_covers and watched.inode:
-            is_taken |= look_at(watched.opener, found.path).inode != watched.inode
+        if self._can_lift_covers:  # no pin holds it, and it can swap two files with their covers
+            look = partial(look_at, watched.opener)
+            is_taken |= not all(look(x).mode for x in watched.pinned)
+            is_taken |= watched.inode is not None and look(found.path).inode != watched.inode
+        # One arrival is the file that is there now, unless the jail could have made that swap.
         explained = 1 if found.mode and not self._can_lift_covers else 0
         stops = [found.path] if was_missing else found.way
         is_taken |= any(self._arrived[x] > explained and self._could_make(x) for x in stops)
