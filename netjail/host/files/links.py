@@ -126,21 +126,22 @@ class Links:
 
     def suspect_own_code(self, layout: Layout) -> None:
         """An installer such as uv links the packages in from its cache."""
-        packages = (Path(PACKAGE), Path(uvloop.__file__).parent)
-        for real in (os.path.realpath(each / "__init__.py") for each in packages):
-            if layout.can_write(real):
+        site = Path(uvloop.__file__).parents[1]
+        # Each package may have come in another way, so one file of each is looked at.
+        others = (x for each in ("*/__init__.py", "*.py", "*.so", "*.pth") for x in site.glob(each))
+        samples = {Path(PACKAGE, "__init__.py"): Path(PACKAGE).parent} | dict.fromkeys(others, site)
+        folders = set()
+        for sample, folder in samples.items():
+            is_a_link = sample.is_symlink() or sample.parent.is_symlink()
+            if is_a_link and layout.can_write(real := os.path.realpath(sample)):
                 raise PolicyError(
                     f"netjail's own code is a link to {printable(real)}, which the command could "
                     "change; install netjail again, with --link-mode copy"
                 )
-        # Each package may have come in another way, so one file of each is looked at.
-        site = packages[1].parent
-        samples = [*site.glob("*/__init__.py"), *site.glob("*.py"), *site.glob("*.pth")]
-        folders = {site} if any(each.lstat().st_nlink > 1 for each in samples) else set()
-        if (packages[0] / "__init__.py").stat().st_nlink > 1:
-            folders.add(packages[0].parent)
-        for folder in {str(each.resolve()) for each in folders}:
-            self.suspects |= _with_names_elsewhere(dict(self._walk(folder)))
+            if sample.lstat().st_nlink > 1:
+                folders.add(str(folder.resolve()))
+        for top in folders:
+            self.suspects |= _with_names_elsewhere(dict(self._walk(top)))
 
     def digest(self, path: str) -> bytes | None:
         """Of the content and the ACL."""

@@ -136,3 +136,28 @@ def test_a_change_to_one_package_that_is_linked_from_a_cache_fails_the_run(
         "run", "--write", "~/cache", "--", "sh", "-c", "echo '# planted' > ~/cache/module"
     )
     assert (done.returncode, "may have changed" in done.stderr) == (125, True), done.stderr
+
+
+@pytest.mark.parametrize("name", ["other/__init__.py", "other.py", "other.so"])
+def test_one_that_is_a_symbolic_link_into_the_cache_stops_it(direct, netjail, python, work, name):
+    (site,) = python.parents[1].glob("lib/*/site-packages")
+    direct.run(
+        f"""set -e; cp -a $(cat {site}/dependencies.pth)/uvloop {site}; mkdir cache {site}/other
+        touch cache/module; ln -s {work}/cache/module {site}/{name}"""
+    ).check_returncode()
+    done = netjail("run", "--write", "~/cache", "--", "true")
+    assert (done.returncode, "--link-mode copy" in done.stderr) == (125, True), done.stderr
+    assert netjail("run", "--write", ".", "--", "true").returncode == 0
+
+
+def test_a_library_above_a_linked_folder_on_the_way_to_it_is_set_aside(direct, python, work):
+    """Python climbs from the name that it was given, and not from where that leads."""
+    direct.run(
+        f"""set -e; mkdir -p apps elsewhere/bin; ln -s {PYTHON} elsewhere/bin/python3
+        ln -s ../elsewhere/bin apps/bin
+        sed -i 's|^home.*|home = {work}/apps/bin|' tool/pyvenv.cfg"""
+    ).check_returncode()
+    plant = "mkdir apps/lib; touch apps/lib/python{}{}.zip".format(*sys.version_info)
+    start = python.with_name("netjail")
+    done = direct.run([start, "run", "--write", "apps", "--", "sh", "-c", plant])
+    assert (done.returncode, "set aside" in done.stderr) == (125, True), done.stderr
