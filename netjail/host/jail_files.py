@@ -121,15 +121,19 @@ class JailFiles:
         self._say = say
         self.view = view = checked_view(plan, environment, ids[0], folder)
         self.secrets = Secrets(plan.secrets, {**os.environ, **environment}, view.resolver)
+        hidden_policies = self._real_paths(plan.password_files)
         for entry in self.secrets.files:
+            if entry.found.path in hidden_policies:
+                raise entry.mistake(
+                    "a copy of the policy would show its password; remove the entry"
+                )
             view.protect(entry)
         self.sockets = dict(unix_sockets.find_listed(x, view.resolver) for x in plan.unix_sockets)
         view.shown += self.sockets.values()
         refuse_tracked(view)
         for entry in list(filter(view.will_make, view.entries)):
             entry.make_folder(view.resolver, *ids)
-        if view.is_confined:
-            view.links.suspect_own_code(view.layout)
+        view.check_own_links()
         self._policies = {x: os.lstat(near(x)) for x in self._real_paths(plan.policy_files)}
         view.links.digests |= {path: view.links.digest(path) for path in self._policies}
         self._workspace = self._hold_workspace()

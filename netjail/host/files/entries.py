@@ -2,18 +2,13 @@
 
 import errno
 import os
-import re
-import site
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from pathlib import Path
 from string import Template
 from typing import NamedTuple
 
 from netjail.errors import PolicyError
 from netjail.jail.messages import Access, Role
-from netjail.linux.caller import code_search_paths
 from netjail.linux.mounts import is_within
 from netjail.linux.paths import (
     NOTHING_THERE,
@@ -26,9 +21,6 @@ from netjail.linux.paths import (
 )
 from netjail.policy.plan import FileRules, Plan
 from netjail.text import printable, quoted
-
-PACKAGE = str(Path(__file__).parents[2])
-_LOADERS_TOKEN = re.compile(r"\$\{?(ORIGIN|LIB|PLATFORM)\b\}?")
 
 
 class Entry(NamedTuple):
@@ -107,52 +99,6 @@ def entry_for(
         if not (problem := _problem_with(found, access, spelling)):
             return Entry(access, path, found, label, is_folder=spelling.endswith("/"))
     raise PolicyError(f"{label}: {problem}")
-
-
-def installation_entries(resolver: Resolver) -> Iterator[Entry]:
-    """Where netjail's own code lies. What the jail wrote there would run unconfined next time."""
-    if token := _LOADERS_TOKEN.search(os.environ.get("LD_LIBRARY_PATH", "")):
-        raise PolicyError(
-            f"LD_LIBRARY_PATH holds {token[0]}, so netjail cannot tell which folder it loads code "
-            "from; spell the folder out, or set the variable only in the jail, with: "
-            "env LD_LIBRARY_PATH=..."
-        )
-    installed = [sys.prefix, sys.base_prefix, os.path.join(sys.prefix, "pyvenv.cfg"), PACKAGE]
-    paths = [x for x in (*installed, sys.executable, sys.argv[0], *sys.path) if os.path.exists(x)]
-    # These count even if they are missing.
-    paths += (x for folders in code_search_paths().values() for x in folders)
-    paths += (x for x in sys.path if not x)
-    paths += _landmarks()
-    paths += [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
-    cache = sys.pycache_prefix and anchored(sys.pycache_prefix)  # the jail's Python would make it
-    # Python takes `..` out as text, and the loader leaves it to the kernel.
-    for path in dict.fromkeys(x for y in map(anchored, paths) for x in (y, os.path.normpath(y))):
-        found = up_to_a_file(resolver.find(path), resolver.look)
-        label, note = f"netjail's own {printable(path)}", "netjail's own installation"
-        yield Entry(Access.READ_ONLY, path, found, label, path == cache, note)
-
-
-def _landmarks() -> Iterator[str]:
-    """Python looks at these as it starts, and a new file there would give it another library."""
-    version, programs = sys.version_info, [sys.executable]
-    while os.path.islink(last := programs[-1]):  # as Python does: it resolves no linked folder
-        programs.append(os.path.normpath(os.path.join(os.path.dirname(last), os.readlink(last))))
-    homes = {os.path.dirname(x) for x in (*programs, os.path.realpath(sys.executable))}
-    homes |= {anchored(home)} if (home := getattr(sys, "_home", None)) else set()
-    yield from sorted(homes)  # whole, since it looks for many names beside itself
-    yield os.path.join(os.path.dirname(os.path.dirname(sys.executable)), "pyvenv.cfg")
-    for home in sorted(
-        x for x in homes if sys.prefix == sys.base_prefix or not is_within(x, sys.prefix)
-    ):
-        is_past_the_library = False
-        for top in ancestors(home):
-            stem = os.path.join(top, sys.platlibdir, f"python{version.major}")
-            yield f"{stem}{version.minor}.zip"
-            is_past_the_library |= top == sys.base_prefix
-            if not is_past_the_library:  # the search for these ends at the first
-                yield from (
-                    f"{stem}.{version.minor}/{x}" for x in ("os.py", "os.pyc", "lib-dynload")
-                )
 
 
 def _expanded(spelling: str, variables: Mapping[str, str]) -> str:

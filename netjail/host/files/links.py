@@ -14,13 +14,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from hashlib import sha256
 from itertools import islice, takewhile
-from pathlib import Path
 from typing import NamedTuple
 
-import uvloop
-
-from netjail.errors import PolicyError
-from netjail.host.files.entries import PACKAGE, Entry
+from netjail.host.files.entries import Entry
 from netjail.host.files.layout import Layout
 from netjail.jail.messages import Access
 from netjail.linux.caller import code_search_paths
@@ -115,7 +111,7 @@ class Links:
         return more
 
     def search_own_code(self, entry: Entry) -> list[Entry]:
-        """Only the folders that a variable adds. The installation is too large for each launch."""
+        """Only the folders that a variable adds. `LinkedCode` searches the installation."""
         variables = code_search_paths()
         added = (*variables.get("PYTHONPATH", ()), *variables.get("LD_LIBRARY_PATH", ()))
         is_added = os.path.normpath(entry.path) in map(os.path.abspath, added)
@@ -124,24 +120,8 @@ class Links:
             raise entry.mistake("it leads to a path that is too long; name another")
         return self.search(entry) if is_added and self._is_worth_searching(entry) else []
 
-    def suspect_own_code(self, layout: Layout) -> None:
-        """An installer such as uv links the packages in from its cache."""
-        site = Path(uvloop.__file__).parents[1]
-        # Each package may have come in another way, so one file of each is looked at.
-        others = (x for each in ("*/__init__.py", "*.py", "*.so", "*.pth") for x in site.glob(each))
-        samples = {Path(PACKAGE, "__init__.py"): Path(PACKAGE).parent} | dict.fromkeys(others, site)
-        folders = set()
-        for sample, folder in samples.items():
-            is_a_link = sample.is_symlink() or sample.parent.is_symlink()
-            if is_a_link and layout.can_write(real := os.path.realpath(sample)):
-                raise PolicyError(
-                    f"netjail's own code is a link to {printable(real)}, which the command could "
-                    "change; install netjail again, with --link-mode copy"
-                )
-            if sample.lstat().st_nlink > 1:
-                folders.add(str(folder.resolve()))
-        for top in folders:
-            self.suspects |= _with_names_elsewhere(dict(self._walk(top)))
+    def suspect(self, linked: _Files) -> None:
+        self.suspects |= _with_names_elsewhere(linked)
 
     def digest(self, path: str) -> bytes | None:
         """Of the content and the ACL."""
@@ -428,7 +408,7 @@ class Links:
 
     # ---- Plumbing ----
 
-    def _walk(self, top: str, entry: Entry | None = None) -> Iterator[tuple[str, os.stat_result]]:
+    def _walk(self, top: str, entry: Entry) -> Iterator[tuple[str, os.stat_result]]:
         """Nearest first, and not into what a more specific entry decides."""
         ahead, sees = deque([top]), self._resolver.sees
         while ahead:
@@ -440,11 +420,11 @@ class Links:
                     inside = (os.path.join(path, name) for name in os.listdir(near(path)))
                     ahead += (x for x in inside if x not in self._decided and sees(x))
             except OSError as error:
-                if entry and error.errno == errno.EACCES:
+                if error.errno == errno.EACCES:
                     self._refuse_closed(path, entry)
                     if os.access(near(path), os.X_OK):
                         self._warn(entry, f"{printable(path)} cannot be searched for links")
-                elif entry and error.errno not in NOTHING_THERE:
+                elif error.errno not in NOTHING_THERE:
                     raise entry.mistake(
                         f"cannot search {printable(path)} for links ({error.strerror}); "
                         "put that right, or remove it"

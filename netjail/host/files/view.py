@@ -8,9 +8,10 @@ from contextlib import suppress
 from functools import partial
 
 from netjail.errors import PolicyError
-from netjail.host.files.entries import Entry, installation_entries, listed_entries
+from netjail.host.files.entries import Entry, listed_entries
 from netjail.host.files.layout import SHOWN, Layout
 from netjail.host.files.links import Links
+from netjail.host.files.own_code import LinkedCode, installation_entries
 from netjail.jail.messages import Access, Guard, Layer, Listed, Role
 from netjail.linux.mounts import is_within, run_folders
 from netjail.linux.paths import Found, Resolver, ancestors, working_folder
@@ -110,6 +111,11 @@ class FileView:
         self.warnings += other.all_warnings()
         self.links.suspects |= other.links.suspects
         self.links.digests |= other.links.digests
+
+    def check_own_links(self) -> None:
+        """Once the layout is final."""
+        if self.is_confined:
+            self.links.suspect(LinkedCode(self.layout, self.entries, self.resolver).hard_linked)
 
     def all_warnings(self) -> list[str]:
         return list(dict.fromkeys([*self.warnings, *self.links.warnings]))

@@ -161,3 +161,29 @@ def test_a_library_above_a_linked_folder_on_the_way_to_it_is_set_aside(direct, p
     start = python.with_name("netjail")
     done = direct.run([start, "run", "--write", "apps", "--", "sh", "-c", plant])
     assert (done.returncode, "set aside" in done.stderr) == (125, True), done.stderr
+
+
+@pytest.mark.parametrize(
+    "links",
+    [
+        "ln cache/module $site/yaml/deep/any.py",
+        "ln -s ~/cache/module $site/yaml/deep/any.py",
+        "ln -s ~/cache $site/yaml/deep/folder",
+        "mkdir far; ln cache/module far/any.py; ln -s ~/far $site/yaml/deep/folder",
+        "mkdir far; touch far/x; ln -s ../far cache/way; ln -s ~/cache/way/x $site/yaml/deep/x.py",
+        "ln -s ~/cache/cleaned/away.pth $site/other.pth",
+        "mkdir -p more/dns; echo ~/more > $site/more.pth; ln cache/module more/dns/any.py",
+        "rm cache/module; ln tool/bin/netjail cache/module",
+    ],
+    ids=["hard", "soft", "folder", "both", "way", "dangling", "another-site", "command"],
+)
+def test_a_link_is_found_wherever_it_lies_in_what_netjail_loads(direct, netjail, python, links):
+    (site,) = python.parents[1].glob("lib/*/site-packages")
+    direct.run(
+        f"""set -e; site={site}; cp -r $(cat $site/dependencies.pth)/yaml $site
+        mkdir cache $site/yaml/deep; touch cache/module; {links}"""
+    ).check_returncode()
+    plant = ["sh", "-c", "echo '# planted' >> ~/cache/module || true"]
+    assert netjail("run", "--write", ".", "--", *plant).returncode == 0
+    done = netjail("run", "--write", "~/cache", "--", *plant)
+    assert (done.returncode, "copy" in done.stderr) == (125, True), done.stderr

@@ -98,3 +98,10 @@ def test_a_file_that_cannot_be_used_stops_the_run(jail, direct, script, words):
     assert (done.returncode, done.stdout) == (125, "")
     assert words in done.stderr
     assert KEY not in done.stderr
+
+
+def test_no_copy_is_shown_of_a_policy_that_holds_a_password(jail, direct):
+    secrets = "secrets: {KEY: {hosts: [api.example.com], also_in: [p.yaml]}}"
+    policy = direct.write("p.yaml", f"# {KEY}\nproxy: http://me:hush@proxy.test:3128\n{secrets}")
+    done = jail.run("cat p.yaml", policy=policy, env={"KEY": KEY})
+    assert (done.returncode, done.stdout, "its password" in done.stderr) == (125, "", True)

@@ -5,12 +5,15 @@ import operator
 import os
 import subprocess
 from contextlib import suppress
+from importlib.metadata import packages_distributions, requires
 from tempfile import TemporaryDirectory
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from netjail import PolicyError
-from netjail.host.files import links
+from netjail.host.files import links, own_code
 from netjail.host.files.layout import Layout
 from netjail.host.files.view import FileView
 from netjail.jail.messages import Access
@@ -159,22 +162,36 @@ def test_a_search_that_is_cut_short_is_announced(view, monkeypatch):
 
 
 def test_code_that_an_installer_linked_in_from_its_cache_is_watched(view, monkeypatch, tmp_path):
-    monkeypatch.setattr(links, "PACKAGE", str(tmp_path / "site/netjail"))
+    monkeypatch.setattr(own_code, "PACKAGE", str(tmp_path / "site/netjail"))
     script = "mkdir -p ../site/netjail && touch cached && ln cached ../site/netjail/__init__.py"
     made = view(f"{script} && sleep 0.05", write=(".",))
     watched = made.links
-    watched.suspect_own_code(made.layout)
+    made.check_own_links()
     assert watched.finish() is None
     subprocess.run("echo planted > cached", shell=True, check=True)
     assert "__init__.py may have changed during the run" in watched.finish()
 
 
 def test_code_that_is_a_symbolic_link_into_a_writable_cache_is_refused(view, monkeypatch, tmp_path):
-    monkeypatch.setattr(links, "PACKAGE", str(tmp_path / "site/netjail"))
+    monkeypatch.setattr(own_code, "PACKAGE", str(tmp_path / "site/netjail"))
     script = "mkdir -p ../site/netjail; touch cached; ln -s $PWD/cached ../site/netjail/__init__.py"
     made = view(script, write=(".",))
     with pytest.raises(PolicyError, match="--link-mode copy"):
-        made.links.suspect_own_code(made.layout)
+        made.check_own_links()
+
+
+def test_every_dependency_is_searched_for_links():
+    needed = ["netjail"]
+    for name in needed:
+        wanted = map(Requirement, requires(name) or [])
+        always = (x.name for x in wanted if not x.marker or x.marker.evaluate({"extra": ""}))
+        needed += set(map(canonicalize_name, always)) - set(needed)
+    modules = {
+        module
+        for module, names in packages_distributions().items()
+        if set(map(canonicalize_name, names)) & set(needed) and module != "__pycache__"
+    }
+    assert {"yaml", "pydantic_core"} <= modules <= set(own_code.DEPENDENCIES)
 
 
 HOME = """cd ..; mkdir -p .ssh/keys .aws dots/aws project/.husky/_ project/src project/.vscode
