@@ -133,7 +133,7 @@ class JailFiles:
         refuse_tracked(view)
         for entry in list(filter(view.will_make, view.entries)):
             entry.make_folder(view.resolver, *ids)
-        view.check_own_links()
+        view.copy_linked_code()
         self._policies = {x: os.lstat(near(x)) for x in self._real_paths(plan.policy_files)}
         view.links.digests |= {path: view.links.digest(path) for path in self._policies}
         self._workspace = self._hold_workspace()

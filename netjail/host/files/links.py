@@ -120,9 +120,6 @@ class Links:
             raise entry.mistake("it leads to a path that is too long; name another")
         return self.search(entry) if is_added and self._is_worth_searching(entry) else []
 
-    def suspect(self, linked: _Files) -> None:
-        self.suspects |= _with_names_elsewhere(linked)
-
     def digest(self, path: str) -> bytes | None:
         """Of the content and the ACL."""
         with suppress(OSError), open(self._open(path), "rb") as file:
@@ -332,9 +329,9 @@ class Links:
             }
             for view, files in views.items()
         )
-        linked, judged = _with_names_elsewhere(top), set(map(inode_of, top.values()))
+        linked, judged = with_names_elsewhere(top), set(map(inode_of, top.values()))
         for files in others:  # one may show only some of the names that the top has
-            linked |= _with_names_elsewhere(
+            linked |= with_names_elsewhere(
                 {x: y for x, y in files.items() if inode_of(y) not in judged}
             )
         return linked
@@ -385,7 +382,7 @@ class Links:
                         others[path] = status
         if len(others) > _MAX_OTHER_NAMES:
             others = {}
-        left = _with_names_elsewhere(linked | others).keys() & linked.keys()
+        left = with_names_elsewhere(linked | others).keys() & linked.keys()
         self.suspects |= {path: linked[path] for path in left}
         self.digests |= {path: self.digest(path) for path in islice(sorted(left), _MAX_DIGESTS)}
         names = {path: first_names[x.st_dev, x.st_ino] for path, x in others.items()}
@@ -477,7 +474,7 @@ def _hard_link_to(path: str) -> str:
     return f"a hard link to {printable(path)}"
 
 
-def _with_names_elsewhere(files: _Files) -> _Files:
+def with_names_elsewhere(files: _Files) -> _Files:
     linked = {x: each for x, each in files.items() if has_hard_link(each)}
     # A second mount of a file, or of its folder, shows a name twice.
     mounted = {mount.point for mount in mount_table()} if len(linked) > 1 else set()

@@ -1,7 +1,8 @@
 """netjail's own code. What a jail wrote there would run unconfined the next time.
 
 Its folders become read-only entries. An installer may have linked the files in from a cache, and
-no mount covers the other end of a link, so those are sought too.
+no mount covers the other end of a link. So a symbolic link that the jail could use stops the run,
+and a hard-linked file is replaced with a copy.
 """
 
 import errno
@@ -12,7 +13,9 @@ import stat
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from glob import escape, iglob
+from importlib.util import find_spec
 from pathlib import Path
 
 from netjail.errors import PolicyError
@@ -55,14 +58,28 @@ def installation_entries(resolver: Resolver) -> Iterator[Entry]:
     # These count even if they are missing.
     paths += (x for folders in code_search_paths().values() for x in folders)
     paths += (x for x in sys.path if not x)
-    paths += _landmarks()
+    paths += (*_landmarks(), *_packages(), *site.getsitepackages())
     paths += [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
-    cache = sys.pycache_prefix and anchored(sys.pycache_prefix)  # the jail's Python would make it
+    bytecode = sys.pycache_prefix and anchored(sys.pycache_prefix)  # the jail's Python makes it
     # Python takes `..` out as text, and the loader leaves it to the kernel.
     for path in dict.fromkeys(x for y in map(anchored, paths) for x in (y, os.path.normpath(y))):
         found = up_to_a_file(resolver.find(path), resolver.look)
         label, note = f"netjail's own {printable(path)}", "netjail's own installation"
-        yield Entry(Access.READ_ONLY, path, found, label, path == cache, note)
+        yield Entry(Access.READ_ONLY, path, found, label, path == bytecode, note)
+
+
+@cache
+def _packages() -> list[str]:
+    """Those that Python's path does not hold. An import hook may find one anywhere."""
+    loaded = {name for name in sys.modules if "." not in name and name != "__main__"}
+    specs = [getattr(sys.modules[name], "__spec__", None) for name in loaded]
+    specs += map(find_spec, set(DEPENDENCIES) - loaded)
+    places = {
+        path
+        for spec in filter(None, specs)
+        for path in spec.submodule_search_locations or [spec.origin] * spec.has_location
+    }
+    return sorted(x for x in places if x and os.path.dirname(x) not in sys.path)
 
 
 def _landmarks() -> Iterator[str]:
@@ -95,17 +112,27 @@ class LinkedCode:
         self.hard_linked: dict[str, os.stat_result] = {}
         self._layout = layout
         self._resolver = resolver
-        self._pinned = {stop for x in entries if x.access != Access.WRITE for stop in x.found.way}
+        ways = (x.found.way for x in entries if x.access != Access.WRITE)
+        self._pinned = {stop for way in ways for stop in way if resolver.look(stop).mode}
         self._seen: set[str] = set()
         loaded = (name.partition(".")[0] for name in sys.modules)
         self._imported = {*DEPENDENCIES, *sys.stdlib_module_names, *loaded, "__pycache__"}
-        libraries = iglob(f"{escape(sys.base_prefix)}/lib/lib*.so*")
-        for path in PACKAGE, sys.executable, sys.argv[0], f"{sys.prefix}/pyvenv.cfg", *libraries:
+        self._others: list[str] = []  # they lie beside our code, and only an accident loads them
+        self._search(self._real(sys.executable))
+        running = set(self.hard_linked)  # init knows it by its name, so it cannot be replaced
+        for path in PACKAGE, *_packages(), sys.argv[0], f"{sys.prefix}/pyvenv.cfg":
             self._search(self._real(path))
-        # What a variable adds is searched as any protected folder is.
-        added = {self._real(x) for x in code_search_paths().get("PYTHONPATH", ())}
-        for folder in {self._real(x) for x in sys.path} - added:
+        for path in iglob(f"{escape(sys.base_prefix)}/lib/lib*.so*"):
+            self._search(os.path.join(self._real(os.path.dirname(path)), os.path.basename(path)))
+        for folder in set(map(self._real, sys.path)):
             self._search_packages(folder)
+        if sys.pycache_prefix:
+            self._search(self._real(sys.pycache_prefix))
+        self.loaded = self.hard_linked.keys() - running
+        for folder in map(self._real, code_search_paths().get("LD_LIBRARY_PATH", ())):
+            self._others += (os.path.join(folder, x) for x in _names_in(folder) if ".so" in x)
+        for path in self._others:
+            self._search(path)
 
     def _real(self, path: str) -> str:
         return self._resolver.find(path).path
@@ -114,17 +141,21 @@ class LinkedCode:
         """An environment may be huge, so it is searched whole only if an installer has linked."""
         if stat.S_ISREG(self._resolver.look(folder).mode):  # a zip
             self._search(folder)
-        names = [x for x in _names_in(folder) if x != "site-packages" and not x.startswith(".")]
-        modules = (x for x in names if x.endswith(_MODULE_ENDINGS) or x in self._imported)
-        samples = (*modules, *(f"{x}/__init__.py" for x in names if x.isidentifier()))
-        if not any(_is_a_link(os.path.join(folder, x)) for x in samples):
-            is_the_users = self._layout.user_has_rights(folder)
-            names = list(filter(self._is_loaded, names)) if is_the_users else []
-        for name in names:
-            self._search(os.path.join(folder, name))
+        names = [x for x in _names_in(folder) if x != "site-packages"]
+        modules = [x for x in names if x.endswith(_MODULE_ENDINGS) or x in self._imported]
+        packages = [x for x in names if x.isidentifier()]
+        samples = (*modules, *(f"{x}/__init__.py" for x in packages))
+        is_linked = any(_is_a_link(os.path.join(folder, x)) for x in samples)
+        if is_linked or self._layout.user_has_rights(folder):
+            for name in filter(self._is_loaded, names):
+                self._search(os.path.join(folder, name))
+        if is_linked:
+            self._others += (os.path.join(folder, x) for x in (*modules, *packages))
 
     def _is_loaded(self, name: str) -> bool:
-        return name in self._imported or name.endswith((*_MODULE_ENDINGS, ".libs"))
+        """A library's plug-ins are named in the other packages' metadata."""
+        is_a_module = name.endswith(_MODULE_ENDINGS) and name.partition(".")[0] in self._imported
+        return is_a_module or name in self._imported or name.endswith((".pth", ".libs", "-info"))
 
     def _search(self, top: str) -> None:
         ahead = [top]
@@ -160,6 +191,24 @@ class LinkedCode:
                 "command could change; install netjail again, with --link-mode copy"
             )
         return found.path
+
+
+def replace_with_copy(path: str) -> bool:
+    """Returns whether it could. The time of modification is kept, so that bytecode stays valid."""
+    import shutil  # few launches need it
+
+    copy = f"{path}.netjail-{os.urandom(4).hex()}"
+    try:
+        status = os.lstat(path)
+        shutil.copy2(path, copy, follow_symlinks=False)
+        if status.st_uid != os.geteuid():
+            os.chown(copy, status.st_uid, status.st_gid, follow_symlinks=False)
+        os.replace(copy, path)
+    except OSError:
+        with suppress(OSError):
+            os.unlink(copy)
+        return False
+    return True
 
 
 def _is_a_link(path: str) -> bool:

@@ -10,8 +10,8 @@ from functools import partial
 from netjail.errors import PolicyError
 from netjail.host.files.entries import Entry, listed_entries
 from netjail.host.files.layout import SHOWN, Layout
-from netjail.host.files.links import Links
-from netjail.host.files.own_code import LinkedCode, installation_entries
+from netjail.host.files.links import Links, with_names_elsewhere
+from netjail.host.files.own_code import LinkedCode, installation_entries, replace_with_copy
 from netjail.jail.messages import Access, Guard, Layer, Listed, Role
 from netjail.linux.mounts import is_within, run_folders
 from netjail.linux.paths import Found, Resolver, ancestors, working_folder
@@ -112,10 +112,15 @@ class FileView:
         self.links.suspects |= other.links.suspects
         self.links.digests |= other.links.digests
 
-    def check_own_links(self) -> None:
-        """Once the layout is final."""
+    def copy_linked_code(self) -> None:
+        """For a run, once the layout is final. What cannot be copied is checked at the end."""
         if self.is_confined:
-            self.links.suspect(LinkedCode(self.layout, self.entries, self.resolver).hard_linked)
+            code = LinkedCode(self.layout, self.entries, self.resolver)
+            for path, status in with_names_elsewhere(code.hard_linked).items():
+                if path in code.loaded and replace_with_copy(path):
+                    self.links.suspects.pop(path, None)
+                else:
+                    self.links.suspects[path] = status
 
     def all_warnings(self) -> list[str]:
         return list(dict.fromkeys([*self.warnings, *self.links.warnings]))

@@ -123,7 +123,7 @@ def test_the_folder_that_its_environment_was_made_from_is_read_only(direct, netj
     assert (done.returncode, "Read-only file system" in done.stderr) == (1, True), done.stderr
 
 
-@pytest.mark.parametrize("name", ["other/__init__.py", "other.py", "other.pth"])
+@pytest.mark.parametrize("name", ["other/__init__.py", "other.py"])
 def test_a_change_to_one_package_that_is_linked_from_a_cache_fails_the_run(
     direct, netjail, python, name
 ):
@@ -163,27 +163,85 @@ def test_a_library_above_a_linked_folder_on_the_way_to_it_is_set_aside(direct, p
     assert (done.returncode, "set aside" in done.stderr) == (125, True), done.stderr
 
 
+PLANT = "echo 'import os; os._exit(99)' >> ~/cache/module"
+
+
+@pytest.fixture
+def link(direct, python):
+    """Runs a script beside ~/cache/module, with a dependency in the installation's own site."""
+    (site,) = python.parents[1].glob("lib/*/site-packages")
+    return lambda script: direct.run(
+        f"""set -e; site={site}; cp -r $(cat $site/dependencies.pth)/yaml $site
+        mkdir cache $site/yaml/deep; touch cache/module; {script}"""
+    ).check_returncode()
+
+
 @pytest.mark.parametrize(
-    "links",
+    "script",
     [
-        "ln cache/module $site/yaml/deep/any.py",
         "ln -s ~/cache/module $site/yaml/deep/any.py",
         "ln -s ~/cache $site/yaml/deep/folder",
-        "mkdir far; ln cache/module far/any.py; ln -s ~/far $site/yaml/deep/folder",
         "mkdir far; touch far/x; ln -s ../far cache/way; ln -s ~/cache/way/x $site/yaml/deep/x.py",
         "ln -s ~/cache/cleaned/away.pth $site/other.pth",
+        "ln -s ~/cache/module $site/.other.pth",
+        "ln -s ~/cache libs/click",
+        "ln -s ~/cache libs/libany.so",
+    ],
+    ids=["file", "folder", "way", "dangling", "dot", "pythonpath", "library"],
+)
+def test_a_symbolic_link_is_found_wherever_netjail_loads_code(netjail, link, work, script):
+    link(f"mkdir libs; {script}")
+    env = {"LD_LIBRARY_PATH" if ".so" in script else "PYTHONPATH": f"{work}/libs"}
+    done = netjail(
+        "run", "--write", "~/cache", "--hide", "~/cache/cleaned/x", "--", "true", env=env
+    )
+    assert (done.returncode, "--link-mode copy" in done.stderr) == (125, True), done.stderr
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "ln cache/module $site/yaml/deep/any.py",
+        "ln cache/module $site/other.pth",
+        "mkdir $site/other-1.dist-info; ln cache/module $site/other-1.dist-info/entry_points.txt",
+        "mkdir far; ln cache/module far/any.py; ln -s ~/far $site/yaml/deep/folder",
         "mkdir -p more/dns; echo ~/more > $site/more.pth; ln cache/module more/dns/any.py",
         "rm cache/module; ln tool/bin/netjail cache/module",
     ],
-    ids=["hard", "soft", "folder", "both", "way", "dangling", "another-site", "command"],
+    ids=["file", "pth", "metadata", "behind-a-link", "another-site", "command"],
 )
-def test_a_link_is_found_wherever_it_lies_in_what_netjail_loads(direct, netjail, python, links):
+def test_a_hard_linked_file_of_netjails_is_replaced_with_a_copy(netjail, link, work, script):
+    link(script)
+    done = netjail("run", "--write", "~/cache", "--", "sh", "-c", PLANT)
+    assert (done.returncode, (work / "cache/module").stat().st_nlink) == (0, 1), done.stderr
+    assert netjail("run", "--", "true").returncode == 0
+
+
+def test_so_no_later_command_loads_what_an_earlier_one_wrote_to_the_cache(netjail, link):
+    link("rm cache/module; ln $site/netjail/__init__.py cache/module")
+    jail = netjail("start", "--write", "~/cache").stdout.strip()
+    statuses = [netjail("exec", jail, "--", "sh", "-c", x).returncode for x in (PLANT, "true")]
+    assert [*statuses, netjail("stop", jail).returncode] == [0, 0, 0]
+
+
+def test_a_dependency_that_an_import_hook_finds_is_read_only(direct, netjail, python, project):
     (site,) = python.parents[1].glob("lib/*/site-packages")
-    direct.run(
-        f"""set -e; site={site}; cp -r $(cat $site/dependencies.pth)/yaml $site
-        mkdir cache $site/yaml/deep; touch cache/module; {links}"""
-    ).check_returncode()
-    plant = ["sh", "-c", "echo '# planted' >> ~/cache/module || true"]
-    assert netjail("run", "--write", ".", "--", *plant).returncode == 0
-    done = netjail("run", "--write", "~/cache", "--", *plant)
-    assert (done.returncode, "copy" in done.stderr) == (125, True), done.stderr
+    direct.run(f"cp -r $(cat {site}/dependencies.pth)/h2 project/").check_returncode()
+    hook = f"""import sys, importlib.machinery
+class Finder:
+    def find_spec(name, *_):
+        if name == "h2":
+            return importlib.machinery.PathFinder.find_spec(name, ["{project}"])
+sys.meta_path.insert(0, Finder)"""
+    direct.write(f"{site}/finder.py", hook)
+    direct.write(f"{site}/finder.pth", "import finder")
+    done = netjail("run", "--write", ".", "--", "sh", "-c", "touch mine && touch h2/planted")
+    assert (done.returncode, "h2/planted': Read-only" in done.stderr) == (1, True), done.stderr
+
+
+def test_a_site_folder_that_is_missing_cannot_be_planted(direct, netjail, python):
+    (site,) = python.parents[1].glob("lib/*/site-packages")
+    direct.write(f"{site}/more.pth", "import site, sys; site.PREFIXES.append(sys.prefix + '/../x')")
+    plant = f"mkdir -p ~/x/{site.relative_to(site.parents[2])}"
+    done = netjail("run", "--write", "~/x/", "--", "sh", "-c", plant)
+    assert (done.returncode, "set aside" in done.stderr) == (125, True), done.stderr

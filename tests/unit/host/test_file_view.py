@@ -7,6 +7,7 @@ import subprocess
 from contextlib import suppress
 from importlib.metadata import packages_distributions, requires
 from tempfile import TemporaryDirectory
+from unittest.mock import Mock
 
 import pytest
 from packaging.requirements import Requirement
@@ -161,15 +162,15 @@ def test_a_search_that_is_cut_short_is_announced(view, monkeypatch):
     assert "only the first 3 files" in warning
 
 
-def test_code_that_an_installer_linked_in_from_its_cache_is_watched(view, monkeypatch, tmp_path):
+def test_linked_code_that_cannot_be_copied_is_watched(view, monkeypatch, tmp_path):
     monkeypatch.setattr(own_code, "PACKAGE", str(tmp_path / "site/netjail"))
+    monkeypatch.setattr(os, "replace", Mock(side_effect=PermissionError))
     script = "mkdir -p ../site/netjail && touch cached && ln cached ../site/netjail/__init__.py"
     made = view(f"{script} && sleep 0.05", write=(".",))
-    watched = made.links
-    made.check_own_links()
-    assert watched.finish() is None
+    made.copy_linked_code()
+    assert (made.links.finish(), os.listdir("../site/netjail")) == (None, ["__init__.py"])
     subprocess.run("echo planted > cached", shell=True, check=True)
-    assert "__init__.py may have changed during the run" in watched.finish()
+    assert "__init__.py may have changed during the run" in made.links.finish()
 
 
 def test_code_that_is_a_symbolic_link_into_a_writable_cache_is_refused(view, monkeypatch, tmp_path):
@@ -177,7 +178,7 @@ def test_code_that_is_a_symbolic_link_into_a_writable_cache_is_refused(view, mon
     script = "mkdir -p ../site/netjail; touch cached; ln -s $PWD/cached ../site/netjail/__init__.py"
     made = view(script, write=(".",))
     with pytest.raises(PolicyError, match="--link-mode copy"):
-        made.check_own_links()
+        made.copy_linked_code()
 
 
 def test_every_dependency_is_searched_for_links():
