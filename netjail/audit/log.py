@@ -62,8 +62,12 @@ class Log:
         elif self._catching_up is None and not self._write_backlog():
             self._catching_up = asyncio.create_task(self._catch_up())
 
+    @property
+    def has_room(self) -> bool:
+        return self._has_room.is_set()
+
     async def until_room(self) -> None:
-        while not self._has_room.is_set():  # those who woke first may have filled it again
+        while not self.has_room:  # those who woke first may have filled it again
             await self._has_room.wait()
 
     async def flush(self) -> None:

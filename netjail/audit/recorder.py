@@ -34,6 +34,10 @@ class Recorder:
     def has_failed(self) -> bool:
         return any(log.has_failed for log in self.logs)
 
+    @property
+    def has_room(self) -> bool:
+        return all(log.has_room for log in self.logs)
+
     def add_log(self, log: Log) -> None:
         self.logs.append(log)
         self.listeners.insert(0, log.write)  # first, so that no other listener's fault skips it

@@ -35,17 +35,16 @@ from netjail.policy.proxy import Proxies
 from netjail.policy.publication import AUTO
 from netjail.relay.admission import Admission
 from netjail.relay.arrivals import Arrivals
-from netjail.relay.auto_publisher import follow_listeners
-from netjail.relay.dns_server import DnsServer
-from netjail.relay.held_connects import HeldConnects
+from netjail.relay.dns.server import DnsServer
 from netjail.relay.inspection import Inspection
 from netjail.relay.lookups import Lookups
 from netjail.relay.marked_packets import MarkedPackets
 from netjail.relay.neighbours import set_neighbours_apart
 from netjail.relay.programs import Programs
-from netjail.relay.publisher import Publisher
+from netjail.relay.publisher import Publisher, follow_listeners
 from netjail.relay.rejected_packets import RejectedPackets
-from netjail.relay.tcp_server import TcpServer
+from netjail.relay.tcp.held_connects import HeldConnects
+from netjail.relay.tcp.server import TcpServer
 from netjail.relay.why import RecentRefusals
 from netjail.wire import netlink
 from netjail.wire.syn import Fate

@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from os import read, splice, write
 
@@ -35,20 +35,22 @@ async def bridge(
     client: Stream, server: Stream, upload: Direction = copy, download: Direction = copy
 ) -> None:
     """Run both directions until one side is done with the connection."""
-    directions = [
-        asyncio.create_task(_one_way(upload, client, server)),
-        asyncio.create_task(_one_way(download, server, client)),
-    ]
-    try:
-        done, _ = await asyncio.wait(directions, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for direction in directions:
-            direction.cancel()
-        await asyncio.gather(*directions, return_exceptions=True)
-    for direction in done:
-        direction.result()
+    await race(_one_way(upload, client, server), _one_way(download, server, client))
     if server.is_broken != client.is_broken:
         await (client if server.is_broken else server).reset()
+
+
+async def race(*coroutines: Coroutine[None, None, None]) -> None:
+    """Until the first of them ends or fails. The others are then cancelled."""
+    tasks = list(map(asyncio.create_task, coroutines))
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in done:
+        task.result()
 
 
 async def _one_way(direction: Direction, source: Stream, sink: Stream) -> None:

@@ -32,11 +32,10 @@ from netjail.policy.source import UNKNOWN_SOURCE, Source
 from netjail.policy.target import Decision, Target
 from netjail.relay.address_book import AddressBook
 from netjail.relay.budgets import Budgets
-from netjail.relay.failures import Refused
 from netjail.relay.grant import Grant
 from netjail.relay.lookups import Lookups
 from netjail.relay.questions import Questions
-from netjail.relay.records import Records
+from netjail.relay.refusals import Records, Refused
 
 MAX_ADDRESSES = 32
 MAX_VETTED_FOR_A_PROXY = 256
@@ -113,8 +112,7 @@ class Admission:
 
     def admit_request(self, request: RequestFacts) -> None:
         """For an inspected request. Its connection has a grant already."""
-        target, decision = decide_request(self.rulebook, request)
-        self.records.passed(target, _required(target, decision))
+        self.records.passed(request.target, self.check_request(request))
 
     def admit_greeting(self, admitted: Target, greeted: Target) -> None:
         """For a name in the first bytes on an opaque port."""
@@ -132,6 +130,9 @@ class Admission:
 
     def check(self, target: Target) -> Decision:
         return _required(target, decide(self.rulebook, target))
+
+    def check_request(self, request: RequestFacts) -> Decision:
+        return _required(*decide_request(self.rulebook, request))
 
     def check_name(self, target: Target) -> Decision:
         """Decide on the name alone, before it is resolved. The address is only for the record."""

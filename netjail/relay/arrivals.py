@@ -17,8 +17,8 @@ from netjail.policy.rules import WEB_PORTS
 from netjail.policy.source import Process, Source
 from netjail.policy.target import Answer
 from netjail.relay.admission import Admission
-from netjail.relay.failures import Refused
 from netjail.relay.programs import Programs, Search
+from netjail.relay.refusals import Refused
 from netjail.wire.ends import Ends
 
 MAX_EXPECTED = 4096  # as many as can wait to be accepted; a client that gave up never comes

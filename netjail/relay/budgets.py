@@ -7,7 +7,7 @@ from netjail.policy.cases import over_budget
 from netjail.policy.decision import Rulebook, budgets_on
 from netjail.policy.rules import Rule
 from netjail.policy.target import Decision, Target
-from netjail.relay.failures import Refused
+from netjail.relay.refusals import Refused
 
 
 @dataclass(eq=False, slots=True)

@@ -3,10 +3,9 @@
 from typing import Protocol
 
 from netjail.net.tcp_stream import TcpStream
-from netjail.relay.carry import Carrier
-from netjail.relay.http1 import Checks
+from netjail.relay.http.exchange import Handler
+from netjail.relay.tcp.carrier import Carrier
 from netjail.wire.client_hello import ClientHello
-from netjail.wire.http import Request
 
 AUTHORITY_FILE = "/run/netjail/ca.pem"  # the jail's CA, as the jail sees it
 BUNDLE_VARIABLES = (
@@ -29,7 +28,5 @@ class Inspection(Protocol):
     async def relay_tls(self, carrier: Carrier, server: TcpStream, hello: ClientHello) -> None:
         """Terminate TLS, and have every request inside it admitted."""
 
-    async def relay_http(
-        self, carrier: Carrier, server: TcpStream, checks: Checks, first: Request
-    ) -> None:
-        """Relay plain HTTP, and have every request admitted after it has passed `checks`."""
+    def handlers(self, carrier: Carrier) -> list[Handler]:
+        """Those that have each request of this connection admitted."""

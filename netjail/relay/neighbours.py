@@ -12,7 +12,7 @@ from netjail.policy.cases import decide_neighbour, is_restricted
 from netjail.policy.route import MAX_NAMES_TRIED
 from netjail.policy.target import Target
 from netjail.relay.admission import Admission
-from netjail.relay.failures import Refused
+from netjail.relay.refusals import Refused
 
 
 def set_neighbours_apart(admission: Admission) -> None:

@@ -1,7 +1,10 @@
-"""Carries connections from the host's loopback to a port in the jail."""
+"""Carries connections from the host's loopback to the jail's ports, listed or found listening."""
 
+import asyncio
 import errno
 import socket
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from ipaddress import ip_address
 
@@ -12,10 +15,14 @@ from netjail.net.acceptor import Acceptor
 from netjail.net.pump import bridge
 from netjail.net.tcp_stream import TcpStream
 from netjail.policy.addresses import DNS_PORT, JAIL_IPV4, RELAY_PORT
-from netjail.policy.publication import AUTO, Publication
+from netjail.policy.publication import ANY_FREE_PORT, AUTO, FIRST_UNPRIVILEGED_PORT, Publication
+from netjail.wire import netlink
 
 # A server in the jail may listen on any one of these.
 _JAIL_ADDRESSES = tuple(map(ip_address, ("127.0.0.1", "::1", JAIL_IPV4)))
+
+MAX_PORTS = 64
+POLL_SECONDS = 0.2
 
 
 class Publisher:
@@ -83,3 +90,33 @@ def _listen_on_loopback(port: int) -> list[socket.socket]:
     for listener in listeners:
         listener.setblocking(False)
     return listeners
+
+
+async def follow_listeners(
+    diagnostics: socket.socket, publisher: Publisher, own_ports: Callable[[], set[int]]
+) -> None:
+    followed: dict[int, Publication] = {}
+    while True:
+        listening = await _listening_ports(diagnostics) - own_ports()
+        for port in followed.keys() - listening:
+            publisher.withdraw(followed.pop(port))
+        fresh = listening - {publication.jail_port for publication in publisher.published}
+        for port in sorted(fresh)[: MAX_PORTS - len(followed)]:
+            # The same number if it can be had, since an OAuth callback names it.
+            is_privileged = port < FIRST_UNPRIVILEGED_PORT
+            for host_port in [ANY_FREE_PORT] if is_privileged else [port, ANY_FREE_PORT]:
+                with suppress(SetupError):
+                    followed[port] = publisher.publish(Publication(host_port, port))
+                    break
+        await asyncio.sleep(POLL_SECONDS)
+
+
+async def _listening_ports(diagnostics: socket.socket) -> set[int]:
+    ports: set[int] = set()
+    for family in (socket.AF_INET, socket.AF_INET6):
+        diagnostics.send(netlink.listeners_question(family))
+        with suppress(BlockingIOError):  # the kernel answers at once, so this is the end
+            while True:
+                ports.update(port for _, port in netlink.listeners_in(diagnostics.recv(65536)))
+                await asyncio.sleep(0)  # the jail chooses how many there are
+    return ports

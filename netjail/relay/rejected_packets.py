@@ -5,24 +5,58 @@ A SYN among them is only dropped. We refuse it once we know who sent it, since i
 
 import asyncio
 import socket
+import time
 from contextlib import suppress
 
+from netjail.linux.listeners import listening_ports
 from netjail.net.tcp_stream import READ_BYTES
 from netjail.policy.cases import decide_rejected_packet
+from netjail.policy.decision import is_ignored
+from netjail.policy.precedence import address_rule
+from netjail.policy.rules import LOOPBACKS, UDP
 from netjail.policy.source import Process, Source
 from netjail.policy.target import Target
 from netjail.relay.admission import Admission
-from netjail.relay.failures import LOST, Refused
 from netjail.relay.marked_packets import AnsweredSyns, MarkedPackets
 from netjail.relay.programs import Programs, Search
-from netjail.relay.unserved_ports import UnservedPorts
+from netjail.relay.refusals import LOST, Refused
 from netjail.wire import WireError, netlink
 from netjail.wire.nflog import Packet, ends_in, parse_packet
 from netjail.wire.syn import Fate, Syn, parse_syn
 
+_CACHE_SECONDS = 1.0
+
 _BATCH = 64
 _MAX_HELD = 256
 _FLOOD_PAUSE_SECONDS = 0.02
+
+
+class UnservedPorts:
+    def __init__(self, admission: Admission) -> None:
+        self._admission = admission
+        self._noted: set[tuple[str, int, bool]] = set()
+        self._on_host: dict[str, tuple[float, set[int]]] = {}
+
+    def on_try(self, protocol: str, port: int) -> None:
+        rulebook = self._admission.rulebook
+        target = Target(protocol, None, LOOPBACKS[0][0], port)
+        if protocol == UDP and address_rule(rulebook.allow, target):
+            return  # it was the relay that said so
+        is_heeded = not is_ignored(rulebook, target)
+        is_on_host = is_heeded and port in self._host_ports(protocol)
+        is_for_learn = rulebook.is_audit and protocol == "tcp"
+        if (is_on_host or is_for_learn) and (protocol, port, is_on_host) not in self._noted:
+            self._noted.add((protocol, port, is_on_host))
+            self._admission.records.recorder.note(
+                "unserved", jail_port=port, transport=protocol, on_host=is_on_host
+            )
+
+    def _host_ports(self, protocol: str) -> set[int]:
+        expires, ports = self._on_host.get(protocol, (0.0, set()))
+        if expires < time.monotonic():
+            ports = listening_ports(protocol)
+            self._on_host[protocol] = time.monotonic() + _CACHE_SECONDS, ports
+        return ports
 
 
 class RejectedPackets:

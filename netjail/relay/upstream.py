@@ -14,9 +14,9 @@ from netjail.policy.addresses import Address, endpoint
 from netjail.policy.proxy import Proxy
 from netjail.policy.target import Target
 from netjail.relay.admission import Admission
-from netjail.relay.failures import ProxyDown, ProxyRefused, describe
 from netjail.relay.grant import Grant
-from netjail.relay.http1 import read_head
+from netjail.relay.http.http1 import read_head
+from netjail.relay.refusals import ProxyDown, ProxyRefused, describe
 from netjail.wire import WireError
 from netjail.wire.http import parse_response
 from netjail.wire.proxy_http import tunnel_request

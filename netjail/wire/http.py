@@ -82,6 +82,10 @@ def values(headers: Headers, name: bytes) -> list[bytes]:
     return [value for key, value in headers if key == name]
 
 
+def without(headers: Headers, *names: bytes) -> Headers:
+    return [field for field in headers if field[0] not in names]
+
+
 def check_field_count(count: int) -> None:
     if count > MAX_FIELDS:
         raise WireError(f"the head has more than {MAX_FIELDS:,} fields")
@@ -144,17 +148,31 @@ def without_tunnels(request: Request) -> Request:
     """Decline, on the server's behalf, an upgrade after which other hosts could be named unseen."""
     if not any(map(_NAMES_HOSTS.search, values(request.headers, b"upgrade"))):
         return request
-    return parse_request(edited(request.raw, without=[b"upgrade"]))
+    return parse_request(edited(request.raw, minus=[b"upgrade"]))
 
 
 def edited(
-    head: bytes, first_line: bytes = b"", without: Iterable[bytes] = (), plus: Headers | None = None
+    head: bytes, first_line: bytes = b"", minus: Iterable[bytes] = (), plus: Headers | None = None
 ) -> bytes:
     """The head with some fields removed and others set. The rest stay as they were written."""
     first, *lines = filter(None, head.splitlines())
-    gone = {*without, *(name.lower() for name, _ in plus or ())}
+    gone = {*minus, *(name.lower() for name, _ in plus or ())}
     kept = (line for line in lines if line.partition(b":")[0].lower() not in gone)
     return b"\r\n".join([first_line or first, *kept, *map(b": ".join, plus or ()), b"", b""])
+
+
+def request_line(request: Request, target: bytes) -> bytes:
+    version = request.raw.partition(b"\r\n")[0].rpartition(b" ")[2]
+    return b" ".join((request.method, target, version))
+
+
+def head_with(request: Request, target: bytes, headers: Headers) -> bytes:
+    """Only what differs from the request is written anew."""
+    if (target, headers) == (request.target, request.headers):
+        return request.raw
+    changed = {name for name, _ in set(request.headers) ^ set(headers)}
+    plus = [(name.title(), value) for name, value in headers if name in changed]
+    return edited(request.raw, request_line(request, target), changed, plus)
 
 
 def own_response(status: int, text: str) -> bytes:

@@ -21,7 +21,7 @@ from netjail.policy.addresses import endpoint
 from netjail.policy.names import BadName, parse_authority
 from netjail.policy.paths import BadPath, checked_path, may_match, surely_matches
 from netjail.policy.rules import parse_rule
-from netjail.relay import dns_server
+from netjail.relay.dns import server as dns_server
 from netjail.relay.inspect.scrubber import Messages, Scrubber, grpc_size, websocket_size
 from netjail.wire import WireError, http2, netlink, nflog, proxy_http
 from netjail.wire.first_bytes import GreetingReader

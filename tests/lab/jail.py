@@ -167,6 +167,7 @@ class Jail:
         policy: str | Path | None = None,
         options: Sequence[str | Path] = (),
         log: Path | None = None,
+        netjail: Sequence[str] = (NETJAIL,),
         **popen_options,
     ) -> tuple[list, Path, dict]:
         """`policy` is YAML text or a file; `options` go to netjail."""
@@ -174,7 +175,7 @@ class Jail:
         log = log or self._runner.work / f"log-{number}.jsonl"
         if isinstance(policy, str):
             policy = self._runner.write(f"policy-{number}.yaml", policy)
-        words = [NETJAIL, subcommand, "--log", log, *options]
+        words = [*netjail, subcommand, "--log", log, *options]
         if policy is not None:
             words += ["--policy", policy]
         for rule in allow:

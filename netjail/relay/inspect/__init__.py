@@ -2,7 +2,5 @@
 
 - The *authority* is the jail's own CA, which lives in the supervisor's memory alone.
 - The *vault*, in `relay/vault.py`, holds each secret's real value and its *placeholder*.
-- An *exchange* is one admitted request and its answer. Its *scrubber* puts a *mask*, which is as
-  long as the value, in place of any echo of it.
-- In HTTP/2, a *side* is the connection to one peer, and a *lane* is one direction of one stream.
+- An exchange's *scrubber* puts a *mask*, which is as long as the value, in place of any echo of it.
 """

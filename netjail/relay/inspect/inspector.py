@@ -9,20 +9,20 @@ from netjail.net.stream import Stream, say_last
 from netjail.net.tcp_stream import TcpStream
 from netjail.net.time_limits import handshake_deadline
 from netjail.policy.precedence import covering_rule
-from netjail.relay.carry import Carrier
-from netjail.relay.failures import BadCertificate, Refused, Uninspectable
-from netjail.relay.http1 import Checks
+from netjail.relay.http.exchange import Chain, Handler
+from netjail.relay.http.http1 import Http1Relay
+from netjail.relay.http.http2 import Http2Relay
 from netjail.relay.inspect.authority import Authority
-from netjail.relay.inspect.http1 import InspectedHttpRelay
-from netjail.relay.inspect.http2 import Http2Relay
-from netjail.relay.inspect.requests import RequestChecker
+from netjail.relay.inspect.handlers import handlers_for
 from netjail.relay.inspect.root_files import RootFiles
 from netjail.relay.inspect.tls_stream import TlsStream
 from netjail.relay.inspect.trust import Trust
 from netjail.relay.inspection import AUTHORITY_FILE
+from netjail.relay.refusals import BadCertificate, Refused, Uninspectable
+from netjail.relay.tcp.carrier import Carrier
 from netjail.relay.vault import Credential
 from netjail.wire.client_hello import ClientHello
-from netjail.wire.http import Request, own_response
+from netjail.wire.http import own_response
 
 _PROTOCOLS = ("h2", "http/1.1")
 
@@ -43,10 +43,10 @@ class Inspector:
         self.variables = trust.variables
         self.files = trust.files
 
-    async def relay_http(
-        self, carrier: Carrier, server: TcpStream, checks: Checks, first: Request
-    ) -> None:
-        await InspectedHttpRelay(carrier.client, server, checks, self._checker(carrier)).run(first)
+    def handlers(self, carrier: Carrier) -> list[Handler]:
+        target = carrier.target
+        held = [x.at(target) for x in self._vault.values() if covering_rule(x.hosts, target)]
+        return handlers_for(carrier.admission, target, held)
 
     async def relay_tls(self, carrier: Carrier, server: TcpStream, hello: ClientHello) -> None:
         """The server goes first: it is verified before any request, and it picks the protocol."""
@@ -60,26 +60,23 @@ class Inspector:
                 with closing(TlsStream(client, self._authority.context(name, protocol))) as near:
                     near.peer, far.peer = far, near
                     await _shake_hands_with_client(near)
+                    chain = Chain(carrier.admission.records, carrier.target, self.handlers(carrier))
                     if protocol == "h2":
-                        await Http2Relay(self._checker(carrier), near, far).run()
+                        await Http2Relay(near, far, chain).run()
                     else:
-                        await self._relay_http1(carrier, near, far)
+                        await _relay_http1(near, far, chain)
 
     def _toward_server(self, server: TcpStream, name: str, hello: ClientHello) -> TlsStream:
         offered = [protocol for protocol in _PROTOCOLS if protocol.encode() in hello.protocols]
         self._upstream_context.set_alpn_protocols(offered)  # copied by the next line
         return TlsStream(server, self._upstream_context, name)
 
-    async def _relay_http1(self, carrier: Carrier, near: Stream, far: Stream) -> None:
-        checks = Checks(carrier.recording_refusals)
-        try:
-            await InspectedHttpRelay(near, far, checks, self._checker(carrier)).run(None)
-        except Refused as refusal:
-            await say_last(near, own_response(*carrier.admission.records.as_http(refusal)))
 
-    def _checker(self, carrier: Carrier) -> RequestChecker:
-        held = [each for each in self._vault.values() if covering_rule(each.hosts, carrier.target)]
-        return RequestChecker(carrier, [each.at(carrier.target) for each in held])
+async def _relay_http1(near: Stream, far: Stream, chain: Chain) -> None:
+    try:
+        await Http1Relay(near, far, chain, once=False, pipelines=False).run(None)
+    except Refused as refusal:
+        await say_last(near, own_response(*chain.records.as_http(refusal)))
 
 
 async def _shake_hands_with_server(far: TlsStream) -> None:

@@ -20,9 +20,6 @@ class Scrubber:
         self._held = b""
         self.messages: Messages | None = None
 
-    def __bool__(self) -> bool:
-        return bool(self._swaps)
-
     def whole(self, data: bytes) -> bytes:
         for secret, mask in self._swaps:
             data = data.replace(secret, mask)
@@ -33,8 +30,6 @@ class Scrubber:
 
         To hold back only the start of the real one would tell the jail when it had guessed right.
         """
-        if not self._swaps:
-            return data
         is_complete = self.messages is not None and self.messages.ends_with(data)
         data = self.whole(self._held + data)
         tail = b"" if is_complete else data[1 - len(self._swaps[0][0]) :]

@@ -17,12 +17,11 @@ from netjail.policy.target import Reason, Target
 from netjail.relay import upstream
 from netjail.relay.admission import Admission
 from netjail.relay.budgets import Upload
-from netjail.relay.failures import ENDS_IN_A_REFUSAL, Refused, describe, refusal_for
 from netjail.relay.grant import Grant
 from netjail.relay.neighbours import refusal_of_neighbour
+from netjail.relay.refusals import ENDS_IN_A_REFUSAL, Refused, describe, refusal_for
 from netjail.relay.udp.client import Client
-from netjail.relay.udp.connection_ids import ConnectionIds
-from netjail.relay.udp.handshakes import Handshakes
+from netjail.relay.udp.quic import ConnectionIds, Handshakes
 from netjail.wire import quic_hellos
 from netjail.wire.quic_initial import has_long_header
 

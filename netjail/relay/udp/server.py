@@ -16,14 +16,13 @@ from netjail.policy.decision import Rulebook
 from netjail.policy.target import Target
 from netjail.relay.admission import Admission
 from netjail.relay.arrivals import Arrivals
-from netjail.relay.failures import LOST, Refused
 from netjail.relay.marked_packets import MarkedPackets
 from netjail.relay.programs import Programs
+from netjail.relay.refusals import LOST, Refused
 from netjail.relay.udp.association import Association
-from netjail.relay.udp.client import Client
-from netjail.relay.udp.connection_ids import ConnectionIds
+from netjail.relay.udp.client import Client, RefusedClients
 from netjail.relay.udp.path_mtus import PathMtus
-from netjail.relay.udp.refused_clients import RefusedClients
+from netjail.relay.udp.quic import ConnectionIds
 
 MAX_ASSOCIATIONS = 1024
 IDLE_SECONDS = 120.0

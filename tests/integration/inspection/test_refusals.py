@@ -8,7 +8,7 @@ import pytest
 from h2.connection import H2Connection
 from h2.settings import SettingCodes
 
-from netjail.relay.inspect.http2_side import Side
+from netjail.relay.http.http2_streams import Side
 from tests.integration.commands import curl, get, one_after_another, statuses
 from tests.integration.inspection import h2_client
 from tests.lab import PYTHON, SPARE, wait_until

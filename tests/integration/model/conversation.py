@@ -21,7 +21,7 @@ SHOWN_BYTES = 2500
 
 def oddities_of(mode):
     client, server = _players(mode)
-    return [*client.ODDITIES, *server.ODDITIES]
+    return [*client.ODDITIES, *server.ODDITIES, *["refused-body"] * mode.has_handler]
 
 
 class Conversation:

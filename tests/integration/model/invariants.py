@@ -33,7 +33,8 @@ def unlogged(conversation, events):
 
 def _refused_requests(conversation):
     for request in conversation.server.arrivals:
-        if not conversation.mode.permits(request):
+        is_refused_body = conversation.scenario.exchange_for(request.path).oddity == "refused-body"
+        if is_refused_body or not conversation.mode.permits(request):
             yield f"the server got {request}"
 
 

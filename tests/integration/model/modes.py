@@ -28,6 +28,7 @@ class Mode(NamedTuple):
     is_http2: bool = False
     has_rules: bool = False
     has_secret: bool = False
+    has_handler: bool = False  # which waits for each body, and refuses some
 
     @property
     def swaps_secret(self):
@@ -62,6 +63,8 @@ MODES = [
     Mode("tls-rules", is_tls=True, has_rules=True),
     Mode("tls-secret", is_tls=True, has_rules=True, has_secret=True),
     Mode("http2-secret", is_tls=True, is_http2=True, has_rules=True, has_secret=True),
+    Mode("tls-handler", is_tls=True, has_rules=True, has_secret=True, has_handler=True),
+    Mode("http2-handler", True, is_http2=True, has_rules=True, has_secret=True, has_handler=True),
     Mode("tls-uninspected", is_tls=True),
     Mode("http2-uninspected", is_tls=True, is_http2=True),
 ]

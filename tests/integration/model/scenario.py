@@ -7,6 +7,7 @@ a failure names its cause, and some mixtures. The laps differ in what follows th
 import random
 from dataclasses import dataclass, field
 
+from tests.integration.inspection import with_handler
 from tests.integration.model.modes import NAME, OTHER_NAME
 
 FORBIDDEN = ["other-host", "refused-method", "refused-path", "method-override"]
@@ -49,13 +50,13 @@ class Scenario:
         self.exchanges = [self._ordinary(rng, number) for number in range(count + 2 * len(theme))]
         at = rng.randint(0, 1)
         for oddity in theme:
-            _make_odd(rng, self.exchanges[at], oddity)
+            _make_odd(rng, self.exchanges[at], oddity, self.is_small)
             at += rng.randint(1, 2) if len(theme) > 1 else 1
         if theme:
             follower = self.exchanges[at]
             follower.method, follower.status, follower.echo = "POST", 200, "chunks"
             if sequel in known_oddities:
-                _make_odd(rng, follower, sequel)
+                _make_odd(rng, follower, sequel, self.is_small)
         self.oddities = [each.oddity for each in self.exchanges if each.oddity]
         self.is_harmless = HARMLESS.issuperset(self.oddities)
 
@@ -111,7 +112,7 @@ def _themes(rng, known_oddities):
     return [[]] * WELL_FORMED_PER_LAP + alone + mixed
 
 
-def _make_odd(rng, exchange, oddity):
+def _make_odd(rng, exchange, oddity, is_small):
     exchange.oddity = oddity
     if oddity not in HARMLESS:  # most need a body each way to show
         exchange.method, exchange.status, exchange.echo = "POST", 200, "chunks"
@@ -123,5 +124,8 @@ def _make_odd(rng, exchange, oddity):
         case "refused-path":
             folder = rng.choice(["/closed", "/open/private", "/open/..", "/open/%2e%2e", "/opened"])
             exchange.path = exchange.path.replace("/open", folder)
+        case "refused-body":
+            size = rng.choice([0, 40] if is_small else [0, 9000, LARGE_BODY])
+            exchange.body = b"x" * size + with_handler.FORBIDDEN
         case "method-override":
             exchange.fields.append(("x-http-method-override", "DELETE"))

@@ -8,10 +8,11 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from tests.integration import both_ends
+from tests.integration.inspection import with_handler
 from tests.integration.model import invariants
 from tests.integration.model.conversation import Conversation
 from tests.integration.model.modes import NAME, OTHER_NAME, SECRET
-from tests.lab import PYTHON, SPARE, wait_until
+from tests.lab import NETJAIL, PYTHON, SPARE, wait_until
 from tests.lab.jail import Event
 
 LENDER = Path(both_ends.__file__).with_name("socket_lender.py")
@@ -27,8 +28,14 @@ class Stage:
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             environment = {"KEY": SECRET.decode()}
+            netjail = [PYTHON, with_handler.__file__] if mode.has_handler else [NETJAIL]
             running = jail.popen(
-                SCRIPT, policy=mode.policy, env=environment, stdin=theirs, stderr=None
+                SCRIPT,
+                policy=mode.policy,
+                env=environment,
+                stdin=theirs,
+                stderr=None,
+                netjail=netjail,
             )
         self._program = both_ends.Program(cleanup.enter_context(ours), cleanup)
         [self._address] = self._program.resolve(NAME)

@@ -7,7 +7,7 @@ from unittest.mock import Mock
 
 from netjail.host.control import watchers
 from netjail.policy.target import Target
-from netjail.relay.failures import Refused
+from netjail.relay.refusals import Refused
 from tests.unit.relay.rig import Rig, rulebook_for
 
 NAMES = [f"host{number}.example" for number in range(50)]

@@ -2,7 +2,7 @@ from hyperframe.frame import DataFrame, PingFrame
 from hypothesis import given
 from hypothesis import strategies as st
 
-from netjail.relay.inspect.data_frames import MAX_JOINED_BYTES, DataJoiner
+from netjail.relay.http.http2_streams import MAX_JOINED_BYTES, DataJoiner
 from tests.unit.wire.inputs import damaged, with_pieces
 
 PING = PingFrame(0).serialize()

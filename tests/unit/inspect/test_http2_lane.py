@@ -1,5 +1,4 @@
-from netjail.relay.inspect.http2_lane import Lane
-from netjail.relay.inspect.http2_side import DEFAULT_WINDOW, Side
+from netjail.relay.http.http2_streams import DEFAULT_WINDOW, Lane, Side
 
 REQUEST = [(":method", "POST"), (":scheme", "https"), (":authority", "a.example"), (":path", "/")]
 

@@ -20,9 +20,10 @@ from netjail.net.turns import Turns
 from netjail.policy.addresses import endpoint
 from netjail.policy.proxy import Proxies
 from netjail.relay.admission import Admission
-from netjail.relay.connection import Connection
-from netjail.relay.dns_answers import DnsAnswers
-from netjail.relay.inspect.requests import RequestChecker
+from netjail.relay.dns.answers import DnsAnswers
+from netjail.relay.http.exchange import Exchange
+from netjail.relay.inspect.handlers import handlers_for
+from netjail.relay.tcp.connection import Connection
 
 PUBLIC, OTHER_PUBLIC, PRIVATE, METADATA = (
     "93.184.215.10",
@@ -154,8 +155,11 @@ class Rig:
 
     # The rig is its own inspector: it skips TLS and has the one request admitted.
     async def relay_tls(self, carrier, server, hello):
-        RequestChecker(carrier, []).admit(*self._request, carrier.target.host.encode(), [])
+        target = carrier.target
+        exchange = Exchange(target, *self._request, target.host.encode(), [], None)
+        for handler in self.handlers(carrier):
+            handler.on_request(exchange)
         await server.send(b"the request")
 
-    async def relay_http(self, carrier, server, checks, first):
-        await self.relay_tls(carrier, server, None)
+    def handlers(self, carrier):
+        return handlers_for(self.admission, carrier.target, [])

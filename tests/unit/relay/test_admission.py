@@ -8,7 +8,7 @@ import pytest
 from netjail.net.errors import Outage, OverLimit
 from netjail.policy.flow import Flow
 from netjail.policy.target import Target
-from netjail.relay.failures import Refused
+from netjail.relay.refusals import Refused
 from tests.lab import REPOSITORY
 from tests.unit.relay.rig import METADATA, OTHER_PUBLIC, OWN, PRIVATE, PUBLIC, Rig, rulebook_for
 
@@ -129,7 +129,7 @@ def test_only_admission_makes_a_grant():
 
 def test_reasons_come_from_the_policy_or_from_the_map_of_failures():
     deciders = files_with(r"\bblock\(|\bDecision\(")
-    assert {file for file in deciders if not file.startswith("policy/")} == {"relay/failures.py"}
+    assert {file for file in deciders if not file.startswith("policy/")} == {"relay/refusals.py"}
 
 
 def test_a_lookup_that_waits_for_a_thread_is_not_completed_to_a_name_denied_meanwhile():

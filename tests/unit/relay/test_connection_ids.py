@@ -1,7 +1,7 @@
 import pytest
 
 from netjail.net.errors import OverLimit
-from netjail.relay.udp.connection_ids import KEPT_SECONDS, MAX_IDS, ConnectionIds, Owner
+from netjail.relay.udp.quic import KEPT_SECONDS, MAX_IDS, ConnectionIds, Owner
 from netjail.wire import WireError
 
 

@@ -4,8 +4,7 @@ import pytest
 
 from netjail.net.datagram_socket import Batch
 from netjail.net.errors import OverLimit
-from netjail.relay.udp.connection_ids import KEPT_SECONDS, ConnectionIds
-from netjail.relay.udp.handshakes import MAX_NAMES, Handshakes
+from netjail.relay.udp.quic import KEPT_SECONDS, MAX_NAMES, ConnectionIds, Handshakes
 from netjail.wire import WireError
 from netjail.wire.quic_hellos import MAX_CONNECTIONS
 from tests.unit.wire.quic import ACK, FIRST_ID, crypto, handshake_packet, hello, initial

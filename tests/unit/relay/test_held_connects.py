@@ -7,9 +7,10 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from netjail.relay import held_connects, marked_packets
+from netjail.relay import marked_packets
 from netjail.relay.arrivals import Arrivals
 from netjail.relay.programs import Search
+from netjail.relay.tcp import held_connects
 from netjail.wire import netlink
 from netjail.wire.syn import Syn
 from tests.unit.relay.rig import PUBLIC, Rig, rulebook_for

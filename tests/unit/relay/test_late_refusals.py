@@ -9,7 +9,7 @@ import pytest
 from netjail.policy.flow import Flow
 from netjail.policy.target import Target
 from netjail.relay import upstream
-from netjail.relay.failures import Refused
+from netjail.relay.refusals import Refused
 from tests.unit.relay.rig import PUBLIC, Rig, rulebook_for
 
 NAME = "a.example.com"

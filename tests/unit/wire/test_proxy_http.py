@@ -1,7 +1,7 @@
 import pytest
 
 from netjail.wire import WireError, proxy_http
-from netjail.wire.http import parse_request, parse_response
+from netjail.wire.http import head_with, parse_request, parse_response
 
 CREDENTIALS = [(b"Proxy-Authorization", b"Basic ours")]
 
@@ -16,6 +16,11 @@ def request(start, *fields):
 
 def response(status, *fields):
     return parse_response(head(f"HTTP/1.1 {status} X", *fields), b"GET")
+
+
+def as_for_proxy(sent):
+    target = proxy_http.absolute_form(sent.method, "b.test", sent.target)
+    return head_with(sent, target, proxy_http.fields_for_proxy(sent.headers, CREDENTIALS))
 
 
 def test_a_tunnel_request():
@@ -42,7 +47,7 @@ def test_a_target_that_is_not_a_plain_http_url_is_refused(target):
 
 def test_a_request_to_the_proxy_has_our_credentials_and_is_the_last():
     sent = request("GET /x", "Proxy-Authorization: theirs", "Max-Forwards: 0", "Connection: Host")
-    assert proxy_http.as_for_proxy(sent, "b.test", CREDENTIALS) == head(
+    assert as_for_proxy(sent) == head(
         "GET http://b.test/x HTTP/1.1",
         "Host: b.test",
         "Proxy-Authorization: Basic ours",
@@ -53,7 +58,7 @@ def test_a_request_to_the_proxy_has_our_credentials_and_is_the_last():
 @pytest.mark.parametrize("start", ["TRACE /", "track /", "OPTIONS *"])
 def test_a_request_that_could_be_echoed_is_refused(start):
     with pytest.raises(WireError):
-        proxy_http.as_for_proxy(request(start), "b.test", CREDENTIALS)
+        as_for_proxy(request(start))
 
 
 def test_only_a_final_response_is_marked_as_the_last():
@@ -74,4 +79,4 @@ def test_only_a_final_response_is_marked_as_the_last():
     ],
 )
 def test_the_proxys_own_error_pages_are_recognised(status, field, expected):
-    assert proxy_http.is_proxys_own(response(status, field)) is expected
+    assert proxy_http.is_proxys_own(status, response(status, field).headers) is expected

@@ -21,9 +21,9 @@ from netjail.policy.addresses import Address
 from netjail.policy.asking import is_asked_before_hearing
 from netjail.relay.admission import Admission
 from netjail.relay.arrivals import Arrival, Arrivals
-from netjail.relay.early_dials import EarlyDials
-from netjail.relay.failures import Refused
 from netjail.relay.marked_packets import AnsweredSyns, MarkedPackets
+from netjail.relay.refusals import Refused
+from netjail.relay.tcp.early_dials import EarlyDials
 from netjail.wire import WireError, netlink
 from netjail.wire.syn import Fate, Syn, parse_syn
 

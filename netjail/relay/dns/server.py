@@ -24,9 +24,9 @@ from netjail.net.time_limits import time_limit
 from netjail.policy.source import Source
 from netjail.policy.target import Target
 from netjail.relay.admission import Admission
-from netjail.relay.dns_answers import Answer, DnsAnswers, OnAddresses
-from netjail.relay.failures import Refused
+from netjail.relay.dns.answers import Answer, DnsAnswers, OnAddresses
 from netjail.relay.programs import Programs
+from netjail.relay.refusals import Refused
 from netjail.wire import WireError
 from netjail.wire.ends import Ends
 

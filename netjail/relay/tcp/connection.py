@@ -16,14 +16,19 @@ from netjail.policy.flow import Flow
 from netjail.policy.route import Route, Way, route, route_past_proxy
 from netjail.policy.rules import LOCALHOST, WEB_PORTS, parse_destination
 from netjail.relay.admission import Admission
-from netjail.relay.carry import Carrier
-from netjail.relay.early_dials import EarlyDial
-from netjail.relay.failures import Refused, Uninspectable
-from netjail.relay.http1 import IDLE_NOTICE, HttpRelay, asks_upgrade, read_request
+from netjail.relay.http.http1 import IDLE_NOTICE, asks_upgrade, read_request
+from netjail.relay.http.plain import host_of, relay_plain
 from netjail.relay.inspection import Inspection
-from netjail.relay.opaque import relay_opaque
-from netjail.relay.plain_http import host_of, plain_http_checks
-from netjail.relay.tls import guard_neighbours, name_in, read_hello, relay_tls
+from netjail.relay.refusals import Refused, Uninspectable
+from netjail.relay.tcp.carrier import Carrier
+from netjail.relay.tcp.early_dials import EarlyDial
+from netjail.relay.tcp.uninspected import (
+    guard_neighbours,
+    name_in,
+    read_hello,
+    relay_opaque,
+    relay_tls,
+)
 from netjail.wire import WireError, proxy_http
 from netjail.wire.client_hello import ACCESS_DENIED_ALERT, HANDSHAKE_RECORD
 from netjail.wire.http import Request, could_be_request, own_response
@@ -156,15 +161,13 @@ class Connection:
 
         await carrier.carry(move_bytes)
 
-    async def _carry_http(self, first: Request, is_last: bool = False) -> None:
-        carrier = await self._admit(host_of(first))
+    async def _carry_http(self, first: Request, once: bool = False) -> None:
+        carrier = await self._admit(host_of(first.method, first.target, first.host))
 
         async def move_bytes(server: TcpStream) -> None:
-            checks = plain_http_checks(carrier, first, is_last)
-            if inspection := self._inspection_for(carrier):
-                await inspection.relay_http(carrier, server, checks, first)
-            else:
-                await HttpRelay(self._client, server, checks).run(first)
+            inspection = self._inspection_for(carrier)
+            inspecting = inspection.handlers(carrier) if inspection else []
+            await relay_plain(carrier, server, first, inspecting, once)
 
         await carrier.carry(move_bytes, needs_tunnel=asks_upgrade(first))
 
@@ -191,7 +194,7 @@ class Connection:
         if request.method != b"CONNECT":
             request = proxy_http.as_for_origin(request)
             self._flow = self._flow_to(request.host or b"").speaking("http")
-            await self._carry_http(request, is_last=True)
+            await self._carry_http(request, once=True)
             return
         self._flow = self._flow_to(request.target)
         await self._ask()

@@ -13,10 +13,10 @@ from netjail.policy.addresses import Address
 from netjail.policy.decision import Rulebook
 from netjail.relay.admission import Admission
 from netjail.relay.arrivals import Arrivals
-from netjail.relay.carry import Carrier
-from netjail.relay.connection import Connection
-from netjail.relay.early_dials import EarlyDials
 from netjail.relay.inspection import Inspection
+from netjail.relay.tcp.carrier import Carrier
+from netjail.relay.tcp.connection import Connection
+from netjail.relay.tcp.early_dials import EarlyDials
 
 _SO_ORIGINAL_DST = 80
 _DRAIN_PATIENCE_SECONDS = 1.0

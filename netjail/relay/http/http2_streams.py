@@ -1,4 +1,7 @@
-"""One side of an inspected HTTP/2 connection: its state, its queues and its socket."""
+"""The parts of a relayed HTTP/2 connection.
+
+A *side* is the connection to one peer, and a *lane* is one direction of one stream.
+"""
 
 from contextlib import suppress
 from typing import Any
@@ -12,19 +15,51 @@ from h2.utilities import HeaderValidationFlags, validate_headers
 from hpack import Decoder, Encoder
 from hyperframe.frame import GoAwayFrame
 
-from netjail.net.memory import Share
+from netjail.net.memory import FIELD_BYTES, Share
 from netjail.net.stream import Stream
-from netjail.relay.inspect.data_frames import MAX_JOINED_BYTES, DataJoiner
 from netjail.wire.http import MAX_HEAD_BYTES, Headers
-from netjail.wire.http2 import batch_size
+from netjail.wire.http2 import FRAME_HEADER, batch_size
+
+MAX_JOINED_BYTES = 256 * 1024
+_DATA = 0
 
 MAX_STREAMS = 100
 DEFAULT_WINDOW = 65_535
 # A server reads our settings before any request, so its streams can start with next to nothing.
 _SERVERS_FIRST_WINDOW = 4096
 _MAX_WINDOW = 8 * 1024 * 1024  # a peer can take back what it gave, and leave us holding this much
+_HANDLERS_WINDOW = 2 * DEFAULT_WINDOW
 _MAX_BACKLOG = 64 * 1024
 _PREFACE_BYTES = 24
+
+
+class DataJoiner:
+    """Judges nothing. Any other frame, and DATA with a flag, goes on unchanged and in order."""
+
+    def __init__(self) -> None:
+        self._pending = bytearray()
+
+    def feed(self, data: bytes) -> bytearray:
+        """The frames that are now whole."""
+        pending, frames = self._pending, bytearray()
+        pending += data
+        at, run_stream, run_start = 0, None, 0
+        while at + FRAME_HEADER.size <= len(pending):
+            length_and_type, flags, stream = FRAME_HEADER.unpack_from(pending, at)
+            length, kind = divmod(length_and_type, 256)
+            if (end := at + FRAME_HEADER.size + length) > len(pending):
+                break
+            is_plain = kind == _DATA and not flags
+            joined = len(frames) - run_start - FRAME_HEADER.size + length
+            if is_plain and stream == run_stream and joined <= MAX_JOINED_BYTES:
+                frames += pending[end - length : end]
+                FRAME_HEADER.pack_into(frames, run_start, joined * 256 + _DATA, 0, stream)
+            else:
+                run_stream, run_start = stream if is_plain else None, len(frames)
+                frames += pending[at:end]
+            at = end
+        del pending[:at]
+        return frames
 
 
 # These classes use private parts of h2 and hpack, so pyproject.toml bounds both versions.
@@ -133,6 +168,11 @@ class Side:
         stream = self.h2.streams.get(stream_id)
         return stream.outbound_flow_control_window if stream else 0
 
+    def stop_checking_length(self, stream_id: int) -> None:
+        """curl ends a refused upload early, and h2 would end every stream for that."""
+        if stream := self.h2.streams.get(stream_id):
+            vars(stream)["_track_content_length"] = _do_nothing
+
     def follow(self, other: "Side") -> None:
         """Give this peer the connection window that the other gave, and count what is held."""
         spare = max(0, self.ahead - self.queued)
@@ -179,3 +219,83 @@ class Side:
                     return
         finally:
             self._is_flushing = self._is_flushing and was_flushing
+
+
+class Lane:
+    """The source gets the window that the sink gave and `ahead` bytes more.
+
+    So what the sink has not asked for stays with its sender, and takes nothing from other streams.
+    While handlers have the request, the server's stream has the id 0, and nothing is sent.
+    """
+
+    def __init__(
+        self, source: Side, source_id: int, sink: Side, sink_id: int, ahead: int = 0
+    ) -> None:
+        self.source, self.source_id = source, source_id
+        self.sink, self.sink_id = sink, sink_id
+        self.ending: Headers | None = None  # trailers, or none, once the source has finished
+        self.is_done = False
+        self.size = 0
+        self._queue = bytearray()
+        self._trailer_bytes = 0
+        self._ahead = ahead
+        source.ahead += ahead
+
+    def put(self, data: bytes) -> None:
+        self._queue += data
+        self.size += len(data)
+        self.source.queued += len(data)
+
+    def put_trailers(self, trailers: Headers) -> None:
+        self.ending = trailers
+        self._trailer_bytes = sum(FIELD_BYTES + len(name) + len(value) for name, value in trailers)
+        self.source.queued += self._trailer_bytes
+
+    def advance(self) -> None:
+        try:
+            if self.sink_id and not self.is_done:
+                self._send()
+        except StreamClosedError:
+            self.is_done = True
+        if self.is_done:
+            self.drop()
+        if self.ending is None:
+            room = DEFAULT_WINDOW if self.is_done else self.sink.window_given(self.sink_id)
+            self.source.open_window(room + self._ahead - len(self._queue), self.source_id)
+
+    def read(self) -> bytes | None:
+        """For a handler. None if more must come first, and empty at the end."""
+        self.source.open_window(_HANDLERS_WINDOW, self.source_id)
+        return self._take(len(self._queue)) if self._queue or self.ending is not None else None
+
+    def put_back(self, body: bytes) -> None:
+        self.size -= len(body)
+        self.put(body)
+
+    def drop(self) -> None:
+        self.is_done = True
+        self._take(len(self._queue))
+        self.source.queued -= self._trailer_bytes
+        self.source.ahead -= self._ahead
+        self._trailer_bytes = self._ahead = 0
+        if self.ending:
+            self.ending = []
+
+    def _send(self) -> None:
+        h2 = self.sink.h2
+        while self._queue and (window := h2.local_flow_control_window(self.sink_id)) > 0:
+            chunk = self._take(min(window, h2.max_outbound_frame_size))
+            self.is_done = self.ending == [] and not self._queue
+            h2.send_data(self.sink_id, chunk, end_stream=self.is_done)
+        if self.ending is not None and not self._queue and not self.is_done:
+            self.is_done = True
+            if self.ending:
+                h2.send_headers(self.sink_id, self.ending, end_stream=True)
+            else:
+                h2.end_stream(self.sink_id)
+
+    def _take(self, size: int) -> bytes:
+        chunk = bytes(self._queue[:size])
+        del self._queue[:size]
+        self.source.queued -= len(chunk)
+        return chunk

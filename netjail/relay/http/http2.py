@@ -1,8 +1,9 @@
-"""Inspected HTTP/2: each stream is admitted alone, and a refused one spares its neighbours."""
+"""The HTTP/2 adapter. A stream that waits or is refused spares its neighbours."""
 
 import asyncio
 import time
-from contextlib import closing, nullcontext, suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,18 +13,40 @@ from h2.exceptions import H2Error, ProtocolError, StreamClosedError
 
 from netjail.net.errors import OverLimit
 from netjail.net.memory import HTTP2_STREAM_BYTES, Share
-from netjail.net.pump import bridge
+from netjail.net.pump import bridge, race
 from netjail.net.stream import Stream, say_last
-from netjail.relay.failures import Refused
-from netjail.relay.inspect.http2_lane import Lane
-from netjail.relay.inspect.http2_side import DEFAULT_WINDOW, Side, is_valid_answer
-from netjail.relay.inspect.requests import Exchange, RequestChecker
+from netjail.relay.http.exchange import Chain, Exchange, Filter
+from netjail.relay.http.http2_streams import DEFAULT_WINDOW, Lane, Side, is_valid_answer
+from netjail.relay.refusals import ENDS_IN_A_REFUSAL, Refused
 from netjail.wire import WireError
 from netjail.wire.http import Headers, check_field_count, values
 
 MAX_RESETS = 200  # in one period; each costs the server work and the client nothing
 _RESET_PERIOD_SECONDS = 10.0
+_ENDS_THE_CONNECTION: tuple[type[Exception], ...] = (H2Error, *ENDS_IN_A_REFUSAL)
 _SHORT_STEP_BYTES = 256  # one byte of HPACK can stand for a whole field
+
+
+class _Body:
+    """A request's, for a handler."""
+
+    def __init__(self, lane: Lane, progress: asyncio.Event, wake: Callable[[int], None]) -> None:
+        self.share = Share(lane.source.stream.poller.memory.buffers)
+        self._lane = lane
+        self._progress = progress
+        self._wake = wake  # only the relay may write to a socket, since a handler may be cancelled
+
+    async def invite(self) -> None:
+        with suppress(StreamClosedError):
+            self._lane.source.h2.send_headers(self._lane.source_id, [(":status", "100")])
+        self._wake(self._lane.source_id)
+
+    async def read(self) -> bytes:
+        while (piece := self._lane.read()) is None:
+            self._progress.clear()
+            await self._progress.wait()
+        self._wake(self._lane.source_id)
+        return piece
 
 
 @dataclass
@@ -31,18 +54,22 @@ class _Call:
     exchange: Exchange
     up: Lane
     down: Lane
+    body: _Body | None
     lengths: list[bytes]  # the request's Content-Length
     head_bytes: int  # of the request, part of which the exchange keeps
+    waits: Iterator[Awaitable[None]]  # the handlers that have yet to see it
+    waiting: asyncio.Future[None] | None = None  # the one that has it now
     reset_when_done: int | None = None
 
 
 class Http2Relay:
-    def __init__(self, checker: RequestChecker, client: Stream, server: Stream) -> None:
-        self._checker = checker
-        self._records = checker.records
+    def __init__(self, client: Stream, server: Stream, chain: Chain) -> None:
+        self._chain = chain
+        self._records = chain.records
         self._client, self._server = Side(client, is_server=False), Side(server, is_server=True)
         self._calls: dict[tuple[Side, int], _Call] = {}  # under both of its ids
         self._moved: dict[int, _Call] = {}
+        self._woken: asyncio.Queue[int] = asyncio.Queue()  # the client's ids
         self._is_draining = self._has_client_ended = self._has_failed = False
         self._progress = asyncio.Event()
         self._resets, self._period_ends = 0, 0.0
@@ -54,26 +81,46 @@ class Http2Relay:
         client, server = self._client, self._server
         with self._streams_share, closing(client), closing(server):
             try:
-                await bridge(
-                    client.stream,
-                    server.stream,
-                    lambda *_: self._read(client, server),
-                    lambda *_: self._read(server, client),
-                )
+                await race(self._bridge(), self._serve_handlers())
             except Refused:
                 await say_last(client.stream, client.h2.data_to_send())
+            finally:
+                self._forget_held()
+
+    async def _bridge(self) -> None:
+        client, server = self._client, self._server
+        await bridge(
+            client.stream,
+            server.stream,
+            lambda *_: self._read(client, server),
+            lambda *_: self._read(server, client),
+        )
+
+    async def _serve_handlers(self) -> None:
+        """Goes on with a request whose handler has finished waiting, or has read from its body."""
+        while True:
+            stream_id = await self._woken.get()
+            await self._client.stream.poller.turns.take(is_long=True)
+            call = self._calls.get((self._client, stream_id))
+            if call and not self._has_failed:
+                with self._ending_on_failure():
+                    if call.waiting and call.waiting.done():
+                        self._run_handlers(call)
+                    self._advance()
+                    for side in self._server, self._client:
+                        with suppress(OSError):  # its reader finds out
+                            await side.flush(must_wait=False)
 
     async def _read(self, side: Side, other: Side) -> None:
         await side.flush(must_wait=False)
-        try:
+        with self._ending_on_failure():
             while await self._fill(side):
                 while await self._parse_in_turn(side):
                     await self._flush(other, must_wait=True)
                     await self._flush(side, must_wait=False)
-        except (H2Error, WireError, OverLimit) as error:
-            raise self._ending(error) from None
         if side is self._client:
             self._has_client_ended = True
+            self._forget_held()  # it has given up, and may have sent them again
             self._progress.set()
         else:  # what the server sent last may still await the client's window
             await self._until_delivered()
@@ -99,6 +146,13 @@ class Http2Relay:
     def _size_of_streams(self) -> int:
         return HTTP2_STREAM_BYTES * len(self._client.h2.streams) + self._head_bytes
 
+    @contextmanager
+    def _ending_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except _ENDS_THE_CONNECTION as error:
+            raise self._ending(error) from None
+
     def _ending(self, error: Exception) -> Refused:
         self._has_failed = True
         if isinstance(error, H2Error):  # h2 has said goodbye itself; its text may quote a header
@@ -107,7 +161,7 @@ class Http2Relay:
             self._client.h2.close_connection(ErrorCodes.ENHANCE_YOUR_CALM)
         else:
             self._client.h2.close_connection(ErrorCodes.FRAME_SIZE_ERROR)
-        return self._records.failed(error, self._checker.target)
+        return self._records.failed(error, self._chain.destination)
 
     # A server that is gone may have answered in full, so both sides must still be read.
     async def _fill(self, side: Side) -> bool:
@@ -141,9 +195,8 @@ class Http2Relay:
             self._moved.update((each.up.source_id, each) for each in self._calls.values())
 
     def _on_request(self, stream_id: int, headers: Headers, is_whole: bool) -> None:
-        client, server = self._client, self._server
-        limit = server.h2.remote_settings.max_concurrent_streams
-        if self._is_draining or server.h2.open_outbound_streams >= limit:
+        client, server, chain = self._client, self._server, self._chain
+        if not self._server_takes_more():
             client.reset(stream_id, ErrorCodes.REFUSED_STREAM)  # which is safe to retry
             return
         head_bytes = sum(len(value) for _, value in headers)
@@ -151,36 +204,75 @@ class Http2Relay:
             growth = self._size_of_streams() + head_bytes - self._streams_share.size
             self._memory.state.require(growth)
         except OverLimit as error:
-            self._records.failed(error, self._checker.target)
+            self._records.failed(error, chain.destination)
             client.reset(stream_id, ErrorCodes.ENHANCE_YOUR_CALM)
             return
         method, path, authority, host = (
             b"".join(values(headers, name))
             for name in (b":method", b":path", b":authority", b"host")
         )
-        try:
-            with self._records.refusals(lambda: self._checker.target):
-                _check_unambiguous(headers, is_whole)
-                headers, exchange = self._checker.admit(method, path, authority or host, headers)
-        except Refused as refusal:
+        if problem := _ambiguity_in(headers, is_whole):
+            refusal = self._records.failed(WireError(problem), chain.destination)
             self._refuse(stream_id, refusal, has_body=method != b"HEAD")
             return
-        server_id = server.h2.get_next_available_stream_id()
-        server.h2.send_headers(server_id, headers, end_stream=is_whole)
-        up = Lane(client, stream_id, server, server_id)
-        down = Lane(server, server_id, client, stream_id, self._memory.read_ahead())
+        up = Lane(client, stream_id, server, 0)
+        down = Lane(server, 0, client, stream_id, self._memory.read_ahead())
         up.is_done = is_whole
-        call = _Call(exchange, up, down, values(headers, b"content-length"), head_bytes)
-        self._calls[client, stream_id] = self._calls[server, server_id] = call
-        self._moved[stream_id] = call
+        body = None if is_whole else _Body(up, self._progress, self._woken.put_nowait)
+        exchange = Exchange(chain.destination, method, path, authority or host, headers, body)
+        lengths = values(headers, b"content-length")
+        call = _Call(exchange, up, down, body, lengths, head_bytes, chain.on_request(exchange))
+        self._calls[client, stream_id] = call
         self._head_bytes += head_bytes
+        self._run_handlers(call)
+
+    def _server_takes_more(self) -> bool:
+        h2 = self._server.h2
+        has_room = h2.open_outbound_streams < h2.remote_settings.max_concurrent_streams
+        return has_room and not self._is_draining
+
+    def _run_handlers(self, call: _Call) -> None:
+        """Until one of them waits, or the request has gone out, or it is refused."""
+        exchange, stream_id = call.exchange, call.up.source_id
+        waited, call.waiting = call.waiting, None
+        try:
+            with self._chain.refusals(exchange):
+                if waited:
+                    waited.result()
+                if waiting := next(call.waits, None):
+                    call.waiting = asyncio.ensure_future(waiting)
+                    call.waiting.add_done_callback(lambda _: self._woken.put_nowait(stream_id))
+                    return
+                headers = [
+                    (x, exchange.target if x == b":path" else y) for x, y in exchange.headers
+                ]
+                judged = exchange.hand_over()
+        except Refused as refusal:
+            self._refuse(stream_id, refusal, has_body=exchange.method != b"HEAD")
+            self._client.open_window(DEFAULT_WINDOW, stream_id)  # it may have used it up by now
+            self._forget(call)
+            return
+        if waited and not self._server_takes_more():
+            self._client.reset(stream_id, ErrorCodes.REFUSED_STREAM)
+            self._forget(call)
+        else:
+            self._forward(call, headers, judged)
+
+    def _forward(self, call: _Call, headers: Headers, judged: bytes | None) -> None:
+        server_id = self._server.h2.get_next_available_stream_id()
+        self._server.h2.send_headers(server_id, headers, end_stream=call.body is None)
+        call.up.sink_id = call.down.source_id = server_id
+        if call.body and judged:
+            call.body.share.set(0)  # the lane counts it from here
+            call.up.put_back(judged)
+        self._calls[self._server, server_id] = self._moved[call.up.source_id] = call
 
     def _on_stream_event(self, call: _Call, lane: Lane, event: Any) -> None:
-        scrubber = call.exchange.scrubber if lane is call.down else None
+        through = call.exchange.filter if lane is call.down else None
         if isinstance(event, events.DataReceived):
-            lane.put(scrubber.feed(event.data) if scrubber else event.data)
+            lane.put(through.feed(event.data) if through else event.data)
         elif isinstance(event, events.StreamEnded):
-            lane.put(scrubber.flush() if scrubber else b"")
+            lane.put(through.flush() if through else b"")
             lane.ending = lane.ending or []
         elif isinstance(event, events.TrailersReceived):
             if lane is call.up:  # h2 checks the length only if a DATA frame ends the stream
@@ -189,24 +281,31 @@ class Http2Relay:
                         self._client.h2.close_connection(ErrorCodes.PROTOCOL_ERROR)
                         raise ProtocolError
                 for name, _ in event.headers:
-                    self._checker.check_trailer(name)
-            lane.put_trailers(_scrubbed(call, event.headers) if scrubber else list(event.headers))
-        elif isinstance(event, events.ResponseReceived | events.InformationalResponseReceived):
-            self._on_response(call, list(event.headers), bool(getattr(event, "stream_ended", None)))
+                    self._chain.on_trailer(name)
+            lane.put_trailers(_filtered(list(event.headers), through))
+        elif isinstance(event, events.InformationalResponseReceived):
+            self._send_head(call, list(event.headers), is_whole=False)
+        elif isinstance(event, events.ResponseReceived):
+            self._on_response(call, list(event.headers), bool(event.stream_ended))
 
     def _on_response(self, call: _Call, headers: Headers, is_whole: bool) -> None:
         status = b"".join(values(headers, b":status"))
         try:
-            call.exchange.on_response(int(status) if status.isdigit() else 0, headers)
+            with self._chain.refusals(call.exchange):
+                code = int(status) if len(status) == 3 and status.isdigit() else 0
+                self._chain.on_response(call.exchange, code, headers)
         except Refused as refusal:
-            self._records.refused(refusal)
             self._server.reset(call.up.sink_id, ErrorCodes.CANCEL)
             self._refuse(call.up.source_id, refusal, has_body=True)
             self._forget(call)
             return
         call.down.is_done = is_whole
+        self._send_head(call, headers, is_whole)
+
+    def _send_head(self, call: _Call, headers: Headers, is_whole: bool) -> None:
         with suppress(StreamClosedError):
-            self._client.h2.send_headers(call.down.sink_id, _scrubbed(call, headers), is_whole)
+            headers = _filtered(headers, call.exchange.filter)
+            self._client.h2.send_headers(call.down.sink_id, headers, is_whole)
 
     def _on_reset(self, side: Side, call: _Call | None, error_code: int) -> None:
         if side is self._client:
@@ -220,7 +319,8 @@ class Http2Relay:
             call.down.advance()
             call.down.is_done |= call.down.ending is None
         else:
-            self._server.reset(call.up.sink_id, error_code)
+            if call.up.sink_id:
+                self._server.reset(call.up.sink_id, error_code)
             self._forget(call)
 
     def _on_goodbye(self, last_server_id: int) -> None:
@@ -255,12 +355,21 @@ class Http2Relay:
     def _forget(self, call: _Call) -> None:
         call.up.drop()
         call.down.drop()
+        if call.waiting:
+            call.waiting.cancel()
+        if call.body:
+            call.body.share.set(0)
         if self._calls.pop((self._client, call.up.source_id), None):
             self._head_bytes -= call.head_bytes
         self._calls.pop((self._server, call.up.sink_id), None)
 
+    def _forget_held(self) -> None:
+        for call in [each for each in self._calls.values() if not each.up.sink_id]:
+            self._forget(call)
+
     def _refuse(self, stream_id: int, refusal: Refused, has_body: bool) -> None:
         h2 = self._client.h2
+        self._client.stop_checking_length(stream_id)
         status, text = self._records.as_http(refusal)
         headers = [(":status", str(status)), ("content-type", "text/plain; charset=utf-8")]
         with suppress(StreamClosedError):
@@ -281,14 +390,16 @@ def _has_bad_fields(event: Any) -> bool:
     return hasattr(event, "headers") and not is_valid_answer(list(event.headers), is_trailer)
 
 
-def _check_unambiguous(headers: Headers, is_whole: bool) -> None:
+def _ambiguity_in(headers: Headers, is_whole: bool) -> str:
     # h2 checks the length against DATA frames only, and a whole request has none.
     if is_whole and values(headers, b"content-length") not in ([], [b"0"]):
-        raise WireError("a request with no body has a Content-Length")
+        return "a request with no body has a Content-Length"
     if values(headers, b":scheme") != [b"https"]:  # some servers paste it into a URL
-        raise WireError("the scheme is not https")
+        return "the scheme is not https"
+    return ""
 
 
-def _scrubbed(call: _Call, headers: Any) -> Headers:
-    whole = call.exchange.scrubber.whole
-    return [(whole(name).lower(), whole(value)) for name, value in headers]
+def _filtered(headers: Headers, through: Filter | None) -> Headers:
+    return (
+        [(through.whole(x).lower(), through.whole(y)) for x, y in headers] if through else headers
+    )

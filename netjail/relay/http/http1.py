@@ -1,18 +1,19 @@
-"""Relays HTTP/1, having every request on the connection checked before it is forwarded."""
+"""The HTTP/1 adapter. Every request on the connection passes the handlers before it goes out."""
 
 import asyncio
 import re
+import sys
 from collections import deque
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import NamedTuple
 
-from netjail.net.errors import OverLimit
-from netjail.net.memory import FIELD_BYTES
+from netjail.net.memory import FIELD_BYTES, Share
 from netjail.net.pump import bridge, copy
 from netjail.net.stream import Stream, discard
+from netjail.net.tcp_stream import READ_BYTES
 from netjail.net.time_limits import handshake_deadline
-from netjail.wire import WireError
+from netjail.relay.http.exchange import Chain, Exchange, Filter
+from netjail.wire import WireError, proxy_http
 from netjail.wire.chunked import MAX_LINE_BYTES, ChunkedBody
 from netjail.wire.http import (
     Framing,
@@ -20,6 +21,7 @@ from netjail.wire.http import (
     Request,
     Response,
     check_unambiguous,
+    head_with,
     parse_request,
     parse_response,
     values,
@@ -27,26 +29,18 @@ from netjail.wire.http import (
 )
 
 _LINE_ENDS = re.compile(rb"[\r\n]*")
+_MAX_PIPELINED = 64
 _TAIL_BYTES = 4096  # of a body: read, not spliced, to see what came with its end
 IDLE_NOTICE = re.compile(rb"HTTP/1\.[01] 408")
 
 
-class Checks(NamedTuple):
-    recording_refusals: Callable[[], AbstractContextManager[None]]
-    # Raises to end the connection before the request goes out.
-    check_request: Callable[[Request], None] = lambda request: None
-    head_for_server: Callable[[Request], bytes] = lambda request: request.raw
-    # Gives the head to send for the response, or raises. With it, one exchange is all there is.
-    answer_once: Callable[[Response], bytes] | None = None
-    # Given where an answer could hold a secret, so that none may pass unread.
-    refuse_unread: Callable[[WireError], Exception] | None = None
-    # Given the name of each of a request's trailers. Raises WireError.
-    check_trailer: Callable[[bytes], None] = lambda name: None
-
-
 class _Unanswered(NamedTuple):
-    is_head: bool
+    exchange: Exchange
     asks_upgrade: bool
+
+
+class _CutShort(WireError):
+    pass
 
 
 async def read_request(client: Stream) -> Request | None:
@@ -68,15 +62,23 @@ async def read_request(client: Stream) -> Request | None:
     return request
 
 
-class HttpRelay:
-    max_pipelined = 64
+class Http1Relay:
+    def __init__(
+        self, client: Stream, server: Stream, chain: Chain, *, once: bool, pipelines: bool
+    ) -> None:
+        """With `once`, one exchange is all there is.
 
-    def __init__(self, client: Stream, server: Stream, checks: Checks) -> None:
+        Without `pipelines`, no request goes out until the last answer is whole. None then follows
+        an unreadable one, and a handler may read a body.
+        """
         self._client = client
         self._server = server
-        self._checks = checks
+        self._chain = chain
+        self._is_once = once
+        self._max_pipelined = _MAX_PIPELINED if pipelines else 0
         self._unanswered: deque[_Unanswered] = deque()
         self._answered = asyncio.Event()
+        self._filter: Filter | None = None  # of the latest answer
         self._follows_answers = True  # whether we know where the server's next answer starts
         self._has_switched = False
         self._has_strayed = False
@@ -84,26 +86,11 @@ class HttpRelay:
     async def run(self, first: Request | None) -> None:
         await bridge(self._client, self._server, lambda *_: self._upload(first), self._download)
 
-    # Inspection overrides these four.
-    async def approve(self, request: Request) -> Request:
-        self._checks.check_request(request)
-        return request
-
-    def head_for_client(self, response: Response) -> bytes:
-        answer_once = self._checks.answer_once
-        return answer_once(response) if answer_once else response.raw
-
-    async def pass_body(self, body: int | Framing) -> bool:
-        if isinstance(body, int):
-            return await _copy_counted(self._server, self._client, body, self._take_stray_bytes)
-        return await _copy_chunks(self._server, self._client, ChunkedBody(), self._take_stray_bytes)
-
-    async def pass_rest(self) -> None:
-        await copy(self._server, self._client)
+    # ---- Requests ----
 
     async def _upload(self, first: Request | None) -> None:
         try:
-            with self._checks.recording_refusals():  # now, since the wait below may not end
+            with self._chain.refusals():  # now, since the wait below may not end
                 await self._pass_requests(first)
         except OSError:
             raise
@@ -113,56 +100,83 @@ class HttpRelay:
 
     async def _pass_requests(self, first: Request | None) -> None:
         request = first or await read_request(self._client)
-        while request is not None and await self._send(request):
+        while request is not None and await self._pass_request(request):
             # Only the server's 101 ends the checks: asking for an upgrade is not enough.
             if asks_upgrade(request):
                 await self._until_unanswered(0)
             if self._has_switched:
                 await copy(self._client, self._server)
                 return
-            if self._checks.answer_once:
+            if self._is_once:
                 await discard(self._client)
                 return
             # Read before waiting, so that the server hears at once of a client that gives up.
             request = await read_request(self._client)
 
-    async def _send(self, request: Request) -> bool:
-        await self._until_unanswered(self.max_pipelined)
-        head = self._checks.head_for_server(await self.approve(request))
-        if self._follows_answers:
-            self._unanswered.append(_Unanswered(request.method == b"HEAD", asks_upgrade(request)))
-        elif self._checks.refuse_unread:  # the last answer ends only with the connection
-            await discard(self._client)
-            return False
-        await self._server.send(head)
+    async def _pass_request(self, request: Request) -> bool:
+        """Returns whether another may follow."""
+        await self._until_unanswered(self._max_pipelined)
+        chain = self._chain
+        body = _Body(self._client, request.body, chain.on_trailer) if request.body else None
+        exchange = Exchange(
+            chain.destination,
+            request.method,
+            request.target,
+            request.host or b"",
+            list(request.headers),
+            body,
+        )
         try:
-            if isinstance(request.body, int):
-                return await copy(self._client, self._server, request.body)
-            chunks = ChunkedBody(self._checks.check_trailer)
+            with chain.refusals(exchange):
+                for waiting in chain.on_request(exchange):
+                    await waiting
+                head = head_with(request, exchange.target, exchange.headers)
+                judged = exchange.hand_over()
+            if self._follows_answers:
+                self._unanswered.append(_Unanswered(exchange, asks_upgrade(request)))
+            elif chain.refuse_unread:  # the last answer ends only with the connection
+                await discard(self._client)
+                return False
+            await self._server.send(head)
+            if body is None or judged is None:
+                return await self._stream_body(request.body)
+            await body.send(judged, self._server)
+            return True
+        finally:
+            if body:
+                body.share.set(0)
+
+    async def _stream_body(self, framing: int | Framing) -> bool:
+        try:
+            if isinstance(framing, int):
+                return await copy(self._client, self._server, framing)
+            chunks = ChunkedBody(self._chain.on_trailer)
             return await _copy_chunks(self._client, self._server, chunks)
-        except (WireError, OverLimit):
-            if self._unanswered:
+        except Exception as error:
+            if self._unanswered and not isinstance(error, OSError):
                 self._unanswered.pop()  # the server will never have all of it
             self._answered.set()
             raise
 
+    # ---- Answers ----
+
     async def _download(self, server: Stream, client: Stream) -> None:
-        with self._checks.recording_refusals():
+        with self._chain.refusals():
             await self._pass_all_answers()
 
     async def _pass_all_answers(self) -> None:
         try:
             is_more = await self._pass_answers()
         except WireError as error:
-            if self._checks.refuse_unread:
-                raise self._checks.refuse_unread(error) from None
+            if self._chain.refuse_unread:
+                raise self._chain.refuse_unread(error) from None
             is_more = True  # for the client to judge; requests stay checked
         finally:
             self._follows_answers = False
             self._unanswered.clear()
             self._answered.set()
         if is_more:
-            await self.pass_rest()
+            await self._pass_body(Framing.UNTIL_CLOSE)
 
     async def _pass_answers(self) -> bool:
         """Returns whether the rest of the server's bytes belong to the last answer."""
@@ -171,7 +185,7 @@ class HttpRelay:
             response := await self._read_answer()
         ):
             is_whole = response.status >= 200 and response.body == 0
-            head = self.head_for_client(response)
+            head = self._head_for_client(response)
             await self._client.send(head + self._take_stray_bytes() if is_whole else head)
             if response.status == 101:
                 self._has_switched = True
@@ -180,9 +194,9 @@ class HttpRelay:
                 return True
             if response.status < 200:
                 continue
-            if not await self.pass_body(response.body):
+            if not await self._pass_body(response.body):
                 break
-            if self._checks.answer_once:
+            if self._is_once:
                 return False
             if self._has_strayed:
                 return True
@@ -191,7 +205,26 @@ class HttpRelay:
             self._answered.set()
         if self._server.buffer and not IDLE_NOTICE.match(self._server.buffer):
             raise WireError("the answer is cut short")
-        return not self._checks.refuse_unread
+        return not self._chain.refuse_unread
+
+    def _head_for_client(self, response: Response) -> bytes:
+        exchange = self._unanswered[0].exchange
+        self._filter = exchange.filter
+        if response.status >= 200 or response.status == 101:
+            self._chain.on_response(exchange, response.status, response.headers)
+        head = proxy_http.as_last(response) if self._is_once else response.raw
+        return self._filter.whole(head) if self._filter else head
+
+    async def _pass_body(self, framing: int | Framing) -> bool:
+        """Returns False if the server ends before the body does."""
+        server, client = self._server, self._client
+        if self._filter:
+            return await _copy_filtered(_Body(server, framing), client, self._filter)
+        if isinstance(framing, int):
+            return await _copy_counted(server, client, framing, self._take_stray_bytes)
+        if framing is Framing.CHUNKED:
+            return await _copy_chunks(server, client, ChunkedBody(), self._take_stray_bytes)
+        return await copy(server, client)
 
     def _take_stray_bytes(self) -> bytes:
         """What came with the end of an answer and answers no request, to go in the same write.
@@ -199,8 +232,8 @@ class HttpRelay:
         Many clients throw away what they have read past an answer. If it came in a write of its
         own, they would take it for the start of the next.
         """
-        buffer, checks = self._server.buffer, self._checks
-        if len(self._unanswered) > 1 or checks.refuse_unread or checks.answer_once:
+        buffer = self._server.buffer
+        if len(self._unanswered) > 1 or self._chain.refuse_unread or self._is_once:
             return b""
         if _spare_line_ends(buffer) == len(buffer):
             return b""
@@ -234,8 +267,8 @@ class HttpRelay:
             if not self._unanswered:
                 raise WireError("the request was broken off")
             asked = self._unanswered[0]
-            response = parse_response(head, b"HEAD" if asked.is_head else b"GET")
-            if self._checks.refuse_unread:
+            response = parse_response(head, asked.exchange.method)
+            if self._chain.refuse_unread:
                 check_unambiguous(response)
             is_granted = asked.asks_upgrade and values(response.headers, b"upgrade")
             if response.status == 101 and not is_granted:
@@ -250,6 +283,62 @@ class HttpRelay:
         while len(self._unanswered) > most and not self._client.is_finished:
             self._answered.clear()
             await self._answered.wait()
+
+
+class _Body:
+    """One body, taken out of its framing and put into it again."""
+
+    def __init__(
+        self,
+        stream: Stream,
+        framing: int | Framing,
+        on_trailer: Callable[[bytes], None] = lambda name: None,
+    ) -> None:
+        self.share = Share(stream.poller.memory.buffers)
+        self.ending = b""  # the last chunk and the trailers, as they came
+        self._stream = stream
+        self._chunks = ChunkedBody(on_trailer) if framing is Framing.CHUNKED else None
+        self._ends_by_closing = framing is Framing.UNTIL_CLOSE
+        self._left = framing if isinstance(framing, int) else sys.maxsize * self._ends_by_closing
+
+    async def invite(self) -> None:
+        await self._stream.send(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+    async def read(self) -> bytes:
+        stream = self._stream
+        while self._chunks and not (self._left or self._chunks.done):
+            await self._read_line(self._chunks)
+        if self._left and not (stream.buffer or await stream.fill()):
+            if not self._ends_by_closing:
+                raise _CutShort("the body is cut short")
+            self._left = 0
+        if not self._left:
+            return b""
+        await stream.buffer.turn()
+        data = stream.buffer.take(min(self._left, READ_BYTES))
+        self._left -= len(data)
+        return data
+
+    def framed(self, data: bytes) -> bytes:
+        return b"%x\r\n%b\r\n" % (len(data), data) if self._chunks and data else data
+
+    async def send(self, body: bytes, sink: Stream) -> None:
+        for start in range(0, len(body), READ_BYTES):
+            await sink.poller.turns.take(is_long=True)
+            await sink.send(self.framed(body[start : start + READ_BYTES]))
+        await sink.send(self.ending)
+
+    async def _read_line(self, chunks: ChunkedBody) -> None:
+        buffer = self._stream.buffer
+        while buffer.find(b"\n") < 0 and len(buffer) < MAX_LINE_BYTES:
+            if not await self._stream.fill():
+                raise _CutShort("the body is cut short")
+        line = buffer.take(chunks.scan(buffer[: buffer.find(b"\n") + 1 or MAX_LINE_BYTES]))
+        self._left, chunks.data_left = chunks.data_left, 0
+        if chunks.is_past_data:
+            self.ending += line
+            buffer.keep(max(buffer.kept, len(self.ending)))
+            await buffer.turn()
 
 
 def asks_upgrade(request: Request) -> bool:
@@ -274,6 +363,18 @@ async def read_head(stream: Stream) -> bytes | None:
         if not await stream.fill():
             return None
     return head
+
+
+async def _copy_filtered(body: _Body, sink: Stream, through: Filter) -> bool:
+    """What the filter looks for may straddle chunks, so they are taken apart and made anew."""
+    try:
+        while data := await body.read():
+            await sink.send(body.framed(through.feed(data)))
+    except _CutShort:
+        return False  # and not flushed, since it may end in most of a secret
+    if rest := body.framed(through.flush()) + through.whole(body.ending):
+        await sink.send(rest)
+    return True
 
 
 async def _copy_counted(

@@ -36,8 +36,8 @@ from netjail.policy.rules import LOOPBACKS
 from netjail.policy.source import UNKNOWN_SOURCE, Source
 from netjail.policy.target import Reason, Target
 from netjail.relay.admission import MAX_ADDRESSES, Admission
-from netjail.relay.failures import Refused
 from netjail.relay.grant import Grant
+from netjail.relay.refusals import Refused
 
 _ADDRESS_TYPES: dict[RdataType, tuple[int, Callable[..., Rdata]]] = {
     RdataType.A: (4, A),

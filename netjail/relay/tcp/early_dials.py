@@ -18,8 +18,8 @@ from netjail.policy.flow import Flow
 from netjail.policy.route import foreseen
 from netjail.relay import upstream
 from netjail.relay.admission import Admission
-from netjail.relay.failures import ENDS_IN_A_REFUSAL, describe
 from netjail.relay.grant import Grant
+from netjail.relay.refusals import ENDS_IN_A_REFUSAL, describe
 
 MAX_EARLY_DIALS = 1024
 _UNCLAIMED_SECONDS = 5.0  # a client that gave up meanwhile never comes

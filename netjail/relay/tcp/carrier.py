@@ -13,9 +13,9 @@ from netjail.policy.target import Decision, Reason, Target
 from netjail.relay import upstream
 from netjail.relay.admission import Admission
 from netjail.relay.budgets import Upload
-from netjail.relay.early_dials import EarlyDial
-from netjail.relay.failures import Refused, describe
 from netjail.relay.grant import Grant
+from netjail.relay.refusals import Refused, describe
+from netjail.relay.tcp.early_dials import EarlyDial
 
 
 class Carrier:

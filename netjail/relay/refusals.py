@@ -1,4 +1,7 @@
-"""The one place where the relay's decisions are put on record."""
+"""What ends in a refusal, and the one place where the relay's decisions are put on record.
+
+A failure gets its reason code here. Every other code comes from `policy`.
+"""
 
 import time
 from collections.abc import Callable, Iterator
@@ -6,14 +9,67 @@ from contextlib import contextmanager
 
 from netjail.audit.explain import explain
 from netjail.audit.recorder import Recorder, decision_event
-from netjail.net.errors import Outage, OverLimit
+from netjail.net.errors import Outage, OverLimit, SlowHandshake
 from netjail.policy.decision import Rulebook, is_ignored
+from netjail.policy.names import BadName
+from netjail.policy.paths import BadPath
 from netjail.policy.proxy import Proxy
-from netjail.policy.target import Decision, Reason, Target
-from netjail.relay.failures import ENDS_IN_A_REFUSAL, Refused, refusal_for
+from netjail.policy.target import Decision, Reason, Target, block
 from netjail.relay.grant import Grant
+from netjail.wire import WireError
 
 _STATUSES = {Reason.MALFORMED: 400, Reason.PROXY_DOWN: 502}
+
+
+class Refused(Exception):
+    """Something will not go out. Raising this records nothing: see `Records`."""
+
+    def __init__(self, target: Target, decision: Decision) -> None:
+        self.target = target
+        self.decision = decision
+        self.is_recorded = False
+
+
+class ProxyDown(Exception):
+    """The upstream proxy cannot be reached, or gave no valid answer."""
+
+
+class ProxyRefused(Exception):
+    """The upstream proxy answered with an error."""
+
+
+class BadCertificate(Exception):
+    """An inspected server's certificate does not verify."""
+
+
+class Uninspectable(Exception):
+    """netjail must read this exchange, and cannot."""
+
+
+_REASONS: dict[type[Exception], Reason] = {
+    WireError: Reason.MALFORMED,
+    BadName: Reason.MALFORMED,
+    BadPath: Reason.MALFORMED,
+    SlowHandshake: Reason.TIMEOUT,
+    OverLimit: Reason.LIMIT,
+    ProxyDown: Reason.PROXY_DOWN,
+    ProxyRefused: Reason.PROXY_REFUSED,
+    BadCertificate: Reason.BAD_CERTIFICATE,
+    Uninspectable: Reason.UNINSPECTABLE,
+}
+ENDS_IN_A_REFUSAL: tuple[type[Exception], ...] = (Refused, *_REASONS)
+LOST = block(Reason.LOST)  # for packets that were rejected, and of which only the count is known
+
+
+def refusal_for(failure: Exception, target: Target) -> Refused:
+    if isinstance(failure, Refused):
+        return failure
+    reason = next(reason for kind, reason in _REASONS.items() if isinstance(failure, kind))
+    return Refused(target, block(reason, detail=str(failure)))
+
+
+def describe(failure: Exception) -> str:
+    return getattr(failure, "strerror", None) or str(failure) or "Connection timed out"
 
 
 class Records:

@@ -1,0 +1,1 @@
+"""The jail's name server, and what it answers."""

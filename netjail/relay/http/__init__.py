@@ -1,0 +1,10 @@
+"""HTTP that netjail reads: all plain HTTP, and the TLS that a policy has inspected.
+
+    HTTP/1 ─┐
+            ├─► Exchange ─► each Handler in turn ─► the server
+    HTTP/2 ─┘
+
+- An *exchange* is one request and its response.
+- A *handler* is one feature. It may wait, read the body, change the head or refuse, but not dial.
+- `http1` and `http2` are *adapters*. They frame and move bytes, and know no feature.
+"""

@@ -1,0 +1,143 @@
+"""One request and its response as a handler sees them, whichever protocol carries them."""
+
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from netjail.net.errors import OverLimit
+from netjail.net.memory import Share
+from netjail.policy.cases import RequestFacts
+from netjail.policy.target import Target
+from netjail.relay.refusals import Records
+from netjail.wire import WireError
+from netjail.wire.http import Headers, values, without
+
+
+class Body(Protocol):
+    """A request's body, as an adapter gives it."""
+
+    share: Share  # counts what has been read, until the adapter has passed it on
+
+    async def invite(self) -> None:
+        """Answer `Expect: 100-continue` in the server's place."""
+
+    async def read(self) -> bytes:
+        """The next piece, without its framing. It is empty at the end, after any trailers."""
+
+
+class Filter(Protocol):
+    """Changes a response on its way to the client, but never its length."""
+
+    def whole(self, data: bytes) -> bytes:
+        """For a head, or a field."""
+
+    def feed(self, data: bytes) -> bytes:
+        """For a piece of the body. It may hold the last bytes back."""
+
+    def flush(self) -> bytes: ...
+
+
+class Exchange:
+    def __init__(
+        self,
+        destination: Target,
+        method: bytes,
+        target: bytes,
+        authority: bytes,
+        headers: Headers,
+        body: Body | None,
+    ) -> None:
+        self.destination = destination  # for the log; the rules add the method and the path
+        self.method = method
+        self.target = target  # the path and the query
+        self.authority = authority
+        self.headers = headers  # as the server is to get them, with names in lower case
+        self.facts: RequestFacts | None = None  # what the rules judge
+        self.filter: Filter | None = None
+        self._source = body
+        self._body: bytes | None = None
+        self._has_begun_to_read = False
+
+    async def body(self, limit: int) -> bytes:
+        """The whole body. The server then gets these very bytes. Raises OverLimit past `limit`."""
+        if self._source is None:
+            return b""
+        if not self._has_begun_to_read:
+            self._has_begun_to_read = True
+            self._body = await self._read(self._source, limit)
+        body = self._whole_body()
+        _require_within(len(body), limit)
+        return body
+
+    def hand_over(self) -> bytes | None:
+        """For the adapter, which has the head by now. Returns the body, if a handler read it."""
+        body = self._whole_body() if self._has_begun_to_read else None
+        # Many exchanges may await their responses, and these are not counted as memory.
+        self.target, self.headers, self._source, self._body = b"", [], None, None
+        return body
+
+    async def _read(self, source: Body, limit: int) -> bytes:
+        for length in filter(bytes.isdigit, values(self.headers, b"content-length")):
+            _require_within(int(length[:20]), limit)
+        if b"100-continue" in map(bytes.lower, values(self.headers, b"expect")):
+            self.headers = without(self.headers, b"expect")
+            await source.invite()
+        body = bytearray()
+        while piece := await source.read():
+            _require_within(len(body) + len(piece), limit)
+            source.share.claim(len(body) + len(piece))
+            body += piece
+        return bytes(body)
+
+    def _whole_body(self) -> bytes:
+        if self._body is None:  # a handler gave up on it, and the rest alone must not go out
+            raise WireError("the request's body could not be read to its end")
+        return self._body
+
+
+class Handler:
+    """Raise Refused, or any failure that ends in a refusal, and nothing more is passed on."""
+
+    # Set where a response could hold a secret, so that none may pass unread. Gives the failure.
+    refuse_unread: Callable[[WireError], Exception] | None = None
+
+    def on_request(self, exchange: Exchange) -> Awaitable[None] | None:
+        """Before any of it goes out. Make it `async` to wait, or to read the body."""
+        return None
+
+    def on_trailer(self, name: bytes) -> None:
+        """For each of a request's trailers, with its name in lower case."""
+
+    def on_response(self, exchange: Exchange, status: int, headers: Headers) -> None:
+        """Before the client gets the final head, or a 101. The filter has not seen it yet."""
+
+
+class Chain:
+    """The handlers of one connection, in their order."""
+
+    def __init__(self, records: Records, destination: Target, handlers: Sequence[Handler]) -> None:
+        self.records = records
+        self.destination = destination
+        self.refuse_unread = next(filter(None, (x.refuse_unread for x in handlers)), None)
+        self._handlers = handlers
+
+    def on_request(self, exchange: Exchange) -> Iterator[Awaitable[None]]:
+        """Await each of these before taking the next. Most requests have none, and need no task."""
+        return filter(None, (handler.on_request(exchange) for handler in self._handlers))
+
+    def on_trailer(self, name: bytes) -> None:
+        for handler in self._handlers:
+            handler.on_trailer(name)
+
+    def on_response(self, exchange: Exchange, status: int, headers: Headers) -> None:
+        for handler in self._handlers:
+            handler.on_response(exchange, status, headers)
+
+    def refusals(self, exchange: Exchange | None = None) -> AbstractContextManager[None]:
+        """Records what fails inside as a refusal of the exchange, or else of the connection."""
+        return self.records.refusals(lambda: (exchange or self).destination)
+
+
+def _require_within(size: int, limit: int) -> None:
+    if size > limit:
+        raise OverLimit(f"a request's body may have {limit:,} bytes here; send less at once")

@@ -1,0 +1,1 @@
+"""A TCP connection, from its held SYN to its last byte."""
