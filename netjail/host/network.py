@@ -134,19 +134,19 @@ class Network:
         set_neighbours_apart(self._admission)
         self._dns.forget_replies()
         self.questions.review()
-        cut = self._udp.follow_change(before) if self._udp else 0
-        return cut + self._tcp.follow_change(before)
+        if self._udp:
+            self._udp.follow_change()
+        return self._admission.ledger.follow_change(before)
 
     def traffic(self) -> dict[str, Any]:
         """The bytes so far, those of open connections included."""
-        flows = [*self._tcp.carriers, *(self._udp.associations if self._udp else ())]
+        ledger = self._admission.ledger
         return {
-            "sent": self._recorder.sent + sum(flow.sent for flow in flows if flow.is_open),
-            "received": self._recorder.received
-            + sum(flow.received for flow in flows if flow.is_open),
+            "sent": ledger.sent,
+            "received": ledger.received,
             "budgets": [
                 {"rule": each.rule and str(each.rule), "sent": each.sent, "limit": each.limit}
-                for each in self._admission.budgets.in_use[:_MAX_BUDGETS_SHOWN]
+                for each in ledger.budgets[:_MAX_BUDGETS_SHOWN]
             ],
         }
 

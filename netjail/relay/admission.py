@@ -31,8 +31,8 @@ from netjail.policy.rules import WEB_PORTS
 from netjail.policy.source import UNKNOWN_SOURCE, Source
 from netjail.policy.target import Decision, Target
 from netjail.relay.address_book import AddressBook
-from netjail.relay.budgets import Budgets
 from netjail.relay.grant import Grant
+from netjail.relay.ledger import Ledger
 from netjail.relay.lookups import Lookups
 from netjail.relay.questions import Questions
 from netjail.relay.refusals import Records, Refused
@@ -54,7 +54,7 @@ class Admission:
         self.records = Records(recorder, lambda: self.rulebook)
         self.questions = Questions(recorder, lambda: self.rulebook)
         self.book = AddressBook()
-        self.budgets = Budgets(rulebook.max_upload)
+        self.ledger = Ledger(self.records, lambda: self.rulebook)
         self.lookups = lookups
         self._own_addresses = own_addresses
         self._max_names = max_names
@@ -191,7 +191,7 @@ class Admission:
         await self.records.recorder.until_room()
         target = self.with_address(flow.target, flow.address)
         grant = await self._by_name(target) if flow.name else self._by_address(target)
-        for budget in self.budgets.of(self.rulebook, grant.target):
+        for budget in self.ledger.budgets_of(grant.target):
             if budget.sent >= budget.limit:
                 raise Refused(grant.target, over_budget(budget.rule, budget.limit))
         return grant

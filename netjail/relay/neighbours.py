@@ -26,7 +26,7 @@ def set_neighbours_apart(admission: Admission) -> None:
 
 
 def refusal_of_neighbour(
-    admission: Admission, target: Target, dialled: Address | None
+    admission: Admission, dialled: Address | None, target: Target
 ) -> Refused | None:
     """For a connection that could carry other names. `dialled` is where its client connected."""
     book = admission.book

@@ -135,7 +135,7 @@ class Connection:
             self._let_early_server_go()
         self.carrier = Carrier(self._admission, self._client, grant, self._early)
         if name is None and self._flow.likely_name:  # an address rule lifts no name's budget
-            self.carrier.also_reaches(grant.target._replace(host=self._flow.likely_name))
+            self.carrier.account.count_against(grant.target._replace(host=self._flow.likely_name))
         return self.carrier
 
     def _let_early_server_go(self) -> None:

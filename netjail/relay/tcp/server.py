@@ -10,11 +10,9 @@ from netjail.net.errors import OverLimit
 from netjail.net.poller import Poller
 from netjail.net.tcp_stream import TcpStream
 from netjail.policy.addresses import Address
-from netjail.policy.decision import Rulebook
 from netjail.relay.admission import Admission
 from netjail.relay.arrivals import Arrivals
 from netjail.relay.inspection import Inspection
-from netjail.relay.tcp.carrier import Carrier
 from netjail.relay.tcp.connection import Connection
 from netjail.relay.tcp.early_dials import EarlyDials
 
@@ -36,14 +34,6 @@ class TcpServer:
 
     def serve(self, listener: socket.socket) -> None:
         self.acceptor.serve(listener, self._handle)
-
-    @property
-    def carriers(self) -> list[Carrier]:
-        return [each.carrier for each in self._connections if each.carrier]
-
-    def follow_change(self, before: Rulebook) -> int:
-        """Reset the connections that a deny rule now covers. Returns how many."""
-        return sum(carrier.follow_change(before) for carrier in self.carriers)
 
     async def drain(self, host_clients: Collection[TcpStream] = ()) -> None:
         """Deliver what the jail sent just before it ended, as the kernel would have."""

@@ -54,10 +54,9 @@ def host_name_in(hello: ClientHello) -> str | None:
 def guard_neighbours(carrier: Carrier, hello: ClientHello, dialled: Address | None) -> None:
     """Refuses it, now or after a change of rules, if it could carry a name that it must not."""
     if b"h2" in hello.protocols:
-        carrier.objection = partial(
-            refusal_of_neighbour, carrier.admission, carrier.target, dialled
-        )
-        if refusal := carrier.objection():
+        objection = partial(refusal_of_neighbour, carrier.admission, dialled)
+        carrier.account.objection = objection
+        if refusal := objection(carrier.target):
             raise refusal
 
 

@@ -3,21 +3,22 @@
 import asyncio
 import time
 from collections import deque
+from collections.abc import Callable
+from functools import partial
 
 from netjail.net.datagram_socket import Batch, DatagramSocket
 from netjail.net.errors import Outage, OverLimit
 from netjail.net.memory import CONNECTION_BYTES, MIB, Share
 from netjail.net.poller import Poller
 from netjail.net.time_limits import handshake_deadline
-from netjail.policy.cases import QUIC_PORT, as_quic_refusal, decide_after_change
+from netjail.policy.cases import QUIC_PORT, as_quic_refusal
 from netjail.policy.datagrams import identified
-from netjail.policy.decision import Rulebook
 from netjail.policy.flow import Flow
 from netjail.policy.target import Reason, Target
 from netjail.relay import upstream
 from netjail.relay.admission import Admission
-from netjail.relay.budgets import Upload
 from netjail.relay.grant import Grant
+from netjail.relay.ledger import Account
 from netjail.relay.neighbours import refusal_of_neighbour
 from netjail.relay.refusals import ENDS_IN_A_REFUSAL, Refused, describe, refusal_for
 from netjail.relay.udp.client import Client
@@ -36,10 +37,16 @@ _FORGOTTEN = (
 
 class Association:
     def __init__(
-        self, admission: Admission, poller: Poller, client: Client, flow: Flow, ids: ConnectionIds
+        self,
+        admission: Admission,
+        poller: Poller,
+        client: Client,
+        flow: Flow,
+        ids: ConnectionIds,
+        end: Callable[[], object],
     ) -> None:
+        """`end` stops giving it datagrams, and cancels `serve`."""
         self.client = client
-        self.target = flow.target  # the best that is known so far, for the record
         self.refusal: Refused | None = None
         self.sent = self.received = 0
         self.active_at = time.monotonic()
@@ -48,10 +55,11 @@ class Association:
         self._flow = flow
         self._quic = Handshakes(ids) if flow.port == QUIC_PORT else None
         self._names_admitted = 0
-        self._named: list[Target] = []  # the other names that it reaches
-        self._grant: Grant | None = None
+        self._account: Account | None = None  # once it is admitted
         self._server: DatagramSocket | None = None
-        self._upload = Upload()
+        self._end = end
+        self._task: asyncio.Task[None] | None = None
+        self._asked = flow.target
         self._unread: deque[bytes] = deque()
         self._held: deque[bytes] = deque()  # read, and waiting for the rest of a hello
         self._waiting = Share(poller.memory.buffers)  # both of those
@@ -59,8 +67,9 @@ class Association:
         self._has_news = asyncio.Event()
 
     @property
-    def is_open(self) -> bool:
-        return self._server is not None
+    def target(self) -> Target:
+        """The best that is known so far, for the record."""
+        return self._account.target if self._account else self._asked
 
     @property
     def is_busy(self) -> bool:
@@ -78,7 +87,8 @@ class Association:
     def take(self, datagram: bytes) -> None:
         self.active_at = time.monotonic()
         must_be_read = self._quic is not None and has_long_header(datagram)
-        if self._server and not (must_be_read or self._unread) and self._upload.fits(len(datagram)):
+        is_next = self._server and not (must_be_read or self._unread)
+        if is_next and self._account and self._account.fits(len(datagram)):
             self._send(datagram)
             return
         try:
@@ -93,7 +103,7 @@ class Association:
 
     async def serve(self) -> None:
         """Until it is refused, or is cancelled for being idle."""
-        began, error = time.monotonic(), None
+        self._task, error = asyncio.current_task(), None
         try:
             with Share(self._poller.memory.state) as state:
                 state.claim(CONNECTION_BYTES + (_QUIC_STATE_BYTES if self._quic else 0))
@@ -110,26 +120,14 @@ class Association:
                 self._refuse(refusal_for(ended, self.target))
             raise
         finally:
-            self._close(round(time.monotonic() - began, 3), error)
+            self._close(error)
 
-    def follow_change(self, before: Rulebook) -> bool:
-        """Call when the rules have changed. If this returns True, cancel its task."""
-        if self._grant is None or self.refusal:
+    def cut(self, refusal: Refused) -> bool:
+        if self.refusal or (self._task and self._task.cancelling()):
             return False
-        for target in (self.target, *self._named):
-            if decision := decide_after_change(before, self._admission.rulebook, target):
-                self._refuse(Refused(target, decision))
-                return True
-        if refusal := self._refusal_of_neighbour():
-            self._refuse(refusal)
-            return True
-        self._count_against_budgets()
-        return False
-
-    def _refusal_of_neighbour(self) -> Refused | None:
-        if self._quic is None:
-            return None
-        return refusal_of_neighbour(self._admission, self.target, self._flow.address)
+        self._refuse(refusal)
+        self._end()
+        return True
 
     async def _pass_next(self) -> None:
         await self._hold_next()
@@ -138,12 +136,16 @@ class Association:
                 while not self._has_whole_hellos():
                     await self._hold_next()
         names = self._quic.names if self._quic else [None]
-        if self._server is None:
-            await self._open(names[0])
+        account = self._account or await self._open(names[0])
+        # Some clients reach all their servers from one socket, and names may share an address.
         for name in names[self._names_admitted :]:
-            self._admit_further(name)
+            self._admission.admit_further_name(
+                self.target, named := self.target._replace(host=name)
+            )
+            account.also_reaches(named)
+            self._names_admitted += 1
         while self._held:
-            self._upload.require(len(self._held[0]), self.target)
+            account.require(len(self._held[0]))
             if self._quic:
                 self._quic.claim_ids(self._held[0])
             self._send(datagram := self._held.popleft())
@@ -167,25 +169,27 @@ class Association:
             self._stop_counting(self._held.pop())
             self._admission.records.failed(OverLimit(_FORGOTTEN), self.target)
 
-    async def _open(self, server_name: str | None) -> None:
+    async def _open(self, server_name: str | None) -> Account:
         admission = self._admission
         flow = identified(admission.rulebook, self._flow, server_name)
-        self.target = flow.target
-        self._grant = grant = await admission.admit(flow)
-        self.target = grant.target
+        self._asked = flow.target
+        grant = await admission.admit(flow)
+        self._account = account = admission.ledger.open(grant, self)
         name = server_name or flow.likely_name
         if name and not flow.name:  # an address rule opened it, but the name may be denied
-            self._named.append(grant.target._replace(host=name))
-            admission.admit_greeting(grant.target, self._named[0])
-        if refusal := self._refusal_of_neighbour():
-            raise refusal
+            admission.admit_greeting(grant.target, named := grant.target._replace(host=name))
+            account.also_reaches(named)
+        if self._quic:
+            account.objection = partial(refusal_of_neighbour, admission, self._flow.address)
+            if refusal := account.objection(grant.target):
+                raise refusal
         self._names_admitted = 1
         self._server = await self._connect(grant)
         if self._quic:  # it finds the path's size by what is lost (RFC 9000 14)
             self._server.forbid_fragments()
         self._server.listen(self._pass_back, self.client.refuse, self.client.follow_path)
-        self.target = admission.with_address(grant.target, self._server.address)
-        self._count_against_budgets()
+        account.dialled(admission.with_address(grant.target, self._server.address))
+        return account
 
     async def _connect(self, grant: Grant) -> DatagramSocket:
         try:
@@ -198,23 +202,12 @@ class Association:
                 raise
             return upstream.open_datagram_socket(self._poller, others)
 
-    def _admit_further(self, server_name: str | None) -> None:
-        """Some clients reach all their servers from one socket, and names may share an address."""
-        self._named.append(self.target._replace(host=server_name))
-        self._admission.admit_further_name(self.target, self._named[-1])
-        self._names_admitted += 1
-        self._count_against_budgets()
-
-    def _count_against_budgets(self) -> None:
-        admission = self._admission
-        for target in (self.target, *self._named):
-            self._upload.budgets.update(admission.budgets.of(admission.rulebook, target))
-
     def _send(self, datagram: bytes) -> None:
         assert self._server is not None
+        assert self._account is not None
         size = self._server.send(datagram)
         self.sent += size
-        self._upload.spend(size)
+        self._account.spend(size)
 
     def _pass_back(self, answers: Batch) -> None:
         self.active_at = time.monotonic()
@@ -229,23 +222,16 @@ class Association:
 
     def _refuse(self, refusal: Refused) -> None:
         decision = refusal.decision
-        if not (self.is_open and decision.reason is Reason.MALFORMED):  # which no client does
+        if not (self._server and decision.reason is Reason.MALFORMED):  # which no client does
             decision = as_quic_refusal(self._admission.rulebook, refusal.target, decision)
         self.refusal = Refused(refusal.target, decision)
         self._admission.records.refused(self.refusal, max(1, self.unsent))
         self.client.refuse()
 
-    def _close(self, duration: float, error: str | None) -> None:
+    def _close(self, error: str | None) -> None:
         self._waiting.set(0)
         if self._server:
             self._server.close()
             self._server = None
-        if self._grant:
-            self._admission.records.recorder.close(
-                self.target,
-                self._grant.decision,
-                sent=self.sent,
-                received=self.received,
-                duration=duration,
-                error=error,
-            )
+        if self._account:
+            self._admission.ledger.close(self._account, error)

@@ -6,13 +6,13 @@ import time
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from netjail.net.datagram_socket import MAX_DATAGRAM_BYTES, RECEIVE_BUFFER_BYTES, dropped_by
 from netjail.net.errors import OverLimit
 from netjail.net.poller import Poller
 from netjail.policy.addresses import RELAY_PORT, Address
-from netjail.policy.decision import Rulebook
 from netjail.policy.target import Target
 from netjail.relay.admission import Admission
 from netjail.relay.arrivals import Arrivals
@@ -69,10 +69,6 @@ class UdpServer:
         self._clients_seen = 0  # to compare with the ruleset's count
         self._sweeping = asyncio.create_task(self._sweep())
 
-    @property
-    def associations(self) -> list[Association]:
-        return [entry.association for entry in self._entries.values()]
-
     def serve(self, listener: socket.socket) -> None:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, RECEIVE_BUFFER_BYTES)
         self._listeners.append(listener)
@@ -84,16 +80,9 @@ class UdpServer:
         if rulebook.is_audit or any(rule.is_udp for rule in rulebook.allow.matching(name, None)):
             self._mtus.follow_answer(shown, real)
 
-    def follow_change(self, before: Rulebook) -> int:
-        """End the associations that a deny rule now covers. Returns how many."""
+    def follow_change(self) -> None:
         self._refused.forget_all()
         self._mtus.follow_rules(self._admission.rulebook)
-        denied = [
-            x for x, entry in self._entries.items() if entry.association.follow_change(before)
-        ]
-        for key in denied:
-            self._end(key)
-        return len(denied)
 
     async def finish(self, diverted: int) -> None:
         """Deliver what the jail sent last. `diverted` is the ruleset's count of clients."""
@@ -103,7 +92,8 @@ class UdpServer:
             while self._read(listener):
                 await asyncio.sleep(0)
         deadline = time.monotonic() + _DRAIN_SECONDS
-        while any(each.has_work for each in self.associations) and time.monotonic() < deadline:
+        entries = self._entries.values()
+        while any(each.association.has_work for each in entries) and time.monotonic() < deadline:
             await asyncio.sleep(0.001)
         await asyncio.gather(*map(self._end, tuple(self._entries)), return_exceptions=True)
         self._refused.forget_all()
@@ -161,7 +151,8 @@ class UdpServer:
             )
             self._refused.remember(key, client, refusal)
             return
-        association = Association(self._admission, self._poller, client, flow, self._quic_ids)
+        end = partial(self._end, key)
+        association = Association(self._admission, self._poller, client, flow, self._quic_ids, end)
         association.take(datagram)
         task = asyncio.create_task(self._serve(key, association))
         self._entries[key] = _Entry(association, task, time.monotonic())
