@@ -191,6 +191,8 @@ class Http2Relay:
             self._on_stream_event(call, call.up if side is self._client else call.down, event)
         elif isinstance(event, events.DataReceived):  # for a stream that was refused
             side.open_window(DEFAULT_WINDOW, event.stream_id)
+        elif isinstance(event, events.StreamEnded) and side is self._client:
+            side.h2.ping(bytes(8))  # curl ends a refused upload, and then waits to hear anything
         elif isinstance(event, events.WindowUpdated | events.RemoteSettingsChanged):
             self._moved.update((each.up.source_id, each) for each in self._calls.values())
 

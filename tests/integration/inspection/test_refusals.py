@@ -69,6 +69,13 @@ def test_methods_and_paths(jail, world, scheme):
     assert "hush" not in done.log.read_text()
 
 
+def test_curl_ends_cleanly_when_its_http2_upload_is_refused(jail, nginx, work):
+    (work / "large").write_bytes(bytes(2_000_000))
+    upload = f"curl -s --http2 -o /dev/null -w '%{{http_code}} ' -T large https://{nginx.name}/"
+    done = jail.run(f"for _ in $(seq 20); do {upload}; done", policy=POLICY)
+    assert (done.stdout, {x.reason for x in done.blocked}) == ("403 " * 20, {"not-allowed"})
+
+
 @pytest.mark.parametrize(
     ("requests", "reason"),
     [
