@@ -6,15 +6,18 @@ for `files`, whose paths mean something only where the jail starts.
 
 from collections.abc import Iterable, Iterator
 from string import Template
+from typing import Any, TypeVar
 
 from netjail.errors import PolicyError
+from netjail.policy.decision import Rulebook
 from netjail.policy.placeholders import default_placeholder
-from netjail.policy.plan import Plan, SecretUse
+from netjail.policy.plan import FileRules, Plan, SecretUse
 from netjail.policy.publication import ANY_FREE_PORT, AUTO, FIRST_UNPRIVILEGED_PORT, Publication
 from netjail.policy.review import denial_of
 from netjail.text import printable, quoted
 
 MODES = ("enforce", "ask", "audit")  # each lets more through than the one before
+_Settings = TypeVar("_Settings", Plan, Rulebook, FileRules)
 
 
 class BeyondCeiling(PolicyError):
@@ -24,13 +27,20 @@ class BeyondCeiling(PolicyError):
 def under_ceiling(plan: Plan, ceiling: Plan) -> Plan:
     if excess := list(_excess(plan, ceiling)):
         raise beyond(ceiling, excess)
-    uploads = plan.rulebook.max_upload, ceiling.rulebook.max_upload
-    return plan._replace(
+    return _with_every_field(
+        Plan,
+        rulebook=_rulebook_under(plan.rulebook, ceiling.rulebook),
         ceiling=ceiling,
-        rulebook=plan.rulebook._replace(
-            ceiling=ceiling.rulebook._replace(is_asking=False),  # no answer lifts it
-            max_upload=min(filter(None, uploads), default=None),
-            ask_seconds=min(plan.rulebook.ask_seconds, ceiling.rulebook.ask_seconds),
+        # `_excess` has found these within the ceiling's.
+        mode=plan.mode,
+        publish=plan.publish,
+        unix_sockets=plan.unix_sockets,
+        nested_sandboxes=plan.nested_sandboxes,
+        file_rules=_with_every_field(  # the launch narrows them
+            FileRules,
+            write=plan.file_rules.write,
+            read_only=plan.file_rules.read_only,
+            hide=plan.file_rules.hide,
         ),
         proxy=ceiling.proxy,
         secrets={
@@ -41,7 +51,37 @@ def under_ceiling(plan: Plan, ceiling: Plan) -> Plan:
         max_names=min(plan.max_names, ceiling.max_names),
         policy_files=(*plan.policy_files, *ceiling.policy_files),
         password_files=(*plan.password_files, *ceiling.password_files),
+        own_file=plan.own_file,
+        digest=plan.digest,
         warnings=tuple(dict.fromkeys((*plan.warnings, *ceiling.warnings))),
+    )
+
+
+def _with_every_field(kind: type[_Settings], **fields: Any) -> _Settings:
+    """A setting that is forgotten here would pass the ceiling unbounded, or fall to its default."""
+    if unbounded := [name for name in kind._fields if name not in fields]:
+        raise PolicyError(f"a ceiling cannot bound {', '.join(unbounded)}; report this as a bug")
+    return kind(**fields)
+
+
+def _rulebook_under(own: Rulebook, ceiling: Rulebook) -> Rulebook:
+    return _with_every_field(
+        Rulebook,
+        ceiling=ceiling._replace(is_asking=False),  # no answer lifts it
+        # `decide` asks the ceiling's rulebook too.
+        allow=own.allow,
+        deny=own.deny,
+        ignore=own.ignore,
+        secret_hosts=own.secret_hosts,
+        fake_ip_ranges=own.fake_ip_ranges,
+        carries_udp=own.carries_udp,
+        # `_excess` has found these within the ceiling's.
+        is_audit=own.is_audit,
+        is_asking=own.is_asking,
+        trusts_proxy=own.trusts_proxy,
+        proxies=own.proxies,  # the launch makes them from the plan's
+        max_upload=min(filter(None, (own.max_upload, ceiling.max_upload)), default=None),
+        ask_seconds=min(own.ask_seconds, ceiling.ask_seconds),
     )
 
 

@@ -10,8 +10,9 @@ from netjail.policy.asking import is_deferred, rule_to_ask_about
 from netjail.policy.cases import as_quic_refusal, decide_greeting, may_use_search_list
 from netjail.policy.changes import changed
 from netjail.policy.comparison import treatment
-from netjail.policy.decision import decide, is_ignored
+from netjail.policy.decision import Rulebook, decide, is_ignored
 from netjail.policy.dry_run import judge
+from netjail.policy.plan import FileRules, Plan
 from netjail.policy.rules import parse_rule
 from netjail.policy.target import Target
 
@@ -176,3 +177,11 @@ def test_the_ceilings_ignore_list_counts_too():
     rulebook = capped({"mode": "ask", "allow": ["*"], "ignore": ["a.test"]}, mode="ask").rulebook
     assert is_ignored(rulebook, Target("dns", "a.test"))
     assert not is_deferred(rulebook, "a.test")
+
+
+@pytest.mark.parametrize("kind", [Plan, Rulebook, FileRules])
+def test_a_setting_that_no_ceiling_knows_stops_the_run(kind, monkeypatch):
+    capped({})
+    monkeypatch.setattr(kind, "_fields", (*kind._fields, "brand_new"))
+    with pytest.raises(PolicyError, match="cannot bound brand_new"):
+        capped({})
