@@ -35,17 +35,16 @@ from netjail.policy.proxy import Proxies
 from netjail.policy.publication import AUTO
 from netjail.relay.admission import Admission
 from netjail.relay.arrivals import Arrivals
-from netjail.relay.auto_publisher import follow_listeners
-from netjail.relay.dns_server import DnsServer
-from netjail.relay.held_connects import HeldConnects
+from netjail.relay.dns.server import DnsServer
 from netjail.relay.inspection import Inspection
 from netjail.relay.lookups import Lookups
 from netjail.relay.marked_packets import MarkedPackets
 from netjail.relay.neighbours import set_neighbours_apart
 from netjail.relay.programs import Programs
-from netjail.relay.publisher import Publisher
+from netjail.relay.publisher import Publisher, follow_listeners
 from netjail.relay.rejected_packets import RejectedPackets
-from netjail.relay.tcp_server import TcpServer
+from netjail.relay.tcp.held_connects import HeldConnects
+from netjail.relay.tcp.server import TcpServer
 from netjail.relay.why import RecentRefusals
 from netjail.wire import netlink
 from netjail.wire.syn import Fate
@@ -135,19 +134,19 @@ class Network:
         set_neighbours_apart(self._admission)
         self._dns.forget_replies()
         self.questions.review()
-        cut = self._udp.follow_change(before) if self._udp else 0
-        return cut + self._tcp.follow_change(before)
+        if self._udp:
+            self._udp.follow_change()
+        return self._admission.ledger.follow_change(before)
 
     def traffic(self) -> dict[str, Any]:
         """The bytes so far, those of open connections included."""
-        flows = [*self._tcp.carriers, *(self._udp.associations if self._udp else ())]
+        ledger = self._admission.ledger
         return {
-            "sent": self._recorder.sent + sum(flow.sent for flow in flows if flow.is_open),
-            "received": self._recorder.received
-            + sum(flow.received for flow in flows if flow.is_open),
+            "sent": ledger.sent,
+            "received": ledger.received,
             "budgets": [
                 {"rule": each.rule and str(each.rule), "sent": each.sent, "limit": each.limit}
-                for each in self._admission.budgets.in_use[:_MAX_BUDGETS_SHOWN]
+                for each in ledger.budgets[:_MAX_BUDGETS_SHOWN]
             ],
         }
 

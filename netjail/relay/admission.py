@@ -31,12 +31,11 @@ from netjail.policy.rules import WEB_PORTS
 from netjail.policy.source import UNKNOWN_SOURCE, Source
 from netjail.policy.target import Decision, Target
 from netjail.relay.address_book import AddressBook
-from netjail.relay.budgets import Budgets
-from netjail.relay.failures import Refused
 from netjail.relay.grant import Grant
+from netjail.relay.ledger import Ledger
 from netjail.relay.lookups import Lookups
 from netjail.relay.questions import Questions
-from netjail.relay.records import Records
+from netjail.relay.refusals import Records, Refused
 
 MAX_ADDRESSES = 32
 MAX_VETTED_FOR_A_PROXY = 256
@@ -55,7 +54,7 @@ class Admission:
         self.records = Records(recorder, lambda: self.rulebook)
         self.questions = Questions(recorder, lambda: self.rulebook)
         self.book = AddressBook()
-        self.budgets = Budgets(rulebook.max_upload)
+        self.ledger = Ledger(self.records, lambda: self.rulebook)
         self.lookups = lookups
         self._own_addresses = own_addresses
         self._max_names = max_names
@@ -113,8 +112,7 @@ class Admission:
 
     def admit_request(self, request: RequestFacts) -> None:
         """For an inspected request. Its connection has a grant already."""
-        target, decision = decide_request(self.rulebook, request)
-        self.records.passed(target, _required(target, decision))
+        self.records.passed(request.target, self.check_request(request))
 
     def admit_greeting(self, admitted: Target, greeted: Target) -> None:
         """For a name in the first bytes on an opaque port."""
@@ -132,6 +130,9 @@ class Admission:
 
     def check(self, target: Target) -> Decision:
         return _required(target, decide(self.rulebook, target))
+
+    def check_request(self, request: RequestFacts) -> Decision:
+        return _required(*decide_request(self.rulebook, request))
 
     def check_name(self, target: Target) -> Decision:
         """Decide on the name alone, before it is resolved. The address is only for the record."""
@@ -190,7 +191,7 @@ class Admission:
         await self.records.recorder.until_room()
         target = self.with_address(flow.target, flow.address)
         grant = await self._by_name(target) if flow.name else self._by_address(target)
-        for budget in self.budgets.of(self.rulebook, grant.target):
+        for budget in self.ledger.budgets_of(grant.target):
             if budget.sent >= budget.limit:
                 raise Refused(grant.target, over_budget(budget.rule, budget.limit))
         return grant

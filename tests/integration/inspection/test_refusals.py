@@ -8,7 +8,7 @@ import pytest
 from h2.connection import H2Connection
 from h2.settings import SettingCodes
 
-from netjail.relay.inspect.http2_side import Side
+from netjail.relay.http.http2_streams import Side
 from tests.integration.commands import curl, get, one_after_another, statuses
 from tests.integration.inspection import h2_client
 from tests.lab import PYTHON, SPARE, wait_until
@@ -67,6 +67,13 @@ def test_methods_and_paths(jail, world, scheme):
     assert [(x.method, x.path) for x in done.blocked] == [("GET", "/shut"), ("POST", "/open/a")]
     assert done.select(event="response", path="/open/a", status=200)
     assert "hush" not in done.log.read_text()
+
+
+def test_curl_ends_cleanly_when_its_http2_upload_is_refused(jail, nginx, work):
+    (work / "large").write_bytes(bytes(2_000_000))
+    upload = f"curl -s --http2 -o /dev/null -w '%{{http_code}} ' -T large https://{nginx.name}/"
+    done = jail.run(f"for _ in $(seq 20); do {upload}; done", policy=POLICY)
+    assert (done.stdout, {x.reason for x in done.blocked}) == ("403 " * 20, {"not-allowed"})
 
 
 @pytest.mark.parametrize(
