@@ -135,7 +135,7 @@ class JailFiles:
             entry.make_folder(view.resolver, *ids)
         view.copy_linked_code()
         self._policies = {x: os.lstat(near(x)) for x in self._real_paths(plan.policy_files)}
-        view.links.digests |= {path: view.links.digest(path) for path in self._policies}
+        view.links.suspects.take_digests(self._policies)
         self._workspace = self._hold_workspace()
         self._watcher: Channel | None = None
         self._news: list[Changed | Ending] = []
@@ -203,7 +203,7 @@ class JailFiles:
             if isinstance(each, Ending):
                 self._end_jail()
             elif each.change == "linked":
-                self.view.links.suspects |= {
+                self.view.links.suspects.files |= {
                     x: y for x, y in self._policies.items() if x == each.path
                 }
             else:
@@ -212,7 +212,7 @@ class JailFiles:
     def finish(self) -> list[str]:
         """Why files cannot be trusted, now that the run is over."""
         self.take_news()
-        return [*self._complaints, *filter(None, [self.view.links.finish()])]
+        return [*self._complaints, *filter(None, [self.view.links.suspects.finish()])]
 
     def _receive(self, until_done: bool) -> None:
         while self._watcher:

@@ -259,6 +259,11 @@ class Resolver:
     def open_place(self, real_path: str) -> int:
         return open_near(real_path, self._start)
 
+    def open_to_read(self, real_path: str) -> int:
+        with held(self.open_place(os.path.dirname(real_path))) as folder:
+            flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+            return os.open(os.path.basename(real_path), flags, dir_fd=folder)
+
     def checkout_of(self, real_path: str) -> str | None:
         """The top of the nearest git work tree."""
         return next(

@@ -12,11 +12,11 @@ import stat
 from collections import ChainMap, Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
-from hashlib import sha256
 from itertools import islice, takewhile
 from typing import NamedTuple
 
 from netjail.host.files.entries import Entry
+from netjail.host.files.hard_links import Files, Suspects, with_names_elsewhere
 from netjail.host.files.layout import Layout
 from netjail.jail.messages import Access
 from netjail.linux.caller import code_search_paths
@@ -40,14 +40,11 @@ MAX_TARGETS = 500  # for each entry; init holds a descriptor for each hidden fol
 _MAX_NAMES_COMPARED = 200_000  # in the writable folders, for the other names of a file
 _MAX_OTHER_NAMES = 100  # for each entry
 _MAX_DIGESTS = 100  # for each entry
-_MAX_DIGEST_BYTES = 16 * 1024 * 1024  # more than any policy that loads
 _SOFTWARE = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/nix", "/snap")
 _NOT_SOFTWARE = ("/usr/src", "/usr/local/etc", "/usr/local/var")
 _SETTINGS = ("/etc", "/opt")  # their public files are the system's, but a folder may be anyone's
 _TOPS = ("/boot", "/dev", "/etc", "/home", "/opt", "/run", "/sys", "/tmp", "/var")
 _MAGIC_LINK = re.compile(r"/(cwd|root|exe|map_files|fd/\d+)$")
-
-_Files = dict[str, os.stat_result]
 
 
 class _Link(NamedTuple):
@@ -80,8 +77,7 @@ class Links:
         self._nameless_mounts = [x.point for x in mount_table() if x.root.endswith("//deleted")]
         self._followed: set[tuple[_Link, Access]] = set()
         self._searched: set[tuple[str, Access]] = set()
-        self.suspects: _Files = {}  # read-only files that have a name with no cover
-        self.digests: dict[str, bytes | None] = {}
+        self.suspects = Suspects(resolver)
 
     def search(self, entry: Entry) -> list[Entry]:
         """What else to guard. Raises PolicyError for what no cover would protect."""
@@ -120,35 +116,6 @@ class Links:
             raise entry.mistake("it leads to a path that is too long; name another")
         return self.search(entry) if is_added and self._is_worth_searching(entry) else []
 
-    def digest(self, path: str) -> bytes | None:
-        """Of the content and the ACL."""
-        with suppress(OSError), open(self._open(path), "rb") as file:
-            content, acl = file.read(_MAX_DIGEST_BYTES + 1), b""
-            with suppress(OSError):  # it has none
-                acl = os.getxattr(file.fileno(), "system.posix_acl_access")
-            return sha256(content).digest() + acl if len(content) <= _MAX_DIGEST_BYTES else None
-        return None
-
-    def finish(self) -> str | None:
-        """Returns why the read-only files cannot be trusted, now that the run is over."""
-        for path in filter(self._may_have_changed, self.suspects):
-            return (
-                f"{printable(path)} may have changed during the run, and has a hard link "
-                "that the command could write to; review it, and replace it with a copy"
-            )
-        return None
-
-    def _may_have_changed(self, path: str) -> bool:
-        try:
-            before, now = self.suspects[path], os.lstat(near(path))
-        except OSError as error:  # the jail cannot remove it, but it can close a folder above it
-            return error.errno not in NOTHING_THERE
-        # Even if a new file has taken the name, since a save copies what the old one held.
-        if digest := self.digests.get(path):
-            return _rights(now) != _rights(before) or digest != self.digest(path)
-        # No program can set this time back. A link that comes or goes moves it too.
-        return now.st_ctime_ns != before.st_ctime_ns
-
     def _views_of(self, top: str) -> list[str]:
         """The top, and the second mounts that are covered with it. Each may show other files."""
         views = [top]
@@ -163,7 +130,7 @@ class Links:
 
     # ---- Symbolic links ----
 
-    def _links_in(self, views: dict[str, _Files]) -> Iterator[_Link]:
+    def _links_in(self, views: dict[str, Files]) -> Iterator[_Link]:
         """A relative one may lead elsewhere from each view."""
         absolute: set[Inode] = set()
         for view, files in views.items():
@@ -256,7 +223,7 @@ class Links:
             names = self._layout.names_of(found.path)
             return any(self._layout.access_at(x) != Access.OWN for x in names)
         if stat.S_ISREG(found.mode) and found.mode & stat.S_IXUSR:
-            with suppress(OSError), held(self._open(found.path)) as file:
+            with suppress(OSError), held(self._resolver.open_to_read(found.path)) as file:
                 return os.read(file, 4) != b"\x7fELF"
         return True
 
@@ -319,7 +286,7 @@ class Links:
 
     # ---- Hard links ----
 
-    def _linked_in(self, views: dict[str, _Files]) -> _Files:
+    def _linked_in(self, views: dict[str, Files]) -> Files:
         """Those that may have a name with no cover. No view vouches for the names in another."""
         top, *others = (
             {
@@ -336,7 +303,7 @@ class Links:
             )
         return linked
 
-    def _hard_links(self, entry: Entry, top: str, linked: _Files) -> list[Entry]:
+    def _hard_links(self, entry: Entry, top: str, linked: Files) -> list[Entry]:
         if linked and entry.access == Access.HIDE:
             self._refuse_private(entry, top, linked)
             # No more than get a digest: removing a link to a hidden cache must not fail the run.
@@ -344,7 +311,7 @@ class Links:
         linked = {x: each for x, each in linked.items() if stat.S_ISREG(each.st_mode)}
         return self._other_names(entry._replace(access=Access.READ_ONLY), linked) if linked else []
 
-    def refuse_nameless_mounts(self, entry: Entry, files: _Files) -> None:
+    def refuse_nameless_mounts(self, entry: Entry, files: Files) -> None:
         """The table cannot say what a mount shows, once the name that it was made from is gone."""
         inodes = set(map(inode_of, files.values())) if self._nameless_mounts else set()
         for point in self._nameless_mounts:
@@ -359,7 +326,7 @@ class Links:
                     "cannot be found; unmount it"
                 )
 
-    def _refuse_private(self, entry: Entry, top: str, linked: _Files) -> None:
+    def _refuse_private(self, entry: Entry, top: str, linked: Files) -> None:
         """The other name could be anywhere. Of a file that all may read, it is like a copy."""
         for path, status in linked.items():
             if path == top or not (stat.S_ISREG(status.st_mode) and status.st_mode & stat.S_IROTH):
@@ -369,11 +336,11 @@ class Links:
                 )
         self._warn(entry, f"{printable(min(linked))} has a hard link, which is not hidden")
 
-    def _other_names(self, entry: Entry, linked: _Files) -> list[Entry]:
+    def _other_names(self, entry: Entry, linked: Files) -> list[Entry]:
         """Those in the folders that the policy names are covered. Any others are suspects."""
         first_names = {(x.st_dev, x.st_ino): path for path, x in linked.items()}
         inodes = {inode for _, inode in first_names}
-        others: _Files = {}
+        others: Files = {}
         for path, each in islice(self._writable_names(), _MAX_NAMES_COMPARED):
             if each.inode() in inodes and path not in linked:
                 with suppress(OSError):
@@ -383,8 +350,8 @@ class Links:
         if len(others) > _MAX_OTHER_NAMES:
             others = {}
         left = with_names_elsewhere(linked | others).keys() & linked.keys()
-        self.suspects |= {path: linked[path] for path in left}
-        self.digests |= {path: self.digest(path) for path in islice(sorted(left), _MAX_DIGESTS)}
+        self.suspects.files |= {path: linked[path] for path in left}
+        self.suspects.take_digests(islice(sorted(left), _MAX_DIGESTS))
         names = {path: first_names[x.st_dev, x.st_ino] for path, x in others.items()}
         return [
             Entry(entry.access, x, self._resolver.find(x), entry.label, note=_hard_link_to(first))
@@ -427,17 +394,12 @@ class Links:
                         "put that right, or remove it"
                     ) from None
 
-    def _files_in(self, top: str, entry: Entry) -> _Files:
+    def _files_in(self, top: str, entry: Entry) -> Files:
         files = dict(islice(self._walk(top, entry), MAX_FILES_SEARCHED + 1))
         if len(files) > MAX_FILES_SEARCHED:
             limit = f"{MAX_FILES_SEARCHED:,} files"
             self._warn(entry, f"only the first {limit} in {printable(top)} were searched for links")
         return files
-
-    def _open(self, real_path: str) -> int:
-        with held(self._resolver.open_place(os.path.dirname(real_path))) as folder:
-            flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-            return os.open(os.path.basename(real_path), flags, dir_fd=folder)
 
     def _warn(self, entry: Entry, problem: str) -> None:
         self.warnings.append(f"{entry.label}: {problem}")
@@ -462,32 +424,9 @@ def _mode_of(folder: str) -> int:
     return 0
 
 
-def _rights(status: os.stat_result) -> tuple[int, int, int]:
-    return status.st_mode, status.st_uid, status.st_gid
-
-
 def _commonest_folder(targets: list[Entry]) -> str:
     return Counter(os.path.dirname(x.found.path) for x in targets).most_common(1)[0][0]
 
 
 def _hard_link_to(path: str) -> str:
     return f"a hard link to {printable(path)}"
-
-
-def with_names_elsewhere(files: _Files) -> _Files:
-    linked = {x: each for x, each in files.items() if has_hard_link(each)}
-    # A second mount of a file, or of its folder, shows a name twice.
-    mounted = {mount.point for mount in mount_table()} if len(linked) > 1 else set()
-    names = {
-        (x.st_dev, x.st_ino, _name_of(path)) for path, x in linked.items() if path not in mounted
-    }
-    counts = Counter((device, inode) for device, inode, _ in names)
-    return {
-        x: each for x, each in linked.items() if counts[each.st_dev, each.st_ino] < each.st_nlink
-    }
-
-
-def _name_of(path: str) -> tuple[int, str] | None:
-    with suppress(OSError):
-        return os.lstat(near(os.path.dirname(path))).st_ino, os.path.basename(path)
-    return None

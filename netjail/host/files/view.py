@@ -9,8 +9,9 @@ from functools import partial
 
 from netjail.errors import PolicyError
 from netjail.host.files.entries import Entry, listed_entries
+from netjail.host.files.hard_links import with_names_elsewhere
 from netjail.host.files.layout import SHOWN, Layout
-from netjail.host.files.links import Links, with_names_elsewhere
+from netjail.host.files.links import Links
 from netjail.host.files.own_code import LinkedCode, installation_entries, replace_with_copy
 from netjail.jail.messages import Access, Guard, Layer, Listed, Role
 from netjail.linux.mounts import is_within, run_folders
@@ -109,8 +110,7 @@ class FileView:
         self.resolver = self.resolver.with_writable(x.found.path for x in other.writable)
         self.shown += other.shown
         self.warnings += other.all_warnings()
-        self.links.suspects |= other.links.suspects
-        self.links.digests |= other.links.digests
+        self.links.suspects.join(other.links.suspects)
 
     def copy_linked_code(self) -> None:
         """For a run, once the layout is final. What cannot be copied is checked at the end."""
@@ -118,9 +118,9 @@ class FileView:
             code = LinkedCode(self.layout, self.entries, self.resolver)
             for path, status in with_names_elsewhere(code.hard_linked).items():
                 if path in code.loaded and replace_with_copy(path):
-                    self.links.suspects.pop(path, None)
+                    self.links.suspects.files.pop(path, None)
                 else:
-                    self.links.suspects[path] = status
+                    self.links.suspects.files[path] = status
 
     def all_warnings(self) -> list[str]:
         return list(dict.fromkeys([*self.warnings, *self.links.warnings]))

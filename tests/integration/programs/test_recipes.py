@@ -4,7 +4,9 @@ import pytest
 
 from tests.lab import REPOSITORY
 
-POLICIES = re.findall(r"(?s)```yaml\n(.*?)```", (REPOSITORY / "docs/getting-started.md").read_text())
+POLICIES = re.findall(
+    r"(?s)```yaml\n(.*?)```", (REPOSITORY / "docs/getting-started.md").read_text()
+)
 
 
 @pytest.mark.parametrize("policy", POLICIES, ids=range(len(POLICIES)))

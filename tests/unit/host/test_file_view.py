@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from netjail import PolicyError
-from netjail.host.files import links, own_code
+from netjail.host.files import hard_links, links, own_code
 from netjail.host.files.layout import Layout
 from netjail.host.files.view import FileView
 from netjail.jail.messages import Access
@@ -168,9 +168,9 @@ def test_linked_code_that_cannot_be_copied_is_watched(view, monkeypatch, tmp_pat
     script = "mkdir -p ../site/netjail && touch cached && ln cached ../site/netjail/__init__.py"
     made = view(f"{script} && sleep 0.05", write=(".",))
     made.copy_linked_code()
-    assert (made.links.finish(), os.listdir("../site/netjail")) == (None, ["__init__.py"])
+    assert (made.links.suspects.finish(), os.listdir("../site/netjail")) == (None, ["__init__.py"])
     subprocess.run("echo planted > cached", shell=True, check=True)
-    assert "__init__.py may have changed during the run" in made.links.finish()
+    assert "__init__.py may have changed during the run" in made.links.suspects.finish()
 
 
 def test_code_that_is_a_symbolic_link_into_a_writable_cache_is_refused(view, monkeypatch, tmp_path):
@@ -328,13 +328,13 @@ def write_to_a_mapping(path):
 
 @pytest.mark.parametrize(("size", "change"), [(1, write_to_a_mapping), (100, append)])
 def test_a_change_through_a_hard_link_out_of_sight_is_noticed(view, monkeypatch, size, change):
-    monkeypatch.setattr(links, "_MAX_DIGEST_BYTES", 10)
+    monkeypatch.setattr(hard_links, "_MAX_DIGEST_BYTES", 10)
     script = f"truncate -s {size} tool; ln tool ../other; sleep 0.05"
-    watched = view(script, read_only=("tool",)).links
+    watched = view(script, read_only=("tool",)).links.suspects
     assert watched.finish() is None
     change("../other")
     if change is write_to_a_mapping:
-        watched.suspects = {path: os.lstat(path) for path in watched.suspects}
+        watched.files = {path: os.lstat(path) for path in watched.files}
     assert "tool may have changed" in watched.finish()
 
 
