@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from os import read, splice, write
 
@@ -40,17 +40,22 @@ async def bridge(
         await (client if server.is_broken else server).reset()
 
 
-async def race(*coroutines: Coroutine[None, None, None]) -> None:
+async def race(*runners: Awaitable[object]) -> None:
     """Until the first of them ends or fails. The others are then cancelled."""
-    tasks = list(map(asyncio.create_task, coroutines))
+    tasks = list(map(asyncio.ensure_future, runners))
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    for task in done:
-        task.result()
+        await _cancel(tasks)
+    tasks.clear()  # a failure refers to this frame, which must not refer back and keep it alive
+    while done:
+        done.pop().result()
+
+
+async def _cancel(tasks: list[asyncio.Task[object]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
 
 
 async def _one_way(direction: Direction, source: Stream, sink: Stream) -> None:

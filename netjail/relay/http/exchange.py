@@ -1,16 +1,16 @@
 """One request and its response as a handler sees them, whichever protocol carries them."""
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Protocol
 
 from netjail.net.errors import OverLimit
 from netjail.net.memory import Share
 from netjail.policy.cases import RequestFacts
 from netjail.policy.target import Target
-from netjail.relay.refusals import Records
+from netjail.relay.refusals import Records, Uninspectable, describe
 from netjail.wire import WireError
-from netjail.wire.http import Headers, values, without
+from netjail.wire.http import MAX_METHOD_BYTES, Headers, values, without
 
 
 class Body(Protocol):
@@ -59,7 +59,7 @@ class Exchange:
         self._has_begun_to_read = False
 
     async def body(self, limit: int) -> bytes:
-        """The whole body. The server then gets these very bytes. Raises OverLimit past `limit`."""
+        """The server then gets these very bytes, and no trailers. Raises OverLimit past `limit`."""
         if self._source is None:
             return b""
         if not self._has_begun_to_read:
@@ -72,9 +72,13 @@ class Exchange:
     def hand_over(self) -> bytes | None:
         """For the adapter, which has the head by now. Returns the body, if a handler read it."""
         body = self._whole_body() if self._has_begun_to_read else None
-        # Many exchanges may await their responses, and these are not counted as memory.
-        self.target, self.headers, self._source, self._body = b"", [], None, None
+        self.forget_request()
         return body
+
+    def forget_request(self) -> None:
+        """Many exchanges may await their responses, and they are not counted as memory."""
+        self.method, self.target, self.authority = self.method[:MAX_METHOD_BYTES], b"", b""
+        self.headers, self._source, self._body = [], None, None
 
     async def _read(self, source: Body, limit: int) -> bytes:
         for length in filter(bytes.isdigit, values(self.headers, b"content-length")):
@@ -102,7 +106,10 @@ class Handler:
     refuse_unread: Callable[[WireError], Exception] | None = None
 
     def on_request(self, exchange: Exchange) -> Awaitable[None] | None:
-        """Before any of it goes out. Make it `async` to wait, or to read the body."""
+        """Before any of it goes out. Make it `async` to wait, or to read the body.
+
+        It may change the headers and the target, which no earlier handler then judges again.
+        """
         return None
 
     def on_trailer(self, name: bytes) -> None:
@@ -133,9 +140,17 @@ class Chain:
         for handler in self._handlers:
             handler.on_response(exchange, status, headers)
 
-    def refusals(self, exchange: Exchange | None = None) -> AbstractContextManager[None]:
-        """Records what fails inside as a refusal of the exchange, or else of the connection."""
-        return self.records.refusals(lambda: (exchange or self).destination)
+    @contextmanager
+    def handling(self, exchange: Exchange) -> Iterator[None]:
+        """Round the handlers. Whatever fails there is recorded, and raised as Refused."""
+        with self.records.refusals(lambda: exchange.destination):
+            try:
+                yield
+            except OSError as error:  # as a handler's time limit is; it is not the connection's
+                raise Uninspectable(f"the request could not be judged: {describe(error)}") from None
+
+    def refusals(self) -> AbstractContextManager[None]:
+        return self.records.refusals(lambda: self.destination)
 
 
 def _require_within(size: int, limit: int) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from netjail.net.memory import FIELD_BYTES, Share
-from netjail.net.pump import bridge, copy
+from netjail.net.pump import bridge, copy, race
 from netjail.net.stream import Stream, discard
 from netjail.net.tcp_stream import READ_BYTES
 from netjail.net.time_limits import handshake_deadline
@@ -78,6 +78,7 @@ class Http1Relay:
         self._max_pipelined = _MAX_PIPELINED if pipelines else 0
         self._unanswered: deque[_Unanswered] = deque()
         self._answered = asyncio.Event()
+        self._has_server_ended = asyncio.Event()
         self._filter: Filter | None = None  # of the latest answer
         self._follows_answers = True  # whether we know where the server's next answer starts
         self._has_switched = False
@@ -127,9 +128,11 @@ class Http1Relay:
             body,
         )
         try:
-            with chain.refusals(exchange):
+            with chain.handling(exchange):
                 for waiting in chain.on_request(exchange):
-                    await waiting
+                    await race(waiting, self._has_server_ended.wait())
+                    if self._has_server_ended.is_set():  # no answer could come
+                        return False
                 head = head_with(request, exchange.target, exchange.headers)
                 judged = exchange.hand_over()
             if self._follows_answers:
@@ -143,6 +146,7 @@ class Http1Relay:
             await body.send(judged, self._server)
             return True
         finally:
+            exchange.forget_request()
             if body:
                 body.share.set(0)
 
@@ -161,8 +165,11 @@ class Http1Relay:
     # ---- Answers ----
 
     async def _download(self, server: Stream, client: Stream) -> None:
-        with self._chain.refusals():
-            await self._pass_all_answers()
+        try:
+            with self._chain.refusals():
+                await self._pass_all_answers()
+        finally:
+            self._has_server_ended.set()
 
     async def _pass_all_answers(self) -> None:
         try:
@@ -326,7 +333,8 @@ class _Body:
         for start in range(0, len(body), READ_BYTES):
             await sink.poller.turns.take(is_long=True)
             await sink.send(self.framed(body[start : start + READ_BYTES]))
-        await sink.send(self.ending)
+        if self._chunks:
+            await sink.send(b"0\r\n\r\n")
 
     async def _read_line(self, chunks: ChunkedBody) -> None:
         buffer = self._stream.buffer
@@ -367,14 +375,17 @@ async def read_head(stream: Stream) -> bytes | None:
 
 async def _copy_filtered(body: _Body, sink: Stream, through: Filter) -> bool:
     """What the filter looks for may straddle chunks, so they are taken apart and made anew."""
+    is_whole = True
     try:
         while data := await body.read():
             await sink.send(body.framed(through.feed(data)))
     except _CutShort:
-        return False  # and not flushed, since it may end in most of a secret
+        if not body.ending:  # so it may end in most of a secret, and is not flushed
+            return False
+        is_whole = False
     if rest := body.framed(through.flush()) + through.whole(body.ending):
         await sink.send(rest)
-    return True
+    return is_whole
 
 
 async def _copy_counted(

@@ -12,7 +12,7 @@ from h2.errors import ErrorCodes
 from h2.exceptions import H2Error, ProtocolError, StreamClosedError
 
 from netjail.net.errors import OverLimit
-from netjail.net.memory import HTTP2_STREAM_BYTES, Share
+from netjail.net.memory import FIELD_BYTES, HTTP2_STREAM_BYTES, Share
 from netjail.net.pump import bridge, race
 from netjail.net.stream import Stream, say_last
 from netjail.relay.http.exchange import Chain, Exchange, Filter
@@ -42,10 +42,10 @@ class _Body:
         self._wake(self._lane.source_id)
 
     async def read(self) -> bytes:
+        self._wake(self._lane.source_id)  # the last piece has made room for more
         while (piece := self._lane.read()) is None:
             self._progress.clear()
             await self._progress.wait()
-        self._wake(self._lane.source_id)
         return piece
 
 
@@ -56,7 +56,7 @@ class _Call:
     down: Lane
     body: _Body | None
     lengths: list[bytes]  # the request's Content-Length
-    head_bytes: int  # of the request, part of which the exchange keeps
+    head_bytes: int  # of the request, for as long as they are kept
     waits: Iterator[Awaitable[None]]  # the handlers that have yet to see it
     waiting: asyncio.Future[None] | None = None  # the one that has it now
     reset_when_done: int | None = None
@@ -103,6 +103,7 @@ class Http2Relay:
             await self._client.stream.poller.turns.take(is_long=True)
             call = self._calls.get((self._client, stream_id))
             if call and not self._has_failed:
+                self._moved[stream_id] = call
                 with self._ending_on_failure():
                     if call.waiting and call.waiting.done():
                         self._run_handlers(call)
@@ -201,7 +202,7 @@ class Http2Relay:
         if not self._server_takes_more():
             client.reset(stream_id, ErrorCodes.REFUSED_STREAM)  # which is safe to retry
             return
-        head_bytes = sum(len(value) for _, value in headers)
+        head_bytes = sum(FIELD_BYTES + len(name) + len(value) for name, value in headers)
         try:
             growth = self._size_of_streams() + head_bytes - self._streams_share.size
             self._memory.state.require(growth)
@@ -238,18 +239,17 @@ class Http2Relay:
         exchange, stream_id = call.exchange, call.up.source_id
         waited, call.waiting = call.waiting, None
         try:
-            with self._chain.refusals(exchange):
+            with self._chain.handling(exchange):
                 if waited:
                     waited.result()
                 if waiting := next(call.waits, None):
                     call.waiting = asyncio.ensure_future(waiting)
                     call.waiting.add_done_callback(lambda _: self._woken.put_nowait(stream_id))
                     return
-                headers = [
-                    (x, exchange.target if x == b":path" else y) for x, y in exchange.headers
-                ]
+                headers = _with_path(exchange.headers, exchange.target)
                 judged = exchange.hand_over()
         except Refused as refusal:
+            waited = None  # its exception refers to this frame, and would hold the body
             self._refuse(stream_id, refusal, has_body=exchange.method != b"HEAD")
             self._client.open_window(DEFAULT_WINDOW, stream_id)  # it may have used it up by now
             self._forget(call)
@@ -264,7 +264,10 @@ class Http2Relay:
         server_id = self._server.h2.get_next_available_stream_id()
         self._server.h2.send_headers(server_id, headers, end_stream=call.body is None)
         call.up.sink_id = call.down.source_id = server_id
-        if call.body and judged:
+        kept = sum(len(value) for _, value in headers)  # the exchange has only some of these left
+        if kept < call.head_bytes:
+            self._head_bytes, call.head_bytes = self._head_bytes - call.head_bytes + kept, kept
+        if call.body and judged is not None:
             call.body.share.set(0)  # the lane counts it from here
             call.up.put_back(judged)
         self._calls[self._server, server_id] = self._moved[call.up.source_id] = call
@@ -293,7 +296,7 @@ class Http2Relay:
     def _on_response(self, call: _Call, headers: Headers, is_whole: bool) -> None:
         status = b"".join(values(headers, b":status"))
         try:
-            with self._chain.refusals(call.exchange):
+            with self._chain.handling(call.exchange):
                 code = int(status) if len(status) == 3 and status.isdigit() else 0
                 self._chain.on_response(call.exchange, code, headers)
         except Refused as refusal:
@@ -357,6 +360,7 @@ class Http2Relay:
     def _forget(self, call: _Call) -> None:
         call.up.drop()
         call.down.drop()
+        call.exchange.forget_request()
         if call.waiting:
             call.waiting.cancel()
         if call.body:
@@ -399,6 +403,11 @@ def _ambiguity_in(headers: Headers, is_whole: bool) -> str:
     if values(headers, b":scheme") != [b"https"]:  # some servers paste it into a URL
         return "the scheme is not https"
     return ""
+
+
+def _with_path(headers: Headers, path: bytes) -> Headers:
+    """The other fields keep their type, which says whether they may be indexed."""
+    return [(x[0], path) if x[0] == b":path" and x[1] != path else x for x in headers]
 
 
 def _filtered(headers: Headers, through: Filter | None) -> Headers:

@@ -28,7 +28,6 @@ DEFAULT_WINDOW = 65_535
 # A server reads our settings before any request, so its streams can start with next to nothing.
 _SERVERS_FIRST_WINDOW = 4096
 _MAX_WINDOW = 8 * 1024 * 1024  # a peer can take back what it gave, and leave us holding this much
-_HANDLERS_WINDOW = 2 * DEFAULT_WINDOW
 _MAX_BACKLOG = 64 * 1024
 _PREFACE_BYTES = 24
 
@@ -238,6 +237,7 @@ class Lane:
         self.size = 0
         self._queue = bytearray()
         self._trailer_bytes = 0
+        self._is_read = False  # by a handler
         self._ahead = ahead
         source.ahead += ahead
 
@@ -260,17 +260,19 @@ class Lane:
         if self.is_done:
             self.drop()
         if self.ending is None:
-            room = DEFAULT_WINDOW if self.is_done else self.sink.window_given(self.sink_id)
+            is_taken_here = self.is_done or self._is_read
+            room = DEFAULT_WINDOW if is_taken_here else self.sink.window_given(self.sink_id)
             self.source.open_window(room + self._ahead - len(self._queue), self.source_id)
 
     def read(self) -> bytes | None:
         """For a handler. None if more must come first, and empty at the end."""
-        self.source.open_window(_HANDLERS_WINDOW, self.source_id)
+        self._is_read = True
         return self._take(len(self._queue)) if self._queue or self.ending is not None else None
 
     def put_back(self, body: bytes) -> None:
-        self.size -= len(body)
+        """What a handler has read. It has seen no trailers, so none follow."""
         self.put(body)
+        self.ending = []
 
     def drop(self) -> None:
         self.is_done = True

@@ -4,6 +4,7 @@ import hashlib
 import json
 import random
 import socket
+import time
 from contextlib import suppress
 
 import pytest
@@ -114,3 +115,35 @@ def test_a_stream_that_waits_holds_up_no_other(run, work, bodies):
     assert bodies == [digest(bytes(500_000))] * 2
     assert len({x.flow for x in done.allowed if x.get("path")}) == 1  # on one connection
     assert (done.blocked, "internal error" in done.stderr) == ([], False)
+
+
+@pytest.mark.parametrize("client", ["plain", "http1", "http2"])
+def test_a_handler_that_fails_refuses_its_request(run, bodies, client):
+    done = run(f"{CURL} x {CLIENTS[client]}/fails")
+    assert (done.stdout[-4:], bodies) == ("403\n", [])
+    assert [(x.path, x.reason) for x in done.blocked] == [("/fails", "uninspectable")]
+
+
+def test_a_request_waits_no_longer_than_its_server(run, world):
+    world.dns.set(NAME, SPARE.v4)
+    world.serve(SPARE.v4, 80, lambda connection: time.sleep(0.5))
+    done = run(f"""{CURL} x {CLIENTS["plain"]}/never
+        until grep -q '"close"' log-*.jsonl; do sleep 0.05; done""")
+    assert [x.sent for x in done.select(event="close")] == [0]
+
+
+def test_nothing_that_the_handler_could_not_see_follows_a_body(run, world):
+    got = bytearray()
+
+    def serve(connection):
+        while not (b"hello" in got and got.endswith(b"\r\n\r\n")):
+            got.extend(connection.recv(65536) or b"hello\r\n\r\n")
+        connection.sendall(b"HTTP/1.1 204 No Content\r\n\r\n")
+
+    world.dns.set(NAME, SPARE.v4)
+    world.serve(SPARE.v4, 80, serve)
+    head = f"POST / HTTP/1.1\r\nHost: {NAME}\r\nTransfer-Encoding: chunked\r\n\r\n".encode()
+    sent = head + b"5;unseen\r\nhello\r\n0;unseen\r\nX: unseen\r\n\r\n"
+    connect = f"import socket; s = socket.create_connection(('{NAME}', 80), 60)"
+    run([PYTHON, "-c", f"{connect}; s.sendall({sent!r}); s.recv(99)"])
+    assert got == head + b"5\r\nhello\r\n0\r\n\r\n"

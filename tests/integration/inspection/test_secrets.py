@@ -211,3 +211,16 @@ def test_a_port_that_only_audit_mode_opens_never_gets_the_secret(run, world):
     run(f'curl -s -X DELETE -H "X-Api-Key: $KEY" https://{NAME}:8443/', f"mode: audit\n{policy}")
     [request] = world.seen.requests
     assert request.headers["X-Api-Key"] != KEY
+
+
+def test_an_answer_that_ends_at_its_last_chunk_keeps_its_last_word(lab, jail, world):
+    def serve(connection):
+        connection.recv(65536)
+        head = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+        connection.sendall(head + b"b\r\nhello world\r\n0\r\n")
+
+    world.dns.set(NAME, SPARE.v4)
+    world.serve(SPARE.v4, 443, serve, lab.ca.server_context(NAME))
+    script = f"import urllib.request as r; print(r.urlopen('https://{NAME}/').read())"
+    done = jail.run([PYTHON, "-c", script], policy=POLICY, env=ENVIRONMENT)
+    assert done.stdout == "b'hello world'\n", done.stderr

@@ -16,6 +16,8 @@ class NoJewels(Handler):
     async def on_request(self, exchange):
         if exchange.target.endswith(b"/never"):
             await asyncio.Event().wait()
+        if exchange.target.endswith(b"/fails"):
+            await asyncio.wait_for(asyncio.Event().wait(), 0)
         if FORBIDDEN in await exchange.body(LIMIT):
             raise Refused(exchange.destination, block(Reason.NOT_ALLOWED, detail="jewels"))
 
