@@ -37,6 +37,7 @@ class Seen(NamedTuple):
     target: str = ""  # of a link
     error: int = 0
     inode: Inode = (0, 0)
+    owner: int = 0
 
 
 class Found(NamedTuple):
@@ -118,7 +119,7 @@ def look_at(opener: Callable[[str], int], path: str) -> Seen:
         with held(opener(path)) as place:
             status = os.fstat(place)
             target = os.readlink("", dir_fd=place) if stat.S_ISLNK(status.st_mode) else ""
-            return Seen(status.st_mode, target, inode=inode_of(status))
+            return Seen(status.st_mode, target, inode=inode_of(status), owner=status.st_uid)
     except OSError as error:
         return Seen(error=error.errno or errno.EIO)
     except ValueError:  # a NUL, from a file that a checkout wrote

@@ -107,6 +107,8 @@ class _Ceiling:
                 )
             # Or its guard would follow a link that the ceiling hides.
             kept.append(entry.sparing(*(x for x in entry.found.way if not self.sees(x))))
+        # Through `..`, a way may pass what the ceiling hides, which must not come into sight.
+        own.shown = [x._replace(way=list(filter(self.sees, x.way))) for x in own.shown]
         layout.listed = {x: y for x, y in listed.items() if y != Access.OWN or x in own_folders}
         layout.listed |= {
             x: Access.HIDE for x, y in listed.items() if y == Access.OWN and layout.shows(x)

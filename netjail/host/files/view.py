@@ -105,12 +105,16 @@ class FileView:
 
     def join(self, other: "FileView") -> None:
         """Take over what another view found, once the layout holds that of both."""
+        is_newly_confined = other.is_confined and not self.is_confined
         self.is_confined |= other.is_confined
         self.has_rules |= other.has_rules
         self.resolver = self.resolver.with_writable(x.found.path for x in other.writable)
         self.shown += other.shown
         self.warnings += other.all_warnings()
         self.links.suspects.join(other.links.suspects)
+        # The next netjail finds its code by ways that the other may not have seen.
+        for entry in installation_entries(self.resolver) if is_newly_confined else ():
+            self._protect_own_code(entry)
 
     def copy_linked_code(self) -> None:
         """For a run, once the layout is final. What cannot be copied is checked at the end."""

@@ -53,6 +53,7 @@ class _Watched:
     missing_since: float | None = -math.inf
     name: Name | None = None  # under which its uses are reported
     closed: set[str] = field(default_factory=set)  # folders on the way
+    owners: dict[Inode, int] = field(default_factory=dict)  # of those, when first seen
     first_folders: set[Inode] = field(default_factory=set)  # on the way at launch
     covered_mode: int = 0  # of the file, if it had its cover at the last look
     inode: Inode | None = None  # of what it led to at the last look
@@ -201,9 +202,15 @@ class Guards:
     def _closed_anew(
         self, watched: _Watched, found: Found, look: Callable[[str], Seen]
     ) -> list[Changed]:
-        """A pin holds a folder's name, but not its mode. git passes over a hook that is shut in."""
-        modes = {stop: look(stop).mode for stop in found.way}
-        closed = {x for x, mode in modes.items() if stat.S_ISDIR(mode) and not mode & stat.S_IXUSR}
+        """A pin holds a folder's name, not its rights. git passes over a hook that is shut in."""
+        folders = {x: look(x) for x in found.way if stat.S_ISDIR(look(x).mode)}
+        watched.owners = {x.inode: watched.owners.get(x.inode, x.owner) for x in folders.values()}
+        closed = set()
+        for stop, seen in folders.items():
+            # Root can take a folder from its owner, and so close it to them.
+            is_its_owners = watched.owners[seen.inode] == seen.owner
+            if not (seen.mode & stat.S_IXUSR and (is_its_owners or seen.mode & stat.S_IXOTH)):
+                closed.add(stop)
         shut_out = [os.path.dirname(x) for x in found.way if look(x).error == errno.EACCES][:1]
         new, watched.closed = {*closed, *shut_out} - watched.closed, {*closed, *shut_out}
         # A hidden path may be shut in, so long as we can still see to its cover.

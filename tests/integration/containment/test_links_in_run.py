@@ -246,3 +246,15 @@ def test_a_chain_of_links_in_run_still_leads_to_its_folder(jail, shell_folder, s
     variables = naming("PATH", shell_folder / "1")
     done = jail.run(f"cat {shell_folder}/1/token; cat {shell_folder}/2/token", env=variables)
     assert done.stdout == SECRET
+
+
+def test_own_code_behind_a_link_that_a_ceiling_does_not_show(run, direct, project, service):
+    direct.run("mkdir lib", cwd=project).check_returncode()
+    (service / "py").symlink_to(project / "lib")
+    done = run(
+        "touch mine && touch lib/sitecustomize.py",
+        policy="files: {write: [.]}",
+        env={"PYTHONPATH": "/run/service/py"},
+        options=["--ceiling", direct.write("ceiling.yaml", "allow: [example.com]")],
+    )
+    assert (done.returncode, "sitecustomize.py': Read-only" in done.stderr) == (1, True)

@@ -281,6 +281,22 @@ def test_a_jail_that_closes_a_folder_on_the_way_to_a_hook_fails(run, direct, pro
     assert (done.returncode, f"{project / 'tools'} was closed" in done.stderr) == (125, True)
 
 
+def test_so_does_a_root_jail_that_takes_such_a_folder_from_its_owner(run, direct, project, root):
+    direct.run(f"mkdir tools; touch tools/hook; ln -s $PWD/tools/hook {HOOK}", cwd=project)
+    assert run("chmod 700 tools", as_root=True).returncode == 0
+    done = run("chown root tools", as_root=True)
+    assert (done.returncode, f"{project / 'tools'} was closed" in done.stderr) == (125, True)
+
+
+@pytest.mark.parametrize("key", ["read_only", "write"])
+def test_a_way_through_dots_does_not_tell_what_a_ceiling_hides(run, direct, key):
+    direct.run("mkdir ~/.aws/prod").check_returncode()
+    ceiling = direct.write("ceiling.yaml", "files: {write: [.], hide: [~/.aws]}")
+    policy = f"files: {{{key}: [~/.aws/prod/../../project]}}"
+    done = run("ls -A ~/.aws", policy=policy, options=["--ceiling", ceiling])
+    assert (done.returncode, done.stdout) == (0, ""), done.stderr
+
+
 def test_root_can_have_etc_read_only_along_with_where_its_links_lead(run, root):
     done = run("! touch /etc/new", policy="files: {read_only: [/etc, /usr]}", as_root=True)
     assert done.returncode == 0, done.stderr
