@@ -57,9 +57,23 @@ def _plain_exec(words: list[str]) -> tuple[str, list[str]] | None:
     return None
 
 
+def _start_again_with_copies() -> None:
+    """Nothing has been read or forked yet."""
+    from netjail.host.files.own_code import copy_before_launch
+    from netjail.linux import caller
+
+    copy_before_launch()
+    if not caller.has_linked_code():
+        os.execve(sys.executable, sys.orig_argv, caller.environment())
+
+
 def _start_early(wanted: str) -> "EarlyStart":
     """Start-up is nearly all imports, so the other processes fork first and do their own."""
     gc.disable()
+    from netjail.linux import caller
+
+    if caller.has_linked_code():
+        _start_again_with_copies()
     from netjail.cli.early_start import EarlyStart, PolicyLoader, go_to_background
 
     if wanted == LAUNCH_FOR_API:

@@ -4,6 +4,7 @@ import os
 import re
 import resource
 import signal
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NoReturn
@@ -12,6 +13,11 @@ from netjail.linux import calls
 
 _SPARE_DESCRIPTORS = 16
 _SEPARATORS = {"PYTHONPATH": ":", "LD_LIBRARY_PATH": "[:;]", "PYTHONPYCACHEPREFIX": "\0"}
+# One file of Python's library, and of each package that is compiled.
+CODE_SAMPLES = (
+    "/os.py",
+    *(f"/{x}/__init__.py" for x in ("cffi", "cryptography", "pydantic_core", "uvloop", "yaml")),
+)
 
 Ids = tuple[int, int, list[int] | None]  # the uid, the gid, and the groups if not the caller's
 
@@ -27,6 +33,15 @@ def code_search_paths() -> dict[str, list[str]]:
     """The paths from which a new netjail process would load code, by their variable."""
     names = filter(os.environ.get, _SEPARATORS)
     return {name: re.split(_SEPARATORS[name], os.environ[name]) for name in names}
+
+
+def has_linked_code() -> bool:
+    """Whether an installer has hard-linked netjail's libraries, and they are ours to replace."""
+    for path in (folder + name for folder in sys.path for name in CODE_SAMPLES):
+        with suppress(OSError):
+            if os.lstat(path).st_nlink > 1 and os.access(os.path.dirname(path), os.W_OK):
+                return True
+    return False
 
 
 @contextmanager

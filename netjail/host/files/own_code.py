@@ -2,7 +2,8 @@
 
 Its folders become read-only entries. An installer may have linked the files in from a cache, and
 no mount covers the other end of a link. So a symbolic link that the jail could use stops the run,
-and a hard-linked file is replaced with a copy.
+and a hard-linked file is replaced with a copy. A process keeps the libraries that it has mapped,
+and sees any write to them, so that must happen before the process that is to supervise starts.
 """
 
 import errno
@@ -18,11 +19,12 @@ from glob import escape, iglob
 from importlib.util import find_spec
 from pathlib import Path
 
-from netjail.errors import PolicyError
+from netjail.errors import PolicyError, SetupError
 from netjail.host.files.entries import Entry
+from netjail.host.files.hard_links import Files, with_names_elsewhere
 from netjail.host.files.layout import Layout
 from netjail.jail.messages import Access
-from netjail.linux.caller import code_search_paths
+from netjail.linux.caller import CODE_SAMPLES, code_search_paths
 from netjail.linux.mounts import is_within
 from netjail.linux.paths import (
     NOTHING_THERE,
@@ -109,7 +111,9 @@ class LinkedCode:
     """Raises PolicyError for a symbolic link in it that the jail could lead to other code."""
 
     def __init__(self, layout: Layout, entries: list[Entry], resolver: Resolver) -> None:
-        self.hard_linked: dict[str, os.stat_result] = {}
+        self.hard_linked: Files = {}
+        self.replaced: set[str] = set()
+        self._behind_links: set[str] = set()  # nothing is written through a planted link
         self._layout = layout
         self._resolver = resolver
         ways = (x.found.way for x in entries if x.access != Access.WRITE)
@@ -117,25 +121,50 @@ class LinkedCode:
         self._seen: set[str] = set()
         loaded = (name.partition(".")[0] for name in sys.modules)
         self._imported = {*DEPENDENCIES, *sys.stdlib_module_names, *loaded, "__pycache__"}
-        self._others: list[str] = []  # they lie beside our code, and only an accident loads them
+        self._others: list[str] = []  # beside our code or behind its links: not ours to replace
         self._search(self._real(sys.executable))
         running = set(self.hard_linked)  # init knows it by its name, so it cannot be replaced
         for path in PACKAGE, *_packages(), sys.argv[0], f"{sys.prefix}/pyvenv.cfg":
             self._search(self._real(path))
         for path in iglob(f"{escape(sys.base_prefix)}/lib/lib*.so*"):
             self._search(os.path.join(self._real(os.path.dirname(path)), os.path.basename(path)))
-        for folder in set(map(self._real, sys.path)):
+        for folder in dict.fromkeys(map(self._real, sys.path)):
             self._search_packages(folder)
         if sys.pycache_prefix:
             self._search(self._real(sys.pycache_prefix))
-        self.loaded = self.hard_linked.keys() - running
+        self._replaceable = self.hard_linked.keys() - running
         for folder in map(self._real, code_search_paths().get("LD_LIBRARY_PATH", ())):
             self._others += (os.path.join(folder, x) for x in _names_in(folder) if ".so" in x)
         for path in self._others:
             self._search(path)
 
+    def replace_with_copies(self) -> Files:
+        """Returns the files that still have a name elsewhere."""
+        linked = with_names_elsewhere(self.hard_linked)
+        # The samples go last, so that a launch beside this one does not take the work for done.
+        wanted = sorted(linked.keys() & self._replaceable, key=lambda x: x.endswith(CODE_SAMPLES))
+        self.replaced = set(filter(_replace_with_copy, filter(self._is_as_named, wanted)))
+        return {x: each for x, each in linked.items() if x not in self.replaced}
+
+    def refuse_old_mappings(self) -> None:
+        with open("/proc/self/maps", errors="surrogateescape") as maps:
+            names = {line.rstrip("\n").split(maxsplit=5)[-1] for line in maps}
+        gone = {x.removesuffix(" (deleted)") for x in names if x.endswith(" (deleted)")}
+        # The jail's processes may have mapped others.
+        for path in (gone & self._seen) | {x for x in self.replaced if ".so" in x}:
+            raise SetupError(
+                f"netjail's own {printable(path)} has just been replaced, as a hard-linked file "
+                "is, and the old one may still be in use; run it again"
+            )
+
     def _real(self, path: str) -> str:
-        return self._resolver.find(path).path
+        found = self._resolver.find(path)
+        if self._resolver.planted_link(found):
+            self._behind_links.add(found.path)
+        return found.path
+
+    def _is_as_named(self, path: str) -> bool:
+        return self._behind_links.isdisjoint(ancestors(path))
 
     def _search_packages(self, folder: str) -> None:
         """An environment may be huge, so it is searched whole only if an installer has linked."""
@@ -155,7 +184,11 @@ class LinkedCode:
     def _is_loaded(self, name: str) -> bool:
         """A library's plug-ins are named in the other packages' metadata."""
         is_a_module = name.endswith(_MODULE_ENDINGS) and name.partition(".")[0] in self._imported
-        return is_a_module or name in self._imported or name.endswith((".pth", ".libs", "-info"))
+        return (
+            is_a_module
+            or name in self._imported
+            or name.endswith((".pth", ".libs", ".dist-info", ".egg-info"))
+        )
 
     def _search(self, top: str) -> None:
         ahead = [top]
@@ -163,7 +196,7 @@ class LinkedCode:
             ahead += self._look_at(ahead.pop())
 
     def _look_at(self, path: str) -> list[str]:
-        """Returns what lies in it, or behind it."""
+        """Returns what lies in it."""
         if path in self._seen or self._layout.listed.get(path) == Access.WRITE:
             return []
         self._seen.add(path)
@@ -171,10 +204,14 @@ class LinkedCode:
             status = os.lstat(near(path))
         except OSError:
             return []
-        if has_hard_link(status) and self._layout.user_has_rights(path):
+        if (
+            stat.S_ISREG(status.st_mode)
+            and status.st_nlink > 1
+            and self._layout.user_has_rights(path)
+        ):
             self.hard_linked[path] = status
         if stat.S_ISLNK(status.st_mode):
-            return [self._end_of(path)]
+            self._others.append(self._end_of(path))
         is_a_folder = stat.S_ISDIR(status.st_mode)
         return [f"{path}/{name}" for name in _names_in(path)] if is_a_folder else []
 
@@ -193,16 +230,24 @@ class LinkedCode:
         return found.path
 
 
-def replace_with_copy(path: str) -> bool:
+def copy_before_launch() -> None:
+    """For any jail, since a later one with `write` could reach this one's supervisor."""
+    layout = Layout(os.geteuid())
+    layout.add("/", Access.READ_ONLY)
+    with suppress(PolicyError):  # a run under `write` reports it
+        LinkedCode(layout, [], Resolver()).replace_with_copies()
+
+
+def _replace_with_copy(path: str) -> bool:
     """Returns whether it could. The time of modification is kept, so that bytecode stays valid."""
     import shutil  # few launches need it
 
     copy = f"{path}.netjail-{os.urandom(4).hex()}"
     try:
         status = os.lstat(path)
-        shutil.copy2(path, copy, follow_symlinks=False)
-        if status.st_uid != os.geteuid():
-            os.chown(copy, status.st_uid, status.st_gid, follow_symlinks=False)
+        os.close(os.open(copy, os.O_CREAT | os.O_EXCL, 0o600))
+        os.chown(copy, status.st_uid, status.st_gid)
+        shutil.copy2(path, copy)
         os.replace(copy, path)
     except OSError:
         with suppress(OSError):

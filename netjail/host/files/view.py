@@ -9,10 +9,9 @@ from functools import partial
 
 from netjail.errors import PolicyError
 from netjail.host.files.entries import Entry, listed_entries
-from netjail.host.files.hard_links import with_names_elsewhere
 from netjail.host.files.layout import SHOWN, Layout
 from netjail.host.files.links import Links
-from netjail.host.files.own_code import LinkedCode, installation_entries, replace_with_copy
+from netjail.host.files.own_code import LinkedCode, installation_entries
 from netjail.jail.messages import Access, Guard, Layer, Listed, Role
 from netjail.linux.mounts import is_within, run_folders
 from netjail.linux.paths import Found, Resolver, ancestors, working_folder
@@ -120,11 +119,10 @@ class FileView:
         """For a run, once the layout is final. What cannot be copied is checked at the end."""
         if self.is_confined:
             code = LinkedCode(self.layout, self.entries, self.resolver)
-            for path, status in with_names_elsewhere(code.hard_linked).items():
-                if path in code.loaded and replace_with_copy(path):
-                    self.links.suspects.files.pop(path, None)
-                else:
-                    self.links.suspects.files[path] = status
+            suspects = self.links.suspects
+            suspects.files |= code.replace_with_copies()
+            suspects.files = {x: y for x, y in suspects.files.items() if x not in code.replaced}
+            code.refuse_old_mappings()
 
     def all_warnings(self) -> list[str]:
         return list(dict.fromkeys([*self.warnings, *self.links.warnings]))

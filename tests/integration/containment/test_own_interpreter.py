@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.integration.containment.tools import PAUSE, paused
 from tests.lab import NETJAIL, PYTHON, REPOSITORY
 
 CHMOD = "import os; os.chmod('/proc/self/exe', 0o777)\n"
@@ -204,11 +205,10 @@ def test_a_symbolic_link_is_found_wherever_netjail_loads_code(netjail, link, wor
         "ln cache/module $site/yaml/deep/any.py",
         "ln cache/module $site/other.pth",
         "mkdir $site/other-1.dist-info; ln cache/module $site/other-1.dist-info/entry_points.txt",
-        "mkdir far; ln cache/module far/any.py; ln -s ~/far $site/yaml/deep/folder",
         "mkdir -p more/dns; echo ~/more > $site/more.pth; ln cache/module more/dns/any.py",
         "rm cache/module; ln tool/bin/netjail cache/module",
     ],
-    ids=["file", "pth", "metadata", "behind-a-link", "another-site", "command"],
+    ids=["file", "pth", "metadata", "another-site", "command"],
 )
 def test_a_hard_linked_file_of_netjails_is_replaced_with_a_copy(netjail, link, work, script):
     link(script)
@@ -245,3 +245,26 @@ def test_a_site_folder_that_is_missing_cannot_be_planted(direct, netjail, python
     plant = f"mkdir -p ~/x/{site.relative_to(site.parents[2])}"
     done = netjail("run", "--write", "~/x/", "--", "sh", "-c", plant)
     assert (done.returncode, "set aside" in done.stderr) == (125, True), done.stderr
+
+
+def test_nothing_is_replaced_through_a_symbolic_link(netjail, link, work):
+    link("mkdir far; ln cache/module far/any.py; ln -s ~/far $site/yaml/deep/folder")
+    done = netjail("run", "--write", "~/cache", "--", "sh", "-c", PLANT)
+    assert (done.returncode, "may have changed" in done.stderr) == (125, True), done.stderr
+    assert (work / "far/any.py").stat().st_nlink == 2
+
+
+@pytest.mark.parametrize("options", [["--write", "~/cache"], []], ids=["write", "no-files"])
+def test_the_supervisor_maps_no_library_that_the_cache_has(jail, link, python, work, options):
+    link("cp -r $(cat $site/dependencies.pth)/uvloop $site; cp -al $site/uvloop cache/")
+    (cached,) = (work / "cache/uvloop").glob("loop.*.so")
+    running = paused(jail, PAUSE, options=options, netjail=[python.with_name("netjail")])
+    rows = map(str.split, Path(f"/proc/{running.process.pid}/maps").read_text().splitlines())
+    (inode,) = {int(row[4]) for row in rows if cached.name in "".join(row)}
+    assert (running.finish("\n").returncode, inode == cached.stat().st_ino) == (0, False)
+
+
+def test_a_library_that_is_found_linked_only_later_stops_one_run(netjail, link):
+    link("cp -r $(cat $site/dependencies.pth)/uvloop $site; ln $site/uvloop/loop.*.so cache/")
+    first, second = (netjail("run", "--write", "~/cache", "--", "true") for _ in range(2))
+    assert (first.returncode, "run it again" in first.stderr, second.returncode) == (125, True, 0)
