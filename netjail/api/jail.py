@@ -188,7 +188,7 @@ class Jail:
 
     def _change(self, action: Literal["allow", "deny"], texts: tuple[Any, ...]) -> None:
         from netjail.config.model import Policy
-        from netjail.host.control.messages import ChangeRules, RuleMessage
+        from netjail.host.control.messages import ChangeRules, as_message
 
         rules = getattr(Policy(lambda _: "rule", **{action: texts}), action)
         jail_id = self._started()._jail_id
@@ -197,7 +197,7 @@ class Jail:
         except OSError:
             raise SetupError(f"jail {jail_id} has ended; start a new one") from None
         with closing(running.socket):
-            messages = list(map(RuleMessage.of, rules))
+            messages = list(map(as_message, rules))
             running.ask(ChangeRules(action=action, rules=messages, is_saved=False))
 
 

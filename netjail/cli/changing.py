@@ -14,7 +14,7 @@ from netjail.config.files import lock, open_for_editing, overwrite
 from netjail.config.model import Policy, parse_policy
 from netjail.errors import NetjailError
 from netjail.host.control.client import RunningJail, find_jail
-from netjail.host.control.messages import AnswerQuestion, ChangeRules, RuleMessage
+from netjail.host.control.messages import AnswerQuestion, ChangeRules, as_message
 from netjail.linux.paths import Resolver
 from netjail.policy.rules import Rule, parse_rule
 from netjail.policy.spelling import rule_as_yaml, written
@@ -32,7 +32,7 @@ def change_rules(
 ) -> str:
     """Every rule takes effect or none does. Returns what to tell the user."""
     rules: tuple[Rule, ...] = getattr(Policy(lambda _: "rule", **{action: texts}), action)
-    request = ChangeRules(action=action, rules=list(map(RuleMessage.of, rules)), is_saved=save)
+    request = ChangeRules(action=action, rules=list(map(as_message, rules)), is_saved=save)
     return _apply(find_jail(wanted), request, action, rules)
 
 

@@ -14,9 +14,10 @@ from tests.lab import EVIL, GREETING, HOST, NETJAIL, PRIVATE, PYTHON, SPARE, WEB
 # What `netjail allow` sends, for those whom the command itself would not even let try.
 INTRUDER = """
 import json, socket, sys
+from netjail.host.control.messages import as_message, parse_rule
 channel = socket.socket(socket.AF_UNIX)
 channel.connect("\\0netjail/control/" + sys.argv[1])
-request = {"action": "allow", "rules": [["evil.example", False, [], [], False]], "is_saved": False}
+request = {"action": "allow", "rules": [as_message(parse_rule("evil.example"))], "is_saved": False}
 channel.sendall(json.dumps(request).encode() + b"\\n")
 sys.exit(not all(map(channel.makefile().readline, [-1, -1])))
 """

@@ -1,34 +1,33 @@
 """What the CLI and a running supervisor say to each other: one JSON object a line."""
 
-from collections.abc import Sequence
-from typing import Literal, NamedTuple, TypedDict
+from typing import Any, Literal, TypedDict
 
 from netjail.policy.rules import Rule, parse_rule
 
+RuleMessage = dict[str, Any]
 
-class RuleMessage(NamedTuple):
-    destination: str
-    private: bool
-    methods: Sequence[str]
-    paths: Sequence[str]
-    inspect: bool
-    max_upload: int | None = None
+# Every other field travels under its own name, so a new one cannot be left behind.
+_IN_DESTINATION = ("host", "networks", "ports", "scheme")
+_NAMED = [name for name in Rule._fields if name not in (*_IN_DESTINATION, "origin")]
 
-    @classmethod
-    def of(cls, rule: Rule) -> "RuleMessage":
-        return cls(
-            rule.destination, rule.private, rule.methods, rule.paths, rule.inspect, rule.max_upload
+
+def as_message(rule: Rule) -> RuleMessage:
+    return {"destination": rule.destination} | {name: getattr(rule, name) for name in _NAMED}
+
+
+def as_rule(message: RuleMessage, origin: str) -> Rule:
+    """A default in place of a field, or a field that is passed over, could widen the rule."""
+    if differing := sorted(message.keys() ^ {"destination", *_NAMED}):
+        raise ValueError(
+            f"the jail's rules differ from yours in {', '.join(differing)}; "
+            "use the netjail that started it"
         )
+    fields = {name: _with_tuples(message[name]) for name in _NAMED}
+    return parse_rule(message["destination"])._replace(**fields, origin=origin)
 
-    def as_rule(self, origin: str) -> Rule:
-        return parse_rule(self.destination)._replace(
-            private=self.private,
-            methods=tuple(self.methods),
-            paths=tuple(self.paths),
-            inspect=self.inspect,
-            max_upload=self.max_upload,
-            origin=origin,
-        )
+
+def _with_tuples(value: Any) -> Any:
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
 
 
 class ChangeRules(TypedDict):

@@ -13,7 +13,13 @@ from netjail.audit.recorder import Recorder
 from netjail.config.files import refuse_editing_ceiling
 from netjail.errors import NetjailError
 from netjail.host.control import MAX_MESSAGE_BYTES, NAME_PREFIX, names
-from netjail.host.control.messages import AnswerQuestion, ChangeRules, ControlRequest, RuleMessage
+from netjail.host.control.messages import (
+    AnswerQuestion,
+    ChangeRules,
+    ControlRequest,
+    as_message,
+    as_rule,
+)
 from netjail.host.control.watchers import Watchers
 from netjail.host.network import Network
 from netjail.host.options import Options
@@ -151,7 +157,7 @@ class ControlServer:
         if request["is_saved"] and self._ceiling and self._own_file:
             refuse_editing_ceiling(self._own_file, self._ceiling.policy_files)
         origin = "saved at run time" if request["is_saved"] else changes.RUN_TIME
-        rules = [RuleMessage(*fields).as_rule(origin) for fields in request["rules"]]
+        rules = [as_rule(message, origin) for message in request["rules"]]
         rulebook = changes.changed(network.rulebook, action, rules, self._inspected)
         check_publications(network.publisher.published, rulebook.allow.rules)
         await network.prepare_for(rulebook)
@@ -171,7 +177,7 @@ class ControlServer:
             return {"cut": 0}
         if answer not in ("allow", "deny"):
             raise KeyError(answer)
-        rules = [RuleMessage.of(question.rule)]
+        rules = [as_message(question.rule)]
         change = ChangeRules(action=answer, rules=rules, is_saved=request["is_saved"])
         return await self._change_rules(change, peer)
 

@@ -12,9 +12,11 @@ from pathlib import Path
 import pytest
 
 from netjail.host.control import EXEC_PREFIX, NAME_PREFIX, STARTING_PREFIX
+from netjail.host.control.messages import as_message
 from netjail.host.control.names import key_of
 from netjail.jail.command_messages import CommandReady, ExecSpec, Executed, Exited
 from netjail.linux.channel import Channel, packed
+from netjail.policy.rules import parse_rule
 from tests.integration.commands import curl
 from tests.lab import GREETING, NETJAIL, PYTHON, read_log, wait_until
 from tests.lab.processes import finish
@@ -111,7 +113,7 @@ def test_connections_go_on_while_the_keeper_is_busy(jail, direct):
     [port] = [event.host_port for event in read_log(started.log) if event.event == "publish"]
     serve = "import socket as s; x = s.create_server(('', 8000)); print(); x.accept()[0].send(b'!')"
     assert started.popen([PYTHON, "-uc", serve]).stdout.readline()
-    rules = [[rule, False, [], [], False] for rule in ("10.0.0.5:80", "localhost:9")]
+    rules = [as_message(parse_rule(rule)) for rule in ("10.0.0.5:80", "localhost:9")]
     change = {"action": "allow", "rules": rules, "is_saved": False}
     with (
         calling(NAME_PREFIX, direct.uid, started) as changer,
@@ -130,7 +132,8 @@ def test_connections_go_on_while_the_keeper_is_busy(jail, direct):
 
 
 def test_a_rule_of_the_wrong_type_gets_an_answer(jail, direct):
-    request = {"action": "allow", "rules": [[5, False, [], [], False]], "is_saved": False}
+    rule = as_message(parse_rule(API)) | {"destination": 5}
+    request = {"action": "allow", "rules": [rule], "is_saved": False}
     with calling(NAME_PREFIX, direct.uid, jail.start()) as caller, caller.makefile() as answers:
         caller.sendall(json.dumps(request).encode() + b"\n")
         caller.shutdown(socket.SHUT_WR)
@@ -143,7 +146,7 @@ def test_changes_that_come_at_once_all_hold(jail, direct):
     callers = [calling(NAME_PREFIX, direct.uid, started) for _ in hosts]
     with stopped(started.supervisor):
         for caller, host in zip(callers, hosts, strict=True):
-            rules = [[f"{host}:80", False, [], [], False]]
+            rules = [as_message(parse_rule(f"{host}:80"))]
             caller.sendall(
                 json.dumps({"action": "allow", "rules": rules, "is_saved": False}).encode()
             )
