@@ -8,9 +8,9 @@ from queue import SimpleQueue
 from typing import Literal
 
 from netjail.audit.events import Event
+from netjail.client.jails import RunningJail
+from netjail.client.protocol import AnswerQuestion
 from netjail.errors import NetjailError
-from netjail.host.control.client import RunningJail
-from netjail.host.control.messages import AnswerQuestion
 
 OnAsk = Callable[[Event], object]
 

@@ -17,10 +17,10 @@ from netjail.api.later_process import Home, LaterProcess
 from netjail.api.launcher import Launcher
 from netjail.audit.events import Event
 from netjail.audit.labels import checked_labels
+from netjail.client.command import JailEnded
+from netjail.client.jails import RunningJail
 from netjail.config.choice import PolicyChoice
 from netjail.errors import SetupError
-from netjail.host.control.client import RunningJail
-from netjail.host.control.remote_command import JailEnded
 from netjail.host.options import Options
 
 if TYPE_CHECKING:
@@ -187,8 +187,9 @@ class Jail:
             raise end
 
     def _change(self, action: Literal["allow", "deny"], texts: tuple[Any, ...]) -> None:
+        from netjail.client.protocol import ChangeRules
+        from netjail.client.rules import as_message
         from netjail.config.model import Policy
-        from netjail.host.control.messages import ChangeRules, as_message
 
         rules = getattr(Policy(lambda _: "rule", **{action: texts}), action)
         jail_id = self._started()._jail_id

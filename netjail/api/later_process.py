@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from netjail.api.arguments import Command, Word, environment_of, words_of
 from netjail.api.event_book import EventBook
 from netjail.audit.events import Event
-from netjail.host.control.remote_command import JailEnded, RemoteCommand
+from netjail.client.command import JailEnded, RemoteCommand
 from netjail.jail.command_messages import DETACH, ExecSpec, Executed, Exited
 from netjail.linux import caller
 from netjail.linux.channel import MAX_DESCRIPTORS

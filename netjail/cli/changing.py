@@ -9,12 +9,13 @@ import click
 
 from netjail.audit.events import Event
 from netjail.cli.shared import options
+from netjail.client.jails import RunningJail, find_jail
+from netjail.client.protocol import AnswerQuestion, ChangeRules
+from netjail.client.rules import as_message
 from netjail.config.editing import with_entries
 from netjail.config.files import lock, open_for_editing, overwrite
 from netjail.config.model import Policy, parse_policy
 from netjail.errors import NetjailError
-from netjail.host.control.client import RunningJail, find_jail
-from netjail.host.control.messages import AnswerQuestion, ChangeRules, as_message
 from netjail.linux.paths import Resolver
 from netjail.policy.rules import Rule, parse_rule
 from netjail.policy.spelling import rule_as_yaml, written

@@ -9,9 +9,9 @@ from typing import NoReturn
 
 from netjail.audit.saying import say
 from netjail.cli.joined_terminal import JoinedTerminal, callers_terminal
+from netjail.client.command import JailEnded, RemoteCommand
+from netjail.client.jails import RunningJail, find_jail
 from netjail.errors import EXIT_TIMED_OUT, NetjailError
-from netjail.host.control.client import RunningJail, find_jail
-from netjail.host.control.remote_command import JailEnded, RemoteCommand, cannot_run
 from netjail.jail.command_messages import (
     FOR_THE_COMMAND,
     FOR_THE_GROUP,
@@ -20,6 +20,7 @@ from netjail.jail.command_messages import (
     Exited,
     Stopped,
     TerminalSpec,
+    cannot_run,
 )
 from netjail.linux import caller
 from netjail.linux.steps import Step, step

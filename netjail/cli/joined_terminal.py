@@ -11,7 +11,7 @@ import termios
 from contextlib import suppress
 
 from netjail.cli.keyboards import END_OF_FILE, LineKeyboard, RawKeyboard, is_in_foreground
-from netjail.host.control.remote_command import RemoteCommand
+from netjail.client.command import RemoteCommand
 from netjail.jail.command_messages import TerminalSpec
 from netjail.linux.caller import stop_self
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from netjail.host.control.client import RunningJail, running_jails
+from netjail.client.jails import RunningJail, running_jails
 from netjail.text import printable, size_text
 
 _FIELDS = ("name", "labels", "command", "age", "allowed", "blocked", "mode", "policy")

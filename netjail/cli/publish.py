@@ -2,8 +2,8 @@
 
 import click
 
-from netjail.host.control.client import find_jail
-from netjail.host.control.messages import Publish
+from netjail.client.jails import find_jail
+from netjail.client.protocol import Publish
 
 
 @click.command()

@@ -8,10 +8,9 @@ import click
 
 from netjail.cli.early_start import EarlyStart
 from netjail.cli.run import chosen_options, finish, jail_options
+from netjail.client.jails import jails_named, lock_for_start
 from netjail.config.choice import PolicyChoice
 from netjail.errors import NetjailError
-from netjail.host.control.client import jails_named
-from netjail.host.control.names import lock_for_start
 from netjail.host.supervisor import Run, supervise
 from netjail.text import quoted
 

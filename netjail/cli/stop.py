@@ -5,8 +5,8 @@ from contextlib import suppress
 import click
 
 from netjail.audit.saying import say
+from netjail.client.jails import find_jail
 from netjail.errors import EXIT_BLOCKED, NetjailError
-from netjail.host.control.client import find_jail
 
 
 @click.command()

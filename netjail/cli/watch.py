@@ -17,9 +17,9 @@ from netjail.audit.events import Event, from_line, to_line
 from netjail.cli.changing import change_rules
 from netjail.cli.report import decision_line
 from netjail.cli.watched_questions import ANSWERS, WatchedQuestions
+from netjail.client.jails import RunningJail, find_jail
+from netjail.client.protocol import Watch
 from netjail.errors import NetjailError
-from netjail.host.control.client import RunningJail, find_jail
-from netjail.host.control.messages import Watch
 from netjail.policy.sizes import spelt_size
 from netjail.text import counted, printable, size_text
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 import click
 
 from netjail.errors import NetjailError
-from netjail.host.control import MAX_MESSAGE_BYTES, WHY_NAME
+from netjail.host.control import MAX_WHY_BYTES, WHY_NAME
 from netjail.jail.messages import WHY_PATH
 from netjail.text import printable
 
@@ -18,7 +18,7 @@ def why() -> None:
         with suppress(OSError), socket.socket(socket.AF_UNIX) as supervisor:
             supervisor.settimeout(10)
             supervisor.connect(address)
-            text = supervisor.makefile(encoding="utf-8", errors="replace").read(MAX_MESSAGE_BYTES)
+            text = supervisor.makefile(encoding="utf-8", errors="replace").read(MAX_WHY_BYTES)
             break
     else:
         raise NetjailError("this is not inside a jail; from outside, use netjail watch")

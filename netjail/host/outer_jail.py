@@ -4,7 +4,7 @@ import asyncio
 import socket
 from contextlib import suppress
 
-from netjail.host.control import MAX_MESSAGE_BYTES, WHY_NAME
+from netjail.host.control import MAX_WHY_BYTES, WHY_NAME
 from netjail.host.machine import is_in_a_jail
 
 _PATIENCE_SECONDS = 5.0
@@ -18,6 +18,6 @@ async def ask_outer_jail() -> str:
         outer.setblocking(False)
         outer.connect(WHY_NAME)
         async with asyncio.timeout(_PATIENCE_SECONDS):
-            while more := await loop.sock_recv(outer, MAX_MESSAGE_BYTES - len(answer)):
+            while more := await loop.sock_recv(outer, MAX_WHY_BYTES - len(answer)):
                 answer += more
     return answer.decode(errors="replace")

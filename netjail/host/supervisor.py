@@ -18,7 +18,6 @@ from netjail.errors import SetupError
 from netjail.host import log_outputs
 from netjail.host.closures import closures
 from netjail.host.control.exec_server import ExecServer
-from netjail.host.control.remote_command import cannot_run
 from netjail.host.control.server import ControlServer
 from netjail.host.describe import (
     callers_environment,
@@ -37,6 +36,7 @@ from netjail.host.network import Network
 from netjail.host.no_new_code import forbid_loading_code
 from netjail.host.options import Options
 from netjail.host.unix_sockets import socket_warnings
+from netjail.jail.command_messages import cannot_run
 from netjail.linux.steps import Step, StepFailed, step
 from netjail.policy.plan import Plan
 from netjail.policy.proxy import Proxies

@@ -6,8 +6,12 @@ and the caller hears of it there. The caller sends single bytes: a signal's numb
 If it hangs up without DETACH, the command is killed.
 """
 
+import errno
+import os
 import signal
 from typing import NamedTuple
+
+from netjail.text import quoted
 
 DETACH = 0
 # A terminal sends the first to a whole group. The others are meant for one process.
@@ -68,3 +72,9 @@ class Stopped(NamedTuple):
 class Exited(NamedTuple):
     status: int  # negative for a signal
     leftover_processes: int = 0  # counted only for the first command
+
+
+def cannot_run(program: str, code: int) -> str:
+    if code == errno.ENOENT:
+        return f"cannot run {quoted(program)}: not found; check its name, #! line and PATH"
+    return f"cannot run {quoted(program)}: {os.strerror(code)}; check that it is executable"

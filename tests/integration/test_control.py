@@ -14,7 +14,7 @@ from tests.lab import EVIL, GREETING, HOST, NETJAIL, PRIVATE, PYTHON, SPARE, WEB
 # What `netjail allow` sends, for those whom the command itself would not even let try.
 INTRUDER = """
 import json, socket, sys
-from netjail.host.control.messages import as_message, parse_rule
+from netjail.client.rules import as_message, parse_rule
 channel = socket.socket(socket.AF_UNIX)
 channel.connect("\\0netjail/control/" + sys.argv[1])
 request = {"action": "allow", "rules": [as_message(parse_rule("evil.example"))], "is_saved": False}

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from netjail import Event, NetjailError, Policy, PolicyError, SetupError
+from netjail.client.command import JailEnded
 from netjail.config.model import effective, plan_of
-from netjail.host.control.remote_command import JailEnded
 from netjail.host.diagnosis import Diagnosis
 from netjail.linux.steps import Step, StepFailed
 

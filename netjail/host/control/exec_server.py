@@ -10,8 +10,8 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 
 from netjail.audit.recorder import Recorder
+from netjail.client.protocol import EXEC_PREFIX
 from netjail.errors import SetupError
-from netjail.host.control import EXEC_PREFIX
 from netjail.host.entrance import Entrance
 from netjail.jail.command_messages import ExecSpec
 from netjail.linux.channel import Channel, Received, packed

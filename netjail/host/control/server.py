@@ -10,16 +10,18 @@ from typing import Any, Protocol
 
 from netjail.audit.console import Console
 from netjail.audit.recorder import Recorder
-from netjail.config.files import refuse_editing_ceiling
-from netjail.errors import NetjailError
-from netjail.host.control import MAX_MESSAGE_BYTES, NAME_PREFIX, names
-from netjail.host.control.messages import (
+from netjail.client.protocol import (
+    CONTROL_PREFIX,
+    MAX_MESSAGE_BYTES,
+    NAMED_PREFIX,
     AnswerQuestion,
     ChangeRules,
     ControlRequest,
-    as_message,
-    as_rule,
+    key_of,
 )
+from netjail.client.rules import as_message, as_rule
+from netjail.config.files import refuse_editing_ceiling
+from netjail.errors import NetjailError
 from netjail.host.control.watchers import Watchers
 from netjail.host.network import Network
 from netjail.host.options import Options
@@ -70,11 +72,11 @@ class ControlServer:
 
     async def start(self) -> None:
         listener = socket.socket(socket.AF_UNIX)
-        listener.bind(f"\0{NAME_PREFIX}{os.geteuid()}/{self._recorder.jail_id}")
+        listener.bind(f"\0{CONTROL_PREFIX}{os.geteuid()}/{self._recorder.jail_id}")
         self._server = await asyncio.start_unix_server(
             self._serve, sock=listener, limit=MAX_MESSAGE_BYTES, backlog=socket.SOMAXCONN
         )
-        self._sign = names.announce(self._name, self._recorder.jail_id) if self._name else None
+        self._sign = _announce(self._name, self._recorder.jail_id) if self._name else None
         self._recorder.listeners.append(self._watchers.tell)
 
     async def finish(self, failure: str) -> None:
@@ -192,6 +194,13 @@ class ControlServer:
 
     def _record(self, action: str, peer: Peer, **details: Any) -> None:
         self._recorder.note("change", action=action, **details, uid=peer.uid, pid=peer.pid)
+
+
+def _announce(name: str, jail_id: str) -> socket.socket:
+    """For as long as the socket is open."""
+    sign = socket.socket(socket.AF_UNIX)
+    sign.bind(f"\0{NAMED_PREFIX}{os.geteuid()}/{jail_id}/{key_of(name)}")
+    return sign
 
 
 def _policy_file(plan: Plan) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any
 from netjail.audit.events import Event, to_line
 from netjail.audit.explain import needed_rule
 from netjail.audit.recorder import Recorder
-from netjail.host.control import MAX_MESSAGE_BYTES
+from netjail.client.protocol import MAX_MESSAGE_BYTES
 from netjail.host.network import Network
 from netjail.net.turns import Turns
 from netjail.policy.spelling import rule_as_hint

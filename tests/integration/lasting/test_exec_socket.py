@@ -11,8 +11,8 @@ import pytest
 
 from netjail.audit.log import Log
 from netjail.audit.recorder import Recorder
+from netjail.client.command import RemoteCommand
 from netjail.host.control.exec_server import ExecServer
-from netjail.host.control.remote_command import RemoteCommand
 from netjail.jail.command_messages import ExecSpec
 from tests.lab import PYTHON
 from tests.lab.processes import finish
@@ -25,7 +25,7 @@ print(listener.accept()[0].recv(65536))
 """
 CALLER = """
 import os
-from netjail.host.control.remote_command import *
+from netjail.client.command import *
 spec = ExecSpec("/bin/true", ["true"], {"KEY": "a-secret"}, "/", 0, [], [], [], None)
 RemoteCommand(os.geteuid(), "0123abcd", spec, [])
 """

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from netjail.host.control import EXEC_PREFIX, NAME_PREFIX, STARTING_PREFIX
-from netjail.host.control.messages import as_message
-from netjail.host.control.names import key_of
+from netjail.client.jails import STARTING_PREFIX
+from netjail.client.protocol import CONTROL_PREFIX, EXEC_PREFIX, key_of
+from netjail.client.rules import as_message
 from netjail.jail.command_messages import CommandReady, ExecSpec, Executed, Exited
 from netjail.linux.channel import Channel, packed
 from netjail.policy.rules import parse_rule
@@ -67,7 +67,7 @@ def test_part_of_a_request_for_a_command_waits_alone(jail, direct, size):
 
 def test_so_does_part_of_any_other_request(jail, direct):
     started = jail.start(allow=[API])
-    with calling(NAME_PREFIX, direct.uid, started) as slow, slow.makefile() as answers:
+    with calling(CONTROL_PREFIX, direct.uid, started) as slow, slow.makefile() as answers:
         slow.sendall(b'{"action": "news",')
         assert started.run(FETCH).stdout == GREETING
         slow.sendall(b' "since": 0}\n' + b"[" * 100_000 + b"\n")
@@ -76,7 +76,7 @@ def test_so_does_part_of_any_other_request(jail, direct):
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-32-be", "utf-8-sig"])
-@pytest.mark.parametrize("prefix", [EXEC_PREFIX, NAME_PREFIX])
+@pytest.mark.parametrize("prefix", [EXEC_PREFIX, CONTROL_PREFIX])
 def test_a_request_in_another_encoding_fails_alone(jail, direct, prefix, encoding):
     """`json` would import its codec, and by now nothing can be imported."""
     started, request = jail.start(), "[]".encode(encoding)
@@ -116,7 +116,7 @@ def test_connections_go_on_while_the_keeper_is_busy(jail, direct):
     rules = [as_message(parse_rule(rule)) for rule in ("10.0.0.5:80", "localhost:9")]
     change = {"action": "allow", "rules": rules, "is_saved": False}
     with (
-        calling(NAME_PREFIX, direct.uid, started) as changer,
+        calling(CONTROL_PREFIX, direct.uid, started) as changer,
         changer.makefile() as answers,
         socket.socket() as visitor,
     ):
@@ -134,7 +134,7 @@ def test_connections_go_on_while_the_keeper_is_busy(jail, direct):
 def test_a_rule_of_the_wrong_type_gets_an_answer(jail, direct):
     rule = as_message(parse_rule(API)) | {"destination": 5}
     request = {"action": "allow", "rules": [rule], "is_saved": False}
-    with calling(NAME_PREFIX, direct.uid, jail.start()) as caller, caller.makefile() as answers:
+    with calling(CONTROL_PREFIX, direct.uid, jail.start()) as caller, caller.makefile() as answers:
         caller.sendall(json.dumps(request).encode() + b"\n")
         caller.shutdown(socket.SHUT_WR)
         assert "does not know this request" in answers.readlines()[-1]
@@ -143,7 +143,7 @@ def test_a_rule_of_the_wrong_type_gets_an_answer(jail, direct):
 def test_changes_that_come_at_once_all_hold(jail, direct):
     started = jail.start()
     hosts = ["10.0.0.5", "93.184.215.10", "93.184.215.20"]
-    callers = [calling(NAME_PREFIX, direct.uid, started) for _ in hosts]
+    callers = [calling(CONTROL_PREFIX, direct.uid, started) for _ in hosts]
     with stopped(started.supervisor):
         for caller, host in zip(callers, hosts, strict=True):
             rules = [as_message(parse_rule(f"{host}:80"))]
@@ -169,7 +169,7 @@ def test_a_stopped_jail_is_not_called_on_the_way_to_another(jail, direct):
         ):
             assert jail.netjail(*words).returncode == 0
         assert jail.start(options=["--name", "awake"]).id
-        assert unix_sockets_named(f"{NAME_PREFIX}{direct.uid}/{asleep.id}") == 1
+        assert unix_sockets_named(f"{CONTROL_PREFIX}{direct.uid}/{asleep.id}") == 1
 
 
 def test_a_stopped_jail_keeps_its_name(jail):

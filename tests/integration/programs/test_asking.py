@@ -5,7 +5,7 @@ from datetime import datetime
 
 import pytest
 
-from netjail.host.control.client import RunningJail
+from netjail.client.jails import RunningJail
 from tests.integration.asking.asked import Asked, outcome
 from tests.integration.mirror import PACKAGE
 from tests.integration.programs.service import NAME, SSH_PORT

@@ -1,18 +1,15 @@
-"""The caller's end of a later command. `exec` and `Jail` run it, so it imports little."""
+"""The caller's end of a later command."""
 
-import errno
-import os
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
 
+from netjail.client.protocol import EXEC_PREFIX
 from netjail.errors import SetupError
-from netjail.host.control import EXEC_PREFIX
 from netjail.jail.command_messages import CommandReady, ExecSpec, Executed, Exited, Stopped
 from netjail.linux.channel import Channel
 from netjail.linux.peers import peer_of
 from netjail.linux.steps import Step, StepFailed
-from netjail.text import quoted
 
 _FIXES: dict[str, str] = {
     Step.WORKING_FOLDER: "; start in a folder that the jail can see and enter",
@@ -64,9 +61,3 @@ class RemoteCommand:
     def order(self, signal_or_detach: int) -> None:
         with suppress(OSError):  # it has ended, and `receive` will say how
             self.socket.send(bytes([signal_or_detach]), socket.MSG_NOSIGNAL)
-
-
-def cannot_run(program: str, code: int) -> str:
-    if code == errno.ENOENT:
-        return f"cannot run {quoted(program)}: not found; check its name, #! line and PATH"
-    return f"cannot run {quoted(program)}: {os.strerror(code)}; check that it is executable"

@@ -1,25 +1,33 @@
-"""Finds running jails and talks to them. This end runs in the CLI's other commands."""
+"""Finds running jails and talks to them."""
 
+import errno
 import json
 import os
 import re
 import socket
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from netjail.client.protocol import (
+    CONTROL_PREFIX,
+    MAX_MESSAGE_BYTES,
+    NAMED_PREFIX,
+    ControlRequest,
+    key_of,
+)
 from netjail.errors import NetjailError
-from netjail.host.control import MAX_MESSAGE_BYTES, NAME_PREFIX, NAMED_PREFIX
-from netjail.host.control.names import key_of
 from netjail.linux.peers import peer_of
 from netjail.text import quoted
 
-if TYPE_CHECKING:  # `exec` must start fast
-    from netjail.host.control.messages import ControlRequest
-
+STARTING_PREFIX = "netjail/starting/"
+_STARTING_SECONDS = 30.0
+_LISTENING_SECONDS = 2.0
+_RETRY_SECONDS = 0.01
 _GREETING_SECONDS = 2.0
 _ANSWER_SECONDS = 30.0
-_LISTED = re.compile(rf" @{NAME_PREFIX}([0-9]+)/([0-9a-f]{{8}})$".encode(), re.MULTILINE)
+_LISTED = re.compile(rf" @{CONTROL_PREFIX}([0-9]+)/([0-9a-f]{{8}})$".encode(), re.MULTILINE)
 _NAMED = re.compile(rf" @{NAMED_PREFIX}([0-9]+)/([0-9a-f]+)/([0-9a-f]+)$".encode(), re.MULTILINE)
 
 _Listing = dict[tuple[int, str], set[str]]  # by uid and id, the keys of the names that it may have
@@ -30,7 +38,7 @@ class RunningJail:
         self.uid, self.id = uid, jail_id
         self.socket = socket.socket(socket.AF_UNIX)
         self.socket.settimeout(_GREETING_SECONDS)
-        self.socket.connect(f"\0{NAME_PREFIX}{uid}/{jail_id}")
+        self.socket.connect(f"\0{CONTROL_PREFIX}{uid}/{jail_id}")
         self.pid, owner = peer_of(self.socket)
         if owner != uid:  # anyone can bind any abstract name
             raise PermissionError
@@ -40,7 +48,7 @@ class RunningJail:
             self.status = {} if _is_stopped(self.pid) else self._message()
 
     def ask(
-        self, request: "ControlRequest", seconds: float | None = _ANSWER_SECONDS
+        self, request: ControlRequest, seconds: float | None = _ANSWER_SECONDS
     ) -> dict[str, Any]:
         self.socket.settimeout(seconds)
         try:
@@ -104,6 +112,41 @@ def find_jail(wanted: str) -> RunningJail:
     if not found[0].status:
         raise NetjailError(f"jail {found[0].id} does not answer; if it is stopped, resume it first")
     return found[0]
+
+
+def lock_for_start(name: str) -> socket.socket:
+    """Waits for any other start of this name. Close it once the jail has announced itself."""
+    address, lock = (
+        f"\0{STARTING_PREFIX}{os.geteuid()}/{key_of(name)}",
+        socket.socket(socket.AF_UNIX),
+    )
+    # Another user who holds the address must not be able to keep this one's jails from starting.
+    for _ in range(round(_LISTENING_SECONDS / _RETRY_SECONDS)):
+        try:
+            lock.bind(address)
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise
+            _await_release(address, name)
+        else:
+            lock.listen(socket.SOMAXCONN)
+            break
+    return lock
+
+
+def _await_release(address: str, name: str) -> None:
+    with socket.socket(socket.AF_UNIX) as waiter, suppress(ConnectionError, BlockingIOError):
+        waiter.settimeout(_STARTING_SECONDS)
+        waiter.connect(address)
+        if (holder := peer_of(waiter)).uid == os.geteuid():
+            try:
+                waiter.recv(1)  # it is never accepted, and is reset when the lock is closed
+            except TimeoutError:
+                raise NetjailError(
+                    f"your process {holder.pid} is still starting a jail named {quoted(name)}; "
+                    "resume it or end it, or choose another name"
+                ) from None
+    time.sleep(_RETRY_SECONDS)
 
 
 def _listed() -> _Listing:

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from netjail import Policy
-from netjail.host.control.messages import as_message, as_rule
+from netjail.client.rules import as_message, as_rule
 from netjail.policy.rules import Rule
 from netjail.policy.spelling import written
 
