@@ -1,14 +1,12 @@
 """Puts a jail's questions to `on_ask`, one at a time, in a thread that holds no event up."""
 
-import os
 import threading
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import Literal
 
 from netjail.audit.events import Event
-from netjail.client.jails import RunningJail
 from netjail.client.protocol import AnswerQuestion
 from netjail.errors import NetjailError
 
@@ -16,8 +14,14 @@ OnAsk = Callable[[Event], object]
 
 
 class Asker:
-    def __init__(self, on_ask: OnAsk, on_failure: Callable[[BaseException], None]) -> None:
+    def __init__(
+        self,
+        on_ask: OnAsk,
+        send: Callable[[AnswerQuestion], None],
+        on_failure: Callable[[BaseException], None],
+    ) -> None:
         self._on_ask = on_ask
+        self._send = send
         self._on_failure = on_failure
         self._waiting: SimpleQueue[Event | None] = SimpleQueue()
         self._open: set[int] = set()
@@ -37,8 +41,10 @@ class Asker:
     def _work(self) -> None:
         try:
             while question := self._waiting.get():
-                if question.details["question"] in self._open:
-                    _send(question, _meaning_of(self._on_ask(question)))
+                if (number := question.details["question"]) in self._open:
+                    answer = _meaning_of(self._on_ask(question))
+                    with suppress(NetjailError):  # the question has closed meanwhile, or the jail
+                        self._send(AnswerQuestion(number, answer, is_saved=False))
         except BaseException as failure:
             self._on_failure(failure)
 
@@ -52,13 +58,3 @@ def _meaning_of(result: object) -> Literal["once", "allow", "deny"]:
     if result == "once":
         return "once"
     raise TypeError(f'on_ask must return True, False or "once", not {result!r:.100}')
-
-
-def _send(question: Event, answer: Literal["once", "allow", "deny"]) -> None:
-    number = question.details["question"]
-    with suppress(OSError, NetjailError):  # the question has closed meanwhile, or the jail
-        jail = RunningJail(os.geteuid(), question.jail)
-        with closing(jail.socket):
-            jail.ask(
-                AnswerQuestion(action="answer", question=number, answer=answer, is_saved=False)
-            )

@@ -4,7 +4,7 @@ import os
 import subprocess
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -18,7 +18,7 @@ from netjail.api.launcher import Launcher
 from netjail.audit.events import Event
 from netjail.audit.labels import checked_labels
 from netjail.client.command import JailEnded
-from netjail.client.jails import RunningJail
+from netjail.client.protocol import ChangeRules
 from netjail.config.choice import PolicyChoice
 from netjail.errors import SetupError
 from netjail.host.options import Options
@@ -187,19 +187,11 @@ class Jail:
             raise end
 
     def _change(self, action: Literal["allow", "deny"], texts: tuple[Any, ...]) -> None:
-        from netjail.client.protocol import ChangeRules
         from netjail.client.rules import as_message
         from netjail.config.model import Policy
 
         rules = getattr(Policy(lambda _: "rule", **{action: texts}), action)
-        jail_id = self._started()._jail_id
-        try:
-            running = RunningJail(os.geteuid(), jail_id)
-        except OSError:
-            raise SetupError(f"jail {jail_id} has ended; start a new one") from None
-        with closing(running.socket):
-            messages = list(map(as_message, rules))
-            running.ask(ChangeRules(action=action, rules=messages, is_saved=False))
+        self._started()._ask(ChangeRules(action, list(map(as_message, rules)), is_saved=False))
 
 
 def _for_the_launcher(

@@ -14,7 +14,7 @@ from netjail.api.arguments import Command, Word, environment_of, words_of
 from netjail.api.event_book import EventBook
 from netjail.audit.events import Event
 from netjail.client.command import JailEnded, RemoteCommand
-from netjail.jail.command_messages import DETACH, ExecSpec, Executed, Exited
+from netjail.jail.command_messages import ExecSpec, Executed, Exited
 from netjail.linux import caller
 from netjail.linux.channel import MAX_DESCRIPTORS
 from netjail.linux.steps import Step, StepFailed
@@ -59,13 +59,12 @@ class LaterProcess(subprocess.Popen[Any]):
             raise ValueError(f"there is no signal {sig}")
         with self._closing:
             if self._command:
-                self._command.order(sig)
+                self._command.send_signal(sig)
 
     def __del__(self) -> None:
         """As with subprocess, a command that is forgotten goes on running."""
         if self._command:
-            self._command.order(DETACH)
-            self._command.socket.close()
+            self._command.detach()
 
     # subprocess has no public way to start or await a child by other means than fork and waitpid.
 

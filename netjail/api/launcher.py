@@ -9,17 +9,20 @@ import sys
 import sysconfig
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from netjail.api.asker import Asker, OnAsk
 from netjail.api.event_book import EventBook
 from netjail.audit.events import Event, from_line
+from netjail.client.jails import RunningJail
+from netjail.client.protocol import Answer, CatchUp, Logged, Refusal, Request
 from netjail.errors import PolicyError, SetupError
 from netjail.host.options import LAUNCH_FOR_API, Options
 from netjail.linux.caller import code_search_paths
 from netjail.linux.calls import memory_file
+from netjail.linux.channel import Channel
 
 if TYPE_CHECKING:
     from netjail.config.choice import PolicyChoice
@@ -58,12 +61,13 @@ class Launcher(subprocess.Popen[Any]):
         with open(memory_file(), "w+b") as request:
             pickle.dump((policy, job), request)
             request.seek(0)
-            self._link, their_end = socket.socketpair()
-            with their_end:
-                ours = request.fileno(), their_end.fileno()
+            self._channel, theirs = Channel.pair()
+            self._channel.socket.setblocking(True)  # whatever the program's default is
+            with closing(theirs):
+                ours = request.fileno(), theirs.socket.fileno()
                 launcher = [*_netjail(), LAUNCH_FOR_API, *map(str, ours)]
                 super().__init__(launcher, pass_fds=(*pass_fds, *ours), **options)
-        self._asker = Asker(on_ask, self._fail) if on_ask else None
+        self._asker = Asker(on_ask, self._ask, self._fail) if on_ask else None
         self._reader.start()
         self._await_exec()
 
@@ -84,7 +88,7 @@ class Launcher(subprocess.Popen[Any]):
             return
         if sig == signal.SIGKILL:  # asked for, so that the jail is empty by the time `wait` returns
             with suppress(OSError):
-                self._link.shutdown(socket.SHUT_WR)
+                self._channel.socket.shutdown(socket.SHUT_WR)
             sig = signal.SIGCONT
         with suppress(ProcessLookupError):
             os.kill(self.pid, sig)
@@ -102,13 +106,22 @@ class Launcher(subprocess.Popen[Any]):
                 f"the launcher ended early, with {self.returncode}; try: netjail doctor"
             )
 
+    def _ask(self, request: Request) -> None:
+        """On a connection of its own, since the reader may be in `on_event`."""
+        try:
+            running = RunningJail(os.geteuid(), self._jail_id)
+        except OSError:
+            raise SetupError(f"jail {self._jail_id} has ended; start a new one") from None
+        with closing(running):
+            running.ask(request)
+
     def _catch_up(self) -> None:
         """Return once every event so far has been taken."""
         with self._marks:
             self._marks_asked += 1
             ours = self._marks_asked
             with suppress(OSError):  # the jail has ended, and the reader will too
-                self._link.send(b"?", socket.MSG_NOSIGNAL)
+                self._channel.send(CatchUp())
             self._marks.wait_for(lambda: self._marks_read >= ours)
 
     def _note_marks(self, count: float) -> None:
@@ -117,10 +130,11 @@ class Launcher(subprocess.Popen[Any]):
             self._marks.notify_all()
 
     def _read_events(self) -> None:
-        with self._link, self._link.makefile("rb") as lines, suppress(OSError):
-            for event in filter(None, map(from_line, lines)):
+        with closing(self._channel), suppress(OSError, EOFError):
+            while True:
+                reply = self._channel.receive(Logged, Answer, Refusal).message
                 try:
-                    self._take(event)
+                    self._take(reply)
                 except BaseException as failure:
                     self._on_event = None
                     self._fail(failure)
@@ -133,26 +147,30 @@ class Launcher(subprocess.Popen[Any]):
         self._failure = self._failure or failure
         self.kill()
 
-    def _take(self, event: Event) -> None:
-        if event.event == "error":
-            kind = PolicyError if event.details["kind"] == "PolicyError" else SetupError
-            raise kind(event.details["text"])
-        if event.event == "exec":
-            if code := event.details["errno"]:
+    def _take(self, reply: object) -> None:
+        match reply:
+            case Refusal(text, is_about_policy):
+                raise (PolicyError if is_about_policy else SetupError)(text)
+            case Answer({"errno": code}) if code:
                 raise OSError(code, os.strerror(code), self._job.program or self._job.command[0])
-            self._has_run = True
-            self._is_settled.set()
-            self._pass_on()
-        elif event.event == "mark":
-            self._note_marks(event.count)
-        else:
-            self._jail_id = event.jail
-            self._book.add(event)
-            if self._asker:
-                self._asker.take(event)
-            self._held.append(event)
-            if self._has_run or self._job.command:  # a Jail cannot be used until it is ready
+            case Answer({"id": jail_id}):
+                self._jail_id, self._has_run = jail_id, True
+                self._is_settled.set()
                 self._pass_on()
+            case Logged(line) if event := from_line(line.encode()):
+                self._take_event(event)
+
+    def _take_event(self, event: Event) -> None:
+        if event.event == "mark":
+            self._note_marks(1)
+            return
+        self._jail_id = event.jail  # a question may come before the answer
+        self._book.add(event)
+        if self._asker:
+            self._asker.take(event)
+        self._held.append(event)
+        if self._has_run or self._job.command:  # a Jail cannot be used until it is ready
+            self._pass_on()
 
     def _pass_on(self) -> None:
         held, self._held = self._held, []

@@ -63,10 +63,10 @@ def _start_early(wanted: str) -> "EarlyStart":
     from netjail.cli.early_start import EarlyStart, PolicyLoader, go_to_background
 
     if wanted == LAUNCH_FOR_API:
-        request, link = map(int, sys.argv[2:])
-        jail = EarlyStart([request, link], loads_policy=False).jail
-        from netjail.host import api_entry
+        arguments, connection = map(int, sys.argv[2:])
+        jail = EarlyStart([arguments, connection], loads_policy=False).jail
+        from netjail.host.control import owner
 
-        api_entry.main(jail, request, link, load=lambda choice: PolicyLoader().load(choice))
+        owner.main(jail, arguments, connection, load=lambda choice: PolicyLoader().load(choice))
     private = [go_to_background()] if wanted == "start" else []
     return EarlyStart(private, loads_policy=wanted in ("run", "start"))

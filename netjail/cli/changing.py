@@ -41,7 +41,7 @@ def answer_question(
     jail_id: str, question: Event, answer: Literal["once", "allow", "deny"], save: bool
 ) -> str:
     number = question.details["question"]
-    request = AnswerQuestion(action="answer", question=number, answer=answer, is_saved=save)
+    request = AnswerQuestion(question=number, answer=answer, is_saved=save)
     action = "allow once" if answer == "once" else answer
     return _apply(find_jail(jail_id), request, action, [parse_rule(str(question.rule))])
 
@@ -57,14 +57,14 @@ def allow_once(wanted: str, texts: Sequence[str]) -> str:
                 f"{rule}: no such question is open; open now: {', '.join(numbers) or 'none'}"
             )
     for number in dict.fromkeys(numbers[str(rule)] for rule in rules):
-        jail.ask(AnswerQuestion(action="answer", question=number, answer="once", is_saved=False))
+        jail.ask(AnswerQuestion(question=number, answer="once", is_saved=False))
     return f"{jail.id}: allow once {', '.join(map(str, rules))}"
 
 
 def _apply(
     jail: RunningJail, request: ChangeRules | AnswerQuestion, action: str, rules: Sequence[Rule]
 ) -> str:
-    save = request["is_saved"]
+    save = request.is_saved
     with ExitStack() as stack:
         file = stack.enter_context(_policy_file(jail)) if save else None
         edited = file and _edited(file, jail.status["policy"], action, rules)

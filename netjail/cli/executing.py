@@ -11,6 +11,7 @@ from netjail.audit.saying import say
 from netjail.cli.joined_terminal import JoinedTerminal, callers_terminal
 from netjail.client.command import JailEnded, RemoteCommand
 from netjail.client.jails import RunningJail, find_jail
+from netjail.client.protocol import News
 from netjail.errors import EXIT_TIMED_OUT, NetjailError
 from netjail.jail.command_messages import (
     FOR_THE_COMMAND,
@@ -77,12 +78,12 @@ def _describe(words: list[str], inheritance: caller.Inheritance) -> ExecSpec:
 
 def _pass_signals_on(command: RemoteCommand, inheritance: caller.Inheritance) -> None:
     def pause(*_: object) -> None:
-        command.order(signal.SIGSTOP)  # with no shell in its session, it would ignore SIGTSTP
+        command.send_signal(signal.SIGSTOP)  # with no shell in its session, it would ignore SIGTSTP
         caller.stop_self()
-        command.order(signal.SIGCONT)
+        command.send_signal(signal.SIGCONT)
 
     for number in (*FOR_THE_GROUP, *FOR_THE_COMMAND):
-        signal.signal(number, lambda number, _: command.order(number))
+        signal.signal(number, lambda number, _: command.send_signal(number))
     if signal.SIGTSTP not in inheritance.ignored_signals:
         signal.signal(signal.SIGTSTP, pause)
 
@@ -122,5 +123,5 @@ def _news(jail: RunningJail) -> list[str]:
     """A started jail has no standard error of its own on which to announce a refusal."""
     with suppress(NetjailError):
         since = jail.status["said"]
-        return list(jail.ask({"action": "news", "since": since}, _NEWS_SECONDS)["said"])
+        return list(jail.ask(News(since), _NEWS_SECONDS)["said"])
     return []

@@ -53,7 +53,7 @@ class JoinedTerminal:
     def __enter__(self) -> "JoinedTerminal":
         signal.signal(signal.SIGWINCH, lambda *_: self._on_resize())
         if self._is_controlling:
-            signal.signal(signal.SIGTSTP, lambda *_: self._command.order(signal.SIGTSTP))
+            signal.signal(signal.SIGTSTP, lambda *_: self._command.send_signal(signal.SIGTSTP))
         self._take_keys()
         return self
 
@@ -87,7 +87,7 @@ class JoinedTerminal:
         self._keyboard.give_back()
         stop_self(with_its_job=True)
         self._take_keys()
-        self._command.order(signal.SIGCONT)
+        self._command.send_signal(signal.SIGCONT)
 
     def _take_keys(self) -> bool:
         had_keys, self._has_keys = self._has_keys, self._keyboard.take()
@@ -98,7 +98,7 @@ class JoinedTerminal:
     def _on_resize(self) -> None:
         self._pass_size_on()
         if not self._is_controlling:  # or the kernel tells the command
-            self._command.order(signal.SIGWINCH)
+            self._command.send_signal(signal.SIGWINCH)
 
     def _pass_size_on(self) -> None:
         if self._command.terminal is not None:
@@ -110,7 +110,7 @@ class JoinedTerminal:
             self._typed = self._keyboard.read()
         if not self._typed:  # hung up
             self._has_input = False
-            self._command.order(signal.SIGHUP)
+            self._command.send_signal(signal.SIGHUP)
 
     def _send_keys(self, far_end: int) -> None:
         try:

@@ -16,5 +16,5 @@ def publish(jail: str, port: str) -> None:
     Example:
       netjail publish agent 3000
     """
-    ports = find_jail(jail).ask(Publish(action="publish", port=port))
+    ports = find_jail(jail).ask(Publish(port))
     click.echo(f"the jail's port {ports['jail_port']:d} is at localhost:{ports['host_port']:d}")

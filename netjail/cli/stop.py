@@ -1,11 +1,10 @@
 """netjail stop"""
 
-from contextlib import suppress
-
 import click
 
 from netjail.audit.saying import say
 from netjail.client.jails import find_jail
+from netjail.client.protocol import Stop
 from netjail.errors import EXIT_BLOCKED, NetjailError
 
 
@@ -15,9 +14,8 @@ from netjail.errors import EXIT_BLOCKED, NetjailError
 def stop(jail: str, fail_on_block: bool) -> int:
     """End JAIL and all that runs in it, and print its summary."""
     running = find_jail(jail)
-    outcome = running.ask({"action": "stop"}, seconds=None)  # it takes as long as its --grace
-    with suppress(OSError):  # until the supervisor has exited, and its ports are free
-        running.receive()
+    outcome = running.ask(Stop(), seconds=None)  # it takes as long as its --grace
+    running.wait_for_exit()
     for message in outcome["said"]:
         say(message)
     if outcome["failure"]:

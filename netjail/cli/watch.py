@@ -1,6 +1,5 @@
 """netjail watch"""
 
-import json
 import os
 import select
 import signal
@@ -63,17 +62,15 @@ def _print_json(jail: RunningJail) -> None:
 
 
 def _first_events(jail: RunningJail) -> list[Event]:
-    recent = [json.dumps(each).encode() for each in jail.ask(Watch(action="watch"))["recent"]]
-    jail.socket.settimeout(None)
-    return list(filter(None, map(from_line, recent + jail.whole_lines())))
+    return _events_in(jail.ask(Watch())["recent"])
 
 
 def _next_events(jail: RunningJail) -> list[Event]:
-    try:
-        jail.receive()
-    except OSError:
-        raise NetjailError("the jail was killed, or ran too far ahead; watch again") from None
-    return list(filter(None, map(from_line, jail.whole_lines())))
+    return _events_in(jail.next_lines())
+
+
+def _events_in(lines: list[str]) -> list[Event]:
+    return [event for line in lines if (event := from_line(line.encode()))]
 
 
 class _Watcher:
@@ -93,7 +90,7 @@ class _Watcher:
 
     def run(self) -> None:
         jail = self._jail
-        events, sources = _first_events(jail), [jail.socket.fileno()]
+        events, sources = _first_events(jail), [jail.fileno()]
         if self._has_keyboard:
             click.echo(f"watching {jail.id}; a key in [ ] allows, q quits")
             sources.append(0)
@@ -104,7 +101,7 @@ class _Watcher:
             ready = select.select(sources, [], [], self._questions.show_next())[0]
             if 0 in ready and not self._on_keys(os.read(0, 64).decode("latin-1")):
                 return
-            events = _next_events(jail) if jail.socket.fileno() in ready else []
+            events = _next_events(jail) if jail.fileno() in ready else []
         self._show_held()
         click.echo("the jail has ended")
 

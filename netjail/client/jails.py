@@ -1,7 +1,6 @@
 """Finds running jails and talks to them."""
 
 import errno
-import json
 import os
 import re
 import socket
@@ -12,78 +11,115 @@ from typing import Any
 
 from netjail.client.protocol import (
     CONTROL_PREFIX,
-    MAX_MESSAGE_BYTES,
     NAMED_PREFIX,
-    ControlRequest,
+    Answer,
+    Describe,
+    Logged,
+    Refusal,
+    Request,
     key_of,
 )
 from netjail.errors import NetjailError
+from netjail.linux.channel import Channel, Message
 from netjail.linux.peers import peer_of
+from netjail.linux.steps import StepFailed
 from netjail.text import quoted
 
 STARTING_PREFIX = "netjail/starting/"
 _STARTING_SECONDS = 30.0
 _LISTENING_SECONDS = 2.0
 _RETRY_SECONDS = 0.01
-_GREETING_SECONDS = 2.0
+_STATUS_SECONDS = 2.0
 _ANSWER_SECONDS = 30.0
+_MAX_REPLY_BYTES = 4 * 1024 * 1024  # root hears from whatever any user has put at a jail's address
+_MAX_LINES_AT_ONCE = 256
+_BROKEN = (OSError, EOFError, StepFailed, ValueError, TypeError, RecursionError)
 _LISTED = re.compile(rf" @{CONTROL_PREFIX}([0-9]+)/([0-9a-f]{{8}})$".encode(), re.MULTILINE)
 _NAMED = re.compile(rf" @{NAMED_PREFIX}([0-9]+)/([0-9a-f]+)/([0-9a-f]+)$".encode(), re.MULTILINE)
 
 _Listing = dict[tuple[int, str], set[str]]  # by uid and id, the keys of the names that it may have
 
 
+def connect(uid: int, jail_id: str, seconds: float | None) -> Channel:
+    end = socket.socket(socket.AF_UNIX)
+    try:
+        end.settimeout(seconds)
+        end.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)  # which tells a command's id
+        end.connect(f"\0{CONTROL_PREFIX}{uid}/{jail_id}")
+        if peer_of(end).uid != uid:  # anyone can bind any abstract name
+            raise ConnectionRefusedError
+    except OSError:
+        end.close()
+        raise
+    return Channel(end, _MAX_REPLY_BYTES)
+
+
 class RunningJail:
     def __init__(self, uid: int, jail_id: str) -> None:
+        """Raises OSError if the jail has ended, or what is at its address is no jail."""
         self.uid, self.id = uid, jail_id
-        self.socket = socket.socket(socket.AF_UNIX)
-        self.socket.settimeout(_GREETING_SECONDS)
-        self.socket.connect(f"\0{CONTROL_PREFIX}{uid}/{jail_id}")
-        self.pid, owner = peer_of(self.socket)
-        if owner != uid:  # anyone can bind any abstract name
-            raise PermissionError
-        self._buffer = b""
+        self._channel = connect(uid, jail_id, _STATUS_SECONDS)
+        self.pid = peer_of(self._channel.socket).pid
         self.status: dict[str, Any] = {}  # stays empty if the jail is stopped, as by Ctrl-Z
-        with suppress(TimeoutError):
-            self.status = {} if _is_stopped(self.pid) else self._message()
-
-    def ask(
-        self, request: ControlRequest, seconds: float | None = _ANSWER_SECONDS
-    ) -> dict[str, Any]:
-        self.socket.settimeout(seconds)
         try:
-            self.status = self.status or self._message()  # or that would be taken for the answer
-            self.socket.sendall(json.dumps(request).encode() + b"\n")
-            answer = self._message()
-        except (OSError, ValueError):
+            self._channel.send(Describe())
+            with suppress(TimeoutError):
+                self.status = {} if _is_stopped(self.pid) else self._answer()
+        except (*_BROKEN, NetjailError):
+            self.close()
+            raise ConnectionResetError from None
+
+    def ask(self, request: Request, seconds: float | None = _ANSWER_SECONDS) -> dict[str, Any]:
+        self._channel.socket.settimeout(seconds)
+        try:
+            self.status = self.status or self._answer()  # or that would be taken for the answer
+            self._channel.send(request)
+            return self._answer()
+        except _BROKEN:
             raise NetjailError(f"jail {self.id} ended or did not answer; see: netjail ps") from None
-        if "error" in answer:
-            raise NetjailError(str(answer["error"]))
-        return answer
 
     def failure(self) -> str:
         """Why a jail that is ending has failed, if it has and says so soon."""
-        self.socket.settimeout(_GREETING_SECONDS)
-        with suppress(OSError, ValueError):
-            return str(self._message().get("error", ""))
+        self._channel.socket.settimeout(_STATUS_SECONDS)
+        with suppress(*_BROKEN):
+            return str(self._receive(Refusal).text)
         return ""
 
-    def receive(self) -> None:
-        if not (data := self.socket.recv(65536)) or len(self._buffer) > 4 * MAX_MESSAGE_BYTES:
-            raise ConnectionResetError
-        self._buffer += data
-
-    def whole_lines(self) -> list[bytes]:
-        *lines, self._buffer = self._buffer.split(b"\n")
+    def next_lines(self) -> list[str]:
+        """After `Watch`: waits for an event, and takes those that have come with it."""
+        lines: list[str] = []
+        self._channel.socket.setblocking(True)
+        with suppress(*_BROKEN):
+            while len(lines) < _MAX_LINES_AT_ONCE:
+                lines.append(str(self._receive(Logged).line))
+                self._channel.socket.setblocking(False)
+        if not lines:
+            raise NetjailError("the jail was killed, or ran too far ahead; watch again")
         return lines
 
-    def _message(self) -> dict[str, Any]:
-        while b"\n" not in self._buffer:
-            self.receive()
-        line, _, self._buffer = self._buffer.partition(b"\n")
-        if not isinstance(message := json.loads(line), dict):
-            raise ValueError
-        return message
+    def wait_for_exit(self) -> None:
+        """After `Stop`: until the supervisor has exited, and its ports are free."""
+        with suppress(OSError):
+            self._channel.socket.recv(1)
+
+    def fileno(self) -> int:
+        return self._channel.socket.fileno()
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def _answer(self) -> dict[str, Any]:
+        reply = self._receive(Answer, Refusal)
+        if isinstance(reply, Refusal):
+            raise NetjailError(str(reply.text))
+        assert isinstance(reply, Answer)
+        return dict(reply.fields)
+
+    def _receive(self, *expected: type[Message]) -> Message:
+        reply, descriptors, _ = self._channel.receive(*expected)
+        for descriptor in descriptors:
+            os.close(descriptor)
+        return reply
 
 
 def running_jails() -> Iterator[RunningJail]:
@@ -166,7 +202,7 @@ def _named(listed: _Listing, name: str) -> list[RunningJail]:
 def _called(jails: Iterable[tuple[int, str]]) -> Iterator[RunningJail]:
     for uid, jail_id in sorted(jails):
         if os.geteuid() in (0, uid):
-            with suppress(OSError, ValueError, RecursionError):  # it has just ended, or is no jail
+            with suppress(OSError):
                 yield RunningJail(uid, jail_id)
 
 

@@ -1,14 +1,20 @@
-"""What the CLI and a running supervisor say to each other: one JSON object a line."""
+"""The control protocol: all that a caller and a running supervisor say to each other.
+
+Each supervisor listens on an abstract Unix socket. Such a name exists only in the host's network
+namespace, so no jail can reach it on any kernel, and it vanishes with its process.
+
+The caller sends a request on a `Channel`, and gets an `Answer` or a `Refusal`. One more request is
+`ExecSpec`, which hands the connection to init; `jail.command_messages` has what is said from then
+on. The Python API also gives its launcher a connection from the start, as the jail's *owner*.
+"""
 
 from binascii import crc32
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NamedTuple
 
 CONTROL_PREFIX = "netjail/control/"
-EXEC_PREFIX = "netjail/exec/"
 # A jail also binds a socket that spells its name and its id, so it is found without calling any
 # other, which may be stopped. Anyone can bind any name, so this only says whom to call.
 NAMED_PREFIX = "netjail/named/"
-MAX_MESSAGE_BYTES = 1024 * 1024
 _KEY_BYTES = 24  # a socket's name holds 107
 
 
@@ -17,46 +23,68 @@ def key_of(name: str) -> str:
     return f"{spelt[:_KEY_BYTES].hex()}{crc32(spelt):08x}"
 
 
-class ChangeRules(TypedDict):
+# ---- Requests ----
+
+
+class Describe(NamedTuple):
+    """A caller waits for this answer first, so no change lies queued while the jail is stopped."""
+
+
+class ChangeRules(NamedTuple):
     action: Literal["allow", "deny"]
-    rules: list[dict[str, Any]]
+    rules: list[dict[str, Any]]  # see `rules`
     is_saved: bool
 
 
-class AnswerQuestion(TypedDict):
+class AnswerQuestion(NamedTuple):
     """It fails unless that very question is still open."""
 
-    action: Literal["answer"]
     question: int
     answer: Literal["once", "allow", "deny"]
     is_saved: bool
 
 
-class Publish(TypedDict):
-    action: Literal["publish"]
+class Publish(NamedTuple):
     port: str
 
 
-class Watch(TypedDict):
+class Watch(NamedTuple):
     """Events follow the answer. A refusal has the rule that would lift it, as `suggestion`.
 
     While bytes move, `traffic` events give the totals so far. They are not in the log.
     """
 
-    action: Literal["watch"]
 
-
-class News(TypedDict):
+class News(NamedTuple):
     """What netjail has said since the status had this count as `said`."""
 
-    action: Literal["news"]
     since: int
 
 
-class Stop(TypedDict):
+class Stop(NamedTuple):
     """The answer comes when the jail has ended."""
 
-    action: Literal["stop"]
+
+class CatchUp(NamedTuple):
+    """The owner's. It is answered by a `mark` event, behind all the events so far."""
 
 
-ControlRequest = ChangeRules | AnswerQuestion | Publish | Watch | News | Stop
+Request = Describe | ChangeRules | AnswerQuestion | Publish | Watch | News | Stop
+
+
+# ---- Replies ----
+
+
+class Answer(NamedTuple):
+    fields: dict[str, Any]
+
+
+class Refusal(NamedTuple):
+    """It also comes unasked, from a jail that has failed."""
+
+    text: str
+    is_about_policy: bool = False
+
+
+class Logged(NamedTuple):
+    line: str  # an event, as the log has it

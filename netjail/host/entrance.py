@@ -1,13 +1,23 @@
-"""Every command's environment and arguments pass here on their way into the jail."""
+"""The way into the jail. Every command is cleaned here, and a later one is handed to init.
 
+The caller's connection goes along, so the supervisor keeps nothing for a command that runs.
+"""
+
+import asyncio
+import socket
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from netjail.audit.recorder import Recorder
+from netjail.host.control.connection import until
 from netjail.host.jail_files import JailFiles
+from netjail.jail.command_messages import ExecSpec
+from netjail.linux.channel import packed
+from netjail.linux.peers import Peer
 from netjail.policy.proxy import Proxies
 
 
-class Entrance(NamedTuple):
+class Cleaner(NamedTuple):
     proxies: Proxies
     files: JailFiles
     own_variables: Mapping[str, str]  # those of --user, for git, and where the jail's CA is
@@ -17,3 +27,35 @@ class Entrance(NamedTuple):
         self.files.check_workspace()
         cleaned = self.files.secrets.kept_out_of(self.proxies.scrubbed(environment), arguments)
         return self.files.with_usable_tmpdir(cleaned) | dict(self.own_variables)
+
+
+class Entrance:
+    def __init__(self, init: socket.socket, cleaner: Cleaner, recorder: Recorder) -> None:
+        self.is_open = True
+        self._init = init
+        self._cleaner = cleaner
+        self._recorder = recorder
+        self._turn = asyncio.Lock()
+
+    async def admit(self, command: ExecSpec, descriptors: list[int], caller: Peer) -> None:
+        """The last descriptor is the caller's connection. Init says on it what has come of this."""
+        await self._recorder.until_room()
+        if not self.is_open:
+            return
+        words = [command.program, *command.arguments]
+        cleaned = command._replace(environment=self._cleaner.cleaned(command.environment, words))
+        self._recorder.note("command", program=command.program, uid=caller.uid, pid=caller.pid)
+        if not self._recorder.has_failed:
+            await self._hand_over(cleaned, descriptors)
+
+    async def _hand_over(self, command: ExecSpec, descriptors: list[int]) -> None:
+        loop, data = asyncio.get_running_loop(), packed(command)
+        async with self._turn:
+            while True:
+                try:
+                    sent = socket.send_fds(self._init, [data], descriptors)
+                    break
+                except BlockingIOError:
+                    await until(loop.add_writer, loop.remove_writer, self._init)
+            if sent < len(data):
+                await loop.sock_sendall(self._init, data[sent:])

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 GRACE_SECONDS = 5.0
-LAUNCH_FOR_API = "--launch-for-api"  # a private first argument, which leads to `api_entry`
+LAUNCH_FOR_API = "--launch-for-api"  # a private first argument, which leads to `control.owner`
 
 
 class Options(NamedTuple):

@@ -17,7 +17,6 @@ from netjail.audit.recorder import Recorder
 from netjail.errors import SetupError
 from netjail.host import log_outputs
 from netjail.host.closures import closures
-from netjail.host.control.exec_server import ExecServer
 from netjail.host.control.server import ControlServer
 from netjail.host.describe import (
     callers_environment,
@@ -27,7 +26,7 @@ from netjail.host.describe import (
     user_variables,
 )
 from netjail.host.diagnosis import diagnose
-from netjail.host.entrance import Entrance
+from netjail.host.entrance import Cleaner, Entrance
 from netjail.host.jail_files import JailFiles
 from netjail.host.jail_handle import JailHandle
 from netjail.host.job_control import JobControl, Terminal
@@ -87,22 +86,22 @@ class Run:
 
     async def main(self, attach: Callable[["Run"], None] | None) -> Outcome:
         asyncio.get_running_loop().set_exception_handler(self._on_bug)
-        entrance = await self._build(attach)
+        await self._build(attach)
         control = ControlServer(self.network, self.recorder, self._plan, self._options, self)
-        execs = ExecServer(self._jail.later_commands, entrance, self.recorder)
-        await control.start()
+        control.start()
         self.files.listen(self._jail.watcher, self.recorder, self._life.kill)
         self._record_start()
-        serving = asyncio.create_task(execs.serve())
         try:
-            self.network.publish()
-            if not self._life.is_killed:
-                await self._live()
-            serving.cancel()
+            try:
+                self.network.publish()
+                if not self._life.is_killed:
+                    await self._live()
+            finally:
+                self.entrance.is_open = False
             await self.network.finish()
         except SetupError as failure:  # the log must still be closed
             self.fail(failure)
-        about_files = entrance.files.finish()
+        about_files = self.files.finish()
         self._record_exit(self._complaints(about_files))
         for log in self.recorder.logs:
             await log.flush()
@@ -112,7 +111,7 @@ class Run:
             raise SetupError(complaints)
         return Outcome(self._life.status, self.recorder.blocked, self._life.has_timed_out)
 
-    async def _build(self, attach: Callable[["Run"], None] | None) -> Entrance:
+    async def _build(self, attach: Callable[["Run"], None] | None) -> None:
         plan, options, say = self._plan, self._options, self.console.say
         with step(Step.WORKING_FOLDER):
             os.getcwd()  # if it is gone, say so before some other step takes the blame
@@ -134,14 +133,14 @@ class Run:
         trust_files, trust_variables = network.set_up_inspection(files, environment, ids)
         spec = describe_jail(plan, options, environment, files, trust_files)
         variables = user_variables(options) | files.variables() | trust_variables
-        entrance = Entrance(proxies, files, variables)
-        cleaned = entrance.cleaned(environment, [*sys.argv, *options.command])
+        cleaner = Cleaner(proxies, files, variables)
+        cleaned = cleaner.cleaned(environment, [*sys.argv, *options.command])
         await network.build(
             spec,
             describe_command(options, cleaned, self._terminal.exists()),
             list(closures(plan, spec, environment, files.view)),
         )
-        return entrance
+        self.entrance = Entrance(self._jail.later_commands, cleaner, self.recorder)
 
     @property
     def deadline(self) -> float | None:

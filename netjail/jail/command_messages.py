@@ -2,8 +2,7 @@
 
 The *first command* is that of `netjail run`. It inherits from netjail itself, and the supervisor
 hears of it. A *later command* is that of `netjail exec`. Its caller's connection is handed to init,
-and the caller hears of it there. The caller sends single bytes: a signal's number, or DETACH.
-If it hangs up without DETACH, the command is killed.
+and the caller hears of it there. If it hangs up without Detach, the command is killed.
 """
 
 import errno
@@ -13,7 +12,6 @@ from typing import NamedTuple
 
 from netjail.text import quoted
 
-DETACH = 0
 # A terminal sends the first to a whole group. The others are meant for one process.
 FOR_THE_GROUP = (signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signal.SIGWINCH)
 FOR_THE_COMMAND = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
@@ -51,6 +49,14 @@ class ExecSpec(NamedTuple):
     descriptors: list[int]  # the numbers that they get
     ignored_signals: list[int]
     terminal: TerminalSpec | None  # a new one, like the caller's
+
+
+class Signal(NamedTuple):
+    number: int
+
+
+class Detach(NamedTuple):
+    """The command is to go on without its caller."""
 
 
 class CommandReady(NamedTuple):

@@ -53,8 +53,10 @@ class _Part:
 
 
 class Channel:
-    def __init__(self, end: socket.socket) -> None:
+    def __init__(self, end: socket.socket, max_bytes: int | None = None) -> None:
+        """A message of more than `max_bytes` raises ValueError, and no other can follow it."""
         self.socket = end
+        self._max_bytes = max_bytes
         self._part = _Part()
 
     @classmethod
@@ -77,6 +79,8 @@ class Channel:
         If the socket does not block, BlockingIOError means to call again. What came is kept.
         """
         while missing := self._part.missing():
+            if self._max_bytes is not None and missing > self._max_bytes:
+                raise ValueError("the message is too long")
             self._read(min(missing, _READ_BYTES))
         part, self._part = self._part, _Part()
         try:

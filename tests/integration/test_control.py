@@ -13,13 +13,14 @@ from tests.lab import EVIL, GREETING, HOST, NETJAIL, PRIVATE, PYTHON, SPARE, WEB
 
 # What `netjail allow` sends, for those whom the command itself would not even let try.
 INTRUDER = """
-import json, socket, sys
+import socket, sys
+from netjail.client.protocol import Answer, ChangeRules
 from netjail.client.rules import as_message, parse_rule
-channel = socket.socket(socket.AF_UNIX)
-channel.connect("\\0netjail/control/" + sys.argv[1])
-request = {"action": "allow", "rules": [as_message(parse_rule("evil.example"))], "is_saved": False}
-channel.sendall(json.dumps(request).encode() + b"\\n")
-sys.exit(not all(map(channel.makefile().readline, [-1, -1])))
+from netjail.linux.channel import Channel
+channel = Channel(socket.socket(socket.AF_UNIX))
+channel.socket.connect("\\0netjail/control/" + sys.argv[1])
+channel.send(ChangeRules("allow", [as_message(parse_rule("evil.example"))], False))
+channel.receive(Answer)
 """
 
 

@@ -1,31 +1,40 @@
-"""The supervisor's end of the control channel. It answers its own user, and root."""
+"""The supervisor's end of the control socket. It answers its own user, and root."""
 
 import asyncio
-import json
 import os
 import socket
 import time
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any, Protocol, get_args
 
 from netjail.audit.console import Console
 from netjail.audit.recorder import Recorder
 from netjail.client.protocol import (
     CONTROL_PREFIX,
-    MAX_MESSAGE_BYTES,
     NAMED_PREFIX,
+    Answer,
     AnswerQuestion,
     ChangeRules,
-    ControlRequest,
+    Describe,
+    News,
+    Publish,
+    Refusal,
+    Request,
+    Stop,
+    Watch,
     key_of,
 )
 from netjail.client.rules import as_message, as_rule
 from netjail.config.files import refuse_editing_ceiling
 from netjail.errors import NetjailError
+from netjail.host.control.connection import Connection
 from netjail.host.control.watchers import Watchers
+from netjail.host.entrance import Entrance
 from netjail.host.network import Network
 from netjail.host.options import Options
+from netjail.jail.command_messages import ExecSpec
 from netjail.linux.peers import Peer, peer_of
+from netjail.linux.steps import StepFailed
 from netjail.policy import changes
 from netjail.policy.ceiling import beyond, may_publish
 from netjail.policy.plan import Plan
@@ -33,10 +42,14 @@ from netjail.policy.publication import check_publications, parse_publication
 
 _MAX_COMMAND_SHOWN = 4096
 _LAST_ANSWER_SECONDS = 5.0
+_RETRY_SECONDS = 0.1
+_REQUESTS = (*get_args(Request), ExecSpec)
+_UNKNOWN = "the jail does not know this request; use the netjail that started it"
 
 
 class Stoppable(Protocol):
     console: Console
+    entrance: Entrance
 
     @property
     def deadline(self) -> float | None: ...
@@ -50,8 +63,9 @@ class ControlServer:
     ) -> None:
         self._run = run
         self._fails_on_block = options.fails_on_block
-        self._clients: set[asyncio.StreamWriter] = set()
-        self._stoppers: set[asyncio.StreamWriter] = set()
+        self._clients: set[Connection] = set()
+        self._tasks: set[asyncio.Task[None]] = set()  # the loop holds them only weakly
+        self._stoppers: set[Connection] = set()
         self._changing = asyncio.Lock()  # a change waits for the keeper, and builds on the last
         self._name = options.name
         self._network = network
@@ -70,17 +84,20 @@ class ControlServer:
             **_policy_file(plan),
         }
 
-    async def start(self) -> None:
-        listener = socket.socket(socket.AF_UNIX)
-        listener.bind(f"\0{CONTROL_PREFIX}{os.geteuid()}/{self._recorder.jail_id}")
-        self._server = await asyncio.start_unix_server(
-            self._serve, sock=listener, limit=MAX_MESSAGE_BYTES, backlog=socket.SOMAXCONN
-        )
+    def start(self) -> None:
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(f"\0{CONTROL_PREFIX}{os.geteuid()}/{self._recorder.jail_id}")
+        self._listener.listen(socket.SOMAXCONN)
+        self._listener.setblocking(False)
+        self._accepting = asyncio.create_task(self._accept())
         self._sign = _announce(self._name, self._recorder.jail_id) if self._name else None
         self._recorder.listeners.append(self._watchers.tell)
 
     async def finish(self, failure: str) -> None:
-        self._server.close()
+        """The connections stay open, so that their callers can tell when this process exits."""
+        self._accepting.cancel()
+        await asyncio.wait([self._accepting])
+        self._listener.close()
         if self._sign:
             self._sign.close()
         self._watchers.finish()
@@ -91,32 +108,63 @@ class ControlServer:
             "failure": failure,
         }
         if failure:  # for each `exec` whose command it has ended
-            for writer in self._clients - self._stoppers - self._watchers.writers:
-                if not writer.is_closing():
-                    _send(writer, {"error": failure})
-        for writer in tuple(self._stoppers):
-            _send(writer, outcome)
-            writer.transport.set_write_buffer_limits(0)
-            with suppress(OSError):  # a timeout too
-                await asyncio.wait_for(writer.drain(), _LAST_ANSWER_SECONDS)
-        await asyncio.sleep(0)  # lets the last events out
+            for client in self._clients - self._stoppers - self._watchers.connections:
+                client.send(Refusal(failure))
+        for client in tuple(self._stoppers):
+            client.send(Answer(outcome))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(client.drain(), _LAST_ANSWER_SECONDS)
 
-    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with suppress(OSError, ValueError, RecursionError):
-            peer = peer_of(writer.get_extra_info("socket"))
-            if peer.uid in (0, os.geteuid()):
-                self._clients.add(writer)
-                # The client waits for this, so no change lies queued while the jail is stopped.
-                _send(writer, self._status())
-                while line := await reader.readline():
-                    request = json.loads(line.decode())  # or it might import a codec
-                    if (answer := await self._answer(request, peer, writer)) is not None:
-                        _send(writer, answer)
-                    await writer.drain()
-                    await asyncio.sleep(0)  # or many lines at once would hold the loop
-        for writers in self._clients, self._watchers.writers, self._stoppers:
-            writers.discard(writer)
-        writer.close()
+    async def _accept(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            try:
+                end, _ = await loop.sock_accept(self._listener)
+            except OSError:  # no descriptor is left
+                await asyncio.sleep(_RETRY_SECONDS)
+                continue
+            if (peer := peer_of(end)).uid in (0, os.geteuid()):
+                self._tasks.add(task := asyncio.create_task(self._serve(Connection(end), peer)))
+                task.add_done_callback(self._tasks.discard)
+            else:
+                end.close()
+
+    async def _serve(self, client: Connection, peer: Peer) -> None:
+        self._clients.add(client)
+        try:
+            with suppress(OSError, EOFError):
+                while await self._take_request(client, peer):
+                    await client.drain()
+                    await asyncio.sleep(0)  # or many requests at once would hold the loop
+        finally:
+            for clients in self._clients, self._watchers.connections, self._stoppers:
+                clients.discard(client)
+            client.close()
+
+    async def _take_request(self, client: Connection, peer: Peer) -> bool:
+        """Returns whether another may follow."""
+        try:
+            request, descriptors, _ = await client.receive(*_REQUESTS)
+        except (StepFailed, ValueError, TypeError, RecursionError) as error:
+            lacks_descriptors = isinstance(error, StepFailed) and error.code
+            client.send(Refusal(str(error) if lacks_descriptors else _UNKNOWN))
+            return False
+        try:
+            if isinstance(request, ExecSpec):
+                await self._run.entrance.admit(
+                    request, [*descriptors, client.socket.fileno()], peer
+                )
+                return False
+            if (fields := await self._answer(request, peer, client)) is not None:
+                client.send(Answer(fields))
+        except (NetjailError, ValueError) as error:
+            client.send(Refusal(str(error)))
+        except (AttributeError, KeyError, TypeError, RecursionError):
+            client.send(Refusal(_UNKNOWN))
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
+        return True
 
     def _status(self) -> dict[str, Any]:
         counts = {"allowed": self._recorder.allowed, "blocked": self._recorder.blocked}
@@ -126,40 +174,38 @@ class ControlServer:
         return self._identity | counts | self._network.traffic() | state
 
     async def _answer(
-        self, request: ControlRequest, peer: Peer, writer: asyncio.StreamWriter
+        self, request: Request, peer: Peer, client: Connection
     ) -> dict[str, Any] | None:
-        try:
-            if request["action"] == "allow" or request["action"] == "deny":
+        match request:
+            case Describe():
+                return self._status()
+            case ChangeRules("allow" | "deny"):
                 async with self._changing:
                     return await self._change_rules(request, peer)
-            if request["action"] == "answer":
+            case AnswerQuestion(_, "once" | "allow" | "deny"):
                 async with self._changing:
                     return await self._answer_question(request, peer)
-            if request["action"] == "publish":
+            case Publish(port):
                 async with self._changing:
-                    return self._publish(request["port"], peer)
-            if request["action"] == "watch":
-                return {"recent": self._watchers.add(writer)}
-            if request["action"] == "news":
+                    return self._publish(port, peer)
+            case Watch():
+                return {"recent": self._watchers.add(client)}
+            case News(since):
                 self._network.catch_up()
-                return {"said": self._run.console.said_since(request["since"])}
-            if request["action"] == "stop":
+                return {"said": self._run.console.said_since(since)}
+            case Stop():
                 self._record("stop", peer)
-                self._stoppers.add(writer)
+                self._stoppers.add(client)
                 self._run.stop()
                 return None
-        except (NetjailError, ValueError) as error:
-            return {"error": str(error)}
-        except (AttributeError, KeyError, TypeError):
-            pass
-        return {"error": "the jail does not know this request; use the netjail that started it"}
+        raise ValueError(_UNKNOWN)
 
     async def _change_rules(self, request: ChangeRules, peer: Peer) -> dict[str, Any]:
-        network, action = self._network, request["action"]
-        if request["is_saved"] and self._ceiling and self._own_file:
+        network, action = self._network, request.action
+        if request.is_saved and self._ceiling and self._own_file:
             refuse_editing_ceiling(self._own_file, self._ceiling.policy_files)
-        origin = "saved at run time" if request["is_saved"] else changes.RUN_TIME
-        rules = [as_rule(message, origin) for message in request["rules"]]
+        origin = "saved at run time" if request.is_saved else changes.RUN_TIME
+        rules = [as_rule(message, origin) for message in request.rules]
         rulebook = changes.changed(network.rulebook, action, rules, self._inspected)
         check_publications(network.publisher.published, rulebook.allow.rules)
         await network.prepare_for(rulebook)
@@ -168,7 +214,7 @@ class ControlServer:
         return {"cut": network.switch_to(rulebook)}
 
     async def _answer_question(self, request: AnswerQuestion, peer: Peer) -> dict[str, Any]:
-        question, answer = self._network.questions.find(request["question"]), request["answer"]
+        question, answer = self._network.questions.find(request.question), request.answer
         if answer == "once":
             self._record("allow-once", peer, rules=[str(question.rule)])
             self._network.questions.allow_once(question)
@@ -177,10 +223,8 @@ class ControlServer:
             self._record("deny", peer, rules=[])
             self._network.questions.refuse(question)
             return {"cut": 0}
-        if answer not in ("allow", "deny"):
-            raise KeyError(answer)
         rules = [as_message(question.rule)]
-        change = ChangeRules(action=answer, rules=rules, is_saved=request["is_saved"])
+        change = ChangeRules(action=answer, rules=rules, is_saved=request.is_saved)
         return await self._change_rules(change, peer)
 
     def _publish(self, text: str, peer: Peer) -> dict[str, Any]:
@@ -210,7 +254,3 @@ def _policy_file(plan: Plan) -> dict[str, Any]:
         return {"policy": None}
     status = os.stat(path)
     return {"policy": os.path.realpath(path), "policy_inode": [status.st_dev, status.st_ino]}
-
-
-def _send(writer: asyncio.StreamWriter, message: dict[str, Any]) -> None:
-    writer.write(json.dumps(message).encode() + b"\n")

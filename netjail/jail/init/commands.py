@@ -17,10 +17,12 @@ from functools import partial
 from netjail.jail.command import later
 from netjail.jail.command.interpreter import Interpreter
 from netjail.jail.command.signals import deliver, kill_session
-from netjail.jail.command_messages import DETACH, ExecSpec, Executed, Exited
+from netjail.jail.command_messages import Detach, ExecSpec, Executed, Exited, Signal
 from netjail.jail.init.first_command import FirstCommand
 from netjail.linux.channel import Channel, fork
 from netjail.linux.steps import Step, StepFailed, step
+
+_MAX_ORDER_BYTES = 64
 
 
 class Commands:
@@ -79,7 +81,7 @@ class Commands:
             return
         except StepFailed:
             return  # no descriptor is left, so the caller finds its connection closed
-        caller = Channel(socket.socket(fileno=connection))
+        caller = Channel(socket.socket(fileno=connection), _MAX_ORDER_BYTES)
         try:
             self._start(caller, command, descriptors)
         except StepFailed as failure:
@@ -119,18 +121,25 @@ class Commands:
                 self._callers[pid].send(message)
 
     def _obey_caller(self, pid: int) -> None:
+        order: object = None
         try:
-            orders = self._callers[pid].socket.recv(64)
-        except ConnectionError:
-            orders = b""
-        for order in orders or (signal.SIGKILL, DETACH):
-            if order == DETACH:
-                return self._hang_up(pid)
-            if order == signal.SIGKILL:
+            order, descriptors, _ = self._callers[pid].receive(Signal, Detach)
+            for descriptor in descriptors:
+                os.close(descriptor)
+        except BlockingIOError:
+            return
+        except (EOFError, StepFailed, ValueError, TypeError, RecursionError):
+            pass  # what is not an order counts as hanging up
+        match order:
+            case Signal(signal.SIGKILL):
                 kill_session(pid)
-            else:
-                deliver(pid, order)
-        return None
+            case Signal(int(number)) if 0 < number < signal.NSIG:
+                deliver(pid, number)
+            case Detach():
+                self._hang_up(pid)
+            case _:
+                kill_session(pid)
+                self._hang_up(pid)
 
     def _hang_up(self, pid: int) -> None:
         caller = self._callers.pop(pid)

@@ -18,7 +18,7 @@ import socket, sys
 from netjail.jail.command_messages import *
 from netjail.linux.channel import Channel
 channel = Channel(socket.socket(socket.AF_UNIX))
-channel.socket.connect("\\0netjail/exec/" + sys.argv[1])
+channel.socket.connect("\\0netjail/control/" + sys.argv[1])
 channel.send(ExecSpec("/bin/true", ["true"], {}, "/", 0, [], [], [], None))
 channel.receive(CommandReady)
 """

@@ -11,15 +11,15 @@ import pytest
 
 from netjail.audit.log import Log
 from netjail.audit.recorder import Recorder
-from netjail.client.command import RemoteCommand
-from netjail.host.control.exec_server import ExecServer
+from netjail.host.entrance import Entrance
 from netjail.jail.command_messages import ExecSpec
+from netjail.linux.peers import peer_of
 from tests.lab import PYTHON
 from tests.lab.processes import finish
 
 IMPOSTOR = """
 import socket, sys
-listener = socket.create_server("\\0netjail/exec/" + sys.argv[1], family=socket.AF_UNIX)
+listener = socket.create_server("\\0netjail/control/" + sys.argv[1], family=socket.AF_UNIX)
 print("listening", flush=True)
 print(listener.accept()[0].recv(65536))
 """
@@ -50,15 +50,17 @@ def full_disk(_data):
 def test_a_command_that_cannot_be_logged_does_not_reach_init(lab, write, is_started):
     """Without a jail, since the failure of the log would race the command to its end."""
     recorder = Recorder()
-    entrance = SimpleNamespace(cleaned=lambda environment, _: environment)
+    cleaner = SimpleNamespace(cleaned=lambda environment, _: environment)
     spec = ExecSpec("/bin/true", ["true"], {}, "/", 0, [], [], [], None)
 
     async def ask(supervisors_end, init):
         recorder.add_log(Log(write, "of the test", lambda _: None, lambda _: None))
-        serving = asyncio.create_task(ExecServer(supervisors_end, entrance, recorder).serve())
-        with RemoteCommand(os.geteuid(), recorder.jail_id, spec, []).socket as caller:
-            ready, _, _ = await asyncio.to_thread(select.select, [init, caller], [], [], 30)
-        serving.cancel()
+        caller, connection = socket.socketpair()
+        with caller:
+            with connection:
+                entrance = Entrance(supervisors_end, cleaner, recorder)
+                await entrance.admit(spec, [connection.fileno()], peer_of(connection))
+            ready, _, _ = select.select([init, caller], [], [], 30)
         assert ready, "the request was neither handed on nor refused"
         return init in ready
 

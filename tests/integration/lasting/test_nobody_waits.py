@@ -1,6 +1,5 @@
 """One who is slow or stopped holds up nobody else: a caller, another jail, or the keeper."""
 
-import json
 import os
 import select
 import signal
@@ -12,9 +11,17 @@ from pathlib import Path
 import pytest
 
 from netjail.client.jails import STARTING_PREFIX
-from netjail.client.protocol import CONTROL_PREFIX, EXEC_PREFIX, key_of
+from netjail.client.protocol import (
+    CONTROL_PREFIX,
+    Answer,
+    ChangeRules,
+    Describe,
+    News,
+    Refusal,
+    key_of,
+)
 from netjail.client.rules import as_message
-from netjail.jail.command_messages import CommandReady, ExecSpec, Executed, Exited
+from netjail.jail.command_messages import CommandReady, ExecSpec, Executed, Exited, Signal
 from netjail.linux.channel import Channel, packed
 from netjail.policy.rules import parse_rule
 from tests.integration.commands import curl
@@ -41,11 +48,24 @@ def child_of(pid):
     return int(child)
 
 
-def calling(prefix, uid, started):
+def calling(uid, started):
     caller = socket.socket(socket.AF_UNIX)
     caller.settimeout(30)
-    caller.connect(f"\0{prefix}{uid}/{started.id}")
+    caller.connect(f"\0{CONTROL_PREFIX}{uid}/{started.id}")
     return caller
+
+
+def framed(payload):
+    return len(payload).to_bytes(4, sys.byteorder) + payload
+
+
+def allowing(*rules):
+    return packed(ChangeRules("allow", [as_message(parse_rule(x)) for x in rules], False))
+
+
+def reply(caller):
+    """An answer's fields, or a refusal's text."""
+    return Channel(caller).receive(Answer, Refusal).message[0]
 
 
 def unix_sockets_named(name):
@@ -56,7 +76,7 @@ def unix_sockets_named(name):
 @pytest.mark.parametrize("size", [1, 40], ids=["one byte", "half"])
 def test_part_of_a_request_for_a_command_waits_alone(jail, direct, size):
     started, request = jail.start(allow=[API]), packed(EXIT_7)
-    with calling(EXEC_PREFIX, direct.uid, started) as slow:
+    with calling(direct.uid, started) as slow:
         slow.sendall(request[:size])
         assert started.run(FETCH).stdout == GREETING
         slow.sendall(request[size:])
@@ -66,27 +86,61 @@ def test_part_of_a_request_for_a_command_waits_alone(jail, direct, size):
 
 
 def test_so_does_part_of_any_other_request(jail, direct):
-    started = jail.start(allow=[API])
-    with calling(CONTROL_PREFIX, direct.uid, started) as slow, slow.makefile() as answers:
-        slow.sendall(b'{"action": "news",')
+    started, request = jail.start(allow=[API]), packed(News(since=0))
+    with calling(direct.uid, started) as slow:
+        slow.sendall(request[:9])
         assert started.run(FETCH).stdout == GREETING
-        slow.sendall(b' "since": 0}\n' + b"[" * 100_000 + b"\n")
-        assert [json.loads(line) for line in answers][1:] == [{"said": []}]
+        slow.sendall(request[9:] + framed(b"[" * 100_000))
+        assert reply(slow) == {"said": []}
+        assert "does not know this request" in reply(slow)
     assert "internal error" not in started.stop().stderr
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-32-be", "utf-8-sig"])
-@pytest.mark.parametrize("prefix", [EXEC_PREFIX, CONTROL_PREFIX])
-def test_a_request_in_another_encoding_fails_alone(jail, direct, prefix, encoding):
+def test_a_request_in_another_encoding_fails_alone(jail, direct, encoding):
     """`json` would import its codec, and by now nothing can be imported."""
-    started, request = jail.start(), "[]".encode(encoding)
-    with calling(prefix, direct.uid, started) as caller, caller.makefile("rb") as answers:
-        length = len(request).to_bytes(4, sys.byteorder)
-        caller.sendall(length + request if prefix == EXEC_PREFIX else request + b"\n")
-        caller.shutdown(socket.SHUT_WR)
-        answers.read()
+    started = jail.start()
+    with calling(direct.uid, started) as caller:
+        caller.sendall(framed("[]".encode(encoding)))
+        assert "does not know this request" in reply(caller)
     assert started.run("exit 7").returncode == 7
     assert "internal error" not in started.stop().stderr
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        b"\xff" * 4,
+        packed(Signal(9)),
+        packed(ChangeRules("forbid", [], False)),
+        framed(b'["Stop", [1]]'),
+    ],
+    ids=["too long", "no request", "no action", "one field more"],
+)
+def test_so_does_one_that_the_jail_does_not_know(jail, direct, sent):
+    started = jail.start()
+    with calling(direct.uid, started) as caller:
+        caller.sendall(sent)
+        assert "does not know this request" in reply(caller)
+    assert started.run("exit 7").returncode == 7
+    assert started.stop().select(event="change", action="forbid") == []
+
+
+@pytest.mark.parametrize(
+    "order",
+    [b"\xff" * 4, framed(b"{"), packed(Describe()), packed(Signal("9")), packed(Signal(2**70))],
+    ids=["too long", "no JSON", "no order", "no number", "no signal"],
+)
+def test_a_bad_order_ends_its_own_command_and_not_init(jail, direct, order):
+    started = jail.start()
+    with calling(direct.uid, started) as caller:
+        caller.sendall(packed(EXIT_7._replace(program="/bin/sleep", arguments=["sleep", "600"])))
+        for expected in CommandReady, Executed:
+            Channel(caller).receive(expected)
+        caller.sendall(order)
+        with pytest.raises(EOFError):
+            Channel(caller).receive(Exited)
+    wait_until(lambda: started.run("pgrep -x sleep").returncode == 1, "the command's end")
 
 
 def test_init_goes_on_while_a_request_is_half_handed_over(jail, direct):
@@ -113,48 +167,38 @@ def test_connections_go_on_while_the_keeper_is_busy(jail, direct):
     [port] = [event.host_port for event in read_log(started.log) if event.event == "publish"]
     serve = "import socket as s; x = s.create_server(('', 8000)); print(); x.accept()[0].send(b'!')"
     assert started.popen([PYTHON, "-uc", serve]).stdout.readline()
-    rules = [as_message(parse_rule(rule)) for rule in ("10.0.0.5:80", "localhost:9")]
-    change = {"action": "allow", "rules": rules, "is_saved": False}
-    with (
-        calling(CONTROL_PREFIX, direct.uid, started) as changer,
-        changer.makefile() as answers,
-        socket.socket() as visitor,
-    ):
-        assert answers.readline()
+    with calling(direct.uid, started) as changer, socket.socket() as visitor:
+        changer.sendall(packed(Describe()))
+        assert reply(changer)
         with stopped(child_of(started.supervisor)):
-            changer.sendall(json.dumps(change).encode() + b"\n")
+            changer.sendall(allowing("10.0.0.5:80", "localhost:9"))
             visitor.connect(("127.0.0.1", port))
             assert started.run(FETCH).stdout == GREETING
             assert select.select([changer, visitor], [], [], 0)[0] == []
         visitor.settimeout(30)
-        assert (json.loads(answers.readline()), visitor.recv(1)) == ({"cut": 0}, b"!")
+        assert (reply(changer), visitor.recv(1)) == ({"cut": 0}, b"!")
     assert started.run(curl("http://10.0.0.5/")).stdout == GREETING
 
 
 def test_a_rule_of_the_wrong_type_gets_an_answer(jail, direct):
     rule = as_message(parse_rule(API)) | {"destination": 5}
-    request = {"action": "allow", "rules": [rule], "is_saved": False}
-    with calling(CONTROL_PREFIX, direct.uid, jail.start()) as caller, caller.makefile() as answers:
-        caller.sendall(json.dumps(request).encode() + b"\n")
+    with calling(direct.uid, jail.start()) as caller:
+        caller.sendall(packed(ChangeRules("allow", [rule], False)))
         caller.shutdown(socket.SHUT_WR)
-        assert "does not know this request" in answers.readlines()[-1]
+        assert "does not know this request" in reply(caller)
 
 
 def test_changes_that_come_at_once_all_hold(jail, direct):
     started = jail.start()
     hosts = ["10.0.0.5", "93.184.215.10", "93.184.215.20"]
-    callers = [calling(CONTROL_PREFIX, direct.uid, started) for _ in hosts]
+    callers = [calling(direct.uid, started) for _ in hosts]
     with stopped(started.supervisor):
         for caller, host in zip(callers, hosts, strict=True):
-            rules = [as_message(parse_rule(f"{host}:80"))]
-            caller.sendall(
-                json.dumps({"action": "allow", "rules": rules, "is_saved": False}).encode()
-            )
-            caller.sendall(b"\n")
+            caller.sendall(allowing(f"{host}:80"))
             caller.shutdown(socket.SHUT_WR)
     for caller in callers:
-        with caller, caller.makefile() as answers:
-            assert json.loads(answers.readlines()[-1]) == {"cut": 0}
+        with caller:
+            assert reply(caller) == {"cut": 0}
     assert started.run(curl(*(f"http://{host}/" for host in hosts))).stdout == GREETING * 3
 
 

@@ -6,6 +6,7 @@ from datetime import datetime
 import pytest
 
 from netjail.client.jails import RunningJail
+from netjail.client.protocol import AnswerQuestion
 from tests.integration.asking.asked import Asked, outcome
 from tests.integration.mirror import PACKAGE
 from tests.integration.programs.service import NAME, SSH_PORT
@@ -51,8 +52,8 @@ def test_an_answer_after_twenty_seconds_is_in_time(jail, direct, world, clients)
     for number, began in asked_at.items():
         time.sleep(max(0, began + HESITATION_SECONDS - time.time()))
         assert number > 1 or world.seen.packets == []
-        control.ask({"action": "answer", "question": number, "answer": "allow", "is_saved": False})
-    control.socket.close()
+        control.ask(AnswerQuestion(number, "allow", is_saved=False))
+    control.close()
     outcomes = {name: outcome(process) for name, process in running.items()}
     assert outcomes == {name: (0, output) for name, (_, output, _) in clients.items()}
     done = asked.started.stop()

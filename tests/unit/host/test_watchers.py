@@ -21,10 +21,9 @@ def watched():
         refusals=Mock(recent=list),
         traffic=lambda: {"sent": 0, "received": 0},
     )
-    writer = Mock(write=lambda line: lines.append(json.loads(line)), is_closing=lambda: False)
-    writer.transport.get_write_buffer_size = lambda: 0
+    connection = Mock(send=lambda logged: lines.append(json.loads(logged.line)), unsent_bytes=0)
     told = watchers.Watchers(network, rig.recorder)
-    told.add(writer)
+    told.add(connection)
     rig.recorder.listeners.append(told.tell)
     for name in NAMES:
         try:
