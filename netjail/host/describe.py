@@ -8,7 +8,7 @@ from netjail.errors import SetupError
 from netjail.host import account_files, resolver_files, unix_sockets
 from netjail.host.jail_files import JailFiles
 from netjail.host.options import Options
-from netjail.jail.command_messages import CommandSpec
+from netjail.jail.command_messages import ExecSpec
 from netjail.jail.messages import Access, Guard, JailSpec, Protection, Role
 from netjail.linux import caller
 from netjail.linux.paths import working_folder
@@ -59,12 +59,21 @@ def describe_jail(
 
 
 def describe_command(
-    options: Options, environment: dict[str, str], has_terminal: bool
-) -> CommandSpec | None:
-    if not options.command:
-        return None
-    program = options.program or options.command[0]
-    return CommandSpec(program, options.command, environment, has_terminal, list(options.log_fds))
+    options: Options, environment: dict[str, str], inheritance: caller.Inheritance
+) -> ExecSpec:
+    """The first, which gets what netjail itself was handed."""
+    return ExecSpec(
+        program=options.program or options.command[0],
+        arguments=options.command,
+        environment=environment,
+        folder=working_folder(),
+        umask=caller.umask(),
+        limits=inheritance.limits,
+        descriptors=[each for each in inheritance.descriptors if each not in options.log_fds],
+        ignored_signals=list(inheritance.ignored_signals),
+        terminal=None,
+        blocked_signals=list(inheritance.blocked_signals),
+    )
 
 
 def callers_environment(options: Options, proxies: Proxies) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""The way into the jail. Every command is cleaned here, and a later one is handed to init.
+"""The way into the jail. Every command is cleaned here, and handed to init.
 
 The caller's connection goes along, so the supervisor keeps nothing for a command that runs.
 """
@@ -6,13 +6,14 @@ The caller's connection goes along, so the supervisor keeps nothing for a comman
 import asyncio
 import socket
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from netjail.audit.recorder import Recorder
 from netjail.host.control.connection import until
 from netjail.host.jail_files import JailFiles
-from netjail.jail.command_messages import ExecSpec
-from netjail.linux.channel import packed
+from netjail.jail.command_messages import ExecSpec, Spawn
+from netjail.linux.channel import MAX_DESCRIPTORS, Channel, packed
 from netjail.linux.peers import Peer
 from netjail.policy.proxy import Proxies
 
@@ -42,20 +43,34 @@ class Entrance:
         await self._recorder.until_room()
         if not self.is_open:
             return
-        words = [command.program, *command.arguments]
-        cleaned = command._replace(environment=self._cleaner.cleaned(command.environment, words))
+        if len(descriptors) != len(command.descriptors) + 1:
+            raise ValueError("its descriptors are not those that it lists; use netjail exec")
+        cleaned = self._cleaned(command)
         self._recorder.note("command", program=command.program, uid=caller.uid, pid=caller.pid)
         if not self._recorder.has_failed:
-            await self._hand_over(cleaned, descriptors)
+            await self._hand_over(Spawn(cleaned), descriptors)
 
-    async def _hand_over(self, command: ExecSpec, descriptors: list[int]) -> None:
-        loop, data = asyncio.get_running_loop(), packed(command)
+    async def admit_first(self, command: ExecSpec, has_keyboard: bool) -> Channel:
+        """Returns our connection as its caller. Its descriptors are ours, by the same numbers."""
+        spawn = Spawn(self._cleaned(command), is_first=True, has_keyboard=has_keyboard)
+        ours, theirs = Channel.pair()
+        with theirs.socket, suppress(ConnectionError):  # if init is gone, `ours` will show it
+            await self._hand_over(spawn, [*command.descriptors, theirs.socket.fileno()])
+        return ours
+
+    def _cleaned(self, command: ExecSpec) -> ExecSpec:
+        words = [command.program, *command.arguments]
+        return command._replace(environment=self._cleaner.cleaned(command.environment, words))
+
+    async def _hand_over(self, spawn: Spawn, descriptors: list[int]) -> None:
+        loop, data = asyncio.get_running_loop(), packed(spawn)
         async with self._turn:
-            while True:
+            # Each batch rides on one byte. The message lists their numbers, so it has enough.
+            while descriptors:
                 try:
-                    sent = socket.send_fds(self._init, [data], descriptors)
-                    break
+                    socket.send_fds(self._init, [data[:1]], descriptors[:MAX_DESCRIPTORS])
                 except BlockingIOError:
                     await until(loop.add_writer, loop.remove_writer, self._init)
-            if sent < len(data):
-                await loop.sock_sendall(self._init, data[sent:])
+                else:
+                    data, descriptors = data[1:], descriptors[MAX_DESCRIPTORS:]
+            await loop.sock_sendall(self._init, data)

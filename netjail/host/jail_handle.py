@@ -8,7 +8,6 @@ from contextlib import ExitStack, suppress
 
 from netjail.host.diagnosis import diagnose
 from netjail.host.id_maps import map_ids
-from netjail.jail.command_messages import CommandReady, CommandSpec, Start
 from netjail.jail.keeper import main as keeper
 from netjail.jail.messages import (
     REJECTED_GROUP,
@@ -22,7 +21,6 @@ from netjail.jail.messages import (
     LoadRuleset,
     NewMarkingSocket,
     NewSocket,
-    NoCommand,
     OpenNflog,
     ReadCounter,
     ViewMade,
@@ -42,7 +40,6 @@ class JailHandle:
             os.set_inheritable(descriptor, False)
         caller.occupy_closed_streams()
         self.inheritance = caller.Inheritance()
-        self.command_pid = 0
         self.has_landlock = False
         self._rejected_before_nflog = 0
         self._failure: StepFailed | None = None
@@ -59,29 +56,19 @@ class JailHandle:
         except StepFailed as failure:
             self._failure = failure  # `--help` and policy errors come first
 
-    def build(self, jail: JailSpec, command: CommandSpec | None, ruleset: str) -> None:
-        """Finish the set-up. The command's process then exists, locked down, awaiting `start`."""
+    def build(self, jail: JailSpec, ruleset: str) -> None:
+        """Finish the set-up. Init is then confined, and takes commands."""
         if self._failure:
             raise self._failure
         self.init.send(jail)
-        self.init.send(command or NoCommand())
         self.load_ruleset(ruleset)
         view = _reply(self.init, ViewMade).descriptors
         try:
             self._start_watcher(jail, view)
         finally:  # if init has failed, that is the cause, and the watcher has only missed it
-            self._wait_until_ready(has_command=command is not None)
-
-    def _wait_until_ready(self, has_command: bool) -> None:
-        # Init and the command's process each finish their own part, in either order.
-        for _ in range(2 if has_command else 1):
-            ready, descriptors, sender = _reply(self.init, InitReady, CommandReady)
-            if isinstance(ready, InitReady):
-                self.has_landlock = ready.has_landlock
-                self._proc, *sockets = descriptors
-                self.later_commands, *self.why_listeners = map(as_socket, sockets)
-            else:
-                self.command_pid = sender
+            ready, (self._proc, *sockets), _ = _reply(self.init, InitReady)
+        self.has_landlock = ready.has_landlock
+        self.commands, *self.why_listeners = map(as_socket, sockets)
 
     def _start_watcher(self, jail: JailSpec, descriptors: list[int]) -> None:
         with step(Step.SUPERVISOR):
@@ -90,9 +77,6 @@ class JailHandle:
         theirs.close()
         for descriptor in descriptors:
             os.close(descriptor)
-
-    def start(self) -> None:
-        self.init.send(Start())
 
     def load_ruleset(self, ruleset: str) -> None:
         self._ask(LoadRuleset(ruleset))

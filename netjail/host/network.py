@@ -16,7 +16,6 @@ from netjail.host.jail_files import JailFiles
 from netjail.host.jail_handle import JailHandle
 from netjail.host.keeper_requests import KeeperRequests
 from netjail.host.outer_jail import ask_outer_jail
-from netjail.jail.command_messages import CommandSpec
 from netjail.jail.messages import HELD_GROUP, REJECTED_GROUP, JailSpec
 from netjail.linux.caller import Ids
 from netjail.linux.processes import Processes
@@ -92,14 +91,14 @@ class Network:
         self._inspection = inspector = Inspector(hosts, files.secrets.vault, jail_id, roots)
         return inspector.files, inspector.variables
 
-    async def build(self, spec: JailSpec, command: CommandSpec | None, closed: list[str]) -> None:
+    async def build(self, spec: JailSpec, closed: list[str]) -> None:
         """`closed` is what `netjail why` says beyond the refusals."""
         jail = self._jail
         _prepare_paths(self.rulebook)
         for proxy in self.rulebook.proxies.all:
             with suppress(Outage, OverLimit):  # each connection tries again, and says why not
                 await self._admission.find_proxy(proxy)
-        jail.build(spec, command, ruleset.render(self.rulebook))
+        jail.build(spec, ruleset.render(self.rulebook))
         self._make_servers()
         for address in loopback_addresses():
             udp = jail.listen(address, DNS_PORT, socket.SOCK_DGRAM)

@@ -134,13 +134,14 @@ class Run:
         spec = describe_jail(plan, options, environment, files, trust_files)
         variables = user_variables(options) | files.variables() | trust_variables
         cleaner = Cleaner(proxies, files, variables)
-        cleaned = cleaner.cleaned(environment, [*sys.argv, *options.command])
-        await network.build(
-            spec,
-            describe_command(options, cleaned, self._terminal.exists()),
-            list(closures(plan, spec, environment, files.view)),
-        )
-        self.entrance = Entrance(self._jail.later_commands, cleaner, self.recorder)
+        cleaner.cleaned(environment, sys.argv)  # the jail can read those, as init's
+        await network.build(spec, list(closures(plan, spec, environment, files.view)))
+        self.entrance = Entrance(self._jail.commands, cleaner, self.recorder)
+        if options.command:
+            command = describe_command(options, environment, self._jail.inheritance)
+            await self._life.prepare(
+                await self.entrance.admit_first(command, self._terminal.exists())
+            )
 
     @property
     def deadline(self) -> float | None:
@@ -171,7 +172,7 @@ class Run:
 
     async def _live(self) -> None:
         jail, has_command = self._jail, bool(self._options.command)
-        job = JobControl(jail.command_pid, self._terminal, self._options.lends_terminal)
+        job = JobControl(self._life.command_pid, self._terminal, self._options.lends_terminal)
         if has_command:
             job.start(jail.inheritance.ignored_signals)
         jail.inheritance.release_descriptors(keep=(2,))

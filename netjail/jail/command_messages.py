@@ -1,13 +1,17 @@
 """What is said about one command.
 
-The *first command* is that of `netjail run`. It inherits from netjail itself, and the supervisor
-hears of it. A *later command* is that of `netjail exec`. Its caller's connection is handed to init,
-and the caller hears of it there. If it hangs up without Detach, the command is killed.
+Every command starts in one way. The supervisor hands init an ExecSpec and its caller's connection,
+on which the caller then hears of the command and sends it orders. If the caller hangs up without
+Detach, the command is killed.
+
+The caller of a *later command* is `netjail exec` or a `Jail`. That of the *first command*, which
+`netjail run` and `Popen` have, is the supervisor itself.
 """
 
 import errno
 import os
 import signal
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from netjail.text import quoted
@@ -15,18 +19,6 @@ from netjail.text import quoted
 # A terminal sends the first to a whole group. The others are meant for one process.
 FOR_THE_GROUP = (signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signal.SIGWINCH)
 FOR_THE_COMMAND = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
-
-
-class CommandSpec(NamedTuple):
-    program: str
-    arguments: list[str]
-    environment: dict[str, str]
-    has_terminal: bool
-    withheld_descriptors: list[int]
-
-
-class Start(NamedTuple):
-    """The first command's process may now execute the program."""
 
 
 class TerminalSpec(NamedTuple):
@@ -38,7 +30,7 @@ class TerminalSpec(NamedTuple):
 
 
 class ExecSpec(NamedTuple):
-    """It comes with the descriptors, and on its way to init the caller's connection is added."""
+    """It comes with the descriptors."""
 
     program: str
     arguments: list[str]
@@ -49,6 +41,26 @@ class ExecSpec(NamedTuple):
     descriptors: list[int]  # the numbers that they get
     ignored_signals: list[int]
     terminal: TerminalSpec | None  # a new one, like the caller's
+    blocked_signals: Sequence[int] = ()
+
+
+class Spawn(NamedTuple):
+    """To init. It comes with the command's descriptors, and last with its caller's connection.
+
+    The first command stays in the supervisor's session, so it can be lent the terminal. That is no
+    part of an ExecSpec, since no other caller may ask for it.
+    """
+
+    command: ExecSpec
+    is_first: bool = False
+    has_keyboard: bool = False  # that session has a terminal
+
+
+# ---- The caller's orders ----
+
+
+class Start(NamedTuple):
+    """The first command's process waits for this, until the jail's start is on record."""
 
 
 class Signal(NamedTuple):
@@ -57,6 +69,9 @@ class Signal(NamedTuple):
 
 class Detach(NamedTuple):
     """The command is to go on without its caller."""
+
+
+# ---- What the caller hears ----
 
 
 class CommandReady(NamedTuple):

@@ -91,19 +91,14 @@ class Inheritance:
 
     def __init__(self) -> None:
         self.descriptors = [number for number in open_descriptors() if _is_inheritable(number)]
-        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
+        self.limits = limits()
+        self.blocked_signals = signal.pthread_sigmask(signal.SIG_BLOCK, [])
         # Python ignores these two before any of our code runs, which hides the caller's choice.
         self.ignored_signals = {
             number
             for number in signal.valid_signals()
             if signal.getsignal(number) is signal.SIG_IGN
         } - {signal.SIGPIPE, signal.SIGXFSZ}
-
-    def restore_signals(self) -> None:
-        for number in (signal.SIGINT, signal.SIGPIPE, signal.SIGXFSZ, signal.SIGCHLD):
-            is_ignored = number in self.ignored_signals
-            signal.signal(number, signal.SIG_IGN if is_ignored else signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
 
     def release_descriptors(self, keep: tuple[int, ...] = ()) -> None:
         """Let go of the command's descriptors, so that its peers see it close them."""

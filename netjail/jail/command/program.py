@@ -6,10 +6,10 @@ import warnings  # noqa: F401  (os.get_exec_path imports it, and by then the mou
 
 from netjail.errors import EXIT_CANNOT_RUN, EXIT_NOT_FOUND
 from netjail.jail.command.interpreter import Interpreter
-from netjail.jail.command_messages import CommandSpec, ExecSpec
+from netjail.jail.command_messages import ExecSpec
 
 
-def become(command: CommandSpec | ExecSpec, interpreter: Interpreter, exec_errors: int) -> None:
+def become(command: ExecSpec, interpreter: Interpreter, exec_errors: int) -> None:
     """`exec_errors` gets the errno of a failure. A good exec closes it with nothing written."""
     try:
         _execute(command.program, command.arguments, command.environment, interpreter)

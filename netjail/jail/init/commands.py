@@ -1,7 +1,7 @@
-"""The rest of init's life: it starts later commands, reaps, and reports.
+"""The rest of init's life: it starts every command, reaps, and reports.
 
-It never waits for one of its children, which another could have stopped, nor for a caller, nor
-for the rest of a request.
+It never waits for one of its children, which another could have stopped, nor for a caller but the
+supervisor, nor for the rest of a request.
 """
 
 import gc
@@ -11,14 +11,23 @@ import selectors
 import signal
 import socket
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 
-from netjail.jail.command import later
+from netjail.jail.command import main as command_process
 from netjail.jail.command.interpreter import Interpreter
 from netjail.jail.command.signals import deliver, kill_session
-from netjail.jail.command_messages import Detach, ExecSpec, Executed, Exited, Signal
-from netjail.jail.init.first_command import FirstCommand
+from netjail.jail.command_messages import (
+    Detach,
+    ExecSpec,
+    Executed,
+    Exited,
+    Signal,
+    Spawn,
+    Start,
+    Stopped,
+)
+from netjail.jail.init.keyboard import KeyboardListener
 from netjail.linux.channel import Channel, fork
 from netjail.linux.steps import Step, StepFailed, step
 
@@ -26,16 +35,15 @@ _MAX_ORDER_BYTES = 64
 
 
 class Commands:
-    def __init__(
-        self, requests: Channel, first: FirstCommand | None, interpreter: Interpreter
-    ) -> None:
+    def __init__(self, requests: Channel, interpreter: Interpreter) -> None:
         self._requests = requests
-        self._first = first
         self._interpreter = interpreter
+        self._first: int | None = None  # the first command, while it runs
+        self._keyboard: KeyboardListener | None = None
         self._takes_requests = True
         self._has_children = True
         self._callers: dict[int, Channel] = {}  # these two are by process id
-        self._exec_results: dict[int, int] = {}
+        self._starting: dict[int, socket.socket] = {}  # to a process that has yet to exec
         self._selector = selectors.DefaultSelector()
 
     def serve(self) -> None:
@@ -61,7 +69,7 @@ class Commands:
             os.read(woken, 4096)
             self._reap()
 
-        for number in signal.valid_signals():  # a later command must not inherit these
+        for number in signal.valid_signals():  # a command must not inherit these
             if signal.getsignal(number) is signal.SIG_IGN:
                 signal.signal(number, signal.SIG_DFL)
         woken, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -72,50 +80,55 @@ class Commands:
 
     def _take_request(self) -> None:
         try:
-            command, (*descriptors, connection), _ = self._requests.receive(ExecSpec)
+            spawn, (*descriptors, connection), _ = self._requests.receive(Spawn)
         except BlockingIOError:
             return
         except EOFError:
-            self._stop_taking_requests()
+            self._takes_requests = False
+            self._selector.unregister(self._requests.socket.fileno())
+            self._requests.close()
             self._reap()
             return
         except StepFailed:
             return  # no descriptor is left, so the caller finds its connection closed
         caller = Channel(socket.socket(fileno=connection), _MAX_ORDER_BYTES)
         try:
-            self._start(caller, command, descriptors)
+            with step(Step.PROCESS):
+                self._start(caller, spawn, descriptors)
         except StepFailed as failure:
             caller.report(failure)
             caller.close()
-        for descriptor in descriptors:
-            os.close(descriptor)
 
-    def _start(self, caller: Channel, command: ExecSpec, descriptors: list[int]) -> None:
-        with step(Step.PROCESS):
-            caller.socket.setblocking(False)
-            exec_result, exec_errors = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-            try:
-                given = caller, command, descriptors, self._interpreter, exec_errors
-                pid = fork(caller, partial(later.main, *given))
-            except OSError:
-                os.close(exec_result)
-                raise
-            finally:
-                os.close(exec_errors)
+    def _start(self, caller: Channel, spawn: Spawn, descriptors: list[int]) -> None:
+        with ExitStack() as theirs, ExitStack() as ours:
+            for descriptor in descriptors:
+                theirs.callback(os.close, descriptor)
+            caller.socket.setblocking(spawn.is_first)  # the supervisor must miss nothing
+            our_end, their_end = socket.socketpair()
+            ours.enter_context(our_end).setblocking(False)
+            init = theirs.enter_context(their_end).fileno()
+            given = caller, ExecSpec(*spawn.command), descriptors, self._interpreter, init
+            pid = fork(caller, partial(command_process.main, *given, spawn.is_first))
+            theirs.close()  # or the listener would hold them
+            if spawn.has_keyboard:
+                self._keyboard = KeyboardListener(caller, pid)
+            ours.pop_all()
+        if spawn.is_first:
+            self._first = pid
         self._has_children = True
-        self._callers[pid], self._exec_results[pid] = caller, exec_result
-        self._on_readable(exec_result, partial(self._report_exec, pid))
+        self._callers[pid], self._starting[pid] = caller, our_end
+        self._on_readable(our_end.fileno(), partial(self._report_exec, pid))
         self._on_readable(caller.socket.fileno(), partial(self._obey_caller, pid))
 
     def _report_exec(self, pid: int) -> None:
-        exec_result, code = self._exec_results.pop(pid), 0
-        with suppress(BlockingIOError):  # it was killed on the way
-            code = int.from_bytes(os.read(exec_result, 1))
-        self._selector.unregister(exec_result)
-        os.close(exec_result)
+        code = 0
+        with self._starting.pop(pid) as process:
+            self._selector.unregister(process.fileno())
+            with suppress(OSError):  # it was killed on the way
+                code = int.from_bytes(process.recv(1))
         self._tell_caller(pid, Executed(code))
 
-    def _tell_caller(self, pid: int, message: Executed | Exited) -> None:
+    def _tell_caller(self, pid: int, message: Executed | Stopped | Exited) -> None:
         if pid in self._callers:
             with suppress(BlockingIOError):  # it reads nothing, and will find its connection closed
                 self._callers[pid].send(message)
@@ -123,7 +136,7 @@ class Commands:
     def _obey_caller(self, pid: int) -> None:
         order: object = None
         try:
-            order, descriptors, _ = self._callers[pid].receive(Signal, Detach)
+            order, descriptors, _ = self._callers[pid].receive(Start, Signal, Detach)
             for descriptor in descriptors:
                 os.close(descriptor)
         except BlockingIOError:
@@ -131,6 +144,11 @@ class Commands:
         except (EOFError, StepFailed, ValueError, TypeError, RecursionError):
             pass  # what is not an order counts as hanging up
         match order:
+            case Start() if pid in self._starting:
+                with suppress(OSError):  # it was killed on the way
+                    self._starting[pid].send(b"!", socket.MSG_NOSIGNAL)
+            case Start():
+                pass  # the same, and the caller is being told
             case Signal(signal.SIGKILL):
                 kill_session(pid)
             case Signal(int(number)) if 0 < number < signal.NSIG:
@@ -147,21 +165,11 @@ class Commands:
         caller.close()
 
     def _reap(self) -> None:
-        first_status = None
         for pid, status in self._changed_children():
-            is_first = self._first is not None and pid == self._first.pid
             if not os.WIFSTOPPED(status):
-                exit_status = os.waitstatus_to_exitcode(status)
-                self._report_exit(pid, exit_status)
-                if is_first:
-                    first_status = exit_status
-            elif self._first and is_first:
-                self._first.report_stop(os.WSTOPSIG(status))
-        if self._first and first_status is not None:
-            self._stop_taking_requests()
-            first, self._first = self._first, None
-            first.report_exit(first_status)
-            self._reap()
+                self._report_exit(pid, os.waitstatus_to_exitcode(status))
+            elif pid == self._first:
+                self._tell_caller(pid, Stopped(os.WSTOPSIG(status)))
 
     def _changed_children(self) -> list[tuple[int, int]]:
         changed = []
@@ -173,14 +181,15 @@ class Commands:
         return changed
 
     def _report_exit(self, pid: int, status: int) -> None:
-        if pid in self._exec_results:
+        if pid in self._starting:
             self._report_exec(pid)
-        self._tell_caller(pid, Exited(status))
+        self._tell_caller(pid, Exited(status, self._leave_first() if pid == self._first else 0))
         if pid in self._callers:
             self._hang_up(pid)
 
-    def _stop_taking_requests(self) -> None:
-        if self._takes_requests:
-            self._takes_requests = False
-            self._selector.unregister(self._requests.socket.fileno())
-            self._requests.close()
+    def _leave_first(self) -> int:
+        """Returns how many processes the first command has left."""
+        self._first = None
+        if self._keyboard:
+            self._keyboard.dismiss()
+        return sum(name.isdigit() for name in os.listdir("/proc")) - 1

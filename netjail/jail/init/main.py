@@ -1,4 +1,4 @@
-"""PID 1 of the jail: makes the mounts, confines itself, and starts the first command."""
+"""PID 1 of the jail: makes the mounts, confines itself, and then starts commands."""
 
 import os
 import signal
@@ -7,12 +7,10 @@ import sys
 from contextlib import suppress
 
 from netjail.jail.command.interpreter import EXE, Interpreter
-from netjail.jail.command_messages import CommandSpec
 from netjail.jail.init import landlock, mounting, seccomp
 from netjail.jail.init.commands import Commands
-from netjail.jail.init.first_command import FirstCommand
 from netjail.jail.init.privileges import drop_privileges
-from netjail.jail.messages import WHY_PATH, InitReady, JailSpec, NoCommand, ViewMade
+from netjail.jail.messages import WHY_PATH, InitReady, JailSpec, ViewMade
 from netjail.linux import calls
 from netjail.linux.caller import Inheritance
 from netjail.linux.channel import Channel
@@ -39,18 +37,12 @@ def main(supervisor: Channel, inheritance: Inheritance) -> None:
         if jail.nested_sandboxes:
             handles.append(_listen_for_why())
     has_landlock = _confine(jail)
-    wanted = supervisor.receive(CommandSpec, NoCommand).message
     with step(Step.PROCESS):
-        command = None
-        if isinstance(wanted, CommandSpec):
-            command = FirstCommand(supervisor, wanted, inheritance, interpreter)
         inheritance.release_descriptors()
     supervisor.send(InitReady(has_landlock), handles)
     for handle in handles:
         os.close(handle)
-    if command:
-        command.report_exec()
-    Commands(Channel(requests), command, interpreter).serve()
+    Commands(Channel(requests), interpreter).serve()
 
 
 def _confine(jail: JailSpec) -> bool:

@@ -63,3 +63,17 @@ def test_a_writer_sees_the_command_close_standard_input(jail):
     assert running.process.stdout.readline() == "closed\n"
     with pytest.raises(BrokenPipeError):
         os.write(running.process.stdin.fileno(), b"anyone?")
+
+
+@pytest.mark.parametrize(
+    ("numbers", "limits"),
+    [("$(seq 3 600)", "ulimit -Sn 700"), ("3 5 7 9 11 13 15 17 255", "ulimit -n 256")],
+    ids=["more than one message holds", "up to the hard limit"],
+)
+def test_each_descriptor_keeps_its_number(direct, numbers, limits):
+    caller = f'{limits}; for n in {numbers}; do eval "exec $n>file-$n"; done;'
+    report = "find /proc/self/fd/ -lname '*/file-*' -printf '%f %l\\n'"
+    free = direct.run(["bash", "-c", f"{caller} {report}"])
+    jailed = direct.run(["bash", "-c", f"{caller} {JAILED} {report}"])
+    assert "255 " in free.stdout
+    assert (jailed.returncode, jailed.stdout, jailed.stderr) == (0, free.stdout, "")

@@ -1,9 +1,9 @@
-"""A later command's process. It takes on its caller's folder, streams and the rest."""
+"""A command's process. It takes on its caller's folder, streams and the rest."""
 
-import fcntl
 import os
 import resource
 import signal
+import socket
 from collections.abc import Sequence
 
 from netjail.jail.command import terminal
@@ -19,9 +19,15 @@ def main(
     command: ExecSpec,
     descriptors: Sequence[int],
     interpreter: Interpreter,
-    exec_errors: int,
+    init: int,
+    is_first: bool,
 ) -> None:
-    os.setsid()
+    """`init` is a socket, which brings the first command's Start and takes an exec's errno."""
+    signal.set_wakeup_fd(-1)  # init's, whose number may soon be the command's
+    if is_first:
+        os.setpgid(0, 0)  # or `kill 0` would reach the caller's whole process group
+    else:
+        os.setsid()
     with step(Step.WORKING_FOLDER):
         _enter(command.folder)
     with step(Step.PROCESS):
@@ -35,13 +41,15 @@ def main(
             handed |= dict.fromkeys(wanted.streams, own_end)
             for_caller.append(far_end)
         caller.send(CommandReady(), for_caller)
-        exec_errors = _renumber(handed, interpreter, exec_errors)
+        init = _renumber(handed, caller, interpreter, init)
         _take_on(command.limits)
+    if is_first and not os.read(init, 1):
+        raise EOFError
     os.umask(command.umask)
     for number in command.ignored_signals:
         signal.signal(number, signal.SIG_IGN)
-    signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    become(command, interpreter, exec_errors)
+    signal.pthread_sigmask(signal.SIG_SETMASK, command.blocked_signals)
+    become(command, interpreter, init)
 
 
 def _enter(folder: str) -> None:
@@ -66,16 +74,25 @@ def _lower(one: int, other: int) -> int:
     return min(one, other, key=lambda limit: (limit == resource.RLIM_INFINITY, limit))
 
 
-def _renumber(handed: dict[int, int], interpreter: Interpreter, spared: int) -> int:
+def _renumber(
+    handed: dict[int, int], caller: Channel, interpreter: Interpreter, spared: int
+) -> int:
     """Returns the new number of `spared`. All else is closed by the exec."""
 
     def out_of_the_way(descriptor: int) -> int:
-        return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, max([2, *handed]) + 1)
+        while descriptor in handed:  # each copy that is passed over is replaced below
+            descriptor = os.dup(descriptor)
+        return descriptor
 
     spared = out_of_the_way(spared)
+    connection = out_of_the_way(caller.socket.fileno())  # a failure must still reach the caller
+    caller.socket.detach()
+    caller.socket = socket.socket(fileno=connection)
     if interpreter.names is not None:
         interpreter.names = out_of_the_way(interpreter.names)
     copies = {number: out_of_the_way(descriptor) for number, descriptor in handed.items()}
     for number, copy in copies.items():
         os.dup2(copy, number)
+    for copy in set(copies.values()):  # the exec needs room under the caller's limit
+        os.close(copy)
     return spared
