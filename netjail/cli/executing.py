@@ -40,9 +40,12 @@ def execute(wanted: str, words: list[str]) -> NoReturn:
         )
     spec = _describe(words, inheritance)
     sys.meta_path.clear()  # from here on, any file may be the command's work
+    # The command may run before our handlers are in place.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, (*FOR_THE_GROUP, *FOR_THE_COMMAND))
     with step(Step.COMMAND):
         command = RemoteCommand(jail.uid, jail.id, spec, spec.descriptors)
     _pass_signals_on(command, inheritance)
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     try:
         status, errno = _stand_in(command, spec.terminal, inheritance)
     except JailEnded:
