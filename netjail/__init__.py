@@ -10,10 +10,9 @@ from netjail.version import VERSION
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from netjail.api.completion import CompletedProcess
     from netjail.api.jail import Jail
-    from netjail.api.process import Popen
-    from netjail.api.running import run, run_async
+    from netjail.api.run import Popen, run, run_async
+    from netjail.api.subprocesses import CompletedProcess
     from netjail.audit.events import Event
     from netjail.config.model import Policy
     from netjail.errors import NetjailError, PolicyError, SetupError
@@ -33,16 +32,16 @@ __all__ = [
 ]
 
 _HOMES = {
-    "CompletedProcess": "api.completion",
+    "CompletedProcess": "api.subprocesses",
     "Jail": "api.jail",
     "Event": "audit.events",
     "NetjailError": "errors",
     "Policy": "config.model",
     "PolicyError": "errors",
-    "Popen": "api.process",
+    "Popen": "api.run",
     "SetupError": "errors",
-    "run": "api.running",
-    "run_async": "api.running",
+    "run": "api.run",
+    "run_async": "api.run",
 }
 
 

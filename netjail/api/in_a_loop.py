@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from typing import Any, TypeVar
 
-from netjail.api.completion import CompletedProcess, Process, run_to_end
+from netjail.api.subprocesses import CompletedProcess, Process, run_to_end
 from netjail.audit.events import Event
 
 _Result = TypeVar("_Result")

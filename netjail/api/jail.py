@@ -10,11 +10,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self
 from weakref import WeakSet
 
-from netjail.api.arguments import Command
-from netjail.api.completion import CompletedProcess, run_to_end
-from netjail.api.event_book import EventBook
+from netjail.api.events import EventBook
 from netjail.api.later_process import Home, LaterProcess
 from netjail.api.launcher import Launcher
+from netjail.api.subprocesses import Command, CompletedProcess, run_to_end
 from netjail.audit.events import Event
 from netjail.audit.labels import checked_labels
 from netjail.client.command import JailEnded

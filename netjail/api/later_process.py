@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from netjail.api.arguments import Command, Word, environment_of, words_of
-from netjail.api.event_book import EventBook
+from netjail.api.events import EventBook
+from netjail.api.subprocesses import Command, Word, environment_of, words_of
 from netjail.audit.events import Event
 from netjail.client.command import JailEnded, RemoteCommand
 from netjail.jail.command_messages import ExecSpec, Executed, Exited

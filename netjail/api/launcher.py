@@ -13,8 +13,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from netjail.api.asker import Asker, OnAsk
-from netjail.api.event_book import EventBook
+from netjail.api.events import Asker, EventBook, OnAsk
 from netjail.audit.events import Event, from_line
 from netjail.client.jails import RunningJail
 from netjail.client.protocol import Answer, CatchUp, Logged, Refusal, Request

@@ -1,4 +1,4 @@
-"""The command line, with one file for each command.
+"""The command line. Commands share a file only if they need the same imports.
 
 It runs in the process that the caller started. For `run`, `learn` and `doctor`, that process goes
 on to become the supervisor. For `start`, a child of it does.

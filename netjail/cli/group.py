@@ -9,23 +9,24 @@ from netjail.errors import NetjailError
 from netjail.text import did_you_mean, quoted
 from netjail.version import VERSION
 
-_COMMANDS = (
-    "run",
-    "start",
-    "exec",
-    "stop",
-    "learn",
-    "check",
-    "report",
-    "presets",
-    "doctor",
-    "ps",
-    "allow",
-    "deny",
-    "publish",
-    "watch",
-    "why",
-)
+# Each with its module, in the order of the help.
+_COMMANDS = {
+    "run": "run",
+    "start": "start",
+    "exec": "jails",
+    "stop": "jails",
+    "learn": "learn",
+    "check": "check",
+    "report": "report",
+    "presets": "presets",
+    "doctor": "doctor",
+    "ps": "jails",
+    "allow": "rules",
+    "deny": "rules",
+    "publish": "jails",
+    "watch": "watch",
+    "why": "jails",
+}
 
 
 class _LazyGroup(click.Group):
@@ -37,7 +38,8 @@ class _LazyGroup(click.Group):
             if ctx.resilient_parsing:  # shell completion
                 return None
             ctx.fail(f"no command {quoted(cmd_name)}; {did_you_mean(cmd_name, _COMMANDS)}")
-        command: click.Command = getattr(import_module(f"netjail.cli.{cmd_name}"), cmd_name)
+        module = import_module(f"netjail.cli.{_COMMANDS[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name)
         return command
 
     def resolve_command(

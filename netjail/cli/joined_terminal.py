@@ -8,9 +8,10 @@ import os
 import select
 import signal
 import termios
+import tty
 from contextlib import suppress
+from typing import Any
 
-from netjail.cli.keyboards import END_OF_FILE, LineKeyboard, RawKeyboard, is_in_foreground
 from netjail.client.command import RemoteCommand
 from netjail.jail.command_messages import TerminalSpec
 from netjail.linux.caller import stop_self
@@ -18,6 +19,8 @@ from netjail.linux.caller import stop_self
 _READ_BYTES = 64 * 1024
 _MAX_LAST_READS = 64  # what the command left running may write for ever
 _LOOK_AGAIN_SECONDS = 0.5  # `fg` sends no signal to a job that runs already
+_END_OF_FILE = 4  # Ctrl-D
+_LOCAL_MODES = 3  # their place in what termios gives
 
 
 def callers_terminal() -> TerminalSpec | None:
@@ -26,12 +29,12 @@ def callers_terminal() -> TerminalSpec | None:
     screen = _screen_among(streams)
     *modes, keys = termios.tcgetattr(screen)
     size = termios.tcgetwinsize(screen)
-    if is_in_foreground(0) and is_in_foreground(1):
+    if _is_in_foreground(0) and _is_in_foreground(1):
         numbers = [key if isinstance(key, int) else ord(key) for key in keys]
         return TerminalSpec(streams, size, modes, numbers, is_controlling=True)
     # The caller's terminal goes on echoing, editing and sending signals, so the new one must not.
     _, _, control_modes, _, *speeds = modes
-    numbers = [END_OF_FILE if place == termios.VEOF else 0 for place in range(len(keys))]
+    numbers = [_END_OF_FILE if place == termios.VEOF else 0 for place in range(len(keys))]
     modes = [0, 0, control_modes, termios.ICANON, *speeds]
     return TerminalSpec(streams, size, modes, numbers, is_controlling=False)
 
@@ -44,7 +47,7 @@ class JoinedTerminal:
     def __init__(self, command: RemoteCommand, wanted: TerminalSpec) -> None:
         self._command = command
         self._is_controlling = wanted.is_controlling
-        self._keyboard = RawKeyboard() if wanted.is_controlling else LineKeyboard()
+        self._keyboard = _RawKeyboard() if wanted.is_controlling else _LineKeyboard()
         self._screen = _screen_among(wanted.streams)
         self._typed = b""
         self._has_keys = False
@@ -138,3 +141,58 @@ class JoinedTerminal:
             for _ in range(_MAX_LAST_READS):
                 if not self._show_output(far_end):
                     return
+
+
+class _RawKeyboard:
+    """Every key as it is pressed. The command's own terminal edits lines and sends signals."""
+
+    def __init__(self) -> None:
+        self._settings: list[Any] | None = None  # to put back, while the terminal is raw
+
+    def take(self) -> bool:
+        """Returns whether keys may be read now."""
+        if self._settings is None and _is_in_foreground(0):
+            self._settings = termios.tcgetattr(0)
+            tty.setraw(0, termios.TCSADRAIN)
+        return self._settings is not None
+
+    def give_back(self) -> None:
+        settings, self._settings = self._settings, None
+        if settings:
+            with suppress(termios.error):  # hung up
+                termios.tcsetattr(0, termios.TCSADRAIN, settings)
+
+    def read(self) -> bytes:
+        """Nothing means that the terminal has hung up."""
+        return os.read(0, _READ_BYTES)
+
+
+class _LineKeyboard:
+    """Whole lines. In a pipeline or in the background, the terminal is not ours to change."""
+
+    def take(self) -> bool:
+        with suppress(termios.error):  # hung up, or standard input is something else
+            # A program that reads single keys, such as a pager, wants them all for itself.
+            is_by_lines = termios.tcgetattr(0)[_LOCAL_MODES] & termios.ICANON
+            return bool(is_by_lines) and not _is_in_background(0)
+        return False
+
+    def give_back(self) -> None:
+        """Nothing was changed."""
+
+    def read(self) -> bytes:
+        line = os.read(0, _READ_BYTES)
+        return line if line.endswith(b"\n") else line + bytes([_END_OF_FILE])
+
+
+def _is_in_foreground(stream: int) -> bool:
+    with suppress(OSError):
+        return os.tcgetpgrp(stream) == os.getpgrp()
+    return False
+
+
+def _is_in_background(stream: int) -> bool:
+    """A terminal that is not our controlling one has neither a foreground nor a background."""
+    with suppress(OSError):
+        return os.tcgetpgrp(stream) != os.getpgrp()
+    return False

@@ -13,8 +13,8 @@ from contextlib import contextmanager, suppress
 import click
 
 from netjail.audit.events import Event, from_line, to_line
-from netjail.cli.changing import change_rules
 from netjail.cli.report import decision_line
+from netjail.cli.rules import change_rules
 from netjail.cli.watched_questions import ANSWERS, WatchedQuestions
 from netjail.client.jails import RunningJail, find_jail
 from netjail.client.protocol import Watch

@@ -7,7 +7,7 @@ import click
 
 from netjail.audit.events import Event
 from netjail.audit.explain import from_whom
-from netjail.cli.changing import answer_question
+from netjail.cli.rules import answer_question
 from netjail.errors import NetjailError
 from netjail.text import inert_path, printable
 

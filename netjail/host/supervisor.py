@@ -1,11 +1,14 @@
 """One run from start to end."""
 
 import asyncio
+import ctypes
 import gc
 import os
+import re
 import resource
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import uvloop
@@ -32,11 +35,11 @@ from netjail.host.jail_handle import JailHandle
 from netjail.host.job_control import JobControl, Terminal
 from netjail.host.lifetime import Lifetime
 from netjail.host.network import Network
-from netjail.host.no_new_code import forbid_loading_code
 from netjail.host.options import Options
 from netjail.host.unix_sockets import socket_warnings
 from netjail.jail.command_messages import cannot_run
 from netjail.linux.steps import Step, StepFailed, step
+from netjail.linux.system_files import read_system_file
 from netjail.policy.plan import Plan
 from netjail.policy.proxy import Proxies
 from netjail.version import VERSION
@@ -176,7 +179,7 @@ class Run:
         if has_command:
             job.start(jail.inheritance.ignored_signals)
         jail.inheritance.release_descriptors(keep=(2,))
-        forbid_loading_code()
+        _forbid_loading_code()
         gc.freeze()
         gc.enable()
         try:
@@ -237,3 +240,13 @@ class Run:
             timed_out=self._life.has_timed_out,
             error=complaints or None,
         )
+
+
+def _forbid_loading_code() -> None:
+    """Once a command runs, any file may be its work."""
+    # The C library loads these at the first lookup, by a search path that may be writable.
+    for line in re.findall(r"(?m)^\s*hosts:([^#\n]*)", read_system_file("/etc/nsswitch.conf")):
+        for source in re.sub(r"\[.*?\]", "", line).split():
+            with suppress(OSError):  # built in, or not installed
+                ctypes.CDLL(f"libnss_{source}.so.2")
+    sys.meta_path.clear()

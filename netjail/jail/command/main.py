@@ -1,14 +1,16 @@
-"""A command's process. It takes on its caller's folder, streams and the rest."""
+"""A command's process. It takes on its caller's folder, streams and the rest, and then executes."""
 
+import errno
 import os
 import resource
 import signal
 import socket
+import warnings  # noqa: F401  (os.get_exec_path imports it, and by then the mounts have changed)
 from collections.abc import Sequence
 
-from netjail.jail.command import terminal
+from netjail.errors import EXIT_CANNOT_RUN, EXIT_NOT_FOUND
+from netjail.jail.command import session
 from netjail.jail.command.interpreter import Interpreter
-from netjail.jail.command.program import become
 from netjail.jail.command_messages import CommandReady, ExecSpec, TerminalSpec
 from netjail.linux.channel import Channel
 from netjail.linux.steps import Step, step
@@ -35,9 +37,9 @@ def main(
         for_caller = []
         if command.terminal:
             wanted = TerminalSpec(*command.terminal)
-            far_end, own_end = terminal.open_new(wanted)
+            far_end, own_end = session.open_terminal(wanted)
             if wanted.is_controlling:
-                terminal.fork_under_a_leader(own_end, caller)
+                session.fork_under_a_leader(own_end, caller)
             handed |= dict.fromkeys(wanted.streams, own_end)
             for_caller.append(far_end)
         caller.send(CommandReady(), for_caller)
@@ -49,7 +51,7 @@ def main(
     for number in command.ignored_signals:
         signal.signal(number, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_SETMASK, command.blocked_signals)
-    become(command, interpreter, init)
+    _become(command, interpreter, init)
 
 
 def _enter(folder: str) -> None:
@@ -96,3 +98,31 @@ def _renumber(
     for copy in set(copies.values()):  # the exec needs room under the caller's limit
         os.close(copy)
     return spared
+
+
+def _become(command: ExecSpec, interpreter: Interpreter, exec_errors: int) -> None:
+    """`exec_errors` gets the errno of a failure. A good exec closes it with nothing written."""
+    try:
+        _execute(command.program, command.arguments, command.environment, interpreter)
+    except OSError as error:
+        os.write(exec_errors, bytes([error.errno or errno.ENOEXEC]))
+        os._exit(EXIT_NOT_FOUND if error.errno == errno.ENOENT else EXIT_CANNOT_RUN)
+
+
+def _execute(
+    program: str, command: list[str], environment: dict[str, str], interpreter: Interpreter
+) -> None:
+    if "/" not in program:
+        # Unlike execvp, pass over folders that the user cannot search: "not found" says more.
+        candidates = [os.path.join(folder, program) for folder in os.get_exec_path(environment)]
+        found = [path for path in candidates if os.path.isfile(path)]
+        if not found:
+            raise FileNotFoundError(errno.ENOENT, "")
+        program = next((path for path in found if os.access(path, os.X_OK)), found[0])
+    try:
+        interpreter.execve(program, command, environment)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+        # As a shell would.
+        interpreter.execve("/bin/sh", ["sh", program, *command[1:]], environment)

@@ -16,7 +16,7 @@ from functools import partial
 
 from netjail.jail.command import main as command_process
 from netjail.jail.command.interpreter import Interpreter
-from netjail.jail.command.signals import deliver, kill_session
+from netjail.jail.command.session import deliver, kill_session
 from netjail.jail.command_messages import (
     Detach,
     ExecSpec,
@@ -26,12 +26,15 @@ from netjail.jail.command_messages import (
     Spawn,
     Start,
     Stopped,
+    Typed,
 )
-from netjail.jail.init.keyboard import KeyboardListener
 from netjail.linux.channel import Channel, fork
 from netjail.linux.steps import Step, StepFailed, step
 
 _MAX_ORDER_BYTES = 64
+_TYPED = {signal.SIGINT, signal.SIGQUIT}  # Ctrl-Z is passed on when the command stops
+_DISMISSAL = signal.SIGRTMIN  # delivered after any of the above that are pending
+_SI_KERNEL = 0x80  # as from the terminal; no process can forge it
 
 
 class Commands:
@@ -39,7 +42,7 @@ class Commands:
         self._requests = requests
         self._interpreter = interpreter
         self._first: int | None = None  # the first command, while it runs
-        self._keyboard: KeyboardListener | None = None
+        self._keyboard: _KeyboardListener | None = None
         self._takes_requests = True
         self._has_children = True
         self._callers: dict[int, Channel] = {}  # these two are by process id
@@ -111,7 +114,7 @@ class Commands:
             pid = fork(caller, partial(command_process.main, *given, spawn.is_first))
             theirs.close()  # or the listener would hold them
             if spawn.has_keyboard:
-                self._keyboard = KeyboardListener(caller, pid)
+                self._keyboard = _KeyboardListener(caller, pid)
             ours.pop_all()
         if spawn.is_first:
             self._first = pid
@@ -193,3 +196,31 @@ class Commands:
         if self._keyboard:
             self._keyboard.dismiss()
         return sum(name.isdigit() for name in os.listdir("/proc")) - 1
+
+
+class _KeyboardListener:
+    """Hears Ctrl-C and its kin while the jail has the terminal, so the caller's job gets them too.
+
+    Init cannot listen itself: PID 1 never finishes exiting while it is in another process's group.
+    """
+
+    def __init__(self, supervisor: Channel, command_pid: int) -> None:
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        self._pid = fork(supervisor, lambda: _listen(supervisor))
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        with suppress(PermissionError):  # the command has made its group, and has run, already
+            os.setpgid(command_pid, command_pid)
+        with suppress(PermissionError):  # ... and has left it
+            os.setpgid(self._pid, command_pid)
+
+    def dismiss(self) -> None:
+        with suppress(ProcessLookupError, ChildProcessError):
+            os.kill(self._pid, _DISMISSAL)
+            os.kill(self._pid, signal.SIGCONT)
+            os.waitpid(self._pid, 0)
+
+
+def _listen(supervisor: Channel) -> None:
+    while (heard := signal.sigwaitinfo({*_TYPED, _DISMISSAL})).si_signo != _DISMISSAL:
+        if heard.si_code == _SI_KERNEL:
+            supervisor.send(Typed(heard.si_signo))

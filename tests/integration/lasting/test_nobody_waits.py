@@ -21,7 +21,7 @@ from netjail.client.protocol import (
     key_of,
 )
 from netjail.client.rules import as_message
-from netjail.jail.command_messages import CommandReady, ExecSpec, Executed, Exited, Signal
+from netjail.jail.command_messages import CommandReady, ExecSpec, Executed, Exited, Signal, Spawn
 from netjail.linux.channel import Channel, packed
 from netjail.policy.rules import parse_rule
 from tests.integration.commands import curl
@@ -114,8 +114,9 @@ def test_a_request_in_another_encoding_fails_alone(jail, direct, encoding):
         packed(Signal(9)),
         packed(ChangeRules("forbid", [], False)),
         framed(b'["Stop", [1]]'),
+        packed(Spawn(EXIT_7, is_first=True)),
     ],
-    ids=["too long", "no request", "no action", "one field more"],
+    ids=["too long", "no request", "no action", "one field more", "as the first command"],
 )
 def test_so_does_one_that_the_jail_does_not_know(jail, direct, sent):
     started = jail.start()

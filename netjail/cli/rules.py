@@ -1,4 +1,4 @@
-"""What `allow`, `deny` and `watch` share: changing a running jail, and saving the change."""
+"""netjail allow and deny, which change a running jail and save the change. `watch` does too."""
 
 import os
 from collections.abc import Sequence
@@ -21,11 +21,40 @@ from netjail.policy.rules import Rule, parse_rule
 from netjail.policy.spelling import rule_as_yaml, written
 from netjail.text import counted, printable
 
-change_options = options(
+_change_options = options(
     click.argument("jail"),
     click.argument("rules", metavar="RULE...", nargs=-1, required=True),
     click.option("--save", is_flag=True, help="Write the change to the jail's policy file too."),
 )
+
+
+@click.command()
+@_change_options
+@click.option("--once", is_flag=True, help="In ask mode: only for the connections that wait now.")
+def allow(jail: str, rules: tuple[str, ...], save: bool, once: bool) -> None:
+    """Add allow rules to a running JAIL, given by name or id.
+
+    In ask mode, this answers each open question that a rule covers.
+
+    \b
+    Example:
+      netjail allow agent docs.example.com localhost:5432 --save
+    """
+    if once and save:
+        raise click.UsageError("--once adds no rule that --save could write; leave one out")
+    click.echo(allow_once(jail, rules) if once else change_rules(jail, "allow", rules, save))
+
+
+@click.command()
+@_change_options
+def deny(jail: str, rules: tuple[str, ...], save: bool) -> None:
+    """Add deny rules to a running JAIL, and cut the connections that they cover.
+
+    \b
+    Example:
+      netjail deny agent uploads.example.com
+    """
+    click.echo(change_rules(jail, "deny", rules, save))
 
 
 def change_rules(

@@ -1,14 +1,17 @@
-"""From starting a command to its result, as `subprocess.run` does it."""
+"""What the API copies from the subprocess module: its arguments, and `run`'s way to a result."""
 
+import os
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
     from netjail.api.later_process import LaterProcess
-    from netjail.api.process import Popen
+    from netjail.api.run import Popen
 
 Process: TypeAlias = "Popen | LaterProcess"
+Word = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+Command = Word | Sequence[Word]
 
 
 class CompletedProcess(subprocess.CompletedProcess[Any]):
@@ -44,3 +47,18 @@ def run_to_end(
     if check:
         done.check_returncode()
     return done
+
+
+def words_of(args: Command, shell: bool, executable: Word | None) -> list[str]:
+    given = [args] if isinstance(args, str | bytes | os.PathLike) else list(args)
+    words = list(map(os.fsdecode, [executable or "/bin/sh", "-c", *given] if shell else given))
+    if not words or any("\0" in word for word in words):
+        raise ValueError("args must name a program and hold no NUL")
+    return words
+
+
+def environment_of(env: Mapping[Any, Any]) -> dict[str, str]:
+    environment = {os.fsdecode(name): os.fsdecode(value) for name, value in env.items()}
+    if any(not name or "=" in name or "\0" in name + text for name, text in environment.items()):
+        raise ValueError("env holds an illegal name or a NUL")
+    return environment

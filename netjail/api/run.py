@@ -1,12 +1,20 @@
-"""`Popen`: a command in a jail of its own."""
+"""`Popen`, `run` and `run_async`: one command in a jail of its own."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from netjail.api.arguments import Command, Word, environment_of, words_of
-from netjail.api.event_book import EventBook
+from netjail.api.events import EventBook
 from netjail.api.launcher import Launcher
+from netjail.api.subprocesses import (
+    Command,
+    CompletedProcess,
+    Word,
+    environment_of,
+    run_to_end,
+    words_of,
+)
 from netjail.audit.events import Event
 from netjail.audit.labels import checked_labels
 from netjail.config.model import PolicySource, loaded, plan_of, with_flags
@@ -64,3 +72,25 @@ class Popen(Launcher):
     def blocked(self) -> list[Event]:
         """The refusals so far, each once, with its repeats added to its `count`."""
         return self._book.blocked
+
+
+def run(args: Command, **options: Any) -> CompletedProcess:
+    """Like `subprocess.run`, with `Popen`'s options too. A timeout ends the whole jail."""
+    return run_to_end(partial(Popen, args), **options)
+
+
+async def run_async(
+    args: Command,
+    *,
+    on_event: Callable[[Event], object] | None = None,
+    on_ask: Callable[[Event], object] | None = None,
+    **options: Any,
+) -> CompletedProcess:
+    """`run` for asyncio. The callbacks are called in the loop. Cancelling ends the whole jail."""
+    from netjail.api.in_a_loop import called_in_this_loop, run_in_a_thread  # it imports asyncio
+
+    if on_ask:
+        options["on_ask"] = called_in_this_loop(on_ask)
+    if on_event:
+        options["on_event"] = called_in_this_loop(on_event)
+    return await run_in_a_thread(partial(Popen, args), **options)

@@ -1,7 +1,7 @@
-"""A new terminal for a later command, and the process that leads its session as a shell would.
+"""A command's session: its signals, any new terminal, and the leader that stands in for a shell.
 
-Were the command the leader, Ctrl-Z would not stop it, and its end would hang up on all that it
-had left running.
+Were a command with a terminal the leader, Ctrl-Z would not stop it, and its end would hang up on
+all that it had left running.
 """
 
 import fcntl
@@ -11,13 +11,32 @@ import termios
 from contextlib import suppress
 from typing import NoReturn
 
-from netjail.jail.command.signals import deliver
-from netjail.jail.command_messages import Stopped, TerminalSpec
+from netjail.jail.command_messages import FOR_THE_GROUP, Stopped, TerminalSpec
 from netjail.linux.caller import exit_as, open_descriptors
 from netjail.linux.channel import Channel
 
+_FOR_THE_GROUP = (*FOR_THE_GROUP, signal.SIGSTOP, signal.SIGCONT, signal.SIGKILL)
 
-def open_new(wanted: TerminalSpec) -> tuple[int, int]:
+
+def deliver(pid: int, number: int) -> None:
+    if number in _FOR_THE_GROUP:
+        with suppress(OSError):  # it has no group of its own yet
+            return os.killpg(pid, number)
+    with suppress(OSError):
+        os.kill(pid, number)
+    return None
+
+
+def kill_session(leader: int) -> None:
+    """The command and all that it started, but for what has made a session of its own."""
+    deliver(leader, signal.SIGKILL)
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with suppress(OSError):  # it has just ended
+            if os.getsid(pid) == leader:
+                os.killpg(os.getpgid(pid), signal.SIGKILL)  # so none escapes by forking
+
+
+def open_terminal(wanted: TerminalSpec) -> tuple[int, int]:
     """The end for the caller, and the end for the command."""
     far_end, own_end = os.openpty()
     settings: list[int | list[int]] = [*wanted.modes, wanted.keys]
