@@ -1,7 +1,8 @@
-"""The two ends of the socket on which a later command is asked for."""
+"""The two ends of the control socket."""
 
 import asyncio
 import errno
+import json
 import os
 import select
 import socket
@@ -11,8 +12,10 @@ import pytest
 
 from netjail.audit.log import Log
 from netjail.audit.recorder import Recorder
+from netjail.client.protocol import Answer, Describe, Refusal
 from netjail.host.entrance import Entrance
 from netjail.jail.command_messages import ExecSpec
+from netjail.linux.channel import packed
 from netjail.linux.peers import peer_of
 from tests.lab import PYTHON
 from tests.lab.processes import finish
@@ -22,6 +25,15 @@ import socket, sys
 listener = socket.create_server("\\0netjail/control/" + sys.argv[1], family=socket.AF_UNIX)
 print("listening", flush=True)
 print(listener.accept()[0].recv(65536))
+"""
+NO_JAIL = """
+import socket, sys
+listener = socket.create_server("\\0netjail/control/" + sys.argv[1], family=socket.AF_UNIX)
+print("listening", flush=True)
+caller = listener.accept()[0]
+caller.sendall(bytes.fromhex(sys.argv[2]))
+while caller.recv(65536):
+    pass
 """
 CALLER = """
 import os
@@ -40,6 +52,20 @@ def test_a_stranger_who_takes_the_name_of_an_ended_jail_is_sent_nothing(root, di
 
     assert "a-secret" in heard_by()
     assert heard_by(user=4321, group=4321, cwd="/") == "b''\n"
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [b"\xff" * 4, packed(Answer(5)), packed(Refusal("no")), packed(Describe())],
+    ids=["too long", "no fields", "a refusal", "no reply"],
+)
+def test_what_is_no_jail_is_passed_over(jail, direct, reply):
+    started = jail.start()
+    other = direct.popen([PYTHON, "-c", NO_JAIL, f"{direct.uid}/0123abcd", reply.hex()])
+    assert other.stdout.readline() == "listening\n"
+    listed = [row["id"] for row in json.loads(jail.netjail("ps", "--json").stdout)]
+    assert listed == [started.id]
+    finish(other)
 
 
 def full_disk(_data):

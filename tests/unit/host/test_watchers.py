@@ -53,6 +53,17 @@ def test_what_still_waits_at_the_end_is_sent():
     asyncio.run(scenario())
 
 
+def test_one_who_is_too_far_behind_is_dropped():
+    async def scenario():
+        told, lines = watched()
+        [connection] = told.connections
+        connection.unsent_bytes = 2 << 20
+        told.finish()
+        assert (lines, told.connections, connection.abort.call_count) == ([], set(), 1)
+
+    asyncio.run(scenario())
+
+
 def test_only_so_many_events_wait(monkeypatch):
     monkeypatch.setattr(watchers, "_MAX_UNSENT", 10, raising=False)
 
