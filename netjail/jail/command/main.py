@@ -79,25 +79,25 @@ def _lower(one: int, other: int) -> int:
 def _renumber(
     handed: dict[int, int], caller: Channel, interpreter: Interpreter, spared: int
 ) -> int:
-    """Returns the new number of `spared`. All else is closed by the exec."""
+    """Returns the new number of `spared`. All else is closed by the exec.
 
-    def out_of_the_way(descriptor: int) -> int:
-        while descriptor in handed:  # each copy that is passed over is replaced below
-            descriptor = os.dup(descriptor)
-        return descriptor
-
-    spared = out_of_the_way(spared)
-    connection = out_of_the_way(caller.socket.fileno())  # a failure must still reach the caller
-    caller.socket.detach()
-    caller.socket = socket.socket(fileno=connection)
-    if interpreter.names is not None:
-        interpreter.names = out_of_the_way(interpreter.names)
-    copies = {number: out_of_the_way(descriptor) for number, descriptor in handed.items()}
-    for number, copy in copies.items():
-        os.dup2(copy, number)
-    for copy in set(copies.values()):  # the exec needs room under the caller's limit
-        os.close(copy)
-    return spared
+    It works in place, since the command may get nearly as many as a process can hold.
+    """
+    names = [] if interpreter.names is None else [interpreter.names]
+    needed = [caller.socket.detach(), spared, *names, *handed.values()]
+    try:
+        for number in reversed(handed):
+            if number in needed:
+                copy = os.dup(number)
+                needed = [copy if each == number else each for each in needed]
+            os.dup2(source := needed.pop(), number)
+            if source not in needed:  # a terminal serves several streams
+                os.close(source)
+    finally:
+        caller.socket = socket.socket(fileno=needed[0])  # a failure must still reach the caller
+    if names:
+        interpreter.names = needed[2]
+    return needed[1]
 
 
 def _become(command: ExecSpec, interpreter: Interpreter, exec_errors: int) -> None:

@@ -39,6 +39,8 @@ def main(supervisor: Channel, inheritance: Inheritance) -> None:
     has_landlock = _confine(jail)
     with step(Step.PROCESS):
         inheritance.release_descriptors()
+        for number in set(inheritance.descriptors) - {0, 1, 2}:
+            os.close(number)  # room for them to come again, with the first command
     supervisor.send(InitReady(has_landlock), handles)
     for handle in handles:
         os.close(handle)

@@ -71,6 +71,17 @@ with netjail.Jail(policy=netjail.Policy(files={"write": ["."]})) as jail:
     assert (done.returncode, done.stdout) == (0, "sub\n"), done.stderr
 
 
+def test_the_guard_holds_whichever_descriptors_the_command_inherits(direct, python, project):
+    """They take the number that the guard's folder has in init, which must make way."""
+    direct.write("project/build", f"#!/proc/self/exe\n{CHMOD}", 0o755)
+    run = f"{python.with_name('netjail')} run --write . --"
+    inherit = 'for n in $(seq 4 80); do eval "exec $n</dev/null"; done'
+    script = f"{inherit}; ls /proc/self/fd; echo; {run} ls /proc/self/fd; {run} ./build"
+    done = direct.run(["bash", "-c", script], cwd=project)
+    outside, inside = done.stdout.split("\n\n")
+    assert (done.returncode, mode_of(python), inside.split()) == (126, 0o755, outside.split())
+
+
 def test_by_its_own_name_it_runs_and_is_read_only(netjail, python):
     done = netjail("run", "--write", ".", "--", python, "-c", CHMOD)
     assert (done.returncode, "Read-only file system" in done.stderr) == (1, True), done.stderr

@@ -67,10 +67,15 @@ def test_a_writer_sees_the_command_close_standard_input(jail):
 
 @pytest.mark.parametrize(
     ("numbers", "limits"),
-    [("$(seq 3 600)", "ulimit -Sn 700"), ("3 5 7 9 11 13 15 17 255", "ulimit -n 256")],
-    ids=["more than one message holds", "up to the hard limit"],
+    [
+        ("$(seq 3 600)", "ulimit -n 700"),
+        ("$(seq 200 699)", "ulimit -n 700"),
+        ("$(seq 3 2 255)", "ulimit -n 256"),
+    ],
+    ids=["the lowest", "the highest", "every other"],
 )
 def test_each_descriptor_keeps_its_number(direct, numbers, limits):
+    """With more than one message holds, and too many for a second copy of each."""
     caller = f'{limits}; for n in {numbers}; do eval "exec $n>file-$n"; done;'
     report = "find /proc/self/fd/ -lname '*/file-*' -printf '%f %l\\n'"
     free = direct.run(["bash", "-c", f"{caller} {report}"])
