@@ -4,23 +4,22 @@ import os
 import subprocess
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self
 from weakref import WeakSet
 
-from netjail.api.arguments import Command
-from netjail.api.completion import CompletedProcess, run_to_end
-from netjail.api.event_book import EventBook
+from netjail.api.events import EventBook
 from netjail.api.later_process import Home, LaterProcess
 from netjail.api.launcher import Launcher
+from netjail.api.subprocesses import Command, CompletedProcess, run_to_end
 from netjail.audit.events import Event
 from netjail.audit.labels import checked_labels
+from netjail.client.command import JailEnded
+from netjail.client.protocol import ChangeRules
 from netjail.config.choice import PolicyChoice
 from netjail.errors import SetupError
-from netjail.host.control.client import RunningJail
-from netjail.host.control.remote_command import JailEnded
 from netjail.host.options import Options
 
 if TYPE_CHECKING:
@@ -187,18 +186,11 @@ class Jail:
             raise end
 
     def _change(self, action: Literal["allow", "deny"], texts: tuple[Any, ...]) -> None:
+        from netjail.client.rules import as_message
         from netjail.config.model import Policy
-        from netjail.host.control.messages import ChangeRules, RuleMessage
 
         rules = getattr(Policy(lambda _: "rule", **{action: texts}), action)
-        jail_id = self._started()._jail_id
-        try:
-            running = RunningJail(os.geteuid(), jail_id)
-        except OSError:
-            raise SetupError(f"jail {jail_id} has ended; start a new one") from None
-        with closing(running.socket):
-            messages = list(map(RuleMessage.of, rules))
-            running.ask(ChangeRules(action=action, rules=messages, is_saved=False))
+        self._started()._ask(ChangeRules(action, list(map(as_message, rules)), is_saved=False))
 
 
 def _for_the_launcher(

@@ -9,9 +9,10 @@ from typing import NoReturn
 
 from netjail.audit.saying import say
 from netjail.cli.joined_terminal import JoinedTerminal, callers_terminal
+from netjail.client.command import JailEnded, RemoteCommand
+from netjail.client.jails import RunningJail, find_jail
+from netjail.client.protocol import News
 from netjail.errors import EXIT_TIMED_OUT, NetjailError
-from netjail.host.control.client import RunningJail, find_jail
-from netjail.host.control.remote_command import JailEnded, RemoteCommand, cannot_run
 from netjail.jail.command_messages import (
     FOR_THE_COMMAND,
     FOR_THE_GROUP,
@@ -20,6 +21,7 @@ from netjail.jail.command_messages import (
     Exited,
     Stopped,
     TerminalSpec,
+    cannot_run,
 )
 from netjail.linux import caller
 from netjail.linux.steps import Step, step
@@ -38,9 +40,12 @@ def execute(wanted: str, words: list[str]) -> NoReturn:
         )
     spec = _describe(words, inheritance)
     sys.meta_path.clear()  # from here on, any file may be the command's work
+    # The command may run before our handlers are in place.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, (*FOR_THE_GROUP, *FOR_THE_COMMAND))
     with step(Step.COMMAND):
         command = RemoteCommand(jail.uid, jail.id, spec, spec.descriptors)
     _pass_signals_on(command, inheritance)
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     try:
         status, errno = _stand_in(command, spec.terminal, inheritance)
     except JailEnded:
@@ -76,12 +81,12 @@ def _describe(words: list[str], inheritance: caller.Inheritance) -> ExecSpec:
 
 def _pass_signals_on(command: RemoteCommand, inheritance: caller.Inheritance) -> None:
     def pause(*_: object) -> None:
-        command.order(signal.SIGSTOP)  # with no shell in its session, it would ignore SIGTSTP
+        command.send_signal(signal.SIGSTOP)  # with no shell in its session, it would ignore SIGTSTP
         caller.stop_self()
-        command.order(signal.SIGCONT)
+        command.send_signal(signal.SIGCONT)
 
     for number in (*FOR_THE_GROUP, *FOR_THE_COMMAND):
-        signal.signal(number, lambda number, _: command.order(number))
+        signal.signal(number, lambda number, _: command.send_signal(number))
     if signal.SIGTSTP not in inheritance.ignored_signals:
         signal.signal(signal.SIGTSTP, pause)
 
@@ -121,5 +126,5 @@ def _news(jail: RunningJail) -> list[str]:
     """A started jail has no standard error of its own on which to announce a refusal."""
     with suppress(NetjailError):
         since = jail.status["said"]
-        return list(jail.ask({"action": "news", "since": since}, _NEWS_SECONDS)["said"])
+        return list(jail.ask(News(since), _NEWS_SECONDS)["said"])
     return []

@@ -1,11 +1,14 @@
 """One run from start to end."""
 
 import asyncio
+import ctypes
 import gc
 import os
+import re
 import resource
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import uvloop
@@ -17,8 +20,6 @@ from netjail.audit.recorder import Recorder
 from netjail.errors import SetupError
 from netjail.host import log_outputs
 from netjail.host.closures import closures
-from netjail.host.control.exec_server import ExecServer
-from netjail.host.control.remote_command import cannot_run
 from netjail.host.control.server import ControlServer
 from netjail.host.describe import (
     callers_environment,
@@ -28,16 +29,17 @@ from netjail.host.describe import (
     user_variables,
 )
 from netjail.host.diagnosis import diagnose
-from netjail.host.entrance import Entrance
+from netjail.host.entrance import Cleaner, Entrance
 from netjail.host.jail_files import JailFiles
 from netjail.host.jail_handle import JailHandle
 from netjail.host.job_control import JobControl, Terminal
 from netjail.host.lifetime import Lifetime
 from netjail.host.network import Network
-from netjail.host.no_new_code import forbid_loading_code
 from netjail.host.options import Options
 from netjail.host.unix_sockets import socket_warnings
+from netjail.jail.command_messages import cannot_run
 from netjail.linux.steps import Step, StepFailed, step
+from netjail.linux.system_files import read_system_file
 from netjail.policy.plan import Plan
 from netjail.policy.proxy import Proxies
 from netjail.version import VERSION
@@ -87,22 +89,22 @@ class Run:
 
     async def main(self, attach: Callable[["Run"], None] | None) -> Outcome:
         asyncio.get_running_loop().set_exception_handler(self._on_bug)
-        entrance = await self._build(attach)
+        await self._build(attach)
         control = ControlServer(self.network, self.recorder, self._plan, self._options, self)
-        execs = ExecServer(self._jail.later_commands, entrance, self.recorder)
-        await control.start()
+        control.start()
         self.files.listen(self._jail.watcher, self.recorder, self._life.kill)
         self._record_start()
-        serving = asyncio.create_task(execs.serve())
         try:
-            self.network.publish()
-            if not self._life.is_killed:
-                await self._live()
-            serving.cancel()
+            try:
+                self.network.publish()
+                if not self._life.is_killed:
+                    await self._live()
+            finally:
+                self.entrance.is_open = False
             await self.network.finish()
         except SetupError as failure:  # the log must still be closed
             self.fail(failure)
-        about_files = entrance.files.finish()
+        about_files = self.files.finish()
         self._record_exit(self._complaints(about_files))
         for log in self.recorder.logs:
             await log.flush()
@@ -112,7 +114,7 @@ class Run:
             raise SetupError(complaints)
         return Outcome(self._life.status, self.recorder.blocked, self._life.has_timed_out)
 
-    async def _build(self, attach: Callable[["Run"], None] | None) -> Entrance:
+    async def _build(self, attach: Callable[["Run"], None] | None) -> None:
         plan, options, say = self._plan, self._options, self.console.say
         with step(Step.WORKING_FOLDER):
             os.getcwd()  # if it is gone, say so before some other step takes the blame
@@ -134,14 +136,15 @@ class Run:
         trust_files, trust_variables = network.set_up_inspection(files, environment, ids)
         spec = describe_jail(plan, options, environment, files, trust_files)
         variables = user_variables(options) | files.variables() | trust_variables
-        entrance = Entrance(proxies, files, variables)
-        cleaned = entrance.cleaned(environment, [*sys.argv, *options.command])
-        await network.build(
-            spec,
-            describe_command(options, cleaned, self._terminal.exists()),
-            list(closures(plan, spec, environment, files.view)),
-        )
-        return entrance
+        cleaner = Cleaner(proxies, files, variables)
+        cleaner.cleaned(environment, sys.argv)  # the jail can read those, as init's
+        await network.build(spec, list(closures(plan, spec, environment, files.view)))
+        self.entrance = Entrance(self._jail.commands, cleaner, self.recorder)
+        if options.command:
+            command = describe_command(options, environment, self._jail.inheritance)
+            await self._life.prepare(
+                await self.entrance.admit_first(command, self._terminal.exists())
+            )
 
     @property
     def deadline(self) -> float | None:
@@ -172,11 +175,11 @@ class Run:
 
     async def _live(self) -> None:
         jail, has_command = self._jail, bool(self._options.command)
-        job = JobControl(jail.command_pid, self._terminal, self._options.lends_terminal)
+        job = JobControl(self._life.command_pid, self._terminal, self._options.lends_terminal)
         if has_command:
             job.start(jail.inheritance.ignored_signals)
         jail.inheritance.release_descriptors(keep=(2,))
-        forbid_loading_code()
+        _forbid_loading_code()
         gc.freeze()
         gc.enable()
         try:
@@ -237,3 +240,13 @@ class Run:
             timed_out=self._life.has_timed_out,
             error=complaints or None,
         )
+
+
+def _forbid_loading_code() -> None:
+    """Once a command runs, any file may be its work."""
+    # The C library loads these at the first lookup, by a search path that may be writable.
+    for line in re.findall(r"(?m)^\s*hosts:([^#\n]*)", read_system_file("/etc/nsswitch.conf")):
+        for source in re.sub(r"\[.*?\]", "", line).split():
+            with suppress(OSError):  # built in, or not installed
+                ctypes.CDLL(f"libnss_{source}.so.2")
+    sys.meta_path.clear()

@@ -1,7 +1,8 @@
-"""The two ends of the socket on which a later command is asked for."""
+"""The two ends of the control socket."""
 
 import asyncio
 import errno
+import json
 import os
 import select
 import socket
@@ -11,21 +12,32 @@ import pytest
 
 from netjail.audit.log import Log
 from netjail.audit.recorder import Recorder
-from netjail.host.control.exec_server import ExecServer
-from netjail.host.control.remote_command import RemoteCommand
+from netjail.client.protocol import Answer, Describe, Refusal
+from netjail.host.entrance import Entrance
 from netjail.jail.command_messages import ExecSpec
+from netjail.linux.channel import packed
+from netjail.linux.peers import peer_of
 from tests.lab import PYTHON
 from tests.lab.processes import finish
 
 IMPOSTOR = """
 import socket, sys
-listener = socket.create_server("\\0netjail/exec/" + sys.argv[1], family=socket.AF_UNIX)
+listener = socket.create_server("\\0netjail/control/" + sys.argv[1], family=socket.AF_UNIX)
 print("listening", flush=True)
 print(listener.accept()[0].recv(65536))
 """
+NO_JAIL = """
+import socket, sys
+listener = socket.create_server("\\0netjail/control/" + sys.argv[1], family=socket.AF_UNIX)
+print("listening", flush=True)
+caller = listener.accept()[0]
+caller.sendall(bytes.fromhex(sys.argv[2]))
+while caller.recv(65536):
+    pass
+"""
 CALLER = """
 import os
-from netjail.host.control.remote_command import *
+from netjail.client.command import *
 spec = ExecSpec("/bin/true", ["true"], {"KEY": "a-secret"}, "/", 0, [], [], [], None)
 RemoteCommand(os.geteuid(), "0123abcd", spec, [])
 """
@@ -42,6 +54,20 @@ def test_a_stranger_who_takes_the_name_of_an_ended_jail_is_sent_nothing(root, di
     assert heard_by(user=4321, group=4321, cwd="/") == "b''\n"
 
 
+@pytest.mark.parametrize(
+    "reply",
+    [b"\xff" * 4, packed(Answer(5)), packed(Refusal("no")), packed(Describe())],
+    ids=["too long", "no fields", "a refusal", "no reply"],
+)
+def test_what_is_no_jail_is_passed_over(jail, direct, reply):
+    started = jail.start()
+    other = direct.popen([PYTHON, "-c", NO_JAIL, f"{direct.uid}/0123abcd", reply.hex()])
+    assert other.stdout.readline() == "listening\n"
+    listed = [row["id"] for row in json.loads(jail.netjail("ps", "--json").stdout)]
+    assert listed == [started.id]
+    finish(other)
+
+
 def full_disk(_data):
     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
@@ -50,15 +76,17 @@ def full_disk(_data):
 def test_a_command_that_cannot_be_logged_does_not_reach_init(lab, write, is_started):
     """Without a jail, since the failure of the log would race the command to its end."""
     recorder = Recorder()
-    entrance = SimpleNamespace(cleaned=lambda environment, _: environment)
+    cleaner = SimpleNamespace(cleaned=lambda environment, _: environment)
     spec = ExecSpec("/bin/true", ["true"], {}, "/", 0, [], [], [], None)
 
     async def ask(supervisors_end, init):
         recorder.add_log(Log(write, "of the test", lambda _: None, lambda _: None))
-        serving = asyncio.create_task(ExecServer(supervisors_end, entrance, recorder).serve())
-        with RemoteCommand(os.geteuid(), recorder.jail_id, spec, []).socket as caller:
-            ready, _, _ = await asyncio.to_thread(select.select, [init, caller], [], [], 30)
-        serving.cancel()
+        caller, connection = socket.socketpair()
+        with caller:
+            with connection:
+                entrance = Entrance(supervisors_end, cleaner, recorder)
+                await entrance.admit(spec, [connection.fileno()], peer_of(connection))
+            ready, _, _ = select.select([init, caller], [], [], 30)
         assert ready, "the request was neither handed on nor refused"
         return init in ready
 

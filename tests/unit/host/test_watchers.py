@@ -21,10 +21,9 @@ def watched():
         refusals=Mock(recent=list),
         traffic=lambda: {"sent": 0, "received": 0},
     )
-    writer = Mock(write=lambda line: lines.append(json.loads(line)), is_closing=lambda: False)
-    writer.transport.get_write_buffer_size = lambda: 0
+    connection = Mock(send=lambda logged: lines.append(json.loads(logged.line)), unsent_bytes=0)
     told = watchers.Watchers(network, rig.recorder)
-    told.add(writer)
+    told.add(connection)
     rig.recorder.listeners.append(told.tell)
     for name in NAMES:
         try:
@@ -50,6 +49,17 @@ def test_what_still_waits_at_the_end_is_sent():
         told, lines = watched()
         told.finish()
         assert [line["host"] for line in lines] == NAMES
+
+    asyncio.run(scenario())
+
+
+def test_one_who_is_too_far_behind_is_dropped():
+    async def scenario():
+        told, lines = watched()
+        [connection] = told.connections
+        connection.unsent_bytes = 2 << 20
+        told.finish()
+        assert (lines, told.connections, connection.abort.call_count) == ([], set(), 1)
 
     asyncio.run(scenario())
 

@@ -1,4 +1,4 @@
-"""What `allow`, `deny` and `watch` share: changing a running jail, and saving the change."""
+"""netjail allow and deny, which change a running jail and save the change. `watch` does too."""
 
 import os
 from collections.abc import Sequence
@@ -9,22 +9,52 @@ import click
 
 from netjail.audit.events import Event
 from netjail.cli.shared import options
+from netjail.client.jails import RunningJail, find_jail
+from netjail.client.protocol import AnswerQuestion, ChangeRules
+from netjail.client.rules import as_message
 from netjail.config.editing import with_entries
 from netjail.config.files import lock, open_for_editing, overwrite
 from netjail.config.model import Policy, parse_policy
 from netjail.errors import NetjailError
-from netjail.host.control.client import RunningJail, find_jail
-from netjail.host.control.messages import AnswerQuestion, ChangeRules, RuleMessage
 from netjail.linux.paths import Resolver
 from netjail.policy.rules import Rule, parse_rule
 from netjail.policy.spelling import rule_as_yaml, written
 from netjail.text import counted, printable
 
-change_options = options(
+_change_options = options(
     click.argument("jail"),
     click.argument("rules", metavar="RULE...", nargs=-1, required=True),
     click.option("--save", is_flag=True, help="Write the change to the jail's policy file too."),
 )
+
+
+@click.command()
+@_change_options
+@click.option("--once", is_flag=True, help="In ask mode: only for the connections that wait now.")
+def allow(jail: str, rules: tuple[str, ...], save: bool, once: bool) -> None:
+    """Add allow rules to a running JAIL, given by name or id.
+
+    In ask mode, this answers each open question that a rule covers.
+
+    \b
+    Example:
+      netjail allow agent docs.example.com localhost:5432 --save
+    """
+    if once and save:
+        raise click.UsageError("--once adds no rule that --save could write; leave one out")
+    click.echo(allow_once(jail, rules) if once else change_rules(jail, "allow", rules, save))
+
+
+@click.command()
+@_change_options
+def deny(jail: str, rules: tuple[str, ...], save: bool) -> None:
+    """Add deny rules to a running JAIL, and cut the connections that they cover.
+
+    \b
+    Example:
+      netjail deny agent uploads.example.com
+    """
+    click.echo(change_rules(jail, "deny", rules, save))
 
 
 def change_rules(
@@ -32,7 +62,7 @@ def change_rules(
 ) -> str:
     """Every rule takes effect or none does. Returns what to tell the user."""
     rules: tuple[Rule, ...] = getattr(Policy(lambda _: "rule", **{action: texts}), action)
-    request = ChangeRules(action=action, rules=list(map(RuleMessage.of, rules)), is_saved=save)
+    request = ChangeRules(action=action, rules=list(map(as_message, rules)), is_saved=save)
     return _apply(find_jail(wanted), request, action, rules)
 
 
@@ -40,7 +70,7 @@ def answer_question(
     jail_id: str, question: Event, answer: Literal["once", "allow", "deny"], save: bool
 ) -> str:
     number = question.details["question"]
-    request = AnswerQuestion(action="answer", question=number, answer=answer, is_saved=save)
+    request = AnswerQuestion(question=number, answer=answer, is_saved=save)
     action = "allow once" if answer == "once" else answer
     return _apply(find_jail(jail_id), request, action, [parse_rule(str(question.rule))])
 
@@ -56,14 +86,14 @@ def allow_once(wanted: str, texts: Sequence[str]) -> str:
                 f"{rule}: no such question is open; open now: {', '.join(numbers) or 'none'}"
             )
     for number in dict.fromkeys(numbers[str(rule)] for rule in rules):
-        jail.ask(AnswerQuestion(action="answer", question=number, answer="once", is_saved=False))
+        jail.ask(AnswerQuestion(question=number, answer="once", is_saved=False))
     return f"{jail.id}: allow once {', '.join(map(str, rules))}"
 
 
 def _apply(
     jail: RunningJail, request: ChangeRules | AnswerQuestion, action: str, rules: Sequence[Rule]
 ) -> str:
-    save = request["is_saved"]
+    save = request.is_saved
     with ExitStack() as stack:
         file = stack.enter_context(_policy_file(jail)) if save else None
         edited = file and _edited(file, jail.status["policy"], action, rules)
