@@ -11,8 +11,7 @@ from typing import Any
 from netjail.audit.events import Event, is_violation, is_would_be_violation
 from netjail.audit.log import Log
 from netjail.policy.rules import Rule
-from netjail.policy.source import Process, Source
-from netjail.policy.target import Decision, Reason, Target
+from netjail.policy.target import Decision, Process, Reason, Source, Target
 
 FOLD_SECONDS = 1.0
 _MAX_FOLDED = 512

@@ -6,9 +6,8 @@ from netjail.audit.events import Event, to_line
 from netjail.audit.explain import from_whom
 from netjail.audit.labels import check_key
 from netjail.audit.reading import LogReader
-from netjail.audit.reports import FORMATS, cells
+from netjail.audit.reports import FORMATS, Grouping, Tally, cells, row_of
 from netjail.audit.saying import say
-from netjail.audit.tally import Grouping, Tally, row_of
 from netjail.cli.shared import FILE, coloured
 from netjail.text import counted, inert
 

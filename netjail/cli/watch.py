@@ -19,7 +19,7 @@ from netjail.cli.watched_questions import ANSWERS, WatchedQuestions
 from netjail.client.jails import RunningJail, find_jail
 from netjail.client.protocol import Watch
 from netjail.errors import NetjailError
-from netjail.policy.sizes import spelt_size
+from netjail.policy.spelling import spelt_size
 from netjail.text import counted, printable, size_text
 
 _QUIT = "q"

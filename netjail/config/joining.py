@@ -8,7 +8,7 @@ from itertools import chain
 from typing import TypeVar
 
 from netjail.config.document import MAX_PATHS, TOO_MANY_PATHS
-from netjail.config.sections import Files, Limits, Secret
+from netjail.config.fields import Files, Limits, Secret
 from netjail.errors import PolicyError
 from netjail.policy.index import RuleIndex
 from netjail.policy.review import denial_of

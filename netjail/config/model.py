@@ -14,13 +14,16 @@ from netjail.config.fields import (
     AllowRule,
     DenyRule,
     FakeIpRange,
+    Files,
     Flag,
+    Limits,
     LongRule,
     Mode,
     PathText,
     PresetName,
     ProxyUrl,
     PublishedPort,
+    Secret,
     Section,
     SocketPath,
     VariableName,
@@ -36,16 +39,13 @@ from netjail.config.joining import (
 )
 from netjail.config.mistakes import policy_error
 from netjail.config.presets import preset_text
-from netjail.config.sections import Files, Limits, Secret
 from netjail.errors import PolicyError
 from netjail.linux.paths import Resolver, anchored
 from netjail.policy.ceiling import MODES, under_ceiling
 from netjail.policy.decision import Rulebook
 from netjail.policy.index import RuleIndex
-from netjail.policy.placeholders import default_placeholder
-from netjail.policy.plan import FileRules, Plan, SecretUse
+from netjail.policy.plan import FileRules, Plan, SecretUse, check_publications, default_placeholder
 from netjail.policy.proxy import Proxy
-from netjail.policy.publication import check_publications
 from netjail.text import printable
 
 MAX_FILES = 32

@@ -5,7 +5,7 @@ import pwd
 from collections.abc import Mapping
 
 from netjail.errors import SetupError
-from netjail.host import account_files, resolver_files, unix_sockets
+from netjail.host import etc_files, unix_sockets
 from netjail.host.jail_files import JailFiles
 from netjail.host.options import Options
 from netjail.jail.command_messages import ExecSpec
@@ -26,8 +26,8 @@ def describe_jail(
 ) -> JailSpec:
     uid, gid, groups = jail_ids(options)
     view, find = host_files.view, host_files.view.resolver.find
-    resolver_texts = resolver_files.jail_files()
-    texts = resolver_texts | account_files.jail_files(uid) | dict(trust_files)
+    resolver_texts = etc_files.resolver_files()
+    texts = resolver_texts | etc_files.account_files(uid) | dict(trust_files)
     # The host replaces these now and then, which takes their covers away.
     renewed = {path: texts[path] for path in (*resolver_texts, *trust_files) if find(path).mode}
     guards = view.guards()

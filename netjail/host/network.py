@@ -10,16 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 from netjail.audit.recorder import Recorder
 from netjail.host import ruleset
-from netjail.host.closures import unpublished
 from netjail.host.control import WHY_NAME
 from netjail.host.jail_files import JailFiles
 from netjail.host.jail_handle import JailHandle
 from netjail.host.keeper_requests import KeeperRequests
-from netjail.host.outer_jail import ask_outer_jail
+from netjail.host.why import ask_outer_jail, unpublished
 from netjail.jail.messages import HELD_GROUP, REJECTED_GROUP, JailSpec
 from netjail.linux.caller import Ids
-from netjail.linux.processes import Processes
-from netjail.linux.socket_owners import SocketOwners
+from netjail.linux.processes import Processes, SocketOwners
 from netjail.linux.system_files import loopback_addresses
 from netjail.net.errors import Outage, OverLimit
 from netjail.net.memory import Memory
@@ -29,9 +27,8 @@ from netjail.net.socket_tables import SocketTables
 from netjail.policy import paths
 from netjail.policy.addresses import DNS_PORT, RELAY_PORT, Address
 from netjail.policy.decision import Rulebook
-from netjail.policy.plan import Plan
+from netjail.policy.plan import AUTO, Plan
 from netjail.policy.proxy import Proxies
-from netjail.policy.publication import AUTO
 from netjail.relay.admission import Admission
 from netjail.relay.arrivals import Arrivals
 from netjail.relay.dns.server import DnsServer
@@ -46,7 +43,7 @@ from netjail.relay.tcp.held_connects import HeldConnects
 from netjail.relay.tcp.server import TcpServer
 from netjail.relay.why import RecentRefusals
 from netjail.wire import netlink
-from netjail.wire.syn import Fate
+from netjail.wire.packets import Fate
 
 if TYPE_CHECKING:
     from netjail.relay.udp.server import UdpServer

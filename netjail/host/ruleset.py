@@ -21,7 +21,7 @@ from netjail.policy.addresses import (
 )
 from netjail.policy.decision import Rulebook
 from netjail.policy.rules import EVERY_PORT, Rule
-from netjail.wire.syn import Fate
+from netjail.wire.packets import Fate
 
 Interval = tuple[Address, Address]
 _Span = tuple[int, int]

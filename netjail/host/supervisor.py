@@ -13,13 +13,11 @@ from typing import Any, NamedTuple
 
 import uvloop
 
-from netjail.audit.announcer import Announcer
-from netjail.audit.console import Console
+from netjail.audit.console import Announcer, Console
 from netjail.audit.log import Log, Write
 from netjail.audit.recorder import Recorder
 from netjail.errors import SetupError
 from netjail.host import log_outputs
-from netjail.host.closures import closures
 from netjail.host.control.server import ControlServer
 from netjail.host.describe import (
     callers_environment,
@@ -37,6 +35,7 @@ from netjail.host.lifetime import Lifetime
 from netjail.host.network import Network
 from netjail.host.options import Options
 from netjail.host.unix_sockets import socket_warnings
+from netjail.host.why import closures
 from netjail.jail.command_messages import cannot_run
 from netjail.linux.steps import Step, StepFailed, step
 from netjail.linux.system_files import read_system_file

@@ -1,9 +1,12 @@
 """Counts what a jail makes the supervisor hold, and refuses new work past a total."""
 
+import gc
 from typing import Self
 
 from netjail.net.errors import OverLimit
-from netjail.net.garbage import Garbage
+
+_MAX_BYTES = 32 * 1024 * 1024
+_RARELY = 500  # Python's own threshold is 10
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -18,6 +21,36 @@ FIELD_BYTES = 128
 
 _MIN_STATE_TOTAL = 160 * MIB
 _READ_AHEAD_BYTES = 256 * KIB
+
+
+class Garbage:
+    """Runs a full collection only when ended connections have left enough to collect.
+
+    One holds up every connection, for longer the more there are. Python would start one whenever
+    their number grows, when there is nothing to find.
+    """
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._survived = 0
+        gc.set_threshold(*gc.get_threshold()[:2], _RARELY)
+
+    def collect_if_due(self) -> None:
+        self._survived = min(self._survived, self.size)
+        if self.size - self._survived > _MAX_BYTES:
+            gc.collect()
+            self._survived = self.size
+
+
+class Remains:
+    """Given to an object whose work is over. It counts as garbage until that object is freed."""
+
+    def __init__(self, garbage: Garbage, size: int) -> None:
+        self._garbage, self._size = garbage, size
+        garbage.size += size
+
+    def __del__(self) -> None:
+        self._garbage.size -= self._size
 
 
 class Pool:

@@ -6,7 +6,7 @@ from ipaddress import ip_address
 from typing import Any
 
 from netjail.wire import WireError, netlink
-from netjail.wire.ends import Ends
+from netjail.wire.packets import Ends
 
 _REPLY_BYTES = 4096
 _SO_PEERNAME = 28

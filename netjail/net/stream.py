@@ -4,8 +4,7 @@ import asyncio
 from contextlib import suppress
 from typing import Protocol
 
-from netjail.net.garbage import Remains
-from netjail.net.memory import SMALL_READ_BYTES, Share
+from netjail.net.memory import SMALL_READ_BYTES, Remains, Share
 from netjail.net.poller import Poller
 
 _LINGER_SECONDS = 1.0

@@ -8,7 +8,7 @@ from netjail.policy.decision import Rulebook, decide, needs_inspection
 from netjail.policy.flow import Flow
 from netjail.policy.proxy import Proxy
 from netjail.policy.rules import WEB_PORTS, Rule
-from netjail.policy.sizes import spelt_size
+from netjail.policy.spelling import spelt_size
 from netjail.policy.target import Decision, Reason, Target, block
 
 QUIC_PORT = 443

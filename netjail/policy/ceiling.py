@@ -10,9 +10,16 @@ from typing import Any, TypeVar
 
 from netjail.errors import PolicyError
 from netjail.policy.decision import Rulebook
-from netjail.policy.placeholders import default_placeholder
-from netjail.policy.plan import FileRules, Plan, SecretUse
-from netjail.policy.publication import ANY_FREE_PORT, AUTO, FIRST_UNPRIVILEGED_PORT, Publication
+from netjail.policy.plan import (
+    ANY_FREE_PORT,
+    AUTO,
+    FIRST_UNPRIVILEGED_PORT,
+    FileRules,
+    Plan,
+    Publication,
+    SecretUse,
+    default_placeholder,
+)
 from netjail.policy.review import denial_of
 from netjail.text import printable, quoted
 

@@ -5,12 +5,11 @@ import string
 from urllib.parse import quote
 
 from netjail.policy.cases import RequestFacts, decide_greeting, decide_nameless, decide_request
-from netjail.policy.datagrams import identified
 from netjail.policy.decision import Rulebook, decide, needs_inspection
 from netjail.policy.flow import Flow
 from netjail.policy.names import bracketed_if_ipv6
 from netjail.policy.paths import checked_path
-from netjail.policy.route import Way, route
+from netjail.policy.route import Way, identified, route
 from netjail.policy.rules import UDP, WEB_PORTS, parse_destination
 from netjail.policy.target import Decision, Reason, Target, Verdict
 

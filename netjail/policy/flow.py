@@ -3,8 +3,7 @@
 from typing import NamedTuple
 
 from netjail.policy.addresses import Address
-from netjail.policy.source import UNKNOWN_SOURCE, Source
-from netjail.policy.target import NO_ANSWER, Answer, Target
+from netjail.policy.target import NO_ANSWER, UNKNOWN_SOURCE, Answer, Source, Target
 
 
 class Flow(NamedTuple):

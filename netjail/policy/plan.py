@@ -1,11 +1,70 @@
 """A loaded policy as plain data: all that a run needs, with no YAML or pydantic in tow."""
 
+from collections.abc import Iterable
+from hashlib import shake_128
 from typing import NamedTuple
 
+from netjail.errors import PolicyError
 from netjail.policy.decision import Rulebook
 from netjail.policy.index import RuleIndex
+from netjail.policy.names import parse_port
 from netjail.policy.proxy import Proxy
-from netjail.policy.publication import Publication
+from netjail.policy.rules import Rule
+
+MIN_SECRET_LENGTH = 8  # or it could not be told from other text
+_DIGITS = 16
+
+ANY_FREE_PORT = 0
+FIRST_UNPRIVILEGED_PORT = 1024
+
+
+def default_placeholder(name: str) -> str:
+    """What the jail holds in place of a secret. It is made from the name, never from the value."""
+    return f"netjail_{_filler(name, _DIGITS)}"
+
+
+def mask_for(placeholder: str, length: int) -> str:
+    """What a server's echo of the value becomes. It is as long, so that no framing changes."""
+    start = placeholder if len(placeholder) <= length else ""
+    return start + _filler(placeholder, length - len(start))
+
+
+def _filler(seed: str, length: int) -> str:
+    return shake_128(seed.encode()).hexdigest(length)[:length]
+
+
+class Publication(NamedTuple):
+    """An entry of `publish`: a port of the jail, and where it appears on the host's loopback."""
+
+    host_port: int
+    jail_port: int
+
+    def __str__(self) -> str:
+        return "auto" if self == AUTO else f"{self.host_port}:{self.jail_port}"
+
+
+AUTO = Publication(ANY_FREE_PORT, 0)  # whatever the jail listens on
+
+
+def parse_publication(entry: object) -> Publication:
+    if isinstance(entry, Publication):
+        return entry
+    if str(entry).strip().lower() == "auto":
+        return AUTO
+    ports = str(entry).split(":")
+    if len(ports) > 2 or not isinstance(entry, str | int):
+        raise ValueError("write PORT, HOSTPORT:PORT or auto; it always goes on the host's loopback")
+    return Publication(parse_port(ports[0].strip(), ANY_FREE_PORT), parse_port(ports[-1].strip()))
+
+
+def check_publications(publications: Iterable[Publication], allow: Iterable[Rule]) -> None:
+    for publication in publications:
+        for rule in allow:
+            if rule.is_loopback and not rule.is_udp and rule.lists_port(publication.jail_port):
+                raise PolicyError(
+                    f"{rule.origin or 'allow'}: {rule} takes the jail's port "
+                    f"{publication.jail_port}, so it cannot be published too; drop one of the two"
+                )
 
 
 class SecretUse(NamedTuple):

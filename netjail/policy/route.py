@@ -3,6 +3,7 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
+from netjail.policy.cases import QUIC_PORT
 from netjail.policy.decision import Rulebook, decide, needs_inspection
 from netjail.policy.flow import Flow
 from netjail.policy.precedence import address_rule
@@ -81,3 +82,17 @@ def _likely_decision(rulebook: Rulebook, flow: Flow, protocol: str) -> Decision:
     """What would be decided if the client spoke this protocol, to the name that it looked up."""
     target = flow.speaking(protocol).target
     return decide(rulebook, target.name_only if target.host else target)
+
+
+def identified(rulebook: Rulebook, flow: Flow, server_name: str | None = None) -> Flow:
+    """For UDP, which names no host but in QUIC's SNI. On that port, no lookup takes its place."""
+    if is_opened_by_address(rulebook, flow):
+        return flow.identified_as(None)
+    if flow.port == QUIC_PORT:
+        return flow.identified_as(server_name)
+    allowed_names = (
+        name
+        for name in flow.looked_up
+        if decide(rulebook, Target("udp", name, None, flow.port)).is_by_rule
+    )
+    return flow.identified_as(next(allowed_names, flow.likely_name))

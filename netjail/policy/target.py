@@ -6,7 +6,23 @@ from typing import NamedTuple
 from netjail.policy.addresses import Address, AddressClass, classify
 from netjail.policy.index import RuleIndex
 from netjail.policy.rules import Rule
-from netjail.policy.source import UNKNOWN_SOURCE, Source
+
+
+class Process(NamedTuple):
+    pid: int  # as the jail sees it
+    name: str  # as ps shows it, which for a script is the script's
+    program: str | None  # the executable's path
+    parents: tuple[str, ...]  # their names, the nearest first
+
+
+class Source(NamedTuple):
+    """Where in the jail a flow comes from. A program can lie about it, so no rule depends on it."""
+
+    flow: int | None = None  # a number for each connection
+    process: Process | None = None
+
+
+UNKNOWN_SOURCE = Source()
 
 
 class Verdict(StrEnum):

@@ -28,8 +28,7 @@ from netjail.policy.flow import Flow
 from netjail.policy.proxy import Proxy
 from netjail.policy.route import MAX_NAMES_TRIED
 from netjail.policy.rules import WEB_PORTS
-from netjail.policy.source import UNKNOWN_SOURCE, Source
-from netjail.policy.target import Decision, Target
+from netjail.policy.target import UNKNOWN_SOURCE, Decision, Source, Target
 from netjail.relay.address_book import AddressBook
 from netjail.relay.grant import Grant
 from netjail.relay.ledger import Ledger

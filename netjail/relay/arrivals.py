@@ -14,12 +14,11 @@ from netjail.policy.cases import decide_nameless
 from netjail.policy.flow import Flow
 from netjail.policy.route import Way, route
 from netjail.policy.rules import WEB_PORTS
-from netjail.policy.source import Process, Source
-from netjail.policy.target import Answer
+from netjail.policy.target import Answer, Process, Source
 from netjail.relay.admission import Admission
 from netjail.relay.programs import Programs, Search
 from netjail.relay.refusals import Refused
-from netjail.wire.ends import Ends
+from netjail.wire.packets import Ends
 
 MAX_EXPECTED = 4096  # as many as can wait to be accepted; a client that gave up never comes
 _UNCLAIMED_SECONDS = 5.0

@@ -5,7 +5,7 @@ from typing import Protocol
 from netjail.net.tcp_stream import TcpStream
 from netjail.relay.http.exchange import Handler
 from netjail.relay.tcp.carrier import Carrier
-from netjail.wire.client_hello import ClientHello
+from netjail.wire.tls import ClientHello
 
 AUTHORITY_FILE = "/run/netjail/ca.pem"  # the jail's CA, as the jail sees it
 BUNDLE_VARIABLES = (

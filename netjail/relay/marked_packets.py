@@ -6,9 +6,7 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from contextlib import suppress
 
-from netjail.wire.ends import Ends
-from netjail.wire.packets import empty_datagram
-from netjail.wire.syn import Fate, Syn
+from netjail.wire.packets import Ends, Fate, Syn, empty_datagram
 
 _MAX_ANSWERED = 8192
 _ANSWERED_SECONDS = 0.5

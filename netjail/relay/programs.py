@@ -9,11 +9,11 @@ import time
 from contextlib import closing
 from itertools import islice
 
-from netjail.linux.socket_owners import SocketOwners
+from netjail.linux.processes import SocketOwners
+from netjail.net.poller import Turns
 from netjail.net.socket_tables import SocketTables
-from netjail.net.turns import Turns
-from netjail.policy.source import Process
-from netjail.wire.ends import Ends
+from netjail.policy.target import Process
+from netjail.wire.packets import Ends
 
 STEPS_AT_ONCE = 1024
 STEPS_A_SECOND = 30_000  # for the looks, and as many again for the sweep

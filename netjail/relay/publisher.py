@@ -15,7 +15,7 @@ from netjail.net.acceptor import Acceptor
 from netjail.net.pump import bridge
 from netjail.net.tcp_stream import TcpStream
 from netjail.policy.addresses import DNS_PORT, JAIL_IPV4, RELAY_PORT
-from netjail.policy.publication import ANY_FREE_PORT, AUTO, FIRST_UNPRIVILEGED_PORT, Publication
+from netjail.policy.plan import ANY_FREE_PORT, AUTO, FIRST_UNPRIVILEGED_PORT, Publication
 from netjail.wire import netlink
 
 # A server in the jail may listen on any one of these.

@@ -14,15 +14,13 @@ from netjail.policy.cases import decide_rejected_packet
 from netjail.policy.decision import is_ignored
 from netjail.policy.precedence import address_rule
 from netjail.policy.rules import LOOPBACKS, UDP
-from netjail.policy.source import Process, Source
-from netjail.policy.target import Target
+from netjail.policy.target import Process, Source, Target
 from netjail.relay.admission import Admission
 from netjail.relay.marked_packets import AnsweredSyns, MarkedPackets
 from netjail.relay.programs import Programs, Search
 from netjail.relay.refusals import LOST, Refused
 from netjail.wire import WireError, netlink
-from netjail.wire.nflog import Packet, ends_in, parse_packet
-from netjail.wire.syn import Fate, Syn, parse_syn
+from netjail.wire.packets import Fate, Packet, Syn, ends_in, parse_packet, parse_syn
 
 _CACHE_SECONDS = 1.0
 
@@ -32,6 +30,8 @@ _FLOOD_PAUSE_SECONDS = 0.02
 
 
 class UnservedPorts:
+    """Notices when a program tries the jail's loopback for a server that is on the host's."""
+
     def __init__(self, admission: Admission) -> None:
         self._admission = admission
         self._noted: set[tuple[str, int, bool]] = set()

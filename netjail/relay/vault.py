@@ -9,8 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from netjail.errors import SetupError
 from netjail.policy.index import RuleIndex
-from netjail.policy.placeholders import MIN_SECRET_LENGTH, default_placeholder, mask_for
-from netjail.policy.plan import SecretUse
+from netjail.policy.plan import MIN_SECRET_LENGTH, SecretUse, default_placeholder, mask_for
 from netjail.policy.precedence import covering_rule
 from netjail.policy.target import Target
 from netjail.wire.http import Headers

@@ -9,7 +9,7 @@ from typing import Any
 from netjail.audit.events import Event, is_routine_lookup
 from netjail.audit.explain import explain, explain_unserved, subject
 from netjail.audit.recorder import target_of
-from netjail.net.turns import Turns
+from netjail.net.poller import Turns
 from netjail.policy.decision import decide
 from netjail.policy.rules import LOOPBACKS
 from netjail.policy.target import Reason, Target

@@ -4,8 +4,8 @@ import re
 from typing import NamedTuple
 
 from netjail.wire import WireError
-from netjail.wire.client_hello import ClientHelloReader
 from netjail.wire.http import MAX_HEAD_BYTES, HeadReader, could_be_request, fields, values
+from netjail.wire.tls import ClientHelloReader
 
 _TLS_START = re.compile(rb"\x16\x03...\x01", re.DOTALL)
 _TLS_START_BYTES = 6

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ipaddress import IPv4Network, IPv6Network, ip_address
 
 from netjail.wire import WireError
-from netjail.wire.ends import Ends
+from netjail.wire.packets import Ends
 
 NETLINK_SOCK_DIAG = 4
 NETLINK_NETFILTER = 12

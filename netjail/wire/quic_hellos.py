@@ -8,7 +8,6 @@ make room. Its server may still have it, so no Initial may go to any id that cou
 """
 
 from netjail.wire import WireError
-from netjail.wire.client_hello import ClientHello, parse_message
 from netjail.wire.quic_initial import (
     VERSIONS,
     Initial,
@@ -21,6 +20,7 @@ from netjail.wire.quic_initial import (
     leading_initial,
     opened,
 )
+from netjail.wire.tls import ClientHello, parse_message
 
 MAX_CONNECTIONS = 16
 MAX_BYTES = 32 * 1024  # of all their hellos together

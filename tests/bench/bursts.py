@@ -8,7 +8,7 @@ import signal
 import subprocess
 import time
 
-from netjail.relay.tcp.early_dials import MAX_EARLY_DIALS
+from netjail.relay.tcp.held_connects import MAX_EARLY_DIALS
 from tests.bench import wear
 from tests.lab import PYTHON, SPARE, wait_until
 

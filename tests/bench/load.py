@@ -9,7 +9,7 @@ import re
 import resource
 from pathlib import Path
 
-from netjail.relay.tcp.early_dials import MAX_EARLY_DIALS
+from netjail.relay.tcp.held_connects import MAX_EARLY_DIALS
 from netjail.relay.udp.server import MAX_ASSOCIATIONS
 from tests.bench import load_client
 from tests.lab import EVIL, METADATA, PYTHON, SILENCE, SPARE, Jail, wait_until

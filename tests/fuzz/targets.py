@@ -12,7 +12,7 @@ import dns.rcode
 import dns.rrset
 
 from netjail.audit import events
-from netjail.audit.tally import row_of
+from netjail.audit.reports import row_of
 from netjail.config.editing import with_entries
 from netjail.config.model import parse_policy
 from netjail.errors import PolicyError
@@ -23,12 +23,12 @@ from netjail.policy.paths import BadPath, checked_path, may_match, surely_matche
 from netjail.policy.rules import parse_rule
 from netjail.relay.dns import server as dns_server
 from netjail.relay.inspect.scrubber import Messages, Scrubber, grpc_size, websocket_size
-from netjail.wire import WireError, http2, netlink, nflog, proxy_http
+from netjail.wire import WireError, http2, netlink, packets, proxy_http
 from netjail.wire.first_bytes import GreetingReader
 from netjail.wire.git_index import tracked_paths
 from netjail.wire.http import parse_request, parse_response, without_tunnels
+from netjail.wire.packets import parse_syn
 from netjail.wire.quic_hellos import QuicHellos
-from netjail.wire.syn import parse_syn
 from tests.unit.inspect import test_data_frames
 from tests.unit.relay.rig import Rig, rulebook_for
 from tests.unit.wire import (
@@ -122,8 +122,8 @@ def quic_frames(data):
 def packet_log(data):
     with suppress(WireError):
         for packet in netlink.logged_packets(data):
-            nflog.parse_packet(packet)
-            nflog.ends_in(packet)
+            packets.parse_packet(packet)
+            packets.ends_in(packet)
 
 
 @target(bytes.fromhex("45000028" + "00" * 5 + "06" + "00" * 22 + "5002" + "00" * 6))

@@ -37,8 +37,7 @@ from netjail.linux.peers import Peer, peer_of
 from netjail.linux.steps import StepFailed
 from netjail.policy import changes
 from netjail.policy.ceiling import beyond, may_publish
-from netjail.policy.plan import Plan
-from netjail.policy.publication import check_publications, parse_publication
+from netjail.policy.plan import Plan, check_publications, parse_publication
 
 _MAX_COMMAND_SHOWN = 4096
 _LAST_ANSWER_SECONDS = 5.0

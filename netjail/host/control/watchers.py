@@ -10,7 +10,7 @@ from netjail.audit.recorder import Recorder
 from netjail.client.protocol import Logged
 from netjail.host.control.connection import Connection
 from netjail.host.network import Network
-from netjail.net.turns import Turns
+from netjail.net.poller import Turns
 from netjail.policy.spelling import rule_as_hint
 
 _TRAFFIC_SECONDS = 2.0

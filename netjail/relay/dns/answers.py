@@ -25,7 +25,7 @@ from dns.rdtypes.IN.AAAA import AAAA
 
 from netjail.net.errors import Outage, OverLimit
 from netjail.net.host import Host
-from netjail.net.turns import Turns
+from netjail.net.poller import Turns
 from netjail.policy.addresses import Address, AddressClass, classify
 from netjail.policy.asking import is_deferred
 from netjail.policy.cases import decide_address_as_name, leads_to_the_jail_itself
@@ -33,8 +33,7 @@ from netjail.policy.comparison import Stretch, treatment
 from netjail.policy.decision import decide
 from netjail.policy.names import BadName, parse_host
 from netjail.policy.rules import LOOPBACKS
-from netjail.policy.source import UNKNOWN_SOURCE, Source
-from netjail.policy.target import Reason, Target
+from netjail.policy.target import UNKNOWN_SOURCE, Reason, Source, Target
 from netjail.relay.admission import MAX_ADDRESSES, Admission
 from netjail.relay.grant import Grant
 from netjail.relay.refusals import Refused

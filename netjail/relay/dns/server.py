@@ -21,14 +21,13 @@ from netjail.net.poller import Poller
 from netjail.net.socket_tables import ends_of
 from netjail.net.tcp_stream import TcpStream
 from netjail.net.time_limits import time_limit
-from netjail.policy.source import Source
-from netjail.policy.target import Target
+from netjail.policy.target import Source, Target
 from netjail.relay.admission import Admission
 from netjail.relay.dns.answers import Answer, DnsAnswers, OnAddresses
 from netjail.relay.programs import Programs
 from netjail.relay.refusals import Refused
 from netjail.wire import WireError
-from netjail.wire.ends import Ends
+from netjail.wire.packets import Ends
 
 MAX_QUERY_BYTES = 1500
 MAX_UDP_QUERIES = 2048  # waiting at once; more than both resolvers let wait

@@ -21,8 +21,8 @@ from netjail.relay.inspection import AUTHORITY_FILE
 from netjail.relay.refusals import BadCertificate, Refused, Uninspectable
 from netjail.relay.tcp.carrier import Carrier
 from netjail.relay.vault import Credential
-from netjail.wire.client_hello import ClientHello
 from netjail.wire.http import own_response
+from netjail.wire.tls import ClientHello
 
 _PROTOCOLS = ("h2", "http/1.1")
 

@@ -11,7 +11,7 @@ from netjail.relay import upstream
 from netjail.relay.admission import Admission
 from netjail.relay.grant import Grant
 from netjail.relay.refusals import Refused, describe
-from netjail.relay.tcp.early_dials import EarlyDial
+from netjail.relay.tcp.held_connects import EarlyDial
 
 
 class Carrier:

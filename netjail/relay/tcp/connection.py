@@ -21,7 +21,7 @@ from netjail.relay.http.plain import host_of, relay_plain
 from netjail.relay.inspection import Inspection
 from netjail.relay.refusals import Refused, Uninspectable
 from netjail.relay.tcp.carrier import Carrier
-from netjail.relay.tcp.early_dials import EarlyDial
+from netjail.relay.tcp.held_connects import EarlyDial
 from netjail.relay.tcp.uninspected import (
     guard_neighbours,
     name_in,
@@ -30,8 +30,8 @@ from netjail.relay.tcp.uninspected import (
     relay_tls,
 )
 from netjail.wire import WireError, proxy_http
-from netjail.wire.client_hello import ACCESS_DENIED_ALERT, HANDSHAKE_RECORD
 from netjail.wire.http import Request, could_be_request, own_response
+from netjail.wire.tls import ACCESS_DENIED_ALERT, HANDSHAKE_RECORD
 
 # For a connection that no rule is likely to allow: long enough to hear a name for the log.
 BRIEF_SECONDS = 0.7

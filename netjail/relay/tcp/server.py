@@ -14,7 +14,7 @@ from netjail.relay.admission import Admission
 from netjail.relay.arrivals import Arrivals
 from netjail.relay.inspection import Inspection
 from netjail.relay.tcp.connection import Connection
-from netjail.relay.tcp.early_dials import EarlyDials
+from netjail.relay.tcp.held_connects import EarlyDials
 
 _SO_ORIGINAL_DST = 80
 _DRAIN_PATIENCE_SECONDS = 1.0

@@ -19,9 +19,8 @@ from netjail.relay.neighbours import refusal_of_neighbour
 from netjail.relay.refusals import Refused
 from netjail.relay.tcp.carrier import Carrier
 from netjail.wire import WireError
-from netjail.wire.client_hello import ClientHello, ClientHelloReader
 from netjail.wire.first_bytes import Greeting, GreetingReader
-from netjail.wire.server_hello import RetryReader
+from netjail.wire.tls import ClientHello, ClientHelloReader, RetryReader
 
 # ChangeCipherSpec, an alert and early data, which may all come between the two hellos.
 _NAMELESS_RECORDS = (20, 21, 23)

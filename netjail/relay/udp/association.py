@@ -12,8 +12,8 @@ from netjail.net.memory import CONNECTION_BYTES, MIB, Share
 from netjail.net.poller import Poller
 from netjail.net.time_limits import handshake_deadline
 from netjail.policy.cases import QUIC_PORT, as_quic_refusal
-from netjail.policy.datagrams import identified
 from netjail.policy.flow import Flow
+from netjail.policy.route import identified
 from netjail.policy.target import Reason, Target
 from netjail.relay import upstream
 from netjail.relay.admission import Admission

@@ -76,6 +76,8 @@ class _Kept:
 
 
 class RefusedClients:
+    """Refuses a client's next datagrams without a new look, and at little cost in a flood."""
+
     def __init__(self, records: Records) -> None:
         self.has_seen_a_flood = False
         self._records = records

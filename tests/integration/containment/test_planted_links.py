@@ -18,7 +18,7 @@ import pytest
 
 import netjail
 from netjail.cli.group import netjail as command_line
-from netjail.config.sections import Files, Secret
+from netjail.config.fields import Files, Secret
 from netjail.linux import calls
 from netjail.relay.inspection import CA_VARIABLES
 from tests.integration.containment.tools import connecting

@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from netjail.policy.placeholders import mask_for
+from netjail.policy.plan import mask_for
 from tests.lab import PYTHON, SPARE, WEB
 from tests.lab.web import Site
 

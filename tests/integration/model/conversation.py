@@ -3,7 +3,7 @@
 import asyncio
 import re
 
-from netjail.policy.placeholders import mask_for
+from netjail.policy.plan import mask_for
 from tests.integration.model.http1_client import Http1Client
 from tests.integration.model.http1_server import Http1Server
 from tests.integration.model.http2_client import Http2Client

@@ -2,9 +2,9 @@
 
 import pytest
 
-from netjail.audit.announcer import Announcer
+from netjail.audit.console import Announcer
 from netjail.audit.events import Event
-from netjail.audit.tally import Tally
+from netjail.audit.reports import Tally
 from tests.unit.relay.rig import rulebook_for
 
 GET = {"method": "GET", "path": "/"}

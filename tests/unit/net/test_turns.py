@@ -1,10 +1,10 @@
 import asyncio
 
-from netjail.net import turns
+from netjail.net import poller
 
 
 def test_a_short_step_waits_for_few_of_the_long_ones(monkeypatch):
-    monkeypatch.setattr(turns, "_SLICE_SECONDS", -1)  # every step uses up the slice
+    monkeypatch.setattr(poller, "_SLICE_SECONDS", -1)  # every step uses up the slice
     order = []
 
     async def work(queue, name, steps):
@@ -13,7 +13,7 @@ def test_a_short_step_waits_for_few_of_the_long_ones(monkeypatch):
             order.append(name)
 
     async def main():
-        queue = turns.Turns()
+        queue = poller.Turns()
         cancelled = asyncio.create_task(work(queue, "long", 100))
         asyncio.get_running_loop().call_soon(cancelled.cancel)
         await asyncio.gather(*(work(queue, "long", 3) for _ in range(50)), work(queue, "short", 1))

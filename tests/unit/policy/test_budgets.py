@@ -9,7 +9,7 @@ from netjail.errors import PolicyError
 from netjail.policy import review
 from netjail.policy.comparison import treatment
 from netjail.policy.precedence import budgeted_rules
-from netjail.policy.sizes import parse_size, spelt_size
+from netjail.policy.spelling import parse_size, spelt_size
 from netjail.policy.suggestion import suggest
 from netjail.policy.target import Target
 

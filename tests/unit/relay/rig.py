@@ -15,8 +15,8 @@ from netjail.config.model import Policy, plan_of
 from netjail.net.errors import Outage
 from netjail.net.host import Host
 from netjail.net.memory import Memory
+from netjail.net.poller import Turns
 from netjail.net.stream import ReadBuffer
-from netjail.net.turns import Turns
 from netjail.policy.addresses import endpoint
 from netjail.policy.proxy import Proxies
 from netjail.relay.admission import Admission

@@ -9,7 +9,7 @@ from netjail.policy.rules import parse_rule
 from netjail.policy.target import Answer
 from netjail.relay import arrivals
 from netjail.relay.programs import Search
-from netjail.wire.ends import Ends
+from netjail.wire.packets import Ends
 from tests.unit.relay.rig import PUBLIC, Rig, rulebook_for
 
 ENDS = Ends(socket.IPPROTO_TCP, ip_address("192.0.0.2"), 20000, ip_address(PUBLIC), 22)

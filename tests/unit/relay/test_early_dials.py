@@ -7,7 +7,7 @@ from unittest.mock import AsyncMock, Mock, patch
 
 from netjail.policy.flow import Flow
 from netjail.relay.tcp.carrier import Carrier
-from netjail.relay.tcp.early_dials import MAX_EARLY_DIALS, EarlyDial, EarlyDials
+from netjail.relay.tcp.held_connects import MAX_EARLY_DIALS, EarlyDial, EarlyDials
 from tests.unit.relay.rig import PUBLIC, End, Rig, rulebook_for
 
 NAME = "a.example.com"
@@ -32,7 +32,7 @@ def test_early_dials_are_bounded_and_count_against_the_jails_connections():
 
 
 def test_a_server_that_no_client_claims_is_closed_and_frees_its_place(monkeypatch):
-    monkeypatch.setattr("netjail.relay.tcp.early_dials._UNCLAIMED_SECONDS", 0)
+    monkeypatch.setattr("netjail.relay.tcp.held_connects._UNCLAIMED_SECONDS", 0)
 
     async def scenario():
         rig, destination = Rig(rulebook_for(allow=[f"{PUBLIC}:22"])), (ip_address(PUBLIC), 22)
@@ -50,7 +50,7 @@ def test_a_server_that_no_client_claims_is_closed_and_frees_its_place(monkeypatc
 
 
 def test_a_stop_of_the_supervisor_does_not_use_up_a_clients_time_to_come(monkeypatch):
-    monkeypatch.setattr("netjail.relay.tcp.early_dials._UNCLAIMED_SECONDS", 0.1)
+    monkeypatch.setattr("netjail.relay.tcp.held_connects._UNCLAIMED_SECONDS", 0.1)
 
     async def scenario():
         rig, destination = Rig(rulebook_for(allow=[f"{PUBLIC}:22"])), (ip_address(PUBLIC), 22)

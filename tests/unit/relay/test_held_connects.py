@@ -12,7 +12,7 @@ from netjail.relay.arrivals import Arrivals
 from netjail.relay.programs import Search
 from netjail.relay.tcp import held_connects
 from netjail.wire import netlink
-from netjail.wire.syn import Syn
+from netjail.wire.packets import Syn
 from tests.unit.relay.rig import PUBLIC, Rig, rulebook_for
 
 

@@ -3,8 +3,8 @@
 import asyncio
 from types import SimpleNamespace
 
-from netjail.linux.socket_owners import SocketOwners
-from netjail.net.turns import Turns
+from netjail.linux.processes import SocketOwners
+from netjail.net.poller import Turns
 from netjail.relay import programs
 from netjail.relay.programs import MAX_STEPS_SAVED, STEPS_AT_ONCE, Programs
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from netjail.wire import WireError
-from netjail.wire.client_hello import ClientHello, ClientHelloReader
+from netjail.wire.tls import ClientHello, ClientHelloReader
 from tests.unit.wire.inputs import assert_split_makes_no_difference, damaged, with_pieces
 
 

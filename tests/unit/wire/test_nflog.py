@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from netjail.wire import WireError, netlink
-from netjail.wire.nflog import Packet, ends_in, parse_packet
+from netjail.wire.packets import Packet, ends_in, parse_packet
 from tests.unit.wire.inputs import damaged
 
 PORTS = struct.pack("!HH", 40000, 443)

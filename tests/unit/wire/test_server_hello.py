@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from netjail.wire.server_hello import RetryReader
+from netjail.wire.tls import RetryReader
 from tests.unit.wire.inputs import assert_split_makes_no_difference, damaged, with_pieces
 
 RETRY_RANDOM = bytes.fromhex("CF21AD74E59A6111BE1D8C021E65B891C2A211167ABB8C5E079E09E2C8A8339C")

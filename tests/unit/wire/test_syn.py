@@ -5,7 +5,7 @@ from scapy.layers.inet import IP, TCP
 from scapy.layers.inet6 import IPv6, IPv6ExtHdrDestOpt
 
 from netjail.wire import WireError
-from netjail.wire.syn import parse_syn
+from netjail.wire.packets import parse_syn
 
 HEADERS = {
     4: IP(src="192.0.0.2", dst="93.184.215.10"),

@@ -1,6 +1,10 @@
-"""Reads the server name from a TLS ClientHello (RFC 8446, RFC 6066)."""
+"""Reads the start of TLS: the name in a ClientHello, and whether the server asks for another.
+
+See RFC 8446 4.1 and RFC 6066.
+"""
 
 import struct
+from hashlib import sha256
 from typing import NamedTuple
 
 from netjail.wire import WireError
@@ -14,6 +18,13 @@ _SERVER_NAME = 0
 _ALPN = 16
 _MAX_PROTOCOLS = 64
 _EXTENSION_HEADER = struct.Struct("!HH")
+
+_ALERT = 21
+_HANDSHAKE = 22
+_ALERT_RECORD_BYTES = 7
+_SERVER_HELLO = 2
+_RANDOM = slice(6, 38)
+_RETRY_RANDOM = sha256(b"HelloRetryRequest").digest()
 
 
 class ClientHello(NamedTuple):
@@ -149,3 +160,33 @@ def _protocols(extension: bytes) -> tuple[bytes, ...]:
         if len(protocols) > _MAX_PROTOCOLS:
             raise WireError(f"the ClientHello offers more than {_MAX_PROTOCOLS} protocols")
     return tuple(protocols)
+
+
+class RetryReader:
+    """Tells whether a server asks for a second ClientHello."""
+
+    def __init__(self) -> None:
+        self._pending = bytearray()
+        self._message = bytearray()
+
+    def feed(self, data: bytes | bytearray) -> bool | None:
+        """Whether the server's first message is a HelloRetryRequest; None until that is known."""
+        pending = self._pending
+        pending += data
+        while pending:
+            if pending[0] not in (_ALERT, _HANDSHAKE):
+                return False
+            if len(pending) < 5:
+                return None
+            end = 5 + int.from_bytes(pending[3:5])
+            if pending[0] == _ALERT and end != _ALERT_RECORD_BYTES:
+                return False
+            # A warning may come first, and a message may be cut into any number of records.
+            message = self._message + (pending[5:end] if pending[0] == _HANDSHAKE else b"")
+            if len(message) >= _RANDOM.stop:
+                return message[0] == _SERVER_HELLO and message[_RANDOM] == _RETRY_RANDOM
+            if len(pending) < end:
+                return None
+            self._message = message
+            del pending[:end]
+        return None

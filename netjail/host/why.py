@@ -1,16 +1,23 @@
-"""What a jail closes without seeing a program run into it. `netjail why` lists the remedies."""
+"""What `netjail why` says beyond the refusals: what is closed unseen, and by an outer jail."""
 
+import asyncio
 import os
+import socket
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
+from netjail.host.control import MAX_WHY_BYTES, WHY_NAME
 from netjail.host.files.view import FileView
+from netjail.host.machine import is_in_a_jail
 from netjail.jail.messages import JailSpec
 from netjail.policy.plan import Plan
 from netjail.relay.inspection import AUTHORITY_FILE
 from netjail.text import printable
 
 _MAX_PORTS_SHOWN = 5
+
+_PATIENCE_SECONDS = 5.0
 
 
 def closures(
@@ -62,3 +69,16 @@ def _agents(spec: JailSpec, environment: Mapping[str, str]) -> Iterator[str]:
 
 def _is_in_a_repository(path: str) -> bool:
     return any(os.path.exists(folder / ".git") for folder in Path(path).parents)
+
+
+async def ask_outer_jail() -> str:
+    if not is_in_a_jail():
+        return ""  # any user could have bound the name
+    loop, answer = asyncio.get_running_loop(), b""
+    with suppress(OSError), socket.socket(socket.AF_UNIX) as outer:
+        outer.setblocking(False)
+        outer.connect(WHY_NAME)
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            while more := await loop.sock_recv(outer, MAX_WHY_BYTES - len(answer)):
+                answer += more
+    return answer.decode(errors="replace")

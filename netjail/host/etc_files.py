@@ -1,7 +1,10 @@
-"""The resolver files that the jail sees in place of the host's."""
+"""The files of /etc that the jail sees in place of the host's."""
 
+import glob
 import os
+import pwd
 import re
+from contextlib import suppress
 
 from netjail.linux.system_files import hosts_entries, hosts_file, read_system_file
 
@@ -10,8 +13,10 @@ from netjail.linux.system_files import hosts_entries, hosts_file, read_system_fi
 _RESOLV_CONF = "nameserver 127.0.0.1\nsearch .\noptions ndots:0 timeout:15 attempts:1\n"
 _ALWAYS_THERE = ("localhost", "ip6-localhost")
 
+_SSH_FOLDER = "/etc/ssh"
 
-def jail_files() -> dict[str, str]:
+
+def resolver_files() -> dict[str, str]:
     # Other sources of names talk to the host's daemons, which the jail cannot reach.
     other_databases = re.sub(r"(?m)^\s*hosts:.*\n?", "", read_system_file("/etc/nsswitch.conf"))
     return {
@@ -33,3 +38,32 @@ def _jail_hosts(text: str, hostname: str) -> str:
     if own_names:
         lines.append(f"127.0.0.1 {' '.join(own_names)}")
     return "".join(f"{line}\n" for line in lines)
+
+
+def account_files(uid: int) -> dict[str, str]:
+    """Without these, ssh and its like would not start."""
+    return _passwd(uid) | ({} if os.geteuid() == 0 else _ssh_configuration())
+
+
+def _passwd(uid: int) -> dict[str, str]:
+    """A user from LDAP or systemd is known only to a daemon that the jail cannot reach."""
+    text = read_system_file("/etc/passwd")
+    if not re.search(rf"(?m)^[^:]*:[^:]*:{uid}:", text):
+        with suppress(KeyError):
+            return {"/etc/passwd": f"{':'.join(map(str, pwd.getpwuid(uid)))}\n{text}"}
+    return {}
+
+
+def _ssh_configuration() -> dict[str, str]:
+    """Without root, root's files show as nobody's, and ssh refuses to include such a file."""
+    main = f"{_SSH_FOLDER}/ssh_config"
+    copies: dict[str, str] = {}
+    unread = [main]
+    while unread:
+        path = unread.pop()
+        if path not in copies and os.path.isfile(path) and os.access(path, os.R_OK):
+            copies[path] = read_system_file(path)
+            for line in re.findall(r"(?im)^\s*include[\s=]+(.*)", copies[path]):
+                for pattern in line.split():
+                    unread += glob.glob(os.path.join(_SSH_FOLDER, pattern.strip('"')))
+    return {path: text for path, text in copies.items() if path != main}
