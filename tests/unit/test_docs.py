@@ -34,7 +34,20 @@ def test_the_readmes_policy_lets_the_agent_read_but_not_write():
     assert not judge(rulebook, "https://api.github.com/x", "POST")[1].passes
 
 
+READING_LIST = re.search(
+    r"(?ms)^## Reading list\n(.*?)^## ", (REPOSITORY / "docs/security.md").read_text()
+)[1]
+LISTED = re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", READING_LIST.replace("`netjail/`", ""))
+
+
 def test_every_file_on_the_reading_list_exists():
-    files = re.findall(r"`([\w/]+\.py)`", section("docs/security.md", "Reading list"))
-    assert len(files) > 20
-    assert [file for file in files if not (REPOSITORY / "netjail" / file).is_file()] == []
+    assert len(LISTED) > 20
+    assert [file for file in LISTED if not (REPOSITORY / "netjail" / file).exists()] == []
+
+
+@pytest.mark.parametrize("package", ["host", "jail", "policy", "relay"])
+def test_the_reading_list_is_whole(package):
+    source = REPOSITORY / "netjail"
+    modules = [str(x.relative_to(source)) for x in (source / package).rglob("[a-z]*.py")]
+    assert modules
+    assert [x for x in modules if not x.startswith(tuple(LISTED))] == []
