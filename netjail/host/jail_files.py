@@ -19,14 +19,17 @@ from netjail.host.secrets import Secrets, secret_files
 from netjail.jail.messages import Access, Changed, Done, Ending, LookNow, Role
 from netjail.linux.caller import code_search_paths
 from netjail.linux.channel import Channel
-from netjail.linux.mounts import is_within, run_folders
+from netjail.linux.mounts import aliases_of, is_within, mount_table, run_folders
 from netjail.linux.paths import (
     NOTHING_THERE,
     enter_working_folder,
+    held,
+    inode_of,
     near,
     open_exactly,
     working_folder,
 )
+from netjail.linux.trees import mount_id
 from netjail.policy.plan import Plan
 from netjail.text import printable
 
@@ -80,14 +83,9 @@ def guard(
     found, label = view.resolver.find(path), f"{name} {printable(path)}"
     view.resolver.refuse_planted_link(found, label)
     if found.is_descriptor:
-        path = view.resolver.look(found.path).target
-        if path.endswith(" (deleted)") and os.stat(found.path).st_nlink:
-            raise PolicyError(f"{label}: its file has got another name since; open it again")
-        found = view.resolver.find(path)
-        if found.error == errno.EACCES and (folder := view.layout.could_open(found.path)):
-            raise PolicyError(
-                f"{label}: it lies in {printable(folder)}, which is closed; give that chmod u+rx"
-            )
+        if (real := _name_behind(view, found.path, label)) is None:
+            return
+        path, found = real, view.resolver.find(real)
     if found.error not in (0, errno.EACCES, *NOTHING_THERE):
         raise PolicyError(f"{label}: cannot guard it ({os.strerror(found.error)}); use another")
     if role == Role.LOG and not found.mode:  # it has just been made
@@ -98,6 +96,43 @@ def guard(
         whole = os.path.join(working_folder(), path)
         view.protect(entry := Entry(access, whole, found, label, note=name, text=text, role=role))
         view.links.refuse_nameless_mounts(entry, {found.path: os.lstat(near(found.path))})
+
+
+def _name_behind(view: FileView, descriptor: str, label: str) -> str | None:
+    """The kernel's word for it may be of another mount namespace, so the file must be found there.
+
+    Returns None if there is nothing to guard.
+    """
+    path, status = view.resolver.look(descriptor).target, os.stat(descriptor)
+    is_a_file = stat.S_ISREG(status.st_mode) or stat.S_ISFIFO(status.st_mode)
+    if not (is_a_file and status.st_nlink and os.path.isabs(path)):
+        return None
+    found = view.resolver.afresh().find(path)
+    if not found.links and view.resolver.afresh().look(found.path).inode == inode_of(status):
+        return path
+    if path.endswith(" (deleted)"):
+        raise PolicyError(f"{label}: its file has got another name since; open it again")
+    if found.error == errno.EACCES:
+        if folder := view.layout.could_open(found.path):
+            raise PolicyError(
+                f"{label}: it lies in {printable(folder)}, which is closed; give that chmod u+rx"
+            )
+        if _has_no_other_name(descriptor, path):
+            return None
+    if stat.S_ISREG(status.st_mode) and not view.layout.user_has_rights(descriptor):
+        return None
+    raise PolicyError(
+        f"{label}: its file cannot be found at {printable(path)}, so it cannot be guarded; "
+        "give its path here, or a pipe"
+    )
+
+
+def _has_no_other_name(descriptor: str, path: str) -> bool:
+    table = mount_table()
+    with held(os.open(descriptor, os.O_PATH)) as place:
+        is_mounted_here = mount_id(place).decode() in (x.number for x in table)
+        is_alone = os.fstat(place).st_nlink == 1
+    return is_mounted_here and is_alone and not any(aliases_of(path, table))
 
 
 def for_check(plan: Plan) -> FileView:
@@ -247,9 +282,9 @@ class JailFiles:
 
     def _hold_workspace(self) -> dict[str, int]:
         """Held, or what takes the place of one could get its inode number."""
-        start, held = working_folder(), {}
+        start, places = working_folder(), {}
         for path, access, _ in self.view.layers():
             if path != "/" and (access == Access.WRITE or path == start):
                 with suppress(OSError):  # closed to us, or gone already
-                    held[path] = open_exactly(path)
-        return held
+                    places[path] = open_exactly(path)
+        return places

@@ -203,14 +203,12 @@ class Guards:
         self, watched: _Watched, found: Found, look: Callable[[str], Seen]
     ) -> list[Changed]:
         """A pin holds a folder's name, not its rights. git passes over a hook that is shut in."""
-        folders = {x: look(x) for x in found.way if stat.S_ISDIR(look(x).mode)}
-        watched.owners = {x.inode: watched.owners.get(x.inode, x.owner) for x in folders.values()}
-        closed = set()
-        for stop, seen in folders.items():
-            # Root can take a folder from its owner, and so close it to them.
-            is_its_owners = watched.owners[seen.inode] == seen.owner
-            if not (seen.mode & stat.S_IXUSR and (is_its_owners or seen.mode & stat.S_IXOTH)):
-                closed.add(stop)
+        stops = {x: look(x) for x in found.way if x in found.links or stat.S_ISDIR(look(x).mode)}
+        watched.owners = {x.inode: watched.owners.get(x.inode, x.owner) for x in stops.values()}
+        closed = {x for x, seen in stops.items() if not seen.mode & stat.S_IXUSR}
+        # Root can take a folder or a link from its owner, and so close it to them.
+        taken = (x for x, seen in stops.items() if watched.owners[seen.inode] != seen.owner)
+        closed |= {x for x in taken if not _is_open_to_all(watched.opener, x)}
         shut_out = [os.path.dirname(x) for x in found.way if look(x).error == errno.EACCES][:1]
         new, watched.closed = {*closed, *shut_out} - watched.closed, {*closed, *shut_out}
         # A hidden path may be shut in, so long as we can still see to its cover.
@@ -375,6 +373,16 @@ class Guards:
             if self._view.is_the_hosts(place):
                 return self._journal.watch(place, events)
         return -1
+
+
+def _is_open_to_all(opener: _Opener, stop: str) -> bool:
+    with suppress(OSError), held(opener(stop)) as place:
+        mode = os.fstat(place).st_mode
+        if stat.S_ISLNK(mode):  # see fs.protected_symlinks
+            return not look_at(opener, os.path.dirname(stop)).mode & stat.S_ISVTX
+        has_acl = "system.posix_acl_access" in os.listxattr(f"/proc/self/fd/{place}")
+        return mode & 0o111 == 0o111 and not has_acl
+    return False
 
 
 def _to_hold(guard: Guard, found: Found) -> Iterator[str]:

@@ -1,5 +1,7 @@
 """The policy and the log are read-only in the jail, and cannot be swapped."""
 
+import os
+
 import pytest
 
 from tests.integration.containment.tools import (
@@ -135,3 +137,28 @@ def test_another_failure_does_not_hide_the_change(direct, work):
     done = direct.run(limited, cwd=work / "project")
     assert "cannot write the log" in done.stderr
     assert "hard link" in done.stderr
+
+
+def test_a_log_that_was_opened_in_another_mount_namespace_stops_the_run(direct, work, root):
+    direct.run("mkdir outside inside").check_returncode()
+    inner = f"""set -e; mount --bind outside inside; mount -t tmpfs none outside
+        exec {NETJAIL} run --log-fd 3 -- sh -c 'echo forged > inside/log'"""
+    outer = f'exec {require("unshare")} --mount sh -c "$0" 3>>outside/log'
+    done = direct.run(["sh", "-c", outer, inner], as_root=True)
+    assert (done.returncode, "cannot be guarded" in done.stderr) == (125, True), done.stderr
+
+
+@pytest.mark.parametrize("is_mounted_twice", [False, True])
+def test_so_does_one_in_a_closed_folder_that_a_mount_shows(
+    direct, work, bind_mount, root, is_mounted_twice
+):
+    (logs := work / "theirs/logs").mkdir(parents=True)
+    if is_mounted_twice:
+        bind_mount(logs, work / "shared")
+    logs.parent.chmod(0o700)
+    with (logs / "log").open("a") as log:
+        os.fchown(number := log.fileno(), direct.uid, direct.gid)
+        done = direct.run(
+            [NETJAIL, "run", "--log-fd", str(number), "--", "true"], pass_fds=[number]
+        )
+    assert done.returncode == (125 if is_mounted_twice else 0), done.stderr

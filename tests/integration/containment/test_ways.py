@@ -281,11 +281,24 @@ def test_a_jail_that_closes_a_folder_on_the_way_to_a_hook_fails(run, direct, pro
     assert (done.returncode, f"{project / 'tools'} was closed" in done.stderr) == (125, True)
 
 
-def test_so_does_a_root_jail_that_takes_such_a_folder_from_its_owner(run, direct, project, root):
-    direct.run(f"mkdir tools; touch tools/hook; ln -s $PWD/tools/hook {HOOK}", cwd=project)
-    assert run("chmod 700 tools", as_root=True).returncode == 0
-    done = run("chown root tools", as_root=True)
-    assert (done.returncode, f"{project / 'tools'} was closed" in done.stderr) == (125, True)
+@pytest.mark.parametrize(
+    ("script", "closed"),
+    [
+        ("chmod 755 tools; chown root tools", None),
+        ("chmod 700 tools", None),
+        ("chmod 700 tools; chown root tools", "tools"),
+        ("chmod 705 tools; chown root tools", "tools"),
+        ("chmod 1777 tools; chown -h root tools/link", "tools/link"),
+    ],
+)
+def test_so_does_a_root_jail_that_takes_one_from_its_owner(
+    run, direct, project, root, script, closed
+):
+    layout = f"mkdir tools; touch tools/hook; ln -s hook tools/link; ln -s $PWD/tools/link {HOOK}"
+    direct.run(layout, cwd=project).check_returncode()
+    done = run(script, as_root=True)
+    assert done.returncode == (125 if closed else 0), done.stderr
+    assert (f"{project}/{closed} was closed" in done.stderr) == bool(closed)
 
 
 @pytest.mark.parametrize("key", ["read_only", "write"])
