@@ -6,6 +6,7 @@ import re
 import shlex
 import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -493,8 +494,15 @@ def test_one_that_it_makes_and_takes_away_with_its_folder_ends_the_jail(jail, pr
     script = f"mkdir .vscode; {PAUSE}; echo planted > .vscode/tasks.json; mv .vscode x; {PAUSE}"
     policy = "files: {read_only: [.vscode/tasks.json]}"
     running = paused(jail, script, policy=policy, cwd=project)
+    keeper, watch = child_of(running.process.pid), f" ino:{(project / '.vscode').stat().st_ino:x} "
+
+    def is_watched():  # to be quicker than that is a stated limit
+        with suppress(OSError):
+            return any(watch in x.read_text() for x in Path(f"/proc/{keeper}/fdinfo").iterdir())
+
+    wait_until(is_watched, "a watch on the new folder")
     until_asleep(running)
-    with stopped(child_of(running.process.pid)):  # the keeper
+    with stopped(keeper):
         print(file=running.process.stdin, flush=True)
         running.process.stdout.readline()
     assert running.finish("\n").returncode == 125
