@@ -59,6 +59,7 @@ class RunningJail:
         """Raises OSError if the jail has ended, or what is at its address is no jail."""
         self.uid, self.id = uid, jail_id
         self._channel = connect(uid, jail_id, _STATUS_SECONDS)
+        self._channel.takes_descriptors = False  # or a false jail could use up all of ours
         self.pid = peer_of(self._channel.socket).pid
         self.status: dict[str, Any] = {}  # stays empty if the jail is stopped, as by Ctrl-Z
         try:
@@ -116,10 +117,7 @@ class RunningJail:
         return dict(reply.fields)
 
     def _receive(self, *expected: type[Message]) -> Message:
-        reply, descriptors, _ = self._channel.receive(*expected)
-        for descriptor in descriptors:
-            os.close(descriptor)
-        return reply
+        return self._channel.receive(*expected).message
 
 
 def running_jails() -> Iterator[RunningJail]:

@@ -62,6 +62,7 @@ def describe_command(
     options: Options, environment: dict[str, str], inheritance: caller.Inheritance
 ) -> ExecSpec:
     """The first, which gets what netjail itself was handed."""
+    handed = (each for each in inheritance.descriptors if each not in options.log_fds)
     return ExecSpec(
         program=options.program or options.command[0],
         arguments=options.command,
@@ -69,7 +70,7 @@ def describe_command(
         folder=working_folder(),
         umask=caller.umask(),
         limits=inheritance.limits,
-        descriptors=[each for each in inheritance.descriptors if each not in options.log_fds],
+        descriptors=[each for each in handed if not caller.is_a_ring(each)],
         ignored_signals=list(inheritance.ignored_signals),
         terminal=None,
         blocked_signals=list(inheritance.blocked_signals),

@@ -91,10 +91,6 @@ class JailSpec(NamedTuple):
     groups: list[int] | None  # None: the caller's own ids, unchanged
 
 
-class NoCommand(NamedTuple):
-    """In place of a CommandSpec, for a jail that only waits for commands."""
-
-
 class ViewMade(NamedTuple):
     """Init's first answer. It comes with the descriptors that make a View, in their order."""
 
@@ -102,7 +98,7 @@ class ViewMade(NamedTuple):
 class InitReady(NamedTuple):
     """Init's answer, once it is confined.
 
-    It comes with the jail's /proc, a channel for each later ExecSpec, and any listener at WHY_PATH.
+    It comes with the jail's /proc, a channel for each Spawn, and any listener at WHY_PATH.
     """
 
     has_landlock: bool

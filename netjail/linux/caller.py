@@ -118,14 +118,22 @@ class Inheritance:
     def release_descriptors(self, keep: tuple[int, ...] = ()) -> None:
         """Let go of the command's descriptors, so that its peers see it close them."""
         null = os.open(os.devnull, os.O_RDWR)
+        limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (limits[1], limits[1]))  # one may lie above
         for number in self.descriptors:
             if number not in keep:
                 os.dup2(null, number, inheritable=False)
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
         os.close(null)
 
 
 def open_descriptors() -> list[int]:
     return [int(name) for name in os.listdir("/proc/self/fd")]
+
+
+def is_a_ring(number: int) -> bool:
+    """Of io_uring, which the kernel sends through no socket, and which no jail may use."""
+    return os.readlink(f"/proc/self/fd/{number}") == "anon_inode:[io_uring]"
 
 
 def _is_inheritable(number: int) -> bool:

@@ -16,6 +16,7 @@ from netjail.linux.steps import StepFailed
 _LENGTH = struct.Struct("=I")
 MAX_DESCRIPTORS = 253  # in one message; the kernel's limit
 _ANCILLARY_BYTES = 2048
+_CREDENTIALS_BYTES = socket.CMSG_SPACE(12)  # with SO_PASSCRED, these come first
 _READ_BYTES = 256 * 1024
 
 
@@ -56,6 +57,7 @@ class Channel:
     def __init__(self, end: socket.socket, max_bytes: int | None = None) -> None:
         """A message of more than `max_bytes` raises ValueError, and no other can follow it."""
         self.socket = end
+        self.takes_descriptors = True  # otherwise the kernel drops them, and the message fails
         self._max_bytes = max_bytes
         self._part = _Part()
 
@@ -103,9 +105,8 @@ class Channel:
 
     def _read(self, most: int) -> None:
         try:
-            data, ancillary, flags, _ = self.socket.recvmsg(
-                most, _ANCILLARY_BYTES, socket.MSG_CMSG_CLOEXEC
-            )
+            room = _ANCILLARY_BYTES if self.takes_descriptors else _CREDENTIALS_BYTES
+            data, ancillary, flags, _ = self.socket.recvmsg(most, room, socket.MSG_CMSG_CLOEXEC)
         except ConnectionError:
             raise EOFError from None
         if not data:

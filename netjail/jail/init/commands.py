@@ -168,7 +168,8 @@ class Commands:
         caller.close()
 
     def _reap(self) -> None:
-        for pid, status in self._changed_children():
+        # The first goes last, since the jail may be ended as soon as its exit is known.
+        for pid, status in sorted(self._changed_children(), key=lambda x: x[0] == self._first):
             if not os.WIFSTOPPED(status):
                 self._report_exit(pid, os.waitstatus_to_exitcode(status))
             elif pid == self._first:

@@ -2,12 +2,15 @@
 
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
+from tests.integration.lasting.test_nobody_waits import child_of, stopped
 from tests.integration.process import session
 from tests.integration.test_control import Agent
 from tests.lab import GREETING, NETJAIL, PYTHON, TIME_SCALE, require, wait_until
+from tests.lab.processes import finish
 
 KEY = "sk-lab-0123456789abcdefghijklmnopqrstuv"
 SECRETS = "allow: [api.example.com]\nsecrets: {KEY: {hosts: [api.example.com]}}"
@@ -238,3 +241,55 @@ def test_start_warns_if_exec_would_load_what_the_jail_wrote(jail, work):
     writable = jail.start(env={"PYTHONPATH": f"/usr/lib:{work}/later"}).start.stderr
     assert writable.startswith(f"netjail: warning: the jail can write to {work}/later,")
     assert jail.start(env={"PYTHONPATH": "/usr/lib"}).start.stderr == ""
+
+
+def test_a_command_that_ends_with_the_first_keeps_its_status(direct):
+    reader, writer = os.pipe()
+    pinned = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+    waiting = ["--", "sh", "-c", "echo up; read line; exit 7"]
+    first = direct.popen([*pinned, NETJAIL, "run", "--name", "job", *waiting], stdin=reader)
+    assert first.stdout.readline()
+    later = [direct.popen([NETJAIL, "exec", "job", *waiting], stdin=reader) for _ in range(8)]
+    assert all(each.stdout.readline() for each in later)
+    init = child_of(child_of(first.pid))
+
+    def have_all_exited():
+        children = Path(f"/proc/{init}/task/{init}/children").read_text().split()
+        return all(") Z " in Path(f"/proc/{x}/stat").read_text() for x in children)
+
+    with stopped(init):  # so that it reaps them all at once
+        os.close(reader)
+        os.close(writer)
+        wait_until(have_all_exited, "the commands to exit")
+    assert [finish(each).returncode for each in (first, *later)] == [7] * 9
+
+
+def test_a_false_jail_cannot_use_up_the_descriptors_of_ps(direct, started):
+    program = """
+import os, socket, sys
+address = f"\\0netjail/control/{os.geteuid()}/00000000"
+listener = socket.create_server(address, family=socket.AF_UNIX)
+print("listening", flush=True)
+caller = listener.accept()[0]
+for byte in b"\\xff\\0\\0\\0  ":  # the start of a message that never ends
+    socket.send_fds(caller, [bytes([byte])], [0] * 20)
+sys.stdin.read()
+"""
+    false_jail = direct.popen([PYTHON, "-c", program])
+    assert false_jail.stdout.readline() == "listening\n"
+    done = direct.run(f"ulimit -n 64; exec {NETJAIL} ps")
+    finish(false_jail)
+    assert started.id in done.stdout, done.stderr
+
+
+def test_neither_a_ring_nor_a_descriptor_above_the_limit_stops_a_run(direct):
+    caller = """
+import ctypes, os, resource, sys
+if (ring := ctypes.CDLL(None).syscall(425, 1, ctypes.create_string_buffer(120))) >= 0:
+    os.set_inheritable(ring, True)
+os.dup2(0, 200)
+resource.setrlimit(resource.RLIMIT_NOFILE, (100, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+    done = direct.run([PYTHON, "-c", caller, NETJAIL, "run", "--", "ls", "/proc/self/fd"])
+    assert (done.stdout.split(), done.stderr) == (["0", "1", "2", "200", "3"], "")
