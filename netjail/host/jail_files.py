@@ -19,7 +19,7 @@ from netjail.host.secrets import Secrets, secret_files
 from netjail.jail.messages import Access, Changed, Done, Ending, LookNow, Role
 from netjail.linux.caller import code_search_paths
 from netjail.linux.channel import Channel
-from netjail.linux.mounts import aliases_of, is_within, mount_table, run_folders
+from netjail.linux.mounts import is_within, mount_table, run_folders
 from netjail.linux.paths import (
     NOTHING_THERE,
     enter_working_folder,
@@ -86,6 +86,11 @@ def guard(
         if (real := _name_behind(view, found.path, label)) is None:
             return
         path, found = real, view.resolver.find(real)
+        if found.error == errno.EACCES:  # a closed folder on its way could still be swapped
+            way = Entry(access, path, found, label, note=name).sparing(found.path)
+            view.refuse_other_names(way)
+            view.protect(way)
+            return
     if found.error not in (0, errno.EACCES, *NOTHING_THERE):
         raise PolicyError(f"{label}: cannot guard it ({os.strerror(found.error)}); use another")
     if role == Role.LOG and not found.mode:  # it has just been made
@@ -117,22 +122,17 @@ def _name_behind(view: FileView, descriptor: str, label: str) -> str | None:
             raise PolicyError(
                 f"{label}: it lies in {printable(folder)}, which is closed; give that chmod u+rx"
             )
-        if _has_no_other_name(descriptor, path):
-            return None
-    if stat.S_ISREG(status.st_mode) and not view.layout.user_has_rights(descriptor):
-        return None
+        if status.st_nlink == 1 and not found.links and _is_mounted_here(descriptor):
+            return path
     raise PolicyError(
         f"{label}: its file cannot be found at {printable(path)}, so it cannot be guarded; "
         "give its path here, or a pipe"
     )
 
 
-def _has_no_other_name(descriptor: str, path: str) -> bool:
-    table = mount_table()
+def _is_mounted_here(descriptor: str) -> bool:
     with held(os.open(descriptor, os.O_PATH)) as place:
-        is_mounted_here = mount_id(place).decode() in (x.number for x in table)
-        is_alone = os.fstat(place).st_nlink == 1
-    return is_mounted_here and is_alone and not any(aliases_of(path, table))
+        return mount_id(place).decode() in (mount.number for mount in mount_table())
 
 
 def for_check(plan: Plan) -> FileView:

@@ -33,6 +33,7 @@ class Entry(NamedTuple):
     text: str = ""  # what the jail sees in place of a hidden file
     role: Role = Role.PROTECTED
     spared: tuple[str, ...] = ()  # real paths on its way that are to be left alone
+    is_by_a_link: bool = False  # one in a protected folder, which must not take the workspace away
 
     @property
     def closes(self) -> bool:

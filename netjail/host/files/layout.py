@@ -102,7 +102,8 @@ class Layout:
     def _views_of(self, table: list[Mount], path: str) -> list[tuple[str, str]]:
         """The path and its parts, with each name. If it is missing, those that it will have."""
         there = _nearest_that_exists(path)
-        if there == path:
+        is_shut_in = os.path.isdir(near(there)) and not os.access(near(there), os.X_OK)
+        if there == path or is_shut_in:
             others = list(second_views(path, table))
         else:
             others = [(path, moved(path, there, x)) for x in aliases_of(there, table)]

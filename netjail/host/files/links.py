@@ -160,7 +160,8 @@ class Links:
             self._warn(entry, f"{printable(link)} is not followed into what the ceiling hides")
         if entry.access == Access.READ_ONLY:
             found = up_to_a_file(found, self._resolver.look)
-        target = Entry(entry.access, path, found, entry.label, note=f"{printable(link)} leads here")
+        note = f"{printable(link)} leads here"
+        target = Entry(entry.access, path, found, entry.label, note=note, is_by_a_link=True)
         if self._is_spared(target, top):
             return target.sparing(found.path)
         if entry.access == Access.READ_ONLY:

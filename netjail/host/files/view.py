@@ -359,14 +359,24 @@ class FileView:
         if not entry.found.mode and error != errno.ENOENT:  # no mount could lie there
             if error == errno.ENOTDIR:  # so it is only watched, under each name
                 self._close_other_names(entry)
+            elif error == errno.EACCES:
+                self.refuse_other_names(entry)
             return
         if entry.access == Access.HIDE and layout.uid != os.geteuid():
             self._refuse_bridge(entry)
         if entry.access == Access.HIDE or layout.shows(path):
-            if is_within(self._start, path) and entry.note:  # a link must not take it away
+            if is_within(self._start, path) and entry.is_by_a_link:
                 layout.listed.setdefault(self._start, layout.access_at(self._start))
             layout.add(path, entry.access)
         self._close_other_names(entry)
+
+    def refuse_other_names(self, entry: Entry) -> None:
+        """Of a path in a closed folder, where we cannot tell what they are."""
+        for part, alias in self.layout.views_of(entry.found.path)[1:]:
+            raise entry.mistake(
+                f"{printable(part)} lies in a closed folder, so it cannot be guarded, and a second "
+                f"mount may show it at {printable(alias)}; name that, or unmount it"
+            )
 
     def _refuse_bridge(self, entry: Entry) -> None:
         """The way through a hidden folder is made anew, without what closed it to `--user`."""
@@ -417,8 +427,7 @@ class FileView:
                     self.entries.append(other)
                     self._close_other_names(other)  # it may hold mounts of its own
         for kept in self._kept:  # it is no entry, so it does not win by being more specific
-            # A link must not take the working folder away.
-            is_spared = kept == self._start and entry.note and is_within(kept, path)
+            is_spared = kept == self._start and entry.is_by_a_link and is_within(kept, path)
             if not is_spared and any(is_within(kept, x) for x in (path, *aliases)):
                 layout.add(kept, entry.access)
 

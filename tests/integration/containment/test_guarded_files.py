@@ -162,3 +162,11 @@ def test_so_does_one_in_a_closed_folder_that_a_mount_shows(
             [NETJAIL, "run", "--log-fd", str(number), "--", "true"], pass_fds=[number]
         )
     assert done.returncode == (125 if is_mounted_twice else 0), done.stderr
+
+
+def test_a_closed_folder_that_holds_the_log_cannot_be_swapped(direct, work, root):
+    (work / "logs").mkdir(0o700)
+    with (work / "logs/log").open("a") as log:
+        words = [NETJAIL, "run", "--log-fd", str(log.fileno()), "--", "mv", "logs", "old"]
+        done = direct.run(words, pass_fds=[log.fileno()])
+    assert (done.returncode, "busy" in done.stderr) == (1, True), done.stderr

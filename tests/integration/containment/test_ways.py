@@ -505,3 +505,27 @@ def test_a_file_that_stands_for_a_links_target_is_searched_for_hard_links(run, d
     direct.run(layout, cwd=project).check_returncode()
     done = run("echo planted > other")
     assert (done.returncode, "Read-only file system" in done.stderr) == (2, True), done.stderr
+
+
+@pytest.mark.parametrize("link", ["~/.aws/more", HOOK])
+def test_a_target_in_a_closed_folder_that_a_mount_shows_stops_the_run(
+    run, direct, work, project, bind_mount, root, link
+):
+    layout = f"mkdir -p ~/theirs/keys; touch ~/theirs/keys/x; ln -s ~/theirs/keys/x {link}"
+    direct.run(layout, cwd=project).check_returncode()
+    bind_mount(work / "theirs/keys", project / "keys")
+    os.chown(work / "theirs", 0, 0)
+    (work / "theirs").chmod(0o700)
+    done = run("cat keys/x")
+    assert (done.returncode, "lies in a closed folder" in done.stderr) == (125, True), done.stderr
+
+
+def test_a_working_folder_inside_own_code_in_tmp_is_read_only(jail, direct, work):
+    direct.run("mkdir -p lib/sitecustomize").check_returncode()
+    done = jail.run(
+        "touch __init__.py",
+        policy="files: {write: [/]}",
+        env={"PYTHONPATH": str(work / "lib")},
+        cwd=work / "lib/sitecustomize",
+    )
+    assert (done.returncode, "Read-only" in done.stderr) == (1, True), done.stderr
