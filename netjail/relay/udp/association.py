@@ -43,9 +43,9 @@ class Association:
         client: Client,
         flow: Flow,
         ids: ConnectionIds,
-        end: Callable[[], object],
+        end: Callable[[], bool],
     ) -> None:
-        """`end` stops giving it datagrams, and cancels `serve`."""
+        """`end` stops giving it datagrams, and cancels `serve`. It is False if that is done."""
         self.client = client
         self.refusal: Refused | None = None
         self.sent = self.received = 0
@@ -58,7 +58,6 @@ class Association:
         self._account: Account | None = None  # once it is admitted
         self._server: DatagramSocket | None = None
         self._end = end
-        self._task: asyncio.Task[None] | None = None
         self._asked = flow.target
         self._unread: deque[bytes] = deque()
         self._held: deque[bytes] = deque()  # read, and waiting for the rest of a hello
@@ -103,7 +102,7 @@ class Association:
 
     async def serve(self) -> None:
         """Until it is refused, or is cancelled for being idle."""
-        self._task, error = asyncio.current_task(), None
+        error = None
         try:
             with Share(self._poller.memory.state) as state:
                 state.claim(CONNECTION_BYTES + (_QUIC_STATE_BYTES if self._quic else 0))
@@ -123,10 +122,9 @@ class Association:
             self._close(error)
 
     def cut(self, refusal: Refused) -> bool:
-        if self.refusal or (self._task and self._task.cancelling()):
+        if self.refusal or not self._end():
             return False
         self._refuse(refusal)
-        self._end()
         return True
 
     async def _pass_next(self) -> None:

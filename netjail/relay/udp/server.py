@@ -151,7 +151,7 @@ class UdpServer:
             )
             self._refused.remember(key, client, refusal)
             return
-        end = partial(self._end, key)
+        end = partial(self._end_if_its, key, client)
         association = Association(self._admission, self._poller, client, flow, self._quic_ids, end)
         association.take(datagram)
         task = asyncio.create_task(self._serve(key, association))
@@ -183,6 +183,11 @@ class UdpServer:
         task = self._entries.pop(key).task
         task.cancel()
         return task
+
+    def _end_if_its(self, key: _Key, client: Client) -> bool:
+        """A later client may have the same address by now."""
+        entry = self._entries.get(key)
+        return bool(entry and entry.association.client is client and self._end(key))
 
     async def _sweep(self) -> None:
         while True:
