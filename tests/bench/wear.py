@@ -172,7 +172,8 @@ def paused_downloads(lab, scale):
 def through_the_api(lab, scale):
     prepare(lab)
     lines = []
-    for count, pause in (int(6000 * scale), 0.01), (int(100_000 * scale), 0):
+    # Many more slow events would fill the log's backlog, where new requests are meant to wait.
+    for count, pause in (int(3000 * scale), 0.01), (int(100_000 * scale), 0):
         runner, figures = lab.runner(), []
         policy = runner.write("policy.yaml", POLICY)
         process = runner.popen([PYTHON, "-c", THROUGH_THE_API, CLIENT, policy, str(pause)])

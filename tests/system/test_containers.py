@@ -1,6 +1,7 @@
 """The example image under Docker and Podman. Every option and every added call is needed."""
 
 import json
+import os
 import runpy
 import shlex
 import subprocess
@@ -20,8 +21,7 @@ from tests.system.guest import (
 ADDED_CALLS = runpy.run_path(CHECKOUT / "examples/docker/seccomp_profile.py")["CALLS"]
 ROOTS_CAPABILITIES = ["CAP_SETUID", "CAP_SETGID", "CAP_SETFCAP"]
 AS_ROOT = ["--user=0", *(f"--cap-add={name}" for name in ROOTS_CAPABILITIES)]
-# It ends once the file has been replaced and is read-only again.
-AWAIT_COVER = "echo ready; until grep -q new /work/file && ! test -w /work/file; do sleep 1; done"
+CHECK_COVER = "echo ready; read line < /work/go; grep -q new /work/file && ! test -w /work/file"
 
 
 def manuals_command(heading):
@@ -54,16 +54,25 @@ def assert_doctor_mends(command):
 
 
 def run_while_a_protected_file_is_replaced(command, folder):
-    (folder / "file").write_text("old")
-    (folder / "next").write_text("new")
-    (folder / "next").chmod(0o666)
+    """By a plain save, and the jail sleeps until the new file is covered."""
+
+    def save(text):
+        (folder / "next").write_text(text)
+        (folder / "next").chmod(0o666)
+        (folder / "next").rename(folder / "file")
+
+    save("old")
+    os.mkfifo(folder / "go", 0o644)
     folder.chmod(0o777)
     files = ["--write", "/work", "--read-only", "/work/file", "--hide", "/srv"]
-    jail = ["netjail", "run", *files, "--", "sh", "-c", AWAIT_COVER]
+    jail = ["netjail", "run", *files, "--log", "/dev/stdout", "--", "sh", "-c", CHECK_COVER]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([*command, f"--volume={folder}:/work", *jail], **pipes) as process:
-        if process.stdout.readline() == "ready\n":
-            (folder / "next").rename(folder / "file")
+        for line in process.stdout:
+            if line == "ready\n":
+                save("new")
+            elif '"covered"' in line:
+                (folder / "go").write_text("\n")
         messages = process.communicate()[1]
     return process.returncode, messages
 
