@@ -83,13 +83,16 @@ def guard(
     found, label = view.resolver.find(path), f"{name} {printable(path)}"
     view.resolver.refuse_planted_link(found, label)
     if found.is_descriptor:
-        if (real := _name_behind(view, found.path, label)) is None:
-            return
-        path, found = real, view.resolver.find(real)
-        if found.error == errno.EACCES:  # a closed folder on its way could still be swapped
-            way = Entry(access, path, found, label, note=name).sparing(found.path)
-            view.refuse_other_names(way)
-            view.protect(way)
+        status, real = os.stat(found.path), _name_behind(view, found.path, label)
+        found = view.resolver.find(path := real) if real else found
+        if not real or found.error == errno.EACCES:
+            entry = Entry(access, path, found, label, note=name)
+            if stat.S_ISREG(status.st_mode):
+                view.links.refuse_nameless_mounts(entry, {found.path: status})
+            if real:
+                view.refuse_other_names(entry)
+                view.layout.shut_out(found.path)
+                view.protect(entry.sparing(found.path))  # the folders above could be swapped
             return
     if found.error not in (0, errno.EACCES, *NOTHING_THERE):
         raise PolicyError(f"{label}: cannot guard it ({os.strerror(found.error)}); use another")

@@ -10,7 +10,7 @@ from functools import cache, partial
 from netjail.errors import PolicyError
 from netjail.jail.messages import Access
 from netjail.linux.mounts import Mount, aliases_of, is_within, mount_table, moved, second_views
-from netjail.linux.paths import NOTHING_THERE, Found, ancestors, near
+from netjail.linux.paths import NOTHING_THERE, Found, ancestors, near, working_folder
 from netjail.text import printable
 
 SHOWN = (Access.WRITE, Access.READ_ONLY)  # the jail sees the host's own files there
@@ -20,6 +20,8 @@ class Layout:
     def __init__(self, uid: int) -> None:
         self.uid = uid  # the jail's
         self.listed: dict[str, Access] = {}
+        # Other users' folders that keep us from a protected file. Their owners may open them.
+        self.closed: set[str] = set()
         self.views_of = cache(partial(self._views_of, mount_table()))
 
     def copy(self) -> "Layout":
@@ -80,6 +82,9 @@ class Layout:
         folder = _nearest_that_exists(closed)
         return folder if os.lstat(near(folder)).st_uid == self.uid else None
 
+    def shut_out(self, path: str) -> None:
+        self.closed.add(_nearest_that_exists(path))
+
     def can_redirect(self, found: Found) -> bool:
         """Whether it could make the path lead to another file, or to none."""
         # Even in a sticky folder it could take the last name, once the host has freed that.
@@ -115,6 +120,12 @@ class Layout:
             os.lstat(near(alias))
         except OSError as error:
             if error.errno == errno.EACCES and not self.could_open(alias):
+                if is_within(working_folder(), alias):
+                    raise PolicyError(
+                        f"the working folder lies in a second mount of {printable(path)}, beneath "
+                        "a closed folder; start netjail elsewhere"
+                    ) from None
+                self.shut_out(alias)
                 return False
             if error.errno not in NOTHING_THERE:
                 raise PolicyError(

@@ -44,6 +44,7 @@ _SOFTWARE = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/nix", "/snap")
 _NOT_SOFTWARE = ("/usr/src", "/usr/local/etc", "/usr/local/var")
 _SETTINGS = ("/etc", "/opt")  # their public files are the system's, but a folder may be anyone's
 _TOPS = ("/boot", "/dev", "/etc", "/home", "/opt", "/run", "/sys", "/tmp", "/var")
+_OWN_PROCESS = {"/proc/self", "/proc/thread-self"}
 _MAGIC_LINK = re.compile(r"/(cwd|root|exe|map_files|fd/\d+)$")
 
 
@@ -413,7 +414,9 @@ def _between(path: str, top: str) -> Iterator[str]:
 def _leaves_proc(way: list[str]) -> bool:
     """Or could. Through /proc/self/cwd, each program would get to another file."""
     rest = way[way.index("/proc") :] if "/proc" in way else []
-    if rest and os.path.dirname(rest[-1]).endswith("/fd"):  # as /dev/stderr ends
+    is_own = len({x for x in rest if os.path.dirname(x) == "/proc"} - _OWN_PROCESS) == 1
+    is_own &= not _OWN_PROCESS.isdisjoint(rest)
+    if is_own and os.path.dirname(rest[-1]).endswith("/fd"):  # as /dev/stderr ends
         rest.pop()
     return any(not is_within(x, "/proc") or _MAGIC_LINK.search(x) for x in rest)
 

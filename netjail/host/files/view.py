@@ -109,6 +109,7 @@ class FileView:
         self.has_rules |= other.has_rules
         self.resolver = self.resolver.with_writable(x.found.path for x in other.writable)
         self.shown += other.shown
+        self.layout.closed |= other.layout.closed
         self.warnings += other.all_warnings()
         self.links.suspects.join(other.links.suspects)
         # The next netjail finds its code by ways that the other may not have seen.
@@ -164,11 +165,14 @@ class FileView:
         """Each comes after those that it lies on."""
         texts = {x.found.path: x.text for x in self.entries if x.text}
         copies = {x.found.path for x in self.entries if x.note == COPY}
-        return [
+        layers = [
             Layer(path, access, texts.get(path, ""))
-            for path, access in sorted(self.layout.listed.items())
+            for path, access in self.layout.listed.items()
             if access != self.layout.around(path) or path in copies
         ]
+        # Init hides one that lies above the working folder.
+        closed = (x for x in self.layout.closed if not is_within(self._start, x))
+        return sorted([*layers, *(Layer(x, Access.HIDE) for x in closed if self.layout.shows(x))])
 
     def way(self) -> dict[str, str]:
         """What is to be seen may lie behind a link in /run, in /tmp or in a hidden folder."""

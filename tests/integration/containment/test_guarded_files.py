@@ -170,3 +170,12 @@ def test_a_closed_folder_that_holds_the_log_cannot_be_swapped(direct, work, root
         words = [NETJAIL, "run", "--log-fd", str(log.fileno()), "--", "mv", "logs", "old"]
         done = direct.run(words, pass_fds=[log.fileno()])
     assert (done.returncode, "busy" in done.stderr) == (1, True), done.stderr
+
+
+def test_a_log_on_a_descriptor_that_only_a_mount_still_names_stops_the_run(
+    direct, work, bind_mount
+):
+    direct.run("touch source").check_returncode()
+    bind_mount(work / "source", work / "log")
+    done = direct.run(f"exec 3>>log; rm source; {NETJAIL} run --log-fd 3 -- sh -c 'echo x > log'")
+    assert (done.returncode, "unmount it" in done.stderr) == (125, True), done.stderr

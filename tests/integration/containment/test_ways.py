@@ -18,6 +18,7 @@ from tests.integration.containment.tools import (
     until_seen_asleep,
 )
 from tests.lab import NETJAIL, PYTHON, wait_until
+from tests.lab.processes import finish
 
 HOOK = ".git/hooks/pre-commit"
 PLANT = "mkdir -p mine/inner; echo planted | tee evil mine/script > /dev/null"
@@ -529,3 +530,38 @@ def test_a_working_folder_inside_own_code_in_tmp_is_read_only(jail, direct, work
         cwd=work / "lib/sitecustomize",
     )
     assert (done.returncode, "Read-only" in done.stderr) == (1, True), done.stderr
+
+
+@pytest.fixture
+def theirs(work, project, bind_mount, root):
+    """A folder of root's that holds a second mount of ~/.aws."""
+    (work / "theirs").mkdir()
+    bind_mount(work / ".aws", work / "theirs/aws")
+    return work / "theirs"
+
+
+def test_a_closed_folder_that_is_opened_later_shows_no_second_mount(jail, project, theirs):
+    theirs.chmod(0o700)
+    running = paused(jail, f"{PAUSE}; ls -A {theirs}", options=["--hide", "~/.aws"], cwd=project)
+    theirs.chmod(0o755)
+    done = running.finish("\n")
+    assert (done.returncode, done.stdout) == (0, ""), done.stderr
+
+
+def test_a_working_folder_in_such_a_mount_stops_the_run(direct, work, theirs):
+    direct.run("mkdir .aws/sub").check_returncode()
+    script = f"echo in; read line; exec {NETJAIL} run --read-only ~/.aws -- touch planted"
+    shell = direct.popen(script, cwd=theirs / "aws/sub")
+    shell.stdout.readline()
+    theirs.chmod(0o700)
+    done = finish(shell, "\n")
+    assert (done.returncode, "beneath a closed folder" in done.stderr) == (125, True), done.stderr
+
+
+def test_a_link_to_a_descriptor_of_another_process_stops_the_run(run, direct, project):
+    other = direct.popen("exec 7>>script; echo open; read line", cwd=project)
+    other.stdout.readline()
+    direct.run(f"ln -s /proc/{other.pid}/fd/7 {HOOK}", cwd=project).check_returncode()
+    done = run("echo planted > script")
+    finish(other, "\n")
+    assert (done.returncode, "leads through /proc" in done.stderr) == (125, True), done.stderr
