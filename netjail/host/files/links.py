@@ -75,7 +75,10 @@ class Links:
         self._pinned = {x for x in passed if stat.S_ISDIR(resolver.look(x).mode)}
         self._workspaces = {start, *writable} - {"/"}
         self._users_folders = self._workspaces | ({home} - {"/"})
-        self._nameless_mounts = [x.point for x in mount_table() if x.root.endswith("//deleted")]
+        table = mount_table()
+        self._nameless_mounts = [x.point for x in table if x.root.endswith("//deleted")]
+        procs = (x.point for x in table if x.kind == "proc")
+        self._other_procs = {x for x in procs if not is_within(x, "/proc")}
         self._followed: set[tuple[_Link, Access]] = set()
         self._searched: set[tuple[str, Access]] = set()
         self.suspects = Suspects(resolver)
@@ -112,7 +115,7 @@ class Links:
         variables = code_search_paths()
         added = (*variables.get("PYTHONPATH", ()), *variables.get("LD_LIBRARY_PATH", ()))
         is_added = os.path.normpath(entry.path) in map(os.path.abspath, added)
-        self._refuse_closed_way(entry.found, entry)
+        self._shut_out_closed_way(entry.found, entry)
         if entry.found.error == errno.ENAMETOOLONG:
             raise entry.mistake("it leads to a path that is too long; name another")
         return self.search(entry) if is_added and self._is_worth_searching(entry) else []
@@ -156,7 +159,10 @@ class Links:
         found = self._resolver.find(path)
         if problem := self._why_unfollowed(link, found):
             raise entry.mistake(f"the link {printable(link)} {problem}; remove it")
-        self._refuse_closed_way(found, entry)
+        if self._shut_out_closed_way(found, entry) and entry.access == Access.HIDE:
+            self._warn(
+                entry, f"{printable(link)} leads into a closed folder, which is not searched"
+            )
         if entry.access == Access.READ_ONLY and not self._resolver.sees_all(found):
             self._warn(entry, f"{printable(link)} is not followed into what the ceiling hides")
         if entry.access == Access.READ_ONLY:
@@ -182,7 +188,7 @@ class Links:
         return target._replace(access=Access.READ_ONLY) if is_file else target.sparing(found.path)
 
     def _why_unfollowed(self, link: str, found: Found) -> str:
-        if _leaves_proc(found.way):
+        if _leaves_proc(found.way) or not self._other_procs.isdisjoint(found.way):
             return "leads through /proc"
         if found.error == errno.ENAMETOOLONG:
             return "leads to a path that is too long"
@@ -191,10 +197,17 @@ class Links:
             return "leads into what the ceiling hides" if is_planted else ""
         return "leads through a missing folder" if found.mode and found.error else ""
 
-    def _refuse_closed_way(self, found: Found, entry: Entry) -> None:
-        for stop in found.way:
-            if self._resolver.look(stop).error == errno.EACCES:
-                self._refuse_closed(stop, entry)
+    def _shut_out_closed_way(self, found: Found, entry: Entry) -> bool:
+        """Returns whether it is closed."""
+        closed = [x for x in found.way if self._resolver.look(x).error == errno.EACCES]
+        for stop in closed:
+            self._shut_out(stop, entry)
+        return bool(closed)
+
+    def _shut_out(self, path: str, entry: Entry) -> None:
+        """The one rule for what we cannot look at: the jail must never get there either."""
+        self._refuse_closed(path, entry)
+        self._layout.shut_out(path)
 
     def _refuse_closed(self, path: str, entry: Entry) -> None:
         """An earlier jail may have closed a folder to keep us out, and this one could open it."""
@@ -321,7 +334,7 @@ class Links:
             if point in files:
                 is_its_only_name = not files[point].st_nlink
             elif seen.error == errno.EACCES:
-                self._refuse_closed(point, entry)
+                self._shut_out(point, entry)
             if seen.inode in inodes and not is_its_only_name:
                 raise entry.mistake(
                     f"the file that is mounted at {printable(point)} has another name, which "

@@ -17,6 +17,7 @@ from tests.integration.containment.tools import (
     until_asleep,
     until_seen_asleep,
 )
+from tests.integration.lasting.test_nobody_waits import child_of, stopped
 from tests.lab import NETJAIL, PYTHON, wait_until
 from tests.lab.processes import finish
 
@@ -565,3 +566,26 @@ def test_a_link_to_a_descriptor_of_another_process_stops_the_run(run, direct, pr
     done = run("echo planted > script")
     finish(other, "\n")
     assert (done.returncode, "leads through /proc" in done.stderr) == (125, True), done.stderr
+
+
+@pytest.mark.parametrize("way", ["hidden link", "hook", "nameless mount"])
+def test_nor_anything_else_that_could_not_be_looked_at(
+    jail, direct, work, project, bind_mount, root, way
+):
+    (theirs := work / "theirs").mkdir()
+    if way == "nameless mount":
+        os.link(work / ".aws/credentials", work / "old")
+        bind_mount(work / "old", theirs / "file")
+        (work / "old").unlink()
+    else:
+        (theirs / "file").touch()
+        (project / HOOK if way == "hook" else work / ".aws/more").symlink_to(theirs / "file")
+    theirs.chmod(0o700)
+    policy = "files: {read_only: [.git/hooks], hide: [~/.aws]}"
+    running = paused(jail, f"{PAUSE}; ls -A {theirs}; {PAUSE}", policy=policy, cwd=project)
+    with stopped(child_of(running.process.pid)):  # the keeper
+        theirs.chmod(0o755)
+        print(file=running.process.stdin, flush=True)
+        seen = running.process.stdout.readline()
+        theirs.chmod(0o700)
+    assert (seen, running.finish("\n").returncode) == ("paused\n", 0)
