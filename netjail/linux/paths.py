@@ -260,6 +260,15 @@ class Resolver:
     def open_place(self, real_path: str) -> int:
         return open_near(real_path, self._start)
 
+    def refuse_way_from_below(self, found: Found, label: str) -> None:
+        """Beneath a closed folder, `..` takes a program where no walk from the root can follow."""
+        for stop in (x for x in found.way if self.look(x).error == errno.EACCES):
+            if os.path.lexists(os.path.relpath(stop, self._start)):
+                raise PolicyError(
+                    f"{label}: it leads to {printable(stop)}, which netjail cannot guard, since a "
+                    "folder above it is closed; open that folder, or start netjail elsewhere"
+                )
+
     def open_to_read(self, real_path: str) -> int:
         with held(self.open_place(os.path.dirname(real_path))) as folder:
             flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK

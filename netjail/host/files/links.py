@@ -199,6 +199,7 @@ class Links:
 
     def _shut_out_closed_way(self, found: Found, entry: Entry) -> bool:
         """Returns whether it is closed."""
+        self._resolver.refuse_way_from_below(found, entry.label)
         closed = [x for x in found.way if self._resolver.look(x).error == errno.EACCES]
         for stop in closed:
             self._shut_out(stop, entry)

@@ -589,3 +589,16 @@ def test_nor_anything_else_that_could_not_be_looked_at(
         seen = running.process.stdout.readline()
         theirs.chmod(0o700)
     assert (seen, running.finish("\n").returncode) == ("paused\n", 0)
+
+
+@pytest.mark.parametrize("variables", ["", "LD_LIBRARY_PATH=../shared"], ids=["link", "library"])
+def test_a_way_that_only_dots_can_take_stops_the_run(direct, work, root, variables):
+    direct.run("mkdir -p theirs/mid/shared theirs/mid/project/hooks").check_returncode()
+    link = "" if variables else "ln -s ../../shared/hook hooks;"
+    start = f"{variables} exec {NETJAIL} run --write . --read-only hooks -- true"
+    shell = direct.popen(f"{link} echo in; read line; {start}", cwd=work / "theirs/mid/project")
+    shell.stdout.readline()
+    os.chown(work / "theirs", 0, 0)
+    (work / "theirs").chmod(0o700)
+    done = finish(shell, "\n")
+    assert (done.returncode, "above it is closed" in done.stderr) == (125, True), done.stderr
