@@ -1,6 +1,6 @@
 # `vagrant up debian` (or ubuntu, or fedora) runs scripts/test there as an ordinary user.
 #
-# HashiCorp has announced that its registry of boxes, HCP Vagrant, closes on 2026-12-31. The bento
+# HashiCorp announced that its registry of boxes, HCP Vagrant, would close on 2026-12-31. The bento
 # boxes come from there, and Canonical makes none for Ubuntu 24.04. So any guest can take another:
 #
 #   NETJAIL_UBUNTU_BOX=my-ubuntu vagrant up ubuntu    # a name from `vagrant box list`

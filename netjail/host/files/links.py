@@ -223,7 +223,9 @@ class Links:
         if target.found.error == errno.ELOOP:  # it has none
             return False
         is_above = path in self._above and stat.S_ISDIR(mode)
-        is_decided = is_above or path in self._explicit or self._goes_with(path, top)
+        # A file that stands for folders is no end but a stop, which must not become a link.
+        is_listed = path in self._explicit and target.found.error != errno.ENOTDIR
+        is_decided = is_above or is_listed or self._goes_with(path, top)
         is_the_jails = self._layout.listed.get(path) == Access.OWN or is_within(path, "/proc")
         is_a_device = (stat.S_ISCHR(mode) or stat.S_ISBLK(mode)) and is_within(path, "/dev")
         if is_decided or is_the_jails or (is_a_device and not is_within(path, "/dev/shm")):

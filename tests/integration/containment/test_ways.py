@@ -602,3 +602,10 @@ def test_a_way_that_only_dots_can_take_stops_the_run(direct, work, root, variabl
     (work / "theirs").chmod(0o700)
     done = finish(shell, "\n")
     assert (done.returncode, "above it is closed" in done.stderr) == (125, True), done.stderr
+
+
+def test_a_listed_file_on_a_hooks_way_cannot_become_a_link(run, direct, project):
+    direct.run(f"touch out; ln -s ../../out/x {HOOK}", cwd=project).check_returncode()
+    policy = "files: {write: [., out], read_only: [.git/hooks]}"
+    done = run("mkdir mine && touch mine/x && ln -sfn mine out", policy=policy)
+    assert (done.returncode, (project / HOOK).exists()) == (1, False), done.stderr
