@@ -70,7 +70,7 @@ def secret_files(
                 Access.HIDE, f"the secret {name}: {key}", spelling, environment, resolver
             )
             resolver.refuse_planted_link(entry.found, entry.label)
-            yield name, entry._replace(is_folder=False, note=COPY)
+            yield name, entry._replace(is_folder=False, note=COPY, holds_a_secret=True)
 
 
 def _value_in(content: bytes, entry: Entry) -> str:

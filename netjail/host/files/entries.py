@@ -33,6 +33,7 @@ class Entry(NamedTuple):
     text: str = ""  # what the jail sees in place of a hidden file
     role: Role = Role.PROTECTED
     spared: tuple[str, ...] = ()  # real paths on its way that are to be left alone
+    holds_a_secret: bool = False  # so a new file beside it may well be the next value
     is_by_a_link: bool = False  # one in a protected folder, which must not take the workspace away
 
     @property

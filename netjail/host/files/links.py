@@ -169,6 +169,7 @@ class Links:
             found = up_to_a_file(found, self._resolver.look)
         note = f"{printable(link)} leads here"
         target = Entry(entry.access, path, found, entry.label, note=note, is_by_a_link=True)
+        target = target._replace(holds_a_secret=entry.holds_a_secret)
         if self._is_spared(target, top):
             return target.sparing(found.path)
         if entry.access == Access.READ_ONLY:
@@ -225,6 +226,8 @@ class Links:
         is_above = path in self._above and stat.S_ISDIR(mode)
         # A file that stands for folders is no end but a stop, which must not become a link.
         is_listed = path in self._explicit and target.found.error != errno.ENOTDIR
+        # What is hidden from the jail may still lead a program outside to what it can write.
+        is_listed &= target.access == Access.HIDE or self._layout.listed.get(path) != Access.HIDE
         is_decided = is_above or is_listed or self._goes_with(path, top)
         is_the_jails = self._layout.listed.get(path) == Access.OWN or is_within(path, "/proc")
         is_a_device = (stat.S_ISCHR(mode) or stat.S_ISBLK(mode)) and is_within(path, "/dev")

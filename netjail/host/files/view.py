@@ -228,8 +228,7 @@ class FileView:
                 missing = [x for x in ancestors(found.path) if not self.resolver.look(x).mode]
                 names.append([found.path, *(x for x in missing if x not in made)][-1])
             for folder in filter(can_be_listed, map(os.path.dirname, names)):
-                # Beside a secret, a new file may well be its next value.
-                is_plain = entry.note != COPY
+                is_plain = not entry.holds_a_secret
                 takes_new_names[folder] = takes_new_names.get(folder, True) and is_plain
                 for above in filter(self._may_be_rearranged, ancestors(folder)):
                     if can_be_listed(above):
@@ -435,9 +434,20 @@ class FileView:
             if not is_spared and any(is_within(kept, x) for x in (path, *aliases)):
                 layout.add(kept, entry.access)
 
+    def _masked_names(self, entry: Entry) -> Iterator[tuple[str, str]]:
+        """A file's name in a second mount of its folder, where a mount makes it another file.
+
+        A save drops that mount, and the two are then one.
+        """
+        path = entry.found.path
+        if entry.found.mode and not stat.S_ISDIR(entry.found.mode):
+            folder, name = os.path.split(path)
+            others = (os.path.join(x, name) for x in self.layout.names_of(folder)[1:])
+            yield from ((path, x) for x in others if x not in self.layout.names_of(path))
+
     def _aliases(self, entry: Entry) -> Iterator[str]:
         path, access, listed = entry.found.path, entry.access, self.layout.listed
-        for part, alias in self.layout.views_of(path)[1:]:
+        for part, alias in (*self.layout.views_of(path)[1:], *self._masked_names(entry)):
             # A part may have an entry of its own, under either name, which is more specific.
             way = (x for x in ancestors(part) if x in listed and x not in self._kept)
             nearest, own = next(way, "/"), access

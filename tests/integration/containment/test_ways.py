@@ -18,7 +18,7 @@ from tests.integration.containment.tools import (
     until_seen_asleep,
 )
 from tests.integration.lasting.test_nobody_waits import child_of, stopped
-from tests.lab import NETJAIL, PYTHON, wait_until
+from tests.lab import NETJAIL, PYTHON, kernel, wait_until
 from tests.lab.processes import finish
 
 HOOK = ".git/hooks/pre-commit"
@@ -609,3 +609,24 @@ def test_a_listed_file_on_a_hooks_way_cannot_become_a_link(run, direct, project)
     policy = "files: {write: [., out], read_only: [.git/hooks]}"
     done = run("mkdir mine && touch mine/x && ln -sfn mine out", policy=policy)
     assert (done.returncode, (project / HOOK).exists()) == (1, False), done.stderr
+
+
+def test_a_second_mount_is_covered_where_a_mask_lies_on_it(jail, direct, work, project, bind_mount):
+    direct.run(f"mkdir conf; touch empty; echo {SECRET} > conf/file").check_returncode()
+    second = bind_mount(work / "conf", project / "second")
+    kernel.mount(work / "empty", second / "file", flags=kernel.MS_BIND)
+    policy = "files: {write: [.], hide: [~/conf/file]}"
+    running = paused(jail, f"{PAUSE}; cat second/file", policy=policy, cwd=project)
+    kernel.unmount(second / "file")
+    save_unseen(running, work / "conf/file", SECRET)
+    assert SECRET not in running.finish("\n").stdout
+
+
+def test_a_hooks_way_is_guarded_beyond_a_hidden_folder(run, direct, project):
+    layout = "mkdir ~/lib tools; touch tools/x; ln -s $PWD/tools/x ~/lib; ln -s ~/lib .git/hooks"
+    direct.run(layout, cwd=project).check_returncode()
+    done = run(
+        "chmod 0 tools", policy="files: {write: [.], read_only: [.git/hooks], hide: [~/lib]}"
+    )
+    (project / "tools").chmod(0o755)
+    assert (done.returncode, "was closed" in done.stderr) == (125, True), done.stderr
