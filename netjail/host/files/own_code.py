@@ -42,7 +42,7 @@ PACKAGE = str(Path(__file__).parents[2])
 DEPENDENCIES = (
     *("_cffi_backend", "_yaml", "annotated_types", "cffi", "click", "cryptography", "dns", "h11"),
     *("h2", "hpack", "hyperframe", "idna", "netjail", "pycparser", "pydantic", "pydantic_core"),
-    *("pyroute2", "typing_extensions", "typing_inspection", "uvloop", "yaml"),
+    *("pyroute2", "typing_extensions", "typing_inspection", "tzdata", "uvloop", "yaml"),
 )
 _MODULE_ENDINGS = (".py", ".pyc", ".so", ".pth")
 _LOADERS_TOKEN = re.compile(r"\$\{?(ORIGIN|LIB|PLATFORM)\b\}?")
