@@ -4,9 +4,11 @@ import mmap
 import operator
 import os
 import subprocess
+import sys
 from contextlib import suppress
 from importlib.metadata import packages_distributions, requires
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
@@ -162,8 +164,17 @@ def test_a_search_that_is_cut_short_is_announced(view, monkeypatch):
     assert "only the first 3 files" in warning
 
 
-def test_linked_code_that_cannot_be_copied_is_watched(view, monkeypatch, tmp_path):
+@pytest.fixture
+def lone_package(monkeypatch, tmp_path):
+    """The real installation is left out. Under conda it is linked, and a launch may copy it."""
     monkeypatch.setattr(own_code, "PACKAGE", str(tmp_path / "site/netjail"))
+    monkeypatch.setattr(own_code, "_packages", list)
+    nowhere = str(tmp_path / "nowhere")
+    elsewhere = {"path": [], "base_prefix": nowhere, "executable": nowhere, "argv": [nowhere]}
+    monkeypatch.setattr(own_code, "sys", SimpleNamespace(**vars(sys) | elsewhere))
+
+
+def test_linked_code_that_cannot_be_copied_is_watched(view, monkeypatch, lone_package):
     monkeypatch.setattr(os, "replace", Mock(side_effect=PermissionError))
     script = "mkdir -p ../site/netjail && touch cached && ln cached ../site/netjail/__init__.py"
     made = view(f"{script} && sleep 0.05", write=(".",))
@@ -173,8 +184,7 @@ def test_linked_code_that_cannot_be_copied_is_watched(view, monkeypatch, tmp_pat
     assert "__init__.py may have changed during the run" in made.links.suspects.finish()
 
 
-def test_code_that_is_a_symbolic_link_into_a_writable_cache_is_refused(view, monkeypatch, tmp_path):
-    monkeypatch.setattr(own_code, "PACKAGE", str(tmp_path / "site/netjail"))
+def test_code_that_is_a_symbolic_link_into_a_writable_cache_is_refused(view, lone_package):
     script = "mkdir -p ../site/netjail; touch cached; ln -s $PWD/cached ../site/netjail/__init__.py"
     made = view(script, write=(".",))
     with pytest.raises(PolicyError, match="--link-mode copy"):
