@@ -108,8 +108,10 @@ class Commands:
                 theirs.callback(os.close, descriptor)
             caller.socket.setblocking(spawn.is_first)  # the supervisor must miss nothing
             our_end, their_end = socket.socketpair()
-            ours.enter_context(our_end).setblocking(False)
-            init = theirs.enter_context(their_end).fileno()
+            ours.callback(our_end.close)  # in Python 3.15, enter_context would import a module
+            theirs.callback(their_end.close)
+            our_end.setblocking(False)
+            init = their_end.fileno()
             given = caller, ExecSpec(*spawn.command), descriptors, self._interpreter, init
             pid = fork(caller, partial(command_process.main, *given, spawn.is_first))
             theirs.close()  # or the listener would hold them
