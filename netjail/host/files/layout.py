@@ -107,8 +107,7 @@ class Layout:
     def _views_of(self, table: list[Mount], path: str) -> list[tuple[str, str]]:
         """The path and its parts, with each name. If it is missing, those that it will have."""
         there = _nearest_that_exists(path)
-        is_shut_in = os.path.isdir(near(there)) and not os.access(near(there), os.X_OK)
-        if there == path or is_shut_in:
+        if there == path or _is_a_closed_folder(there):
             others = list(second_views(path, table))
         else:
             others = [(path, moved(path, there, x)) for x in aliases_of(there, table)]
@@ -133,6 +132,10 @@ class Layout:
                     f"cannot be looked at ({error.strerror}); put that right, or unmount it"
                 ) from None
         return True
+
+
+def _is_a_closed_folder(path: str) -> bool:
+    return os.path.isdir(near(path)) and not os.access(near(path), os.X_OK)
 
 
 def _nearest_that_exists(path: str) -> str:
