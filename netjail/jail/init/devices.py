@@ -94,7 +94,8 @@ def _replace_dev(view: View, terminals: list[str]) -> None:
         kept = {}
         for path in paths:
             with held(os.open(path, os.O_PATH)) as device:  # /dev/shm may be a link
-                kept[path] = stack.enter_context(held(trees.copy_of(device)))
+                kept[path] = trees.copy_of(device)
+            stack.callback(os.close, kept[path])
         view.put_own("/dev")
         for path, tree in kept.items():
             view.attach(tree, path)
