@@ -219,6 +219,8 @@ class LinkedCode:
         found, layout = self._resolver.find(link), self._layout
         self._resolver.refuse_way_from_below(found, f"netjail's own {printable(link)}")
         is_closed = found.error == errno.EACCES and not layout.could_open(found.path)
+        if is_closed:
+            layout.shut_out(found.path)
         is_open = layout.can_write(found.path) or not (
             is_closed or found.error in (0, *NOTHING_THERE)
         )
