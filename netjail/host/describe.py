@@ -38,6 +38,7 @@ def describe_jail(
         gid=gid,
         groups=groups,
         files={find(path).path: text for path, text in texts.items()},
+        ceiling=view.ceiling,
         layers=view.layers(),
         way=view.way(),
         protection=Protection(

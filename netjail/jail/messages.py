@@ -77,6 +77,7 @@ class JailSpec(NamedTuple):
     """What every process in the jail sees. Every path is real."""
 
     files: dict[str, str]  # path: the text that the jail sees there
+    ceiling: list[Layer]  # inside which the others are made
     layers: list[Layer]  # each after any that it lies on
     way: dict[str, str]  # the links, and with no text the folders, that lead to what is shown
     protection: Protection

@@ -7,14 +7,17 @@ is the *backstage*: no path in the jail leads there, but it is part of the jail'
 - A *pin* is a mount in the backstage. The kernel renames or removes no name that has a mount
   anywhere in the caller's namespace, so a pin holds a name in place and changes nothing else.
 
+A ceiling's layers come first. What the policy shows is then copied from that view, and not from the
+backstage. No mount is ever made writable, so the policy cannot give more than the ceiling does.
+
 Init makes the view, and the keeper mends it. Every path here is real.
 """
 
 import errno
 import os
 import stat
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from netjail.jail.messages import Access, Guard, Layer, Role
@@ -26,6 +29,7 @@ from netjail.linux.system_files import id_ranges
 # Any folder of the backstage would do, and nothing is ever shown from this one.
 _COVERS = "/proc/sys"
 _OWN = f"{_COVERS}/own"  # all that the jail can write in memory, so that it has one limit
+_CEILING = "ceiling"  # among the covers
 
 
 class View:
@@ -44,6 +48,7 @@ class View:
         self._covers_made: dict[tuple[str, str, bool], str] = {}
         self._own_folders: dict[str, str] = {}  # with their names in the store
         self._unsealed: list[int] = []
+        self._ceiling: int | None = None
 
     @classmethod
     def make(cls) -> "View":
@@ -116,6 +121,20 @@ class View:
             with held(self._tree_for(layer, source, like)) as tree:
                 self.attach(tree, layer.path)
 
+    @contextmanager
+    def as_ceiling(self) -> Iterator[None]:
+        """The layers that are added meanwhile show only what the view shows now."""
+        self.seal()
+        os.mkdir(_CEILING, dir_fd=self.covers)
+        with (
+            held(trees.copy_of(self.root)) as self._ceiling,
+            held(open_exactly(_CEILING, self.covers)) as slot,
+        ):
+            trees.attach(self._ceiling, slot)  # older kernels copy only from what is attached
+            yield
+            calls.unmount(f"/proc/self/fd/{self._ceiling}")
+        self._ceiling = None
+
     def seal(self) -> None:
         """Make the hidden folders read-only. Until now, inner layers made places to lie on."""
         for descriptor in self._unsealed:
@@ -160,7 +179,13 @@ class View:
             tree = self._copy_from(self.covers, make_likeness(self.covers, like))
             self._unsealed.append(os.dup(tree))
             return tree
-        return self.cover_for(layer, source) if layer.access else trees.copy_of(source)
+        if layer.access == Access.HIDE:
+            return self.cover_for(layer, source)
+        is_nested = self._ceiling is not None
+        with held(
+            open_exactly(layer.path, self._ceiling) if is_nested else os.dup(source)
+        ) as shown:
+            return self.cover_for(layer, shown) if layer.access else trees.copy_of(shown)
 
     # ---- Covers ----
 

@@ -125,6 +125,21 @@ def test_the_ceilings_files_hold_and_it_cannot_be_rewritten(jail, direct, work, 
         assert (work / "ceiling.yaml").read_text() == ceiling
 
 
+def test_the_mounts_hold_the_ceiling_even_if_the_supervisor_misjudges(jail, direct, work, under):
+    misjudging = """
+from netjail.cli import main
+from netjail.host.files import ceiling
+ceiling._Ceiling._access_at = lambda self, path: ceiling.Access.WRITE
+main()
+"""
+    direct.run("mkdir out").check_returncode()
+    netjail = [PYTHON, "-P", "-c", misjudging]
+    options = {"policy": "files: {write: [.]}", "options": under("files: {write: [out]}")}
+    assert jail.run(["true"], **options).returncode == 125
+    done = jail.run("touch out/a a", netjail=netjail, **options)
+    assert [(work / x).exists() for x in ("out/a", "a")] == [True, False], done.stderr
+
+
 def test_a_path_through_a_hidden_file_does_not_reveal_it(jail, direct, under):
     direct.run("mkdir private && echo hunter2 >private/key").check_returncode()
     options = under("files: {hide: [private]}")

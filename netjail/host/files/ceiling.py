@@ -79,6 +79,7 @@ class _Ceiling:
     def narrowed_by(self, own: FileView) -> FileView:
         """The ceiling's view becomes that of both."""
         both, layout = self.view, self.view.layout
+        both.ceiling = both.layers()
         paths = {*layout.listed, *filter(self.sees, own.layout.listed)}
         # What the user cannot get to counts as hidden, so `..` must not lead there either.
         way_down = reversed([*ancestors(working_folder())]) if own.has_rules else ()

@@ -43,6 +43,7 @@ class FileView:
         self.has_rules = self.is_confined or bool(self.entries)
         self.resolver = resolver.with_writable(each.found.path for each in self.writable)
         self.layout = Layout(uid)
+        self.ceiling: list[Layer] = []
         self.warnings: list[str] = []
         self.shown: list[Found] = []  # the jail needs the way to each of these
         self._start = working_folder()

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cache, partial
 
 from netjail.jail.init import devices, socket_covers
@@ -36,7 +36,10 @@ def set_up(spec: JailSpec) -> View:
         _show_own_links()  # backstage too, or a layer would bring back the host's
         view = View.make()
     with step(Step.FILES):
-        _add_layers(view, [Layer(*fields) for fields in spec.layers], start)
+        if spec.ceiling:
+            _add_layers(view, spec.ceiling, start)
+        with view.as_ceiling() if spec.ceiling else nullcontext():
+            _add_layers(view, spec.layers, start)
     with step(Step.COVERS):
         _furnish_run(view, spec)
         socket_covers.set_up(view, sockets, spec.open_sockets)
@@ -64,6 +67,7 @@ def set_up(spec: JailSpec) -> View:
 
 
 def _add_layers(view: View, layers: list[Layer], start: str) -> None:
+    layers = [Layer(*fields) for fields in layers]  # a channel delivers lists
     with held(os.open(".", os.O_PATH)) as here:
         closed = next((x for x in reversed([*ancestors(start)]) if not _can_enter(x)), None)
         if closed and _access_at(closed, layers) <= Access.READ_ONLY:
