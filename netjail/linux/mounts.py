@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
+from pathlib import PurePath
 from typing import NamedTuple
 
 Identity = tuple[str, str, str]
@@ -68,6 +69,19 @@ def _may_be_same(path: str, other: str) -> bool:
 def second_views(path: str, table: list[Mount]) -> Iterator[tuple[str, str]]:
     """Each part of the path, or the whole, that a mount shows elsewhere: (the part, its alias)."""
     return ((part, alias) for part in _parts(path, table) for alias in aliases_of(part, table))
+
+
+def masked_views(path: str, table: list[Mount]) -> Iterator[tuple[str, str]]:
+    """The same, where the two names lead to one folder and then part, at a *mask*.
+
+    That is another mount on the way. The kernel drops it when the host replaces the name under it.
+    """
+    for part in _parts(path, table):
+        others = {name for _, name in mounts_showing(part, table)} - {part}
+        others = {x for x in others if not _may_be_same(part, x)}
+        for folder in map(str, PurePath(part).parents) if others else ():
+            names = (moved(part, folder, x) for x in aliases_of(folder, table))
+            yield from ((part, name) for name in names if name in others)
 
 
 def mounts_showing(path: str, table: list[Mount]) -> Iterator[tuple[Mount, str]]:

@@ -5,11 +5,18 @@ import os
 import stat
 from contextlib import suppress
 from copy import copy
-from functools import cache, partial
+from functools import cache
 
 from netjail.errors import PolicyError
 from netjail.jail.messages import Access
-from netjail.linux.mounts import Mount, aliases_of, is_within, mount_table, moved, second_views
+from netjail.linux.mounts import (
+    aliases_of,
+    is_within,
+    masked_views,
+    mount_table,
+    moved,
+    second_views,
+)
 from netjail.linux.paths import NOTHING_THERE, Found, ancestors, near, working_folder
 from netjail.text import printable
 
@@ -22,7 +29,8 @@ class Layout:
         self.listed: dict[str, Access] = {}
         # Other users' folders that keep us from a protected file. Their owners may open them.
         self.closed: set[str] = set()
-        self.views_of = cache(partial(self._views_of, mount_table()))
+        self._table = mount_table()
+        self.views_of = cache(self._views_of)
 
     def copy(self) -> "Layout":
         other = copy(self)
@@ -45,6 +53,10 @@ class Layout:
 
     def names_of(self, path: str) -> list[str]:
         return [name for part, name in self.views_of(path) if part == path]
+
+    def masked_views_of(self, path: str) -> list[tuple[str, str]]:
+        views = set(masked_views(path, self._table)) - set(self.views_of(path))
+        return [each for each in sorted(views) if self._is_reachable(*each)]
 
     # ---- With the user's own rights. In doubt, the jail can. ----
 
@@ -104,9 +116,9 @@ class Layout:
             return not folder.st_mode & stat.S_ISVTX or self.uid in (0, folder.st_uid, own.st_uid)
         return True
 
-    def _views_of(self, table: list[Mount], path: str) -> list[tuple[str, str]]:
+    def _views_of(self, path: str) -> list[tuple[str, str]]:
         """The path and its parts, with each name. If it is missing, those that it will have."""
-        there = _nearest_that_exists(path)
+        there, table = _nearest_that_exists(path), self._table
         if there == path or _is_a_closed_folder(there):
             others = list(second_views(path, table))
         else:

@@ -417,10 +417,12 @@ class FileView:
 
     def _close_other_names(self, entry: Entry) -> None:
         layout, path = self.layout, entry.found.path
-        aliases = list(self._aliases(entry)) if path not in ("/", os.devnull) else []
+        has_names = path not in ("/", os.devnull)
+        plain = self._aliases(entry, layout.views_of(path)[1:]) if has_names else []
+        aliases = [*plain, *self._aliases(entry, layout.masked_views_of(path) if has_names else [])]
         if "/" in aliases and entry.access == Access.HIDE:
             raise entry.mistake(f"{printable(path)} holds a second mount of /; unmount it")
-        for alias in (x for x in aliases if x not in self._own_folders):
+        for alias in (x for x in aliases if x not in self._own_folders and x != os.devnull):
             if layout.shows(alias) or layout.access_at(alias) < entry.access:
                 is_new = layout.listed.get(alias, Access.WRITE) < entry.access
                 layout.add(alias, entry.access)
@@ -429,26 +431,17 @@ class FileView:
                     found = self.resolver.find(alias)
                     other = entry._replace(path=alias, found=found, is_folder=False, note=note)
                     self.entries.append(other)
-                    self._close_other_names(other)  # it may hold mounts of its own
+                    if alias in plain:  # it may hold mounts of its own
+                        self._close_other_names(other)
         for kept in self._kept:  # it is no entry, so it does not win by being more specific
             is_spared = kept == self._start and entry.is_by_a_link and is_within(kept, path)
             if not is_spared and any(is_within(kept, x) for x in (path, *aliases)):
                 layout.add(kept, entry.access)
 
-    def _masked_names(self, entry: Entry) -> Iterator[tuple[str, str]]:
-        """A file's name in a second mount of its folder, where a mount makes it another file.
-
-        A save drops that mount, and the two are then one.
-        """
-        path = entry.found.path
-        if entry.found.mode and not stat.S_ISDIR(entry.found.mode):
-            folder, name = os.path.split(path)
-            others = (os.path.join(x, name) for x in self.layout.names_of(folder)[1:])
-            yield from ((path, x) for x in others if x not in self.layout.names_of(path))
-
-    def _aliases(self, entry: Entry) -> Iterator[str]:
+    def _aliases(self, entry: Entry, views: list[tuple[str, str]]) -> list[str]:
         path, access, listed = entry.found.path, entry.access, self.layout.listed
-        for part, alias in (*self.layout.views_of(path)[1:], *self._masked_names(entry)):
+        aliases = []
+        for part, alias in views:
             # A part may have an entry of its own, under either name, which is more specific.
             way = (x for x in ancestors(part) if x in listed and x not in self._kept)
             nearest, own = next(way, "/"), access
@@ -457,7 +450,8 @@ class FileView:
             is_ours = alias in self._kept or alias in self._own_folders
             other = access if is_ours else listed.get(alias, access)
             if part == path or min(own, other) >= access:
-                yield alias
+                aliases.append(alias)
+        return aliases
 
 
 def _named_paths(environment: Mapping[str, str]) -> Iterator[tuple[str, str]]:

@@ -119,7 +119,7 @@ class Guards:
             watched.end = "" if found.path in watched.guard.spared else found.path
             if self._has_come_within_reach(watched, found, could_write):
                 watched.guard = watched.guard._replace(is_within_reach=True)
-            if watched.guard.is_within_reach and watched.guard.access == Access.READ_ONLY:
+            if watched.guard.is_within_reach:
                 for stop in (x for x in found.way[:-1] if stat.S_ISDIR(look_at_way(x).mode)):
                     watch_mode_of(watched.opener, stop)
             complaints += self._closed_anew(watched, found, look_at_way)
@@ -211,9 +211,7 @@ class Guards:
         closed |= {x for x in taken if not _is_open_to_all(watched.opener, x)}
         shut_out = [os.path.dirname(x) for x in found.way if look(x).error == errno.EACCES][:1]
         new, watched.closed = {*closed, *shut_out} - watched.closed, {*closed, *shut_out}
-        # A hidden path may be shut in, so long as we can still see to its cover.
-        matters = bool(shut_out) or watched.guard.access == Access.READ_ONLY
-        if not (matters and watched.guard.is_within_reach and self._has_begun):
+        if not (watched.guard.is_within_reach and self._has_begun):
             return []
         complaint = "was closed during the run, and a protected path lies behind it"
         return [Changed(folder, "removed", complaint) for folder in sorted(new)]

@@ -630,3 +630,41 @@ def test_a_hooks_way_is_guarded_beyond_a_hidden_folder(run, direct, project):
     )
     (project / "tools").chmod(0o755)
     assert (done.returncode, "was closed" in done.stderr) == (125, True), done.stderr
+
+
+@pytest.mark.parametrize("masked", ["project/second", "conf"])
+@pytest.mark.parametrize("entry", ["hide: [~/conf/keys]", "read_only: [~/conf/keys/key]"])
+def test_and_where_one_lies_on_a_folder(jail, direct, work, project, bind_mount, masked, entry):
+    fill = f"mkdir conf/keys; echo {SECRET} > conf/keys/key"
+    direct.run(f"mkdir conf mask; touch mask/key; {fill}").check_returncode()
+    bind_mount(work / "conf", project / "second")
+    kernel.mount(work / "mask", work / masked / "keys", flags=kernel.MS_BIND)
+    use = "cat" if entry.startswith("hide") else "echo planted >"
+    script, policy = f"{PAUSE}; {use} second/keys/key", f"files: {{write: [.], {entry}}}"
+    running = paused(jail, script, policy=policy, cwd=project)
+    until_seen_asleep(running)
+    kernel.unmount(work / masked / "keys")
+    direct.run(f"rm -r conf/keys; {fill}").check_returncode()
+    wait_until(lambda: file_events(running), "a verdict")
+    assert SECRET not in running.finish("\n").stdout
+    assert (work / "conf/keys/key").read_text() == f"{SECRET}\n"
+
+
+@pytest.mark.parametrize("hidden", ["~/conf/file", "second/file"])
+def test_dev_null_as_a_mask_stays_what_it_is(
+    run, direct, work, project, bind_mount, cleanup, hidden
+):
+    direct.run("mkdir conf; touch conf/file").check_returncode()
+    second = bind_mount(work / "conf", project / "second")
+    kernel.mount(os.devnull, second / "file", flags=kernel.MS_BIND)
+    cleanup.callback(kernel.unmount, second / "file")
+    done = run("echo > /dev/null", policy=f"files: {{write: [.], hide: [{hidden}]}}")
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("more", ["", ", read_only: [.git]"])
+def test_a_hidden_hooks_way_cannot_be_closed_either(run, direct, project, more):
+    direct.run(f"mkdir tools; touch tools/x; ln -s ../../tools/x {HOOK}", cwd=project)
+    done = run("chmod 0 tools", policy=f"files: {{write: [.], hide: [.git/hooks]{more}}}")
+    (project / "tools").chmod(0o755)
+    assert (done.returncode, "was closed" in done.stderr) == (125, True), done.stderr
