@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from netjail.errors import SetupError
 from netjail.host import etc_files, unix_sockets
+from netjail.host.files import protection
 from netjail.host.jail_files import JailFiles
 from netjail.host.options import Options
 from netjail.jail.command_messages import ExecSpec
@@ -30,7 +31,7 @@ def describe_jail(
     texts = resolver_texts | etc_files.account_files(uid) | dict(trust_files)
     # The host replaces these now and then, which takes their covers away.
     renewed = {path: texts[path] for path in (*resolver_texts, *trust_files) if find(path).mode}
-    guards = view.guards()
+    guards = protection.guards(view)
     guards += (Guard(path, Access.HIDE, text, Role.SYSTEM, False) for path, text in renewed.items())
     folder_named = view.resolver.folder_named
     return JailSpec(
@@ -43,8 +44,8 @@ def describe_jail(
         way=view.way(),
         protection=Protection(
             guards,
-            view.listed_folders(),
-            view.workspaces(),
+            protection.listed_folders(view),
+            protection.workspaces(view),
             can_lift_covers=plan.nested_sandboxes,
             takes_later_mounts=not (view.has_rules or host_files.secrets.files),
             uid=uid,

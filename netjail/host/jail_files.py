@@ -13,6 +13,7 @@ from netjail.errors import PolicyError, SetupError
 from netjail.host import unix_sockets
 from netjail.host.files.ceiling import view_of
 from netjail.host.files.entries import Entry
+from netjail.host.files.protection import listed_folders
 from netjail.host.files.tracked import refuse_tracked
 from netjail.host.files.view import FileView
 from netjail.host.secrets import Secrets, secret_files
@@ -197,7 +198,7 @@ class JailFiles:
 
     def variables(self) -> dict[str, str]:
         """A listing is a filesystem of its own, at which git would stop looking for its folder."""
-        checkouts = (self.view.resolver.checkout_of(x.path) for x in self.view.listed_folders())
+        checkouts = (self.view.resolver.checkout_of(x.path) for x in listed_folders(self.view))
         return {"GIT_DISCOVERY_ACROSS_FILESYSTEM": "1"} if any(checkouts) else {}
 
     def with_usable_tmpdir(self, environment: dict[str, str]) -> dict[str, str]:

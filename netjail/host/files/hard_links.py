@@ -1,20 +1,24 @@
-"""Read-only files that have another name with no cover. They are checked when the run ends."""
+"""A protected file's other names. Each is refused, covered, or checked when the run ends."""
 
 import os
-from collections import Counter
-from collections.abc import Iterable
+import stat
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from hashlib import sha256
+from itertools import islice
 
+from netjail.host.files.entries import Entry
+from netjail.host.files.layout import Layout
+from netjail.jail.messages import Access
 from netjail.linux.mounts import mount_table
-from netjail.linux.paths import (
-    NOTHING_THERE,
-    Resolver,
-    has_hard_link,
-    near,
-)
+from netjail.linux.paths import NOTHING_THERE, Resolver, has_hard_link, near
 from netjail.text import printable
 
+_MAX_NAMES_COMPARED = 200_000  # in the writable folders, for the other names of a file
+_MAX_OTHER_NAMES = 100  # for each entry
+_MAX_DIGESTS = 100  # for each entry
 _MAX_DIGEST_BYTES = 16 * 1024 * 1024  # more than any policy that loads
 
 Files = dict[str, os.stat_result]
@@ -64,6 +68,68 @@ class Suspects:
         return None
 
 
+@dataclass
+class HardLinks:
+    layout: Layout  # as the policy alone gives it
+    named: set[str]  # by the policy, with the working folder
+    resolver: Resolver
+    suspects: Suspects
+    warn: Callable[[Entry, str], None]
+
+    def other_names(self, entry: Entry, top: str, linked: Files) -> list[Entry]:
+        """To cover as well. `linked` holds the files in `top` that have a name outside it."""
+        if linked and entry.access == Access.HIDE:
+            self._refuse_private(entry, top, linked)
+            # No more than get a digest: removing a link to a hidden cache must not fail the run.
+            linked = dict(islice(linked.items(), _MAX_DIGESTS))
+        linked = {x: each for x, each in linked.items() if stat.S_ISREG(each.st_mode)}
+        return self._sought(entry._replace(access=Access.READ_ONLY), linked) if linked else []
+
+    def _refuse_private(self, entry: Entry, top: str, linked: Files) -> None:
+        """The other name could be anywhere. Of a file that all may read, it is like a copy."""
+        for path, status in linked.items():
+            if path == top or not (stat.S_ISREG(status.st_mode) and status.st_mode & stat.S_IROTH):
+                raise entry.mistake(
+                    f"{printable(path)} has a hard link, through which the command could read it; "
+                    "replace it with a copy, and remove the other name"
+                )
+        self.warn(entry, f"{printable(min(linked))} has a hard link, which is not hidden")
+
+    def _sought(self, entry: Entry, linked: Files) -> list[Entry]:
+        """Those in the folders that the policy names are covered. Any others are suspects."""
+        first_names = {(x.st_dev, x.st_ino): path for path, x in linked.items()}
+        inodes = {inode for _, inode in first_names}
+        others: Files = {}
+        for path, each in islice(self._writable_names(), _MAX_NAMES_COMPARED):
+            if each.inode() in inodes and path not in linked:
+                with suppress(OSError):
+                    status = os.lstat(near(path))
+                    if (status.st_dev, status.st_ino) in first_names:
+                        others[path] = status
+        if len(others) > _MAX_OTHER_NAMES:
+            others = {}
+        left = with_names_elsewhere(linked | others).keys() & linked.keys()
+        self.suspects.files |= {path: linked[path] for path in left}
+        self.suspects.take_digests(islice(sorted(left), _MAX_DIGESTS))
+        names = {path: first_names[x.st_dev, x.st_ino] for path, x in others.items()}
+        return [
+            Entry(entry.access, x, self.resolver.find(x), entry.label, note=_hard_link_to(first))
+            for x, first in names.items()
+        ]
+
+    def _writable_names(self) -> Iterator[tuple[str, os.DirEntry[str]]]:
+        layout = self.layout
+        ahead = deque(x for x in sorted(self.named) if layout.access_at(x) == Access.WRITE)
+        while ahead:
+            with suppress(OSError):
+                for each in os.scandir(near(folder := ahead.popleft())):
+                    path = os.path.join(folder, each.name)
+                    if path not in layout.listed and self.resolver.sees(path):
+                        yield path, each
+                        if each.is_dir(follow_symlinks=False):
+                            ahead.append(path)
+
+
 def with_names_elsewhere(files: Files) -> Files:
     linked = {x: each for x, each in files.items() if has_hard_link(each)}
     # A second mount of a file, or of its folder, shows a name twice.
@@ -85,3 +151,7 @@ def _name_of(path: str) -> tuple[int, str] | None:
 
 def _rights(status: os.stat_result) -> tuple[int, int, int]:
     return status.st_mode, status.st_uid, status.st_gid
+
+
+def _hard_link_to(path: str) -> str:
+    return f"a hard link to {printable(path)}"

@@ -16,7 +16,7 @@ from itertools import islice, takewhile
 from typing import NamedTuple
 
 from netjail.host.files.entries import Entry
-from netjail.host.files.hard_links import Files, Suspects, with_names_elsewhere
+from netjail.host.files.hard_links import Files, HardLinks, Suspects, with_names_elsewhere
 from netjail.host.files.layout import Layout
 from netjail.jail.messages import Access
 from netjail.linux.caller import code_search_paths
@@ -37,9 +37,6 @@ from netjail.text import printable
 
 MAX_FILES_SEARCHED = 10_000  # in each protected folder
 MAX_TARGETS = 500  # for each entry; init holds a descriptor for each hidden folder
-_MAX_NAMES_COMPARED = 200_000  # in the writable folders, for the other names of a file
-_MAX_OTHER_NAMES = 100  # for each entry
-_MAX_DIGESTS = 100  # for each entry
 _SOFTWARE = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/nix", "/snap")
 _NOT_SOFTWARE = ("/usr/src", "/usr/local/etc", "/usr/local/var")
 _SETTINGS = ("/etc", "/opt")  # their public files are the system's, but a folder may be anyone's
@@ -82,6 +79,9 @@ class Links:
         self._followed: set[tuple[_Link, Access]] = set()
         self._searched: set[tuple[str, Access]] = set()
         self.suspects = Suspects(resolver)
+        self._hard_links = HardLinks(
+            self._layout, self._explicit, resolver, self.suspects, self._warn
+        )
 
     def search(self, entry: Entry) -> list[Entry]:
         """What else to guard. Raises PolicyError for what no cover would protect."""
@@ -97,7 +97,7 @@ class Links:
                 views = {x: self._files_in(x, each) for x in self._views_of(top)}
                 links += self._links_in(views)
                 self.refuse_nameless_mounts(each, dict(ChainMap(*views.values())))
-                more += self._hard_links(each, top, self._linked_in(views))
+                more += self._hard_links.other_names(each, top, self._linked_in(views))
             for link in (x for x in links if (x, each.access) not in self._followed):
                 self._followed.add((link, each.access))
                 target = self._target_of(link, each)
@@ -305,7 +305,7 @@ class Links:
         is_far = self._is_the_systems(found) and not layout.can_write(found.path)
         return target.closes and (could_have_link or not is_far)
 
-    # ---- Hard links ----
+    # ---- Files that have other names ----
 
     def _linked_in(self, views: dict[str, Files]) -> Files:
         """Those that may have a name with no cover. No view vouches for the names in another."""
@@ -324,14 +324,6 @@ class Links:
             )
         return linked
 
-    def _hard_links(self, entry: Entry, top: str, linked: Files) -> list[Entry]:
-        if linked and entry.access == Access.HIDE:
-            self._refuse_private(entry, top, linked)
-            # No more than get a digest: removing a link to a hidden cache must not fail the run.
-            linked = dict(islice(linked.items(), _MAX_DIGESTS))
-        linked = {x: each for x, each in linked.items() if stat.S_ISREG(each.st_mode)}
-        return self._other_names(entry._replace(access=Access.READ_ONLY), linked) if linked else []
-
     def refuse_nameless_mounts(self, entry: Entry, files: Files) -> None:
         """The table cannot say what a mount shows, once the name that it was made from is gone."""
         inodes = set(map(inode_of, files.values())) if self._nameless_mounts else set()
@@ -346,50 +338,6 @@ class Links:
                     f"the file that is mounted at {printable(point)} has another name, which "
                     "cannot be found; unmount it"
                 )
-
-    def _refuse_private(self, entry: Entry, top: str, linked: Files) -> None:
-        """The other name could be anywhere. Of a file that all may read, it is like a copy."""
-        for path, status in linked.items():
-            if path == top or not (stat.S_ISREG(status.st_mode) and status.st_mode & stat.S_IROTH):
-                raise entry.mistake(
-                    f"{printable(path)} has a hard link, through which the command could read it; "
-                    "replace it with a copy, and remove the other name"
-                )
-        self._warn(entry, f"{printable(min(linked))} has a hard link, which is not hidden")
-
-    def _other_names(self, entry: Entry, linked: Files) -> list[Entry]:
-        """Those in the folders that the policy names are covered. Any others are suspects."""
-        first_names = {(x.st_dev, x.st_ino): path for path, x in linked.items()}
-        inodes = {inode for _, inode in first_names}
-        others: Files = {}
-        for path, each in islice(self._writable_names(), _MAX_NAMES_COMPARED):
-            if each.inode() in inodes and path not in linked:
-                with suppress(OSError):
-                    status = os.lstat(near(path))
-                    if (status.st_dev, status.st_ino) in first_names:
-                        others[path] = status
-        if len(others) > _MAX_OTHER_NAMES:
-            others = {}
-        left = with_names_elsewhere(linked | others).keys() & linked.keys()
-        self.suspects.files |= {path: linked[path] for path in left}
-        self.suspects.take_digests(islice(sorted(left), _MAX_DIGESTS))
-        names = {path: first_names[x.st_dev, x.st_ino] for path, x in others.items()}
-        return [
-            Entry(entry.access, x, self._resolver.find(x), entry.label, note=_hard_link_to(first))
-            for x, first in names.items()
-        ]
-
-    def _writable_names(self) -> Iterator[tuple[str, os.DirEntry[str]]]:
-        layout = self._layout
-        ahead = deque(x for x in sorted(self._explicit) if layout.access_at(x) == Access.WRITE)
-        while ahead:
-            with suppress(OSError):
-                for each in os.scandir(near(folder := ahead.popleft())):
-                    path = os.path.join(folder, each.name)
-                    if path not in layout.listed and self._resolver.sees(path):
-                        yield path, each
-                        if each.is_dir(follow_symlinks=False):
-                            ahead.append(path)
 
     # ---- Plumbing ----
 
@@ -449,7 +397,3 @@ def _mode_of(folder: str) -> int:
 
 def _commonest_folder(targets: list[Entry]) -> str:
     return Counter(os.path.dirname(x.found.path) for x in targets).most_common(1)[0][0]
-
-
-def _hard_link_to(path: str) -> str:
-    return f"a hard link to {printable(path)}"

@@ -1,18 +1,16 @@
-"""From the policy's entries, and the files as they lie now, to the jail's layers and guards."""
+"""From the policy's entries, and the files as they lie now, to the jail's layout and layers."""
 
 import errno
 import os
 import stat
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from functools import partial
 
 from netjail.errors import PolicyError
 from netjail.host.files.entries import Entry, listed_entries
 from netjail.host.files.layout import SHOWN, Layout
 from netjail.host.files.links import Links
 from netjail.host.files.own_code import LinkedCode, installation_entries
-from netjail.jail.messages import Access, Guard, Layer, Listed, Role
+from netjail.jail.messages import Access, Layer, Role
 from netjail.linux.mounts import is_within, run_folders
 from netjail.linux.paths import Found, Resolver, ancestors, working_folder
 from netjail.policy.plan import FileRules
@@ -21,7 +19,6 @@ from netjail.text import printable
 
 _TEMPORARY_FOLDERS = ("/tmp", "/dev/shm")
 _ALWAYS_IN_RUN = ("/run/current-system", "/run/media", "/run/secrets", "/run/wrappers")
-_KERNELS_FOLDERS = ("/dev", "/sys", "/proc")
 _WORDS = {
     Access.WRITE: "writable",
     Access.READ_ONLY: "read-only",
@@ -189,53 +186,6 @@ class FileView:
                         way[stop] = found.links.get(stop, "")
         return way
 
-    def guards(self) -> list[Guard]:
-        texts = {x.found.path: x.text for x in self.entries if x.text}
-        guards: dict[tuple[str, Access, tuple[str, ...]], Guard] = {}
-        layout = self.layout
-        for entry in (each for each in self.entries if each.access != Access.WRITE):
-            end = entry.found.path
-            is_open = layout.around(end) == Access.WRITE and layout.user_can_write(end)
-            is_within_reach = (entry.closes and is_open) or layout.can_redirect(entry.found)
-            # The end stays guarded even if the way comes to lead elsewhere.
-            for path in (entry.path, end) if entry.closes else (entry.path,):
-                text, key = texts.get(end, ""), (path, entry.access, entry.spared)
-                new = Guard(path, entry.access, text, entry.role, is_within_reach, entry.spared)
-                old = guards.get(key, new)  # of two entries for one path, the stricter holds
-                guards[key] = new._replace(
-                    role=min(old.role, new.role),
-                    is_within_reach=old.is_within_reach or is_within_reach,
-                )
-        return sorted(guards.values(), key=lambda guard: -guard.access)
-
-    def workspaces(self) -> list[str]:
-        """The writable folders that would take a protected path along if the host moved them."""
-        ends = (x.found.path for x in self.protected if self.has_rules or x.access == Access.HIDE)
-        holders = {folder for end in ends for folder in ancestors(end)} - {"/"}
-        named = holders & {self._start, *(entry.found.path for entry in self.writable)}
-        return sorted(x for x in named if self.layout.access_at(x) == Access.WRITE)
-
-    def listed_folders(self) -> list[Listed]:
-        """Those in which the host could take away a hidden name's cover, and the jail need not."""
-        takes_new_names: dict[str, bool] = {}
-        made = {
-            x for each in filter(self.will_make, self.entries) for x in ancestors(each.found.path)
-        }
-        can_be_listed = partial(self._can_be_listed, made=made)
-        for entry in (each for each in self.entries if each.access == Access.HIDE):
-            found = entry.found
-            names = [*found.links.keys() - {"/var/run"}]
-            if entry.closes and self.layout.around(found.path) in SHOWN:
-                missing = [x for x in ancestors(found.path) if not self.resolver.look(x).mode]
-                names.append([found.path, *(x for x in missing if x not in made)][-1])
-            for folder in filter(can_be_listed, map(os.path.dirname, names)):
-                is_plain = not entry.holds_a_secret
-                takes_new_names[folder] = takes_new_names.get(folder, True) and is_plain
-                for above in filter(self._may_be_rearranged, ancestors(folder)):
-                    if can_be_listed(above):
-                        takes_new_names.setdefault(above, True)
-        return [Listed(*each) for each in sorted(takes_new_names.items())]
-
     def summary(self) -> Iterator[str]:
         """One line for each path, for `check --show` and `why`. The longest that fits decides."""
         entries = {x.found.path: x for x in reversed(self.entries) if x.found.path not in x.spared}
@@ -252,23 +202,6 @@ class FileView:
         if self.will_make(entry):
             return "missing, so it is made"
         return "missing" if entry.access == Access.WRITE else "missing, so it is watched"
-
-    def _may_be_rearranged(self, folder: str) -> bool:
-        """By the user outside. Root could rearrange any, but seldom does beyond its home."""
-        is_the_users = self.layout.uid != 0 or is_within(folder, self.home)
-        return is_the_users and self.layout.user_can_write(folder)
-
-    def _can_be_listed(self, folder: str, made: set[str]) -> bool:
-        layout = self.layout
-        is_the_kernels = any(is_within(folder, x) for x in _KERNELS_FOLDERS)
-        if folder == "/" or (is_the_kernels and not is_within(folder, "/dev/shm")):
-            return False
-        if layout.uid != os.geteuid():
-            with suppress(OSError):  # it may close the folder to that user, and a listing has none
-                return not os.getxattr(folder, "system.posix_acl_access")
-        is_writable = layout.access_at(folder) == Access.WRITE and layout.user_can_write(folder)
-        is_a_folder = folder in made or stat.S_ISDIR(self.resolver.look(folder).mode)
-        return is_a_folder and layout.shows(folder) and not is_writable
 
     # ---- The jail's own folders, and what stays in sight there ----
 

@@ -18,6 +18,7 @@ from packaging.utils import canonicalize_name
 from netjail import PolicyError
 from netjail.host.files import hard_links, links, own_code
 from netjail.host.files.layout import Layout
+from netjail.host.files.protection import listed_folders
 from netjail.host.files.view import FileView
 from netjail.jail.messages import Access
 from netjail.linux.paths import Resolver
@@ -367,4 +368,4 @@ def test_no_folder_is_made_beneath_a_file(view):
 
 def test_a_folder_that_is_made_gets_a_listing_like_any_other(view, tmp_path):
     made = view(write=(".", "~/.tool/cache/"), hide=("~/.tool/token",))
-    assert str(tmp_path / ".tool") in [each.path for each in made.listed_folders()]
+    assert str(tmp_path / ".tool") in [each.path for each in listed_folders(made)]
