@@ -17,7 +17,7 @@ from netjail.host.keeper_requests import KeeperRequests
 from netjail.host.why import ask_outer_jail, unpublished
 from netjail.jail.messages import HELD_GROUP, REJECTED_GROUP, JailSpec
 from netjail.linux.caller import Ids
-from netjail.linux.processes import Processes, SocketOwners
+from netjail.linux.processes import Procfs, SocketOwners
 from netjail.linux.system_files import loopback_addresses
 from netjail.net.errors import Outage, OverLimit
 from netjail.net.memory import Memory
@@ -32,13 +32,13 @@ from netjail.policy.proxy import Proxies
 from netjail.relay.admission import Admission
 from netjail.relay.arrivals import Arrivals
 from netjail.relay.dns.server import DnsServer
-from netjail.relay.inspection import Inspection
 from netjail.relay.lookups import Lookups
 from netjail.relay.marked_packets import MarkedPackets
 from netjail.relay.neighbours import set_neighbours_apart
 from netjail.relay.programs import Programs
 from netjail.relay.publisher import Publisher, follow_listeners
 from netjail.relay.rejected_packets import RejectedPackets
+from netjail.relay.tcp.connection import Inspection
 from netjail.relay.tcp.held_connects import HeldConnects
 from netjail.relay.tcp.server import TcpServer
 from netjail.relay.why import RecentRefusals
@@ -103,7 +103,7 @@ class Network:
             if self._udp:
                 self._udp.serve(jail.listen(address, RELAY_PORT, socket.SOCK_DGRAM))
         await self._take_loopback_ports(self.rulebook)
-        self._closures = closed
+        self._restrictions = closed
         for listener in jail.listen_abstract(WHY_NAME), *jail.why_listeners:
             why = self.refusals.serve(listener, self._rejected.read_batch, self._rest_of_why)
             self._tasks.append(asyncio.create_task(why))
@@ -171,7 +171,7 @@ class Network:
         tables = SocketTables(
             self._netlink(netlink.NETLINK_SOCK_DIAG), self._netlink(netlink.NETLINK_NETFILTER)
         )
-        programs = Programs(tables, SocketOwners(Processes(jail.open_proc())), poller.turns)
+        programs = Programs(tables, SocketOwners(Procfs(jail.open_proc())), poller.turns)
         self._arrivals = arrivals = Arrivals(admission, programs)
         marked = MarkedPackets(self._marking_sockets())
         self._dns = DnsServer(admission, poller, programs, self._on_addresses)
@@ -208,7 +208,10 @@ class Network:
 
     async def _rest_of_why(self) -> list[str]:
         reachable = self._own_ports() | {each.jail_port for each in self.publisher.published}
-        closed = [*unpublished(await self._keeper.listening_ports() - reachable), *self._closures]
+        closed = [
+            *unpublished(await self._keeper.listening_ports() - reachable),
+            *self._restrictions,
+        ]
         lines = ["", "This jail also closes these, unseen:", *closed] if closed else []
         if outer := await ask_outer_jail():
             lines += ["", "This jail runs inside another, which says:", outer]

@@ -27,15 +27,15 @@ from netjail.host.describe import (
     user_variables,
 )
 from netjail.host.diagnosis import diagnose
-from netjail.host.entrance import Cleaner, Entrance
 from netjail.host.jail_files import JailFiles
 from netjail.host.jail_handle import JailHandle
 from netjail.host.job_control import JobControl, Terminal
 from netjail.host.lifetime import Lifetime
 from netjail.host.network import Network
 from netjail.host.options import Options
+from netjail.host.spawner import Cleaner, Spawner
 from netjail.host.unix_sockets import socket_warnings
-from netjail.host.why import closures
+from netjail.host.why import restrictions
 from netjail.jail.command_messages import cannot_run
 from netjail.linux.steps import Step, StepFailed, step
 from netjail.linux.system_files import read_system_file
@@ -99,7 +99,7 @@ class Run:
                 if not self._life.is_killed:
                     await self._live()
             finally:
-                self.entrance.is_open = False
+                self.spawner.is_open = False
             await self.network.finish()
         except SetupError as failure:  # the log must still be closed
             self.fail(failure)
@@ -137,12 +137,12 @@ class Run:
         variables = user_variables(options) | files.variables() | trust_variables
         cleaner = Cleaner(proxies, files, variables)
         cleaner.cleaned(environment, sys.argv)  # the jail can read those, as init's
-        await network.build(spec, list(closures(plan, spec, environment, files.view)))
-        self.entrance = Entrance(self._jail.commands, cleaner, self.recorder)
+        await network.build(spec, list(restrictions(plan, spec, environment, files.view)))
+        self.spawner = Spawner(self._jail.commands, cleaner, self.recorder)
         if options.command:
             command = describe_command(options, environment, self._jail.inheritance)
             await self._life.prepare(
-                await self.entrance.admit_first(command, self._terminal.exists())
+                await self.spawner.spawn_first(command, self._terminal.exists())
             )
 
     @property

@@ -12,7 +12,7 @@ from netjail.host.files.view import FileView
 from netjail.host.machine import is_in_a_jail
 from netjail.jail.messages import JailSpec
 from netjail.policy.plan import Plan
-from netjail.relay.inspection import AUTHORITY_FILE
+from netjail.relay.ca_settings import AUTHORITY_FILE
 from netjail.text import printable
 
 _MAX_PORTS_SHOWN = 5
@@ -20,7 +20,7 @@ _MAX_PORTS_SHOWN = 5
 _PATIENCE_SECONDS = 5.0
 
 
-def closures(
+def restrictions(
     plan: Plan, spec: JailSpec, environment: Mapping[str, str], view: FileView
 ) -> Iterator[str]:
     yield from _agents(spec, environment)

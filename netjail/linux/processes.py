@@ -32,7 +32,7 @@ _Place = tuple[int, int]  # a pid and a descriptor
 _Key = TypeVar("_Key")
 
 
-class Processes:
+class Procfs:
     def __init__(self, proc: int) -> None:
         self._proc = proc
 
@@ -104,7 +104,7 @@ class SocketOwners:
     A *step* is a look at one descriptor, and takes a few microseconds.
     """
 
-    def __init__(self, processes: Processes) -> None:
+    def __init__(self, processes: Procfs) -> None:
         self._processes = processes
         self._seen: dict[int, _Place] = {}  # by inode, so that one sweep serves a whole burst
         self._recent_places: dict[_Place, None] = {}

@@ -21,7 +21,7 @@ MAX_RULES_COMPARED = 200  # about one name; more would hold up other connections
 _OPENED_BY_A_RANGE = (AddressClass.PUBLIC, AddressClass.PRIVATE)
 
 
-class Stretch(NamedTuple):
+class PortRange(NamedTuple):
     first_port: int
     passes: bool
     is_inspected: bool
@@ -30,9 +30,9 @@ class Stretch(NamedTuple):
     budgeted_by: list[Rule]
 
 
-def treatment(rulebook: Rulebook, name: str) -> list[Stretch]:
-    """How TLS and UDP to a name fare, as the stretches of ports on which they fare alike."""
-    stretches: list[Stretch] = []
+def treatment(rulebook: Rulebook, name: str) -> list[PortRange]:
+    """How TLS and UDP to a name fare, as the ranges of ports on which they fare alike."""
+    ranges: list[PortRange] = []
     for port in telling_ports(rulebook, name):
         target = Target("tls", name, None, port)
         passes = decide(rulebook, target).passes
@@ -43,10 +43,10 @@ def treatment(rulebook: Rulebook, name: str) -> list[Stretch]:
         by_udp = target._replace(protocol=UDP)
         passes_udp = rulebook.carries_udp and decide(rulebook, by_udp).passes
         budgeted_by = budgets_on(rulebook, target) + budgets_on(rulebook, by_udp)
-        stretch = Stretch(port, passes, is_inspected, is_opaque, passes_udp, budgeted_by)
-        if not stretches or stretches[-1] != stretch._replace(first_port=stretches[-1].first_port):
-            stretches.append(stretch)
-    return stretches
+        ports = PortRange(port, passes, is_inspected, is_opaque, passes_udp, budgeted_by)
+        if not ranges or ranges[-1] != ports._replace(first_port=ranges[-1].first_port):
+            ranges.append(ports)
+    return ranges
 
 
 def keeps_all(before: Rulebook, after: Rulebook, name: str, ports: Iterable[int]) -> bool:

@@ -4,7 +4,7 @@
 
 - *Admission* puts a flow, a lookup or a request to the policy, and records the answer.
 - A *grant* is admission's permission for one connection or lookup that the jail asked for.
-- A *refusal* is the exception `Refused`. `Records` logs it, and the program is then told.
+- A *refusal* is the exception `Refused`. `DecisionLog` logs it, and the program is then told.
 - The *ledger* has an *account* for each open flow, which it judges again when the rules change.
 - *Upstream* is the far side of a connection: the server, or the proxy in front of it.
 - A *stand-in* is an address that the jail is given in place of a name's real one.

@@ -1,7 +1,7 @@
 """Puts each connection, lookup and request to the policy. Nothing else makes a Grant.
 
 Each `admit` method puts what passes on record before it returns. The other methods only check.
-Whatever does not pass raises Refused, which the caller's `Records.refusals` puts on record.
+Whatever does not pass raises Refused, which the caller's `DecisionLog.refusals` puts on record.
 """
 
 from collections.abc import Callable, Container, Iterable, Sequence
@@ -34,7 +34,7 @@ from netjail.relay.grant import Grant
 from netjail.relay.ledger import Ledger
 from netjail.relay.lookups import Lookups
 from netjail.relay.questions import Questions
-from netjail.relay.refusals import Records, Refused
+from netjail.relay.refusals import DecisionLog, Refused
 
 MAX_ADDRESSES = 32
 MAX_VETTED_FOR_A_PROXY = 256
@@ -50,10 +50,10 @@ class Admission:
         own_addresses: Container[Address],
     ) -> None:
         self.rulebook = rulebook  # replaced whole when the rules change
-        self.records = Records(recorder, lambda: self.rulebook)
+        self.log = DecisionLog(recorder, lambda: self.rulebook)
         self.questions = Questions(recorder, lambda: self.rulebook)
         self.book = AddressBook()
-        self.ledger = Ledger(self.records, lambda: self.rulebook)
+        self.ledger = Ledger(self.log, lambda: self.rulebook)
         self.lookups = lookups
         self._own_addresses = own_addresses
         self._max_names = max_names
@@ -76,13 +76,13 @@ class Admission:
     async def admit(self, flow: Flow) -> Grant:
         """For a connection. The client chose its address, so that is never trusted by itself."""
         grant = await self._grant(flow)
-        self.records.passed(grant.target, grant.decision, grant.proxy)
+        self.log.passed(grant.target, grant.decision, grant.proxy)
         return grant
 
     async def admit_early(self, flow: Flow) -> Grant:
         """For dialling what a connection is expected to be. No byte may be sent under it."""
         grant = await self._grant(flow)
-        self.records.dialling(grant)
+        self.log.dialling(grant)
         return grant
 
     async def grant_other_addresses(self, grant: Grant) -> Grant:
@@ -92,38 +92,38 @@ class Admission:
         return Grant(grant.target, grant.decision, others)
 
     async def admit_lookup(self, lookup: Target) -> Grant:
-        await self.records.recorder.until_room()
+        await self.log.recorder.until_room()
         grant = self._lookup_grant(lookup)  # only now: it may have been denied during the wait
-        self.records.passed(grant.target, grant.decision)
+        self.log.passed(grant.target, grant.decision)
         self._names_on_record.add(str(lookup.host))
         return grant
 
     async def admit_reverse_lookup(self, target: Target, given: Address) -> Grant:
         """For the name of an address, or a stand-in, that the jail was given for the target."""
-        await self.records.recorder.until_room()
+        await self.log.recorder.until_room()
         name, real = str(target.host), [given]
         if self.book.stood_in_for(given):
             real = await self._resolve(target, self.rulebook.proxies.may_carry(name))
         grant = replace(self._lookup_grant(target), addresses=real[:1])
         if real:
-            self.records.passed(self.with_address(target, real[0]), grant.decision)
+            self.log.passed(self.with_address(target, real[0]), grant.decision)
         return grant
 
     def admit_request(self, request: RequestFacts) -> None:
         """For an inspected request. Its connection has a grant already."""
-        self.records.passed(request.target, self.check_request(request))
+        self.log.passed(request.target, self.check_request(request))
 
     def admit_greeting(self, admitted: Target, greeted: Target) -> None:
         """For a name in the first bytes on an opaque port."""
         if decision := decide_greeting(self.rulebook, admitted, greeted):
-            self.records.passed(greeted, _required(greeted, decision))
+            self.log.passed(greeted, _required(greeted, decision))
 
     def admit_further_name(self, admitted: Target, named: Target) -> None:
         """For one more QUIC hello on an association, whose server's address is settled."""
         if admitted.host is None:
             self.admit_greeting(admitted, named)
         elif named.host and self._is_from_our_answer(named):
-            self.records.passed(named, self.check(named))
+            self.log.passed(named, self.check(named))
         else:
             raise Refused(named, host_changed("a later ClientHello differs from the first"))
 
@@ -144,7 +144,7 @@ class Admission:
     def defer(self, lookup: Target) -> None:
         """For a name that is not looked up yet, because its connection will be asked about."""
         if self._count_name(lookup):
-            self.records.recorder.deferred(lookup)
+            self.log.recorder.deferred(lookup)
 
     def vetted(
         self, target: Target, addresses: Sequence[Address], is_proxied: bool
@@ -187,7 +187,7 @@ class Admission:
 
     async def _grant(self, flow: Flow) -> Grant:
         assert flow.is_identified
-        await self.records.recorder.until_room()
+        await self.log.recorder.until_room()
         target = self.with_address(flow.target, flow.address)
         grant = await self._by_name(target) if flow.name else self._by_address(target)
         for budget in self.ledger.budgets_of(grant.target):
@@ -215,7 +215,7 @@ class Admission:
             addresses = await self._resolve(target, is_proxied)
         except Outage as outage:
             # The policy allows it, so it is logged as allowed. Its dial then fails.
-            self.records.outage(target.lookup, decision, outage)
+            self.log.outage(target.lookup, decision, outage)
             return Grant(target.name_only, decision, addresses=(), outage=outage)
         return self._by_resolved_name(target, addresses)
 

@@ -76,12 +76,12 @@ class Arrivals:
         if arrival.is_asked:
             flow = flow.speaking(WEB_PORTS.get(flow.port, "tcp"))
             target = (flow if flow.answer.detail else flow.answered(_GAVE_UP)).target
-            with suppress(Refused), admission.records.refusals(lambda: target):
+            with suppress(Refused), admission.log.refusals(lambda: target):
                 admission.check(target)
         elif route(admission.rulebook, flow).way is Way.AWAIT_NAME_BRIEFLY:
             decision = decide_nameless(admission.rulebook, flow, has_spoken=False)
             if not decision.passes:
-                admission.records.refused(Refused(flow.target, decision))
+                admission.log.refused(Refused(flow.target, decision))
 
     def finish(self) -> None:
         self._programs.finish()

@@ -11,7 +11,7 @@ from netjail.policy.decision import Rulebook, budgets_on
 from netjail.policy.rules import Rule
 from netjail.policy.target import Target
 from netjail.relay.grant import Grant
-from netjail.relay.refusals import Records, Refused
+from netjail.relay.refusals import DecisionLog, Refused
 
 
 @dataclass(eq=False, slots=True)
@@ -97,8 +97,8 @@ class Account:
 
 
 class Ledger:
-    def __init__(self, records: Records, rulebook: Callable[[], Rulebook]) -> None:
-        self._recorder = records.recorder
+    def __init__(self, log: DecisionLog, rulebook: Callable[[], Rulebook]) -> None:
+        self._recorder = log.recorder
         self._rulebook = rulebook
         self._open: dict[Account, Transport] = {}
         self._jails_budget = [Budget(None, limit)] if (limit := rulebook().max_upload) else []

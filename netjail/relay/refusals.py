@@ -22,7 +22,7 @@ _STATUSES = {Reason.MALFORMED: 400, Reason.PROXY_DOWN: 502}
 
 
 class Refused(Exception):
-    """Something will not go out. Raising this records nothing: see `Records`."""
+    """Something will not go out. Raising this records nothing: see `DecisionLog`."""
 
     def __init__(self, target: Target, decision: Decision) -> None:
         self.target = target
@@ -72,7 +72,7 @@ def describe(failure: Exception) -> str:
     return getattr(failure, "strerror", None) or str(failure) or "Connection timed out"
 
 
-class Records:
+class DecisionLog:
     def __init__(self, recorder: Recorder, rulebook: Callable[[], Rulebook]) -> None:
         self.recorder = recorder
         self._rulebook = rulebook

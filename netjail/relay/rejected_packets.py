@@ -47,7 +47,7 @@ class UnservedPorts:
         is_for_learn = rulebook.is_audit and protocol == "tcp"
         if (is_on_host or is_for_learn) and (protocol, port, is_on_host) not in self._noted:
             self._noted.add((protocol, port, is_on_host))
-            self._admission.records.recorder.note(
+            self._admission.log.recorder.note(
                 "unserved", jail_port=port, transport=protocol, on_host=is_on_host
             )
 
@@ -80,7 +80,7 @@ class RejectedPackets:
             pass
         await asyncio.gather(*self._held)
         if (lost := rejected - self._recorded) > 0:
-            self._admission.records.refused(Refused(Target(None), LOST), count=lost)
+            self._admission.log.refused(Refused(Target(None), LOST), count=lost)
 
     async def _follow(self) -> None:
         loop = asyncio.get_running_loop()
@@ -143,6 +143,4 @@ class RejectedPackets:
         admission = self._admission
         flow = admission.new_flow(packet.address, packet.port or 0, Source(process=process))
         target = flow.target._replace(protocol=packet.protocol, port=packet.port)
-        admission.records.refused(
-            Refused(target, decide_rejected_packet(admission.rulebook, target))
-        )
+        admission.log.refused(Refused(target, decide_rejected_packet(admission.rulebook, target)))

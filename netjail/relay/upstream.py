@@ -38,7 +38,7 @@ async def dial(admission: Admission, poller: Poller, grant: Grant) -> dialler.Di
         return await dialler.connect_any(poller, grant.addresses, grant.target.port)
 
     async def dial_others() -> dialler.Dialled:
-        with admission.records.refusals(lambda: grant.target):  # even if the first attempt wins
+        with admission.log.refusals(lambda: grant.target):  # even if the first attempt wins
             others = await admission.grant_other_addresses(grant)
         return await dial_granted(others)
 

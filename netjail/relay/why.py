@@ -51,7 +51,7 @@ class RecentRefusals:
         self._unserved: dict[tuple[int, str], Event] = {}
         self._quic: dict[str | None, Event] = {}
         self._outages: dict[str | None, Event] = {}
-        admission.records.recorder.listeners.append(self._remember)
+        admission.log.recorder.listeners.append(self._remember)
 
     def recent(self) -> list[Event]:
         """The latest last, without those that a new rule has lifted."""
@@ -84,7 +84,7 @@ class RecentRefusals:
         lines = [await self._line(event) for event in by_policy]
         lines += map(_unserved_line, filter(self._is_still_closed, self._unserved.values()))
         if lines:
-            lines.append(_POLICY_ADVICE.format(jail=self._admission.records.recorder.jail_id))
+            lines.append(_POLICY_ADVICE.format(jail=self._admission.log.recorder.jail_id))
         failed = [await self._line(event) for event in failures]
         failed += map(_outage_line, self._outages.values())
         if failed:

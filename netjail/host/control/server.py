@@ -29,9 +29,9 @@ from netjail.config.files import refuse_editing_ceiling
 from netjail.errors import NetjailError
 from netjail.host.control.connection import Connection
 from netjail.host.control.watchers import Watchers
-from netjail.host.entrance import Entrance
 from netjail.host.network import Network
 from netjail.host.options import Options
+from netjail.host.spawner import Spawner
 from netjail.jail.command_messages import ExecSpec
 from netjail.linux.peers import Peer, peer_of
 from netjail.linux.steps import StepFailed
@@ -48,7 +48,7 @@ _UNKNOWN = "the jail does not know this request; use the netjail that started it
 
 class Stoppable(Protocol):
     console: Console
-    entrance: Entrance
+    spawner: Spawner
 
     @property
     def deadline(self) -> float | None: ...
@@ -150,9 +150,7 @@ class ControlServer:
             return False
         try:
             if isinstance(request, ExecSpec):
-                await self._run.entrance.admit(
-                    request, [*descriptors, client.socket.fileno()], peer
-                )
+                await self._run.spawner.spawn(request, [*descriptors, client.socket.fileno()], peer)
                 return False
             if (fields := await self._answer(request, peer, client)) is not None:
                 client.send(Answer(fields))

@@ -14,7 +14,7 @@ from netjail.jail.messages import Access, Layer, Role
 from netjail.linux.mounts import is_within, run_folders
 from netjail.linux.paths import Found, Resolver, ancestors, working_folder
 from netjail.policy.plan import FileRules
-from netjail.relay.inspection import AUTHORITY_FILE, CA_VARIABLES
+from netjail.relay.ca_settings import AUTHORITY_FILE, CA_VARIABLES
 from netjail.text import printable
 
 _TEMPORARY_FOLDERS = ("/tmp", "/dev/shm")

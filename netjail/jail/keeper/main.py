@@ -54,7 +54,7 @@ def main(supervisor: Channel, init_channel: Channel, inheritance: Inheritance) -
         calls.unshare(calls.CLONE_NEWNET | calls.CLONE_NEWIPC)
     with step(Step.PROCESS):
         # A process of its own, so that pyroute2's memory is not held for the jail's life.
-        links_pid = fork(supervisor, _set_up_links)
+        interfaces_pid = fork(supervisor, _set_up_interfaces)
     with step(Step.PID_NAMESPACE):
         calls.unshare(calls.CLONE_NEWPID)
         init_pid = fork(init_channel, lambda: _become_init(supervisor, init_channel, inheritance))
@@ -62,17 +62,17 @@ def main(supervisor: Channel, init_channel: Channel, inheritance: Inheritance) -
     keeper = _Keeper(init_pid)
     try:
         inheritance.release_descriptors()
-        keeper.serve(supervisor, links_pid)
+        keeper.serve(supervisor, interfaces_pid)
     finally:
         keeper.end_processes()
         with suppress(ChildProcessError):
             os.wait()
 
 
-def _set_up_links() -> None:
-    from netjail.jail.keeper import links  # only this process needs pyroute2
+def _set_up_interfaces() -> None:
+    from netjail.jail.keeper import interfaces  # only this process needs pyroute2
 
-    links.set_up()
+    interfaces.set_up()
 
 
 def _become_init(supervisor: Channel, init_channel: Channel, inheritance: Inheritance) -> None:
@@ -86,9 +86,9 @@ class _Keeper:
         self._init_pid: int | None = init_pid
         self._watcher: Watcher | None = None
 
-    def serve(self, supervisor: Channel, links_pid: int) -> None:
+    def serve(self, supervisor: Channel, interfaces_pid: int) -> None:
         firewall = Firewall()
-        if status := os.waitstatus_to_exitcode(os.waitpid(links_pid, 0)[1]):
+        if status := os.waitstatus_to_exitcode(os.waitpid(interfaces_pid, 0)[1]):
             if status == EXIT_NETJAIL_FAILED:
                 return  # it has said why
             raise StepFailed(Step.LINKS, "its process was killed")

@@ -29,7 +29,7 @@ from netjail.net.poller import Turns
 from netjail.policy.addresses import Address, AddressClass, classify
 from netjail.policy.asking import is_deferred
 from netjail.policy.cases import decide_address_as_name, leads_to_the_jail_itself
-from netjail.policy.comparison import Stretch, treatment
+from netjail.policy.comparison import PortRange, treatment
 from netjail.policy.decision import decide
 from netjail.policy.names import BadName, parse_host
 from netjail.policy.rules import LOOPBACKS
@@ -97,10 +97,10 @@ class DnsAnswers:
             await self.completions.record_or_hold(refusal)
             return Answer(NXDOMAIN)
         except BadName as error:
-            self._admission.records.failed(error, target)
+            self._admission.log.failed(error, target)
             return Answer(NXDOMAIN)
         except OverLimit as error:  # the name may well exist, so the program should try again
-            self._admission.records.failed(error, target)
+            self._admission.log.failed(error, target)
             return Answer(SERVFAIL)
         except Outage:
             return Answer(SERVFAIL)
@@ -185,7 +185,7 @@ class DnsAnswers:
         try:
             yield grant
         except Outage as outage:
-            self._admission.records.outage(lookup, grant.decision, outage)
+            self._admission.log.outage(lookup, grant.decision, outage)
             raise
 
     def _shares_address_with_other_rules(self, name: str, addresses: Sequence[Address]) -> bool:
@@ -203,7 +203,7 @@ class DnsAnswers:
         }
         return any(self._treatment(other) != self._treatment(name) for other in neighbours - {name})
 
-    def _work_out_treatment(self, name: str) -> list[Stretch]:
+    def _work_out_treatment(self, name: str) -> list[PortRange]:
         return treatment(self._admission.rulebook, name)
 
     def _stand_in(self, name: str) -> Sequence[Address]:
@@ -237,7 +237,7 @@ class Completions:
                 loop = asyncio.get_running_loop()
                 self._held[refusal] = stem, loop.call_later(_SEARCH_SECONDS, self._record, refusal)
             else:
-                self._admission.records.refused(refusal)
+                self._admission.log.refused(refusal)
 
     def drop_those_of(self, name: str | None) -> None:
         for refusal in [each for each, (stem, _) in self._held.items() if stem == name]:
@@ -249,7 +249,7 @@ class Completions:
 
     def _record(self, refusal: Refused) -> None:
         self._held.pop(refusal)[1].cancel()
-        self._admission.records.refused(refusal)
+        self._admission.log.refused(refusal)
 
     async def _allowed_stem(self, name: str) -> str | None:
         allow = self._admission.rulebook.allow

@@ -47,7 +47,7 @@ class DnsServer:
         self, admission: Admission, poller: Poller, programs: Programs, on_addresses: OnAddresses
     ) -> None:
         self._programs = programs
-        self._records = admission.records
+        self._log = admission.log
         self._answers = DnsAnswers(admission, poller.turns, on_addresses)
         self._turns = poller.turns
         self._acceptor = Acceptor(poller, MAX_TCP_CLIENTS, lambda *_: self._record_excess())
@@ -108,7 +108,7 @@ class DnsServer:
             self._replies[query[2:]] = time.monotonic() + _REPLY_CACHE_SECONDS, reply[2:]
 
     async def _serve_tcp(self, client: TcpStream) -> None:
-        with suppress(OSError, Refused), self._records.refusals(lambda: Target("dns")):
+        with suppress(OSError, Refused), self._log.refusals(lambda: Target("dns")):
             peer, own = client.socket.getpeername(), client.socket.getsockname()
             ends = ends_of(socket.IPPROTO_TCP, peer, own)
             while (query := await _read_framed(client)) is not None:
@@ -123,14 +123,14 @@ class DnsServer:
             await search.until_over()  # only a refusal waits for its program's name
         source = Source(process=search.process)
         if query is None:
-            self._records.failed(WireError("not a plain DNS query"), Target("dns", source=source))
+            self._log.failed(WireError("not a plain DNS query"), Target("dns", source=source))
             return _bare_reply(wire, FORMERR)
         question = query.question[0]
         answer = await self._answers.answer(question.name.to_text(), question.rdtype, source)
         return _response_within(max_size, query, answer)
 
     def _record_excess(self) -> None:
-        self._records.failed(OverLimit("too many lookups at once"), Target("dns"))
+        self._log.failed(OverLimit("too many lookups at once"), Target("dns"))
 
 
 def _parse_query(wire: bytes) -> dns.message.Message | None:

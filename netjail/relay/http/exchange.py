@@ -8,7 +8,7 @@ from netjail.net.errors import OverLimit
 from netjail.net.memory import Share
 from netjail.policy.cases import RequestFacts
 from netjail.policy.target import Target
-from netjail.relay.refusals import Records, Uninspectable, describe
+from netjail.relay.refusals import DecisionLog, Uninspectable, describe
 from netjail.wire import WireError
 from netjail.wire.http import MAX_METHOD_BYTES, Headers, values, without
 
@@ -122,8 +122,8 @@ class Handler:
 class Chain:
     """The handlers of one connection, in their order."""
 
-    def __init__(self, records: Records, destination: Target, handlers: Sequence[Handler]) -> None:
-        self.records = records
+    def __init__(self, log: DecisionLog, destination: Target, handlers: Sequence[Handler]) -> None:
+        self.log = log
         self.destination = destination
         self.refuse_unread = next(filter(None, (x.refuse_unread for x in handlers)), None)
         self._handlers = handlers
@@ -143,14 +143,14 @@ class Chain:
     @contextmanager
     def handling(self, exchange: Exchange) -> Iterator[None]:
         """Round the handlers. Whatever fails there is recorded, and raised as Refused."""
-        with self.records.refusals(lambda: exchange.destination):
+        with self.log.refusals(lambda: exchange.destination):
             try:
                 yield
             except OSError as error:  # as a handler's time limit is; it is not the connection's
                 raise Uninspectable(f"the request could not be judged: {describe(error)}") from None
 
     def refusals(self) -> AbstractContextManager[None]:
-        return self.records.refusals(lambda: self.destination)
+        return self.log.refusals(lambda: self.destination)
 
 
 def _require_within(size: int, limit: int) -> None:

@@ -65,7 +65,7 @@ class _Call:
 class Http2Relay:
     def __init__(self, client: Stream, server: Stream, chain: Chain) -> None:
         self._chain = chain
-        self._records = chain.records
+        self._log = chain.log
         self._client, self._server = Side(client, is_server=False), Side(server, is_server=True)
         self._calls: dict[tuple[Side, int], _Call] = {}  # under both of its ids
         self._moved: dict[int, _Call] = {}
@@ -134,7 +134,7 @@ class Http2Relay:
         if not side.stream.buffer:
             return False
         await side.stream.poller.turns.take(is_long=len(side.stream.buffer) > _SHORT_STEP_BYTES)
-        await self._records.recorder.until_room()
+        await self._log.recorder.until_room()
         if self._has_failed or (received := side.take_events()) is None:
             return False
         for event in received:
@@ -162,7 +162,7 @@ class Http2Relay:
             self._client.h2.close_connection(ErrorCodes.ENHANCE_YOUR_CALM)
         else:
             self._client.h2.close_connection(ErrorCodes.FRAME_SIZE_ERROR)
-        return self._records.failed(error, self._chain.destination)
+        return self._log.failed(error, self._chain.destination)
 
     # A server that is gone may have answered in full, so both sides must still be read.
     async def _fill(self, side: Side) -> bool:
@@ -207,7 +207,7 @@ class Http2Relay:
             growth = self._size_of_streams() + head_bytes - self._streams_share.size
             self._memory.state.require(growth)
         except OverLimit as error:
-            self._records.failed(error, chain.destination)
+            self._log.failed(error, chain.destination)
             client.reset(stream_id, ErrorCodes.ENHANCE_YOUR_CALM)
             return
         method, path, authority, host = (
@@ -215,7 +215,7 @@ class Http2Relay:
             for name in (b":method", b":path", b":authority", b"host")
         )
         if problem := _ambiguity_in(headers, is_whole):
-            refusal = self._records.failed(WireError(problem), chain.destination)
+            refusal = self._log.failed(WireError(problem), chain.destination)
             self._refuse(stream_id, refusal, has_body=method != b"HEAD")
             return
         up = Lane(client, stream_id, server, 0)
@@ -376,7 +376,7 @@ class Http2Relay:
     def _refuse(self, stream_id: int, refusal: Refused, has_body: bool) -> None:
         h2 = self._client.h2
         self._client.stop_checking_length(stream_id)
-        status, text = self._records.as_http(refusal)
+        status, text = self._log.as_http(refusal)
         headers = [(":status", str(status)), ("content-type", "text/plain; charset=utf-8")]
         with suppress(StreamClosedError):
             room = max(0, h2.local_flow_control_window(stream_id)) if has_body else 0

@@ -32,7 +32,7 @@ async def relay_plain(
         handlers.append(NoProxyErrors())
         if not asks_upgrade(first):  # an upgrade goes through a tunnel
             handlers.append(ToProxy(proxy))
-    chain = Chain(carrier.admission.records, carrier.target, handlers)
+    chain = Chain(carrier.admission.log, carrier.target, handlers)
     once |= proxy is not None
     await Http1Relay(carrier.client, server, chain, once=once, pipelines=not inspecting).run(first)
 

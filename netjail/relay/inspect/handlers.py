@@ -93,7 +93,7 @@ class Record(Handler):
 
     def __init__(self, admission: Admission) -> None:
         self._admission = admission
-        self._recorder = admission.records.recorder
+        self._recorder = admission.log.recorder
 
     def on_request(self, exchange: Exchange) -> Awaitable[None] | None:
         if not self._recorder.has_room:

@@ -9,6 +9,7 @@ from netjail.net.stream import Stream, say_last
 from netjail.net.tcp_stream import TcpStream
 from netjail.net.time_limits import handshake_deadline
 from netjail.policy.precedence import covering_rule
+from netjail.relay.ca_settings import AUTHORITY_FILE
 from netjail.relay.http.exchange import Chain, Handler
 from netjail.relay.http.http1 import Http1Relay
 from netjail.relay.http.http2 import Http2Relay
@@ -17,7 +18,6 @@ from netjail.relay.inspect.handlers import handlers_for
 from netjail.relay.inspect.root_files import RootFiles
 from netjail.relay.inspect.tls_stream import TlsStream
 from netjail.relay.inspect.trust import Trust
-from netjail.relay.inspection import AUTHORITY_FILE
 from netjail.relay.refusals import BadCertificate, Refused, Uninspectable
 from netjail.relay.tcp.carrier import Carrier
 from netjail.relay.vault import Credential
@@ -60,7 +60,7 @@ class Inspector:
                 with closing(TlsStream(client, self._authority.context(name, protocol))) as near:
                     near.peer, far.peer = far, near
                     await _shake_hands_with_client(near)
-                    chain = Chain(carrier.admission.records, carrier.target, self.handlers(carrier))
+                    chain = Chain(carrier.admission.log, carrier.target, self.handlers(carrier))
                     if protocol == "h2":
                         await Http2Relay(near, far, chain).run()
                     else:
@@ -76,7 +76,7 @@ async def _relay_http1(near: Stream, far: Stream, chain: Chain) -> None:
     try:
         await Http1Relay(near, far, chain, once=False, pipelines=False).run(None)
     except Refused as refusal:
-        await say_last(near, own_response(*chain.records.as_http(refusal)))
+        await say_last(near, own_response(*chain.log.as_http(refusal)))
 
 
 async def _shake_hands_with_server(far: TlsStream) -> None:

@@ -11,7 +11,7 @@ from netjail.linux.caller import Ids, acting_as
 from netjail.linux.mounts import is_within, mount_table
 from netjail.linux.paths import Resolver
 from netjail.linux.system_files import read_system_file
-from netjail.relay.inspection import CA_VARIABLES
+from netjail.relay.ca_settings import CA_VARIABLES
 
 _SYSTEM_BUNDLES = (
     "/etc/ssl/certs/ca-certificates.crt",

@@ -12,8 +12,8 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.serialization import Encoding, pkcs12
 
 from netjail.errors import SetupError
+from netjail.relay.ca_settings import AUTHORITY_FILE, BUNDLE_VARIABLES
 from netjail.relay.inspect.root_files import RootFiles
-from netjail.relay.inspection import AUTHORITY_FILE, BUNDLE_VARIABLES
 
 _ALIAS = b"netjail"
 _PASSWORD = "changeit"  # every distribution's default

@@ -62,7 +62,7 @@ class Carrier:
 
     def recording_refusals(self) -> AbstractContextManager[None]:
         """Each direction needs its own: when both fail, only one exception comes out."""
-        return self.admission.records.refusals(lambda: self.target)
+        return self.admission.log.refusals(lambda: self.target)
 
     def on_greeting(self, greeted: Target) -> None:
         self.admission.admit_greeting(self.target, greeted)
@@ -72,7 +72,7 @@ class Carrier:
         """With a reset, so that neither side takes a part for the whole."""
         if self._task is None or self._task.cancelling():
             return False
-        self.admission.records.refused(refusal)
+        self.admission.log.refused(refusal)
         for stream in filter(None, (self.client, self.server)):
             reset_on_close(stream.socket)
         return self._task.cancel()

@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext, suppress
 from functools import partial
+from typing import Protocol
 
 from netjail.net.errors import Outage
 from netjail.net.memory import CONNECTION_BYTES, Share
@@ -16,9 +17,9 @@ from netjail.policy.flow import Flow
 from netjail.policy.route import Route, Way, route, route_past_proxy
 from netjail.policy.rules import LOCALHOST, WEB_PORTS, parse_destination
 from netjail.relay.admission import Admission
+from netjail.relay.http.exchange import Handler
 from netjail.relay.http.http1 import IDLE_NOTICE, asks_upgrade, read_request
 from netjail.relay.http.plain import host_of, relay_plain
-from netjail.relay.inspection import Inspection
 from netjail.relay.refusals import Refused, Uninspectable
 from netjail.relay.tcp.carrier import Carrier
 from netjail.relay.tcp.held_connects import EarlyDial
@@ -31,10 +32,20 @@ from netjail.relay.tcp.uninspected import (
 )
 from netjail.wire import WireError, proxy_http
 from netjail.wire.http import Request, could_be_request, own_response
-from netjail.wire.tls import ACCESS_DENIED_ALERT, HANDSHAKE_RECORD
+from netjail.wire.tls import ACCESS_DENIED_ALERT, HANDSHAKE_RECORD, ClientHello
 
 # For a connection that no rule is likely to allow: long enough to hear a name for the log.
 BRIEF_SECONDS = 0.7
+
+
+class Inspection(Protocol):
+    """What the relay asks of an inspector. It is handed one, and does not import `inspect`."""
+
+    async def relay_tls(self, carrier: Carrier, server: TcpStream, hello: ClientHello) -> None:
+        """Terminate TLS, and have every request inside it admitted."""
+
+    def handlers(self, carrier: Carrier) -> list[Handler]:
+        """Those that have each request of this connection admitted."""
 
 
 class Connection:
@@ -58,7 +69,7 @@ class Connection:
     async def serve(self) -> None:
         memory = Share(self._client.poller.memory.state)
         try:
-            with memory, self._admission.records.refusals(lambda: self._flow.target):
+            with memory, self._admission.log.refusals(lambda: self._flow.target):
                 memory.claim(CONNECTION_BYTES)
                 await self._client.buffer.turn()
                 await self._ask_before_hearing()
@@ -224,7 +235,7 @@ class Connection:
         if protocol == "tls":
             await say_last(self._client, ACCESS_DENIED_ALERT)
         elif protocol == "http":
-            await say_last(self._client, own_response(*self._admission.records.as_http(refusal)))
+            await say_last(self._client, own_response(*self._admission.log.as_http(refusal)))
         else:
             await self._client.reset()
 

@@ -123,7 +123,7 @@ class EarlyDials:
         return early
 
     async def _connect(self, grant: Grant) -> EarlyDial:
-        admission, records, began = self._admission, self._admission.records, time.monotonic()
+        admission, log, began = self._admission, self._admission.log, time.monotonic()
         try:
             if grant.proxy:
                 tunnel = await upstream.dial_proxy(
@@ -134,14 +134,14 @@ class EarlyDials:
         except OverLimit:
             raise
         except asyncio.CancelledError:
-            records.never_connected(grant, began, "the client gave up waiting")
+            log.never_connected(grant, began, "the client gave up waiting")
             raise
         except (OSError, Outage) as failure:
-            records.never_connected(grant, began, describe(failure))
+            log.never_connected(grant, began, describe(failure))
             raise
         except ENDS_IN_A_REFUSAL as failure:
-            records.never_connected(grant, began, None)
-            raise records.failed(failure, grant.target) from None
+            log.never_connected(grant, began, None)
+            raise log.failed(failure, grant.target) from None
 
 
 class _Queue:

@@ -12,8 +12,7 @@ from netjail.net.tcp_stream import TcpStream
 from netjail.policy.addresses import Address
 from netjail.relay.admission import Admission
 from netjail.relay.arrivals import Arrivals
-from netjail.relay.inspection import Inspection
-from netjail.relay.tcp.connection import Connection
+from netjail.relay.tcp.connection import Connection, Inspection
 from netjail.relay.tcp.held_connects import EarlyDials
 
 _SO_ORIGINAL_DST = 80
@@ -73,7 +72,7 @@ class TcpServer:
 
     def _record_excess(self, connection: socket.socket, why: str) -> None:
         flow = self._arrivals.claim(connection, _original_destination(connection))
-        self._admission.records.failed(OverLimit(why), flow.target)
+        self._admission.log.failed(OverLimit(why), flow.target)
 
 
 def _original_destination(connection: socket.socket) -> tuple[Address, int]:

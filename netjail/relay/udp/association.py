@@ -95,7 +95,7 @@ class Association:
                 raise OverLimit("datagrams came faster than they could be checked; send fewer")
             self._waiting.claim(self._waiting.size + len(datagram) + _BYTES_PER_DATAGRAM)
         except OverLimit as error:
-            self._admission.records.failed(error, self.target)
+            self._admission.log.failed(error, self.target)
         else:
             self._unread.append(datagram)
             self._has_news.set()
@@ -165,7 +165,7 @@ class Association:
         self._held.append(datagram := self._unread.popleft())
         if self._quic and not self._quic.read(datagram):
             self._stop_counting(self._held.pop())
-            self._admission.records.failed(OverLimit(_FORGOTTEN), self.target)
+            self._admission.log.failed(OverLimit(_FORGOTTEN), self.target)
 
     async def _open(self, server_name: str | None) -> Account:
         admission = self._admission
@@ -223,7 +223,7 @@ class Association:
         if not (self._server and decision.reason is Reason.MALFORMED):  # which no client does
             decision = as_quic_refusal(self._admission.rulebook, refusal.target, decision)
         self.refusal = Refused(refusal.target, decision)
-        self._admission.records.refused(self.refusal, max(1, self.unsent))
+        self._admission.log.refused(self.refusal, max(1, self.unsent))
         self.client.refuse()
 
     def _close(self, error: str | None) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 from netjail.net.datagram_socket import Batch
 from netjail.net.socket_tables import SocketTables, ends_of
 from netjail.relay.marked_packets import MarkedPackets
-from netjail.relay.refusals import Records, Refused
+from netjail.relay.refusals import DecisionLog, Refused
 from netjail.relay.udp.path_mtus import PathMtus
 
 _TRUSTED_SECONDS = 1.0  # the kernel keeps an entry for 30 after its last datagram
@@ -78,9 +78,9 @@ class _Kept:
 class RefusedClients:
     """Refuses a client's next datagrams without a new look, and at little cost in a flood."""
 
-    def __init__(self, records: Records) -> None:
+    def __init__(self, log: DecisionLog) -> None:
         self.has_seen_a_flood = False
-        self._records = records
+        self._log = log
         self._kept: dict[Hashable, _Kept] = {}
 
     def remember(self, key: Hashable, client: Client, refusal: Refused, count: int = 1) -> None:
@@ -115,4 +115,4 @@ class RefusedClients:
             self._record(kept, kept.repeats - _ANSWERED_ONE_BY_ONE)
 
     def _record(self, kept: _Kept, count: int) -> None:
-        self._records.refused(Refused(kept.refusal.target, kept.refusal.decision), count)
+        self._log.refused(Refused(kept.refusal.target, kept.refusal.decision), count)

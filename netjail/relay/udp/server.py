@@ -64,7 +64,7 @@ class UdpServer:
         self._mtus.follow_rules(admission.rulebook)
         self._listeners: list[socket.socket] = []
         self._entries: OrderedDict[_Key, _Entry] = OrderedDict()  # the longest silent first
-        self._refused = RefusedClients(admission.records)
+        self._refused = RefusedClients(admission.log)
         self._quic_ids = ConnectionIds()
         self._clients_seen = 0  # to compare with the ruleset's count
         self._sweeping = asyncio.create_task(self._sweep())
@@ -98,7 +98,7 @@ class UdpServer:
         await asyncio.gather(*map(self._end, tuple(self._entries)), return_exceptions=True)
         self._refused.forget_all()
         if (lost := self._lost(diverted)) > 0:
-            self._admission.records.refused(Refused(Target("udp"), LOST), count=lost)
+            self._admission.log.refused(Refused(Target("udp"), LOST), count=lost)
 
     def _lost(self, diverted: int) -> int:
         """A full queue is also how a fast upload learns its pace, so not every drop is counted."""
@@ -137,18 +137,16 @@ class UdpServer:
         return True
 
     def _on_newcomer(self, key: _Key, datagram: bytes) -> None:
-        records = self._admission.records
+        log = self._admission.log
         client = Client(*key, self._tables, self._marked, self._mtus)
         self._count(client)
         if client.ends is None:
             lack = "its destination is unknown; run: sudo modprobe nf_conntrack_netlink"
-            records.failed(OverLimit(lack), Target("udp"))
+            log.failed(OverLimit(lack), Target("udp"))
             return
         flow = self._arrivals.identify_at_once(client.ends).speaking("udp")
         if not self._make_room():
-            refusal = records.failed(
-                OverLimit("too many new UDP associations at once"), flow.target
-            )
+            refusal = log.failed(OverLimit("too many new UDP associations at once"), flow.target)
             self._refused.remember(key, client, refusal)
             return
         end = partial(self._end_if_its, key, client)

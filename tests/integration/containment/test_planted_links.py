@@ -20,7 +20,7 @@ import netjail
 from netjail.cli.group import netjail as command_line
 from netjail.config.fields import Files, Secret
 from netjail.linux import calls
-from netjail.relay.inspection import CA_VARIABLES
+from netjail.relay.ca_settings import CA_VARIABLES
 from tests.integration.containment.tools import connecting
 from tests.lab import NETJAIL, PYTHON, REPOSITORY
 

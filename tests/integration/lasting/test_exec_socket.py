@@ -13,7 +13,7 @@ import pytest
 from netjail.audit.log import Log
 from netjail.audit.recorder import Recorder
 from netjail.client.protocol import Answer, Describe, Refusal
-from netjail.host.entrance import Entrance
+from netjail.host.spawner import Spawner
 from netjail.jail.command_messages import ExecSpec
 from netjail.linux.channel import packed
 from netjail.linux.peers import peer_of
@@ -84,8 +84,8 @@ def test_a_command_that_cannot_be_logged_does_not_reach_init(lab, write, is_star
         caller, connection = socket.socketpair()
         with caller:
             with connection:
-                entrance = Entrance(supervisors_end, cleaner, recorder)
-                await entrance.admit(spec, [connection.fileno()], peer_of(connection))
+                spawner = Spawner(supervisors_end, cleaner, recorder)
+                await spawner.spawn(spec, [connection.fileno()], peer_of(connection))
             ready, _, _ = select.select([init, caller], [], [], 30)
         assert ready, "the request was neither handed on nor refused"
         return init in ready

@@ -7,10 +7,10 @@ from tests.lab import PYTHON, require
 
 IPV6_OFF_AT_FIRST = """
 import socket
-from netjail.jail.keeper import links
+from netjail.jail.keeper import interfaces
 for name in "all", "default":
     open(f"/proc/sys/net/ipv6/conf/{name}/disable_ipv6", "w").write("1")
-links.set_up()
+interfaces.set_up()
 socket.create_server(("::1", 4), family=socket.AF_INET6)
 """
 

@@ -29,7 +29,7 @@ def watched():
         try:
             rig.admission.check(Target("dns", name))
         except Refused as refusal:
-            rig.admission.records.refused(refusal)
+            rig.admission.log.refused(refusal)
     return told, lines
 
 

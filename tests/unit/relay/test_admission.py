@@ -26,7 +26,7 @@ def admit(rig, flow):
 
     async def attempt():
         try:
-            with rig.admission.records.refusals(lambda: flow.target):
+            with rig.admission.log.refusals(lambda: flow.target):
                 grant = await rig.admission.admit(flow)
         except Refused:
             [reason] = rig.refusals

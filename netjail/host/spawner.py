@@ -30,7 +30,7 @@ class Cleaner(NamedTuple):
         return self.files.with_usable_tmpdir(cleaned) | dict(self.own_variables)
 
 
-class Entrance:
+class Spawner:
     def __init__(self, init: socket.socket, cleaner: Cleaner, recorder: Recorder) -> None:
         self.is_open = True
         self._init = init
@@ -38,7 +38,7 @@ class Entrance:
         self._recorder = recorder
         self._turn = asyncio.Lock()
 
-    async def admit(self, command: ExecSpec, descriptors: list[int], caller: Peer) -> None:
+    async def spawn(self, command: ExecSpec, descriptors: list[int], caller: Peer) -> None:
         """The last descriptor is the caller's connection. Init says on it what has come of this."""
         await self._recorder.until_room()
         if not self.is_open:
@@ -50,7 +50,7 @@ class Entrance:
         if not self._recorder.has_failed:
             await self._hand_over(Spawn(cleaned), descriptors)
 
-    async def admit_first(self, command: ExecSpec, has_keyboard: bool) -> Channel:
+    async def spawn_first(self, command: ExecSpec, has_keyboard: bool) -> Channel:
         """Returns our connection as its caller. Its descriptors are ours, by the same numbers."""
         spawn = Spawn(self._cleaned(command), is_first=True, has_keyboard=has_keyboard)
         ours, theirs = Channel.pair()
