@@ -24,7 +24,7 @@ from netjail.policy.review import denial_of
 from netjail.text import printable, quoted
 
 MODES = ("enforce", "ask", "audit")  # each lets more through than the one before
-_Settings = TypeVar("_Settings", Plan, Rulebook, FileRules)
+_Settings = TypeVar("_Settings", Plan, Rulebook, FileRules, SecretUse)
 
 
 class BeyondCeiling(PolicyError):
@@ -149,10 +149,16 @@ def _excess_of_secret(name: str, use: SecretUse, allowed: SecretUse | None) -> I
 
 def _narrowed(ceilings: SecretUse, own: SecretUse | None) -> SecretUse:
     """A policy that leaves a secret out must not get its real value in that way."""
-    if own is None:
-        return ceilings._replace(is_optional=not ceilings.also_in)
-    return ceilings._replace(
-        sent_only_to=own.hosts, is_required=own.is_required or ceilings.is_required
+    return _with_every_field(
+        SecretUse,
+        hosts=ceilings.hosts,
+        sent_only_to=own.hosts if own else None,
+        is_required=ceilings.is_required or bool(own and own.is_required),
+        is_optional=not (own or ceilings.also_in),
+        # `_excess_of_secret` has found no others in the policy.
+        placeholder=ceilings.placeholder,
+        from_file=ceilings.from_file,
+        also_in=ceilings.also_in,
     )
 
 

@@ -12,7 +12,7 @@ from netjail.policy.changes import changed
 from netjail.policy.comparison import treatment
 from netjail.policy.decision import Rulebook, decide, is_ignored
 from netjail.policy.dry_run import judge
-from netjail.policy.plan import FileRules, Plan
+from netjail.policy.plan import FileRules, Plan, SecretUse
 from netjail.policy.rules import parse_rule
 from netjail.policy.target import Target
 
@@ -179,9 +179,10 @@ def test_the_ceilings_ignore_list_counts_too():
     assert not is_deferred(rulebook, "a.test")
 
 
-@pytest.mark.parametrize("kind", [Plan, Rulebook, FileRules])
+@pytest.mark.parametrize("kind", [Plan, Rulebook, FileRules, SecretUse])
 def test_a_setting_that_no_ceiling_knows_stops_the_run(kind, monkeypatch):
-    capped({})
+    ceiling = {"secrets": {"KEY": {"hosts": ["a.test"]}}}
+    capped(ceiling)
     monkeypatch.setattr(kind, "_fields", (*kind._fields, "brand_new"))
     with pytest.raises(PolicyError, match="cannot bound brand_new"):
-        capped({})
+        capped(ceiling)
