@@ -180,3 +180,23 @@ def test_what_programs_need_from_run_stays_visible(jail, run_folder):
     variables = {"PATH": "/run/tools:/usr/bin:/bin"}
     done = jail.run(f"{script} && ls /run/other", cwd="/run/project", env=variables)
     assert (done.returncode, done.stdout.split()) == (0, kept)
+
+
+def test_no_file_rule_brings_a_renamed_socket_back(run, work, daemon):
+    master = daemon(work / ".ssh/control.temporary")
+    (work / ".ssh/config").touch()
+    path = master.path.rename(work / ".ssh/control")
+    policy = f"{NESTED}\nfiles: {{hide: [~/.ssh], read_only: [~/.ssh/control]}}"
+    done = run(connecting(path), policy=policy)
+    assert (done.returncode, master.was_called()) == (0, False), done.stderr
+
+
+def test_hiding_a_socket_does_not_open_its_folder_to_later_ones(
+    jail, direct, project, work, daemon
+):
+    direct.run("mkdir -m 700 tmux; ln -sf ~/tmux/default project/.env").check_returncode()
+    path = daemon(work / "tmux/default").path.with_name("other")
+    policy = NESTED + "\nfiles: {hide: [.env]}"
+    running = paused(jail, f"{PAUSE}; {connecting(path)}", policy=policy, cwd=project)
+    later = daemon(path)
+    assert (running.finish("\n").returncode, later.was_called()) == (0, False)
