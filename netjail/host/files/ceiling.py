@@ -29,7 +29,8 @@ def view_of(plan: Plan, environment: Mapping[str, str], uid: int) -> FileView:
         return FileView(plan.file_rules, environment, uid, Resolver())
     try:
         resolver = Resolver(writable_paths(plan, {**os.environ, **environment}))
-        ceiling = _Ceiling(FileView(plan.ceiling.file_rules, environment, uid, resolver))
+        rules = plan.ceiling.file_rules
+        ceiling = _Ceiling(FileView(rules, environment, uid, resolver, is_a_ceiling=True))
         if plan.file_rules.write is None:  # so the ceiling's own are used
             ceiling.view.check_writable_paths()
     except PolicyError as error:

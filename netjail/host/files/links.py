@@ -53,13 +53,20 @@ class _Link(NamedTuple):
 
 class Links:
     def __init__(
-        self, layout: Layout, listed: set[str], resolver: Resolver, start: str, home: str
+        self,
+        layout: Layout,
+        listed: set[str],
+        resolver: Resolver,
+        start: str,
+        home: str,
+        is_a_ceiling: bool,
     ) -> None:
         """`listed` holds the real paths that the policy names."""
         self.warnings: list[str] = []
         self.as_listed = self._layout = layout.copy()
         self._resolver = resolver
         self._start = start
+        self._is_a_ceiling = is_a_ceiling
         self._decided = listed
         self._explicit = {start, *listed}  # no link changes what the jail has there
         # A listed path that is shown is shown under its other names too.
@@ -120,6 +127,20 @@ class Links:
             raise entry.mistake("it leads to a path that is too long; name another")
         return self.search(entry) if is_added and self._is_worth_searching(entry) else []
 
+    def refuse_prying(self, entry: Entry, found: Found, link: str | None, top: str = "") -> None:
+        """Whatever came of following a planted link would tell what a ceiling hides."""
+        if link and self._is_a_ceiling:
+            layout = self._layout
+            known = {x for path in (link, *layout.listed) for x in ancestors(path)}
+            ahead = found.way[found.way.index(link) :] if link in found.way else found.way
+            if any(
+                not (layout.shows(x) or x in known or (top and is_within(x, top))) for x in ahead
+            ):
+                raise entry.mistake(
+                    f"{printable(link)} is a symbolic link into what the ceiling hides; "
+                    "remove it, or list its target in the ceiling"
+                )
+
     def _views_of(self, top: str) -> list[str]:
         """The top, and the second mounts that are covered with it. Each may show other files."""
         views = [top]
@@ -157,6 +178,8 @@ class Links:
         link, top, rest = way_out
         path = os.path.join(os.path.dirname(link), self._resolver.look(link).target) + rest
         found = self._resolver.find(path)
+        if not self._workspaces.isdisjoint(ancestors(link)):
+            self.refuse_prying(entry, found, link, top)
         if problem := self._why_unfollowed(link, found):
             raise entry.mistake(f"the link {printable(link)} {problem}; remove it")
         if self._shut_out_closed_way(found, entry) and entry.access == Access.HIDE:

@@ -32,7 +32,12 @@ class FileView:
     """Making one changes nothing on the host. It raises PolicyError for what it cannot protect."""
 
     def __init__(
-        self, rules: FileRules, environment: Mapping[str, str], uid: int, resolver: Resolver
+        self,
+        rules: FileRules,
+        environment: Mapping[str, str],
+        uid: int,
+        resolver: Resolver,
+        is_a_ceiling: bool = False,
     ) -> None:
         # A path may use a variable that the jail does not get.
         self.entries = listed_entries(rules, {**os.environ, **environment}, resolver)
@@ -70,7 +75,9 @@ class FileView:
         for entry in own_code:
             self._keep(entry.found)
         named = {entry.found.path for entry in direct}
-        self.links = Links(self.layout, named, self.resolver, self._start, self.home)
+        self.links = Links(self.layout, named, self.resolver, self._start, self.home, is_a_ceiling)
+        for entry in listed:
+            self.links.refuse_prying(entry, entry.found, planted(entry.found))
 
         # All else only closes, hiding first, so none can open another.
         self._close_with_targets([x for x in listed if x.access == Access.HIDE])
@@ -301,7 +308,10 @@ class FileView:
             return
         if entry.access == Access.HIDE and layout.uid != os.geteuid():
             self._refuse_bridge(entry)
-        if entry.access == Access.HIDE or layout.shows(path):
+        # A cover on what is out of sight anyway would only tell the jail that it exists.
+        is_in_sight = any(layout.shows(x) for x in (path, *layout.listed) if is_within(x, path))
+        is_needed = is_in_sight or entry.note == COPY or entry.text
+        if layout.shows(path) or (entry.access == Access.HIDE and is_needed):
             if is_within(self._start, path) and entry.is_by_a_link:
                 layout.listed.setdefault(self._start, layout.access_at(self._start))
             layout.add(path, entry.access)

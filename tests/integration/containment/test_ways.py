@@ -668,3 +668,25 @@ def test_a_hidden_hooks_way_cannot_be_closed_either(run, direct, project, more):
     done = run("chmod 0 tools", policy=f"files: {{write: [.], hide: [.git/hooks]{more}}}")
     (project / "tools").chmod(0o755)
     assert (done.returncode, "was closed" in done.stderr) == (125, True), done.stderr
+
+
+@pytest.mark.parametrize("link", [".env", ".git/hooks/link"])
+@pytest.mark.parametrize("folder", ["$HOME/.aws", "/run"])
+@pytest.mark.parametrize("is_a_ceiling", [False, True], ids=["policy", "ceiling"])
+def test_a_link_does_not_tell_what_is_out_of_sight(
+    run, direct, work, run_folder, link, folder, is_a_ceiling
+):
+    rules = "files: {write: [.], hide: [~/.aws, .env, .git/hooks]}"
+    options = {"policy": rules}
+    if is_a_ceiling:
+        options = {"policy": "", "options": ["--ceiling", direct.write("ceiling.yaml", rules)]}
+    direct.run(f"ln -sf {folder}/guess project/{link}").check_returncode()
+    ask = f"ls {folder} | grep guess; {NETJAIL} why | grep guess; true"
+    missing = run(ask, **options)
+    Path(folder.replace("$HOME", str(work)), "guess").touch()
+    there = run(ask, **options)
+    assert (there.returncode, there.stdout, there.stderr) == (
+        125 * is_a_ceiling,
+        "",
+        missing.stderr,
+    )
