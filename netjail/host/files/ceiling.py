@@ -15,6 +15,7 @@ from netjail.errors import PolicyError, SetupError
 from netjail.host.files.entries import Entry, writable_paths
 from netjail.host.files.layout import SHOWN
 from netjail.host.files.view import FileView
+from netjail.host.secrets import secret_files
 from netjail.jail.messages import Access
 from netjail.linux.mounts import is_within, run_folders
 from netjail.linux.paths import Resolver, ancestors, working_folder
@@ -28,9 +29,12 @@ def view_of(plan: Plan, environment: Mapping[str, str], uid: int) -> FileView:
     if plan.ceiling is None:
         return FileView(plan.file_rules, environment, uid, Resolver())
     try:
-        resolver = Resolver(writable_paths(plan, {**os.environ, **environment}))
-        rules = plan.ceiling.file_rules
-        ceiling = _Ceiling(FileView(rules, environment, uid, resolver, is_a_ceiling=True))
+        variables = {**os.environ, **environment}
+        resolver = Resolver(writable_paths(plan, variables))
+        view = FileView(plan.ceiling.file_rules, environment, uid, resolver, is_a_ceiling=True)
+        for _, entry in secret_files(plan.secrets, variables, view.resolver):
+            view.protect(entry)
+        ceiling = _Ceiling(view)
         if plan.file_rules.write is None:  # so the ceiling's own are used
             ceiling.view.check_writable_paths()
     except PolicyError as error:

@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
 from functools import cache
@@ -24,8 +25,10 @@ SHOWN = (Access.WRITE, Access.READ_ONLY)  # the jail sees the host's own files t
 
 
 class Layout:
-    def __init__(self, uid: int) -> None:
+    def __init__(self, uid: int, sees: Callable[[str], bool] = lambda path: True) -> None:
+        """To the jail's rights, what a ceiling hides is missing. So no answer tells of it."""
         self.uid = uid  # the jail's
+        self._sees = sees
         self.listed: dict[str, Access] = {}
         # Other users' folders that keep us from a protected file. Their owners may open them.
         self.closed: set[str] = set()
@@ -75,7 +78,7 @@ class Layout:
 
     def user_can_write(self, path: str) -> bool:
         try:
-            is_read_only = os.statvfs(near(path)).f_flag & os.ST_RDONLY
+            is_read_only = os.statvfs(self._near(path)).f_flag & os.ST_RDONLY
         except OSError:  # it is not there, so its folder decides, unless netjail makes it
             return self.listed.get(path) == Access.WRITE
         return not is_read_only and self.user_has_rights(path)
@@ -83,7 +86,7 @@ class Layout:
     def user_has_rights(self, path: str) -> bool:
         """To write, on whichever mount."""
         with suppress(OSError):
-            status = os.stat(near(path))
+            status = os.stat(self._near(path))
             # The group's bit also shows what an ACL may grant.
             is_shared = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
             return bool(self.uid in (0, status.st_uid) or is_shared)
@@ -105,16 +108,20 @@ class Layout:
     def can_change(self, stop: str) -> bool:
         """By putting something else in its place, or by closing it."""
         with suppress(OSError):
-            own = os.lstat(near(stop))
+            own = os.lstat(self._near(stop))
             if stat.S_ISDIR(own.st_mode) and self.uid in (0, own.st_uid) and self.can_write(stop):
                 return True
         parent = os.path.dirname(stop)
         if not self.can_write(parent):
             return False
         with suppress(OSError):
-            folder, own = os.stat(near(parent)), os.lstat(near(stop))
+            folder, own = os.stat(self._near(parent)), os.lstat(self._near(stop))
             return not folder.st_mode & stat.S_ISVTX or self.uid in (0, folder.st_uid, own.st_uid)
         return True
+
+    def _near(self, path: str) -> str:
+        """The empty path names nothing."""
+        return near(path) if self._sees(path) else ""
 
     def _views_of(self, path: str) -> list[tuple[str, str]]:
         """The path and its parts, with each name. If it is missing, those that it will have."""

@@ -12,7 +12,7 @@ import stat
 from collections import ChainMap, Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice, takewhile
+from itertools import dropwhile, islice, takewhile
 from typing import NamedTuple
 
 from netjail.host.files.entries import Entry
@@ -105,6 +105,7 @@ class Links:
                 links += self._links_in(views)
                 self.refuse_nameless_mounts(each, dict(ChainMap(*views.values())))
                 more += self._hard_links.other_names(each, top, self._linked_in(views))
+            links = [x for x in links if not (self._is_a_ceiling and self._stays_hidden(x))]
             for link in (x for x in links if (x, each.access) not in self._followed):
                 self._followed.add((link, each.access))
                 target = self._target_of(link, each)
@@ -127,19 +128,25 @@ class Links:
             raise entry.mistake("it leads to a path that is too long; name another")
         return self.search(entry) if is_added and self._is_worth_searching(entry) else []
 
-    def refuse_prying(self, entry: Entry, found: Found, link: str | None, top: str = "") -> None:
+    def refuse_prying(self, entry: Entry, found: Found, link: str | None) -> None:
         """Whatever came of following a planted link would tell what a ceiling hides."""
         if link and self._is_a_ceiling:
             layout = self._layout
             known = {x for path in (link, *layout.listed) for x in ancestors(path)}
             ahead = found.way[found.way.index(link) :] if link in found.way else found.way
-            if any(
-                not (layout.shows(x) or x in known or (top and is_within(x, top))) for x in ahead
-            ):
+            if not all(layout.shows(x) or x in known for x in ahead):
                 raise entry.mistake(
                     f"{printable(link)} is a symbolic link into what the ceiling hides; "
                     "remove it, or list its target in the ceiling"
                 )
+
+    def _stays_hidden(self, link: _Link) -> bool:
+        """Its text leads straight to a hidden name beside it, and that is searched by itself."""
+        names = (self._resolver.look(link.path).target + link.rest).split("/")
+        end = os.path.normpath(os.path.join(os.path.dirname(link.path), "/".join(names)))
+        is_straight = ".." not in dropwhile(lambda name: name == "..", names)
+        way = (*_between(end, link.top), link.top)
+        return is_straight and is_within(end, link.top) and not any(map(self._layout.shows, way))
 
     def _views_of(self, top: str) -> list[str]:
         """The top, and the second mounts that are covered with it. Each may show other files."""
@@ -179,7 +186,7 @@ class Links:
         path = os.path.join(os.path.dirname(link), self._resolver.look(link).target) + rest
         found = self._resolver.find(path)
         if not self._workspaces.isdisjoint(ancestors(link)):
-            self.refuse_prying(entry, found, link, top)
+            self.refuse_prying(entry, found, link)
         if problem := self._why_unfollowed(link, found):
             raise entry.mistake(f"the link {printable(link)} {problem}; remove it")
         if self._shut_out_closed_way(found, entry) and entry.access == Access.HIDE:

@@ -15,7 +15,7 @@ from netjail.host.files.entries import Entry
 from netjail.host.files.view import FileView
 from netjail.jail.messages import Access
 from netjail.linux.mounts import is_within
-from netjail.linux.paths import Resolver, ancestors, near, working_folder
+from netjail.linux.paths import Found, Resolver, ancestors, near, working_folder
 from netjail.text import printable
 from netjail.wire.git_index import tracked_paths
 
@@ -41,8 +41,15 @@ def refuse_tracked(view: FileView) -> None:
             for top in filter(is_worked_on, ancestors(os.path.dirname(path))):
                 hidden.setdefault(top, []).append(entry)
     for top, entries in hidden.items():
-        git_folder = _git_folder(resolver, top, entries[0].label)
-        if layout.can_write(git_folder):
+        found = _git_folder(resolver, top, entries[0].label)
+        passed = {*view.way(), *(x for path in layout.listed for x in ancestors(path))}
+        is_in_sight = all(layout.shows(x) or x in passed for x in found.way)
+        if is_in_sight and layout.can_write(git_folder := found.path):
+            if link := resolver.planted_link(found):
+                raise entries[0].mistake(
+                    f"cannot tell whether git tracks it, since {printable(link)} is a symbolic "
+                    f"link; remove that, or add {printable(git_folder)} to read_only"
+                )
             names = {os.fsencode(os.path.relpath(x.found.path, top)): x for x in entries}
             for index, options in _indexes(resolver, git_folder, entries[0].label):
                 _refuse_any_in(index, options, names, top, view)
@@ -66,15 +73,14 @@ def _refuse_any_in(
             )
 
 
-def _git_folder(resolver: Resolver, top: str, label: str) -> str:
+def _git_folder(resolver: Resolver, top: str, label: str) -> Found:
     found = resolver.find(os.path.join(top, ".git"))
     if stat.S_ISREG(found.mode):  # in a worktree or a submodule
         text = os.fsdecode(_read(resolver, os.path.join(top, ".git"), label))
         found = resolver.find(
             os.path.join(top, text.removeprefix("gitdir: ").partition("\0")[0].rstrip("\r\n"))
         )
-    resolver.refuse_planted_link(found, label)
-    return found.path
+    return found
 
 
 def _indexes(resolver: Resolver, git_folder: str, label: str) -> Iterator[tuple[bytes, str]]:

@@ -44,7 +44,7 @@ class FileView:
         self.is_confined = rules.write is not None
         self.has_rules = self.is_confined or bool(self.entries)
         self.resolver = resolver.with_writable(each.found.path for each in self.writable)
-        self.layout = Layout(uid)
+        self.layout = Layout(uid, resolver.sees)
         self.ceiling: list[Layer] = []
         self.warnings: list[str] = []
         self.shown: list[Found] = []  # the jail needs the way to each of these

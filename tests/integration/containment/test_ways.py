@@ -690,3 +690,42 @@ def test_a_link_does_not_tell_what_is_out_of_sight(
         "",
         missing.stderr,
     )
+
+
+@pytest.mark.parametrize(
+    ("ceiling", "policy", "link"),
+    [
+        ("{write: [.], hide: [keys]}", "{read_only: [keys/guess/x/]}", "true"),
+        ("{write: [out], read_only: [.], hide: [keys]}", "{}", "ln -s keys/guess/x/../../../out l"),
+        ("{write: [.], hide: [keys]}", "{}", "ln -s guess/../../out keys/l"),
+        ("{write: [.], hide: [keys]}", "{}", "ln -s guess keys/l"),
+    ],
+)
+def test_nothing_tells_what_a_ceiling_hides_in_the_workspace(
+    run, direct, project, ceiling, policy, link
+):
+    direct.run(f"mkdir keys out; {link}", cwd=project).check_returncode()
+    options = ["--ceiling", direct.write("ceiling.yaml", f"files: {ceiling}")]
+
+    def told():
+        done = run(f"{NETJAIL} why | grep project", policy=f"files: {policy}", options=options)
+        return done.returncode, done.stdout, done.stderr
+
+    missing = told()
+    direct.run("touch keys/guess", cwd=project).check_returncode()
+    assert told() == missing
+    assert missing[0] == (125 if ".." in link else 0)
+
+
+@pytest.mark.parametrize("entry", ["write: [., .npmrc/sub/]", "hide: [.npmrc/]"])
+def test_a_policy_makes_nothing_at_a_ceilings_missing_secret_file(run, direct, project, entry):
+    ceiling = "files: {write: [.]}\nsecrets: {KEY: {hosts: [a.example.com], also_in: [.npmrc]}}"
+    options = ["--ceiling", direct.write("ceiling.yaml", ceiling)]
+    done = run("true", policy=f"files: {{{entry}}}", options=options, env={"KEY": SECRET})
+    assert (done.returncode, (project / ".npmrc").exists()) == (125 * ("write" in entry), False)
+
+
+def test_a_linked_git_folder_that_the_jail_cannot_write_is_no_obstacle(run, direct, project):
+    direct.run("mv .git ../store; ln -s ../store .git", cwd=project).check_returncode()
+    done = run("cat .env", policy="files: {write: [.], hide: [.env]}")
+    assert (done.returncode, done.stdout) == (0, ""), done.stderr
