@@ -199,7 +199,10 @@ class Resolver:
     def __init__(self, writable: Iterable[str] = ()) -> None:
         """`writable` holds the real paths that a policy lists under `write`."""
         self._writable = list(writable)
+        # A ceiling narrows these three.
         self.sees: Callable[[str], bool] = lambda path: True
+        self.sees_past_links: Callable[[str], bool] | None = None  # past planted ones
+        self.may_list: Callable[[str], bool] = lambda folder: True
         self._start = "/"
         with suppress(FileNotFoundError):  # then only a relative path fails
             self._start = os.getcwd()
@@ -208,21 +211,32 @@ class Resolver:
 
     def with_writable(self, writable: Iterable[str]) -> "Resolver":
         other = Resolver([*self._writable, *writable])
-        other.look, other.sees = self.look, self.sees
+        other.look, other.sees, other.may_list = self.look, self.sees, self.may_list
+        other.sees_past_links = self.sees_past_links
         return other
 
-    def within(self, sees: Callable[[str], bool]) -> "Resolver":
+    def within(self, sees: Callable[[str], bool], may_list: Callable[[str], bool]) -> "Resolver":
         """One for which nothing exists at the other paths."""
         other = Resolver(self._writable)
         other.look = lambda path: self.look(path) if sees(path) else Seen(error=errno.ENOENT)
-        other.sees = sees
+        other.sees, other.may_list = sees, may_list
         return other
 
     def afresh(self) -> "Resolver":
         return Resolver(self._writable)
 
     def find(self, path: str) -> Found:
-        return walk(anchored(path), self.look)
+        if (sees := self.sees_past_links) is None:
+            return walk(anchored(path), self.look)
+        is_steered = False
+
+        def look(stop: str) -> Seen:
+            nonlocal is_steered
+            seen = self.look(stop) if not is_steered or sees(stop) else Seen(error=errno.ENOENT)
+            is_steered |= bool(seen.target) and not self._is_trusted(stop)
+            return seen
+
+        return walk(anchored(path), look)
 
     def sees_all(self, found: Found) -> bool:
         """Otherwise the walk was cut short, and its end is a guess."""

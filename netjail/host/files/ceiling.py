@@ -17,8 +17,9 @@ from netjail.host.files.layout import SHOWN
 from netjail.host.files.view import FileView
 from netjail.host.secrets import secret_files
 from netjail.jail.messages import Access
+from netjail.linux.caller import acting_as
 from netjail.linux.mounts import is_within, run_folders
-from netjail.linux.paths import Resolver, ancestors, working_folder
+from netjail.linux.paths import Resolver, ancestors, near, working_folder
 from netjail.policy.ceiling import beyond, name_of
 from netjail.policy.plan import Plan
 from netjail.text import printable
@@ -39,7 +40,12 @@ def view_of(plan: Plan, environment: Mapping[str, str], uid: int) -> FileView:
             ceiling.view.check_writable_paths()
     except PolicyError as error:
         raise PolicyError(f"in {name_of(plan.ceiling)}: {error}") from None
-    own = FileView(plan.file_rules, environment, uid, ceiling.view.resolver.within(ceiling.shows))
+    own = FileView(
+        plan.file_rules,
+        environment,
+        uid,
+        ceiling.view.resolver.within(ceiling.shows, ceiling.may_list),
+    )
     if excess := [entry.label for entry in own.writable if not ceiling.lets_write(entry)]:
         raise beyond(plan.ceiling, excess)
     return ceiling.narrowed_by(own)
@@ -51,7 +57,11 @@ class _Ceiling:
     def __init__(self, view: FileView) -> None:
         self.view = view
         self._uid = view.layout.uid
-        ends = (*view.layout.listed, working_folder())
+        layout = view.layout
+        ends = (
+            *(x for x in layout.listed if layout.shows(x) or layout.around(x) in SHOWN),
+            working_folder(),
+        )
         self._ways = {*view.way(), *(x for path in ends for x in ancestors(path))}
         made = filter(view.will_make, view.entries)
         self._made_anyway = {stop for entry in made for stop in ancestors(entry.found.path)}
@@ -77,6 +87,13 @@ class _Ceiling:
                 "because a link leads there; remove the link, or list that folder in the ceiling"
             )
         return False
+
+    def may_list(self, folder: str) -> bool:
+        if self._uid in (0, os.geteuid()):
+            return True
+        user = pwd.getpwuid(self._uid)
+        with acting_as(self._uid, user.pw_gid, os.getgrouplist(user.pw_name, user.pw_gid)):
+            return os.access(near(folder), os.R_OK, effective_ids=True)
 
     def lets_write(self, entry: Entry) -> bool:
         return self._access_at(entry.found.path) == Access.WRITE and self._lets_make(entry)

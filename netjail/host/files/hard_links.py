@@ -126,7 +126,7 @@ class HardLinks:
                     path = os.path.join(folder, each.name)
                     if path not in layout.listed and self.resolver.sees(path):
                         yield path, each
-                        if each.is_dir(follow_symlinks=False):
+                        if each.is_dir(follow_symlinks=False) and self.resolver.may_list(path):
                             ahead.append(path)
 
 

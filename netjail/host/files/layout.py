@@ -54,6 +54,10 @@ class Layout:
     def shows(self, path: str) -> bool:
         return self.access_at(path) in SHOWN
 
+    def is_in_sight(self, path: str) -> bool:
+        """Whether it is shown, or lies on the way to what is."""
+        return any(self.shows(x) for x in (path, *self.listed) if is_within(x, path))
+
     def names_of(self, path: str) -> list[str]:
         return [name for part, name in self.views_of(path) if part == path]
 
@@ -80,7 +84,7 @@ class Layout:
         try:
             is_read_only = os.statvfs(self._near(path)).f_flag & os.ST_RDONLY
         except OSError:  # it is not there, so its folder decides, unless netjail makes it
-            return self.listed.get(path) == Access.WRITE
+            return any(is_within(x, path) for x, y in self.listed.items() if y == Access.WRITE)
         return not is_read_only and self.user_has_rights(path)
 
     def user_has_rights(self, path: str) -> bool:

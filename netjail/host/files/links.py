@@ -41,6 +41,7 @@ _SOFTWARE = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/nix", "/snap")
 _NOT_SOFTWARE = ("/usr/src", "/usr/local/etc", "/usr/local/var")
 _SETTINGS = ("/etc", "/opt")  # their public files are the system's, but a folder may be anyone's
 _TOPS = ("/boot", "/dev", "/etc", "/home", "/opt", "/run", "/sys", "/tmp", "/var")
+_DOTS = (".", "..")
 _OWN_PROCESS = {"/proc/self", "/proc/thread-self"}
 _MAGIC_LINK = re.compile(r"/(cwd|root|exe|map_files|fd/\d+)$")
 
@@ -105,7 +106,6 @@ class Links:
                 links += self._links_in(views)
                 self.refuse_nameless_mounts(each, dict(ChainMap(*views.values())))
                 more += self._hard_links.other_names(each, top, self._linked_in(views))
-            links = [x for x in links if not (self._is_a_ceiling and self._stays_hidden(x))]
             for link in (x for x in links if (x, each.access) not in self._followed):
                 self._followed.add((link, each.access))
                 target = self._target_of(link, each)
@@ -128,25 +128,20 @@ class Links:
             raise entry.mistake("it leads to a path that is too long; name another")
         return self.search(entry) if is_added and self._is_worth_searching(entry) else []
 
-    def refuse_prying(self, entry: Entry, found: Found, link: str | None) -> None:
-        """Whatever came of following a planted link would tell what a ceiling hides."""
+    def refuse_prying(self, entry: Entry, found: Found, link: str | None, own: str = "") -> None:
+        """Whatever came of following a planted link would tell what a ceiling hides.
+
+        It may lead anywhere in `own`, the hidden folder that it lies in.
+        """
         if link and self._is_a_ceiling:
             layout = self._layout
             known = {x for path in (link, *layout.listed) for x in ancestors(path)}
             ahead = found.way[found.way.index(link) :] if link in found.way else found.way
-            if not all(layout.shows(x) or x in known for x in ahead):
+            if not all(layout.shows(x) or x in known or (own and is_within(x, own)) for x in ahead):
                 raise entry.mistake(
                     f"{printable(link)} is a symbolic link into what the ceiling hides; "
                     "remove it, or list its target in the ceiling"
                 )
-
-    def _stays_hidden(self, link: _Link) -> bool:
-        """Its text leads straight to a hidden name beside it, and that is searched by itself."""
-        names = (self._resolver.look(link.path).target + link.rest).split("/")
-        end = os.path.normpath(os.path.join(os.path.dirname(link.path), "/".join(names)))
-        is_straight = ".." not in dropwhile(lambda name: name == "..", names)
-        way = (*_between(end, link.top), link.top)
-        return is_straight and is_within(end, link.top) and not any(map(self._layout.shows, way))
 
     def _views_of(self, top: str) -> list[str]:
         """The top, and the second mounts that are covered with it. Each may show other files."""
@@ -186,7 +181,13 @@ class Links:
         path = os.path.join(os.path.dirname(link), self._resolver.look(link).target) + rest
         found = self._resolver.find(path)
         if not self._workspaces.isdisjoint(ancestors(link)):
-            self.refuse_prying(entry, found, link)
+            # With `..` after a name, the end would depend on what that name is.
+            texts = (self._resolver.look(link).target, *found.links.values())
+            is_straight = all(
+                ".." not in dropwhile(_DOTS.__contains__, x.split("/")) for x in texts
+            )
+            is_own = is_straight and not self._layout.shows(top)
+            self.refuse_prying(entry, found, link, own=top if is_own else "")
         if problem := self._why_unfollowed(link, found):
             raise entry.mistake(f"the link {printable(link)} {problem}; remove it")
         if self._shut_out_closed_way(found, entry) and entry.access == Access.HIDE:
@@ -379,7 +380,9 @@ class Links:
             try:
                 status = os.lstat(near(path))
                 yield path, status
-                if stat.S_ISDIR(status.st_mode):
+                if stat.S_ISDIR(status.st_mode) and not self._resolver.may_list(path):
+                    self._warn(entry, f"{printable(path)} cannot be searched for links")
+                elif stat.S_ISDIR(status.st_mode):
                     inside = (os.path.join(path, name) for name in os.listdir(near(path)))
                     ahead += (x for x in inside if x not in self._decided and sees(x))
             except OSError as error:

@@ -66,16 +66,21 @@ class FileView:
         for entry in direct:
             self.layout.add(entry.found.path, entry.access)
         self._add_own_folders()
+        # Only what protects a link's target may follow it into what a ceiling hides.
+        self._guarding = self.resolver
+        if is_a_ceiling:
+            self.resolver = self.resolver.with_writable(())
+            self.resolver.sees_past_links = self.layout.is_in_sight
         self.entries = list(map(self._sparing_the_jails_own, self.entries))
         listed = list(self.entries)
         for entry in (each for each in direct if each.access == Access.HIDE):
             self._close_other_names(entry)
         self._keep_what_programs_need(environment)
-        own_code = list(installation_entries(self.resolver)) if self.is_confined else []
+        own_code = list(installation_entries(self._guarding)) if self.is_confined else []
         for entry in own_code:
             self._keep(entry.found)
         named = {entry.found.path for entry in direct}
-        self.links = Links(self.layout, named, self.resolver, self._start, self.home, is_a_ceiling)
+        self.links = Links(self.layout, named, self._guarding, self._start, self.home, is_a_ceiling)
         for entry in listed:
             self.links.refuse_prying(entry, entry.found, planted(entry.found))
 
@@ -112,19 +117,21 @@ class FileView:
         is_newly_confined = other.is_confined and not self.is_confined
         self.is_confined |= other.is_confined
         self.has_rules |= other.has_rules
-        self.resolver = self.resolver.with_writable(x.found.path for x in other.writable)
+        writable = [x.found.path for x in other.writable]
+        self.resolver = self.resolver.with_writable(writable)
+        self._guarding = self._guarding.with_writable(writable)
         self.shown += other.shown
         self.layout.closed |= other.layout.closed
         self.warnings += other.all_warnings()
         self.links.suspects.join(other.links.suspects)
         # The next netjail finds its code by ways that the other may not have seen.
-        for entry in installation_entries(self.resolver) if is_newly_confined else ():
+        for entry in installation_entries(self._guarding) if is_newly_confined else ():
             self._protect_own_code(entry)
 
     def copy_linked_code(self) -> None:
         """For a run, once the layout is final. What cannot be copied is checked at the end."""
         if self.is_confined:
-            code = LinkedCode(self.layout, self.entries, self.resolver)
+            code = LinkedCode(self.layout, self.entries, self._guarding)
             suspects = self.links.suspects
             suspects.files |= code.replace_with_copies()
             suspects.files = {x: y for x, y in suspects.files.items() if x not in code.replaced}
@@ -309,8 +316,7 @@ class FileView:
         if entry.access == Access.HIDE and layout.uid != os.geteuid():
             self._refuse_bridge(entry)
         # A cover on what is out of sight anyway would only tell the jail that it exists.
-        is_in_sight = any(layout.shows(x) for x in (path, *layout.listed) if is_within(x, path))
-        is_needed = is_in_sight or entry.note == COPY or entry.text
+        is_needed = layout.is_in_sight(path) or entry.note == COPY or entry.text
         if layout.shows(path) or (entry.access == Access.HIDE and is_needed):
             if is_within(self._start, path) and entry.is_by_a_link:
                 layout.listed.setdefault(self._start, layout.access_at(self._start))

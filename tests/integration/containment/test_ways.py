@@ -729,3 +729,56 @@ def test_a_linked_git_folder_that_the_jail_cannot_write_is_no_obstacle(run, dire
     direct.run("mv .git ../store; ln -s ../store .git", cwd=project).check_returncode()
     done = run("cat .env", policy="files: {write: [.], hide: [.env]}")
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
+
+
+def test_a_ceiling_follows_a_hidden_link_that_goes_through_another(run, direct, project):
+    layout = f"mkdir keys; echo {SECRET} > token; ln -s .. keys/top; ln -s top/token keys/token"
+    direct.run(layout, cwd=project).check_returncode()
+    options = ["--ceiling", direct.write("ceiling.yaml", "files: {write: [.], hide: [keys]}")]
+    done = run("cat token", policy="", options=options)
+    assert (done.returncode, done.stdout) == (0, ""), done.stderr
+
+
+@pytest.mark.parametrize(
+    ("policy", "layout"),
+    [
+        ("{hide: [sub/x]}", "mkdir sub; touch sub/x; ln -s ~/.aws/guess sub/.git"),
+        ("{hide: [sub/x]}", "mkdir -p sub/.git; touch sub/x; ln -s ~/.aws/guess sub/.git/index"),
+        ("{read_only: [~/.aws/listed/../../project/.git]}", "true"),
+        ("{}", "ln -s /run/mine/guess bin"),
+    ],
+)
+def test_nor_does_anything_else_that_netjail_looks_up(
+    run, direct, work, project, run_folder, policy, layout
+):
+    direct.run(layout, cwd=project).check_returncode()
+    ceiling = direct.write("ceiling.yaml", "files: {write: [.], hide: [~/.aws, ~/.aws/listed]}")
+    options = {"options": ["--ceiling", ceiling], "env": {"PATH": f"/usr/bin:/bin:{project}/bin"}}
+    (run_folder / "mine").mkdir()
+
+    def told():
+        done = run("ls ~/.aws", policy=f"files: {policy}", **options)
+        return done.returncode, done.stdout, done.stderr
+
+    missing = told()
+    direct.run("touch .aws/guess; mkdir .aws/listed").check_returncode()
+    (run_folder / "mine/guess").mkdir()
+    assert told() == missing
+
+
+@pytest.mark.usefixtures("root")
+def test_a_policy_gets_no_names_from_a_folder_that_the_user_cannot_list(run, direct, project):
+    layout = "mkdir -m 711 roots; touch target; ln -s ../target roots/a-private-name"
+    direct.run(layout, cwd=project, as_root=True).check_returncode()
+    options = ["--ceiling", direct.write("ceiling.yaml", "files: {write: [.]}"), "--user", "nobody"]
+    done = run(f"{NETJAIL} why", policy="files: {hide: [roots]}", options=options, as_root=True)
+    assert (done.returncode, "a-private-name" in done.stdout + done.stderr) == (0, False)
+
+
+@pytest.mark.usefixtures("root")
+def test_own_code_is_guarded_beneath_a_folder_that_netjail_makes(run, work):
+    (folder := work / "roots").mkdir(0o755)
+    options = {"options": ["--user", "nobody"], "env": {"PYTHONPATH": f"{folder}/build/lib"}}
+    policy = "files: {write: [., build/out/]}"
+    done = run("mkdir build/lib", policy=policy, cwd=folder, as_root=True, **options)
+    assert (done.returncode, (folder / "build/lib").exists()) == (125, False), done.stderr
