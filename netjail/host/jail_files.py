@@ -61,7 +61,8 @@ def _check_working_folder(view: FileView, plan: Plan, named: str | None) -> None
     if not (view.has_rules or has_files or plan.unix_sockets or is_in_run):
         return  # it decides nothing of what the jail gets
     found = resolver.find(named or os.environ.get("PWD") or start)
-    if found.path == start and (link := resolver.planted_link(found)):
+    # Wherever our walk ends, since the link may have led the caller's elsewhere.
+    if link := resolver.planted_link(found):
         fix = "give that as cwd" if named else "run: cd -P ."
         raise PolicyError(
             f"the working folder was reached through the symbolic link {printable(link)}, which a "

@@ -24,7 +24,7 @@ def restrictions(
     plan: Plan, spec: JailSpec, environment: Mapping[str, str], view: FileView
 ) -> Iterator[str]:
     yield from _agents(spec, environment)
-    if paths := list(view.summary()):
+    if paths := list(view.summary(is_for_the_jail=True)):
         yield (
             "Files are limited, and the longest path that fits decides. To open one, add it to "
             "write under files in the policy, or take it out of read_only or hide:"

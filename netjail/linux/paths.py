@@ -330,7 +330,7 @@ class Resolver:
 
     @cached_property
     def _home(self) -> str:
-        found = self.find(os.environ.get("HOME") or "/")
+        found = walk(anchored(os.environ.get("HOME") or "/"), self.look)  # `find` may ask for this
         is_sound = found.path != "/" and all(self._judge(link, home="") for link in found.links)
         return found.path if is_sound else ""
 

@@ -40,12 +40,9 @@ def view_of(plan: Plan, environment: Mapping[str, str], uid: int) -> FileView:
             ceiling.view.check_writable_paths()
     except PolicyError as error:
         raise PolicyError(f"in {name_of(plan.ceiling)}: {error}") from None
-    own = FileView(
-        plan.file_rules,
-        environment,
-        uid,
-        ceiling.view.resolver.within(ceiling.shows, ceiling.may_list),
-    )
+    in_sight = view.resolver.within(ceiling.shows, ceiling.may_list)
+    writable = [entry.found for entry in view.writable]
+    own = FileView(plan.file_rules, environment, uid, in_sight, ceilings_writable=writable)
     if excess := [entry.label for entry in own.writable if not ceiling.lets_write(entry)]:
         raise beyond(plan.ceiling, excess)
     return ceiling.narrowed_by(own)

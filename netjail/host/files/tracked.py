@@ -44,7 +44,9 @@ def refuse_tracked(view: FileView) -> None:
         found = _git_folder(resolver, top, entries[0].label)
         passed = {*view.way(), *(x for path in layout.listed for x in ancestors(path))}
         is_in_sight = all(layout.shows(x) or x in passed for x in found.way)
-        if is_in_sight and layout.can_write(git_folder := found.path):
+        git_folder = found.path
+        is_a_guess = resolver.sees_past_links and found.links and not is_in_sight
+        if is_a_guess or (is_in_sight and layout.can_write(git_folder)):
             if link := resolver.planted_link(found):
                 raise entries[0].mistake(
                     f"cannot tell whether git tracks it, since {printable(link)} is a symbolic "

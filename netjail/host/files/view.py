@@ -3,7 +3,7 @@
 import errno
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from netjail.errors import PolicyError
 from netjail.host.files.entries import Entry, listed_entries
@@ -38,6 +38,7 @@ class FileView:
         uid: int,
         resolver: Resolver,
         is_a_ceiling: bool = False,
+        ceilings_writable: Sequence[Found] = (),
     ) -> None:
         # A path may use a variable that the jail does not get.
         self.entries = listed_entries(rules, {**os.environ, **environment}, resolver)
@@ -76,6 +77,8 @@ class FileView:
         for entry in (each for each in direct if each.access == Access.HIDE):
             self._close_other_names(entry)
         self._keep_what_programs_need(environment)
+        for found in ceilings_writable if not self.is_confined else ():
+            self._keep(found._replace(mode=found.mode or stat.S_IFDIR))  # it is about to be made
         own_code = list(installation_entries(self._guarding)) if self.is_confined else []
         for entry in own_code:
             self._keep(entry.found)
@@ -200,7 +203,7 @@ class FileView:
                         way[stop] = found.links.get(stop, "")
         return way
 
-    def summary(self) -> Iterator[str]:
+    def summary(self, is_for_the_jail: bool = False) -> Iterator[str]:
         """One line for each path, for `check --show` and `why`. The longest that fits decides."""
         entries = {x.found.path: x for x in reversed(self.entries) if x.found.path not in x.spared}
         is_in_use = self.has_rules or any(entry.note == COPY for entry in self.entries)
@@ -208,6 +211,8 @@ class FileView:
             entry = entries.get(path)
             if (entry and entry.note in ("", COPY)) or access != self.layout.around(path):
                 note = entry and (entry.note or self._if_missing(entry))
+                if is_for_the_jail and note and "/" in note:  # that path may be hidden
+                    note = "another name of a protected path"
                 yield f"{_WORDS[access]:<14}  {printable(path)}{f' ({note})' if note else ''}"
 
     def _if_missing(self, entry: Entry) -> str:

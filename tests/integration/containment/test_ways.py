@@ -782,3 +782,39 @@ def test_own_code_is_guarded_beneath_a_folder_that_netjail_makes(run, work):
     policy = "files: {write: [., build/out/]}"
     done = run("mkdir build/lib", policy=policy, cwd=folder, as_root=True, **options)
     assert (done.returncode, (folder / "build/lib").exists()) == (125, False), done.stderr
+
+
+@pytest.mark.parametrize(
+    ("layout", "ceiling"),
+    [
+        ("ln -s /proc/self/cwd/.. build", "{}"),
+        ("ln -s hop build; ln -s ../.aws hop", "{write: [.], hide: ['~']}"),
+    ],
+)
+def test_cd_through_a_planted_link_stops_the_run_wherever_it_led(direct, project, layout, ceiling):
+    direct.run(layout, cwd=project).check_returncode()
+    path = direct.write("ceiling.yaml", f"files: {ceiling}")
+    script = f"cd build && {NETJAIL} run --ceiling {path} --write . -- echo ran"
+    done = direct.run(["bash", "-c", script], cwd=project)
+    assert (done.returncode, "cd -P" in done.stderr) == (125, True), done.stderr
+
+
+def test_why_gives_no_name_from_a_hidden_folder(run, direct):
+    direct.run("touch target; ln -s ../target .aws/a-private-name").check_returncode()
+    said = run(f"{NETJAIL} why").stdout
+    assert ("/target" in said, "a-private-name" in said) == (True, False)
+
+
+def test_under_a_ceiling_home_may_be_a_link_of_the_machines(run, direct, work, run_folder):
+    (run_folder / "home").symlink_to(work)
+    options = ["--ceiling", direct.write("ceiling.yaml", FILES)]
+    done = run("cat ~/.aws/*", policy="", options=options, env={"HOME": "/run/home"})
+    assert (done.returncode, done.stdout) == (1, ""), done.stderr
+
+
+def test_a_ceilings_writable_folder_in_run_is_the_hosts(run, direct, work, run_folder):
+    (out := run_folder / "app/out").mkdir(parents=True)
+    os.chown(out, direct.uid, direct.gid)
+    options = ["--ceiling", direct.write("ceiling.yaml", f"files: {{write: [{out}]}}")]
+    done = run(f"touch {out}/a", policy="", options=options)
+    assert (out / "a").exists(), done.stderr
