@@ -30,7 +30,7 @@ from netjail.policy.route import MAX_NAMES_TRIED
 from netjail.policy.rules import WEB_PORTS
 from netjail.policy.target import UNKNOWN_SOURCE, Decision, Source, Target
 from netjail.relay.address_book import AddressBook
-from netjail.relay.grant import Grant
+from netjail.relay.grant import CheckedRequest, Grant
 from netjail.relay.ledger import Ledger
 from netjail.relay.lookups import Lookups
 from netjail.relay.questions import Questions
@@ -109,9 +109,11 @@ class Admission:
             self.log.passed(self.with_address(target, real[0]), grant.decision)
         return grant
 
-    def admit_request(self, request: RequestFacts) -> None:
+    def admit_request(self, checked: CheckedRequest) -> None:
         """For an inspected request. Its connection has a grant already."""
-        self.log.passed(request.target, self.check_request(request))
+        if checked.rulebook is not self.rulebook:  # they changed while a handler waited
+            checked = self.check_request(checked.facts)
+        self.log.passed(checked.facts.target, checked.decision)
 
     def admit_greeting(self, admitted: Target, greeted: Target) -> None:
         """For a name in the first bytes on an opaque port."""
@@ -130,8 +132,9 @@ class Admission:
     def check(self, target: Target) -> Decision:
         return _required(target, decide(self.rulebook, target))
 
-    def check_request(self, request: RequestFacts) -> Decision:
-        return _required(*decide_request(self.rulebook, request))
+    def check_request(self, request: RequestFacts) -> CheckedRequest:
+        decision = _required(*decide_request(self.rulebook, request))
+        return CheckedRequest(request, decision, self.rulebook)
 
     def check_name(self, target: Target) -> Decision:
         """Decide on the name alone, before it is resolved. The address is only for the record."""

@@ -6,8 +6,8 @@ from typing import Protocol
 
 from netjail.net.errors import OverLimit
 from netjail.net.memory import Share
-from netjail.policy.cases import RequestFacts
 from netjail.policy.target import Target
+from netjail.relay.grant import CheckedRequest
 from netjail.relay.refusals import DecisionLog, Uninspectable, describe
 from netjail.wire import WireError
 from netjail.wire.http import MAX_METHOD_BYTES, Headers, values, without
@@ -52,7 +52,7 @@ class Exchange:
         self.target = target  # the path and the query
         self.authority = authority
         self.headers = headers  # as the server is to get them, with names in lower case
-        self.facts: RequestFacts | None = None  # what the rules judge
+        self.checked: CheckedRequest | None = None  # once the rules have passed it
         self.filter: Filter | None = None
         self._source = body
         self._body: bytes | None = None

@@ -61,9 +61,9 @@ class Rules(Handler):
         self._requires_own_secret = any(each.is_required for each in credentials)
 
     def on_request(self, exchange: Exchange) -> None:
-        exchange.facts = self._facts_of(exchange)
-        exchange.destination = exchange.facts.target
-        self._admission.check_request(exchange.facts)
+        facts = self._facts_of(exchange)
+        exchange.destination = facts.target
+        exchange.checked = self._admission.check_request(facts)
 
     def on_trailer(self, name: bytes) -> None:
         """Some servers merge trailers into the head, which was judged without them."""
@@ -110,8 +110,8 @@ class Record(Handler):
         self._admit(exchange)
 
     def _admit(self, exchange: Exchange) -> None:
-        assert exchange.facts is not None
-        self._admission.admit_request(exchange.facts)
+        assert exchange.checked is not None
+        self._admission.admit_request(exchange.checked)
 
 
 class NoSessions(Handler):

@@ -105,6 +105,23 @@ def test_the_rules_come_first(run, bodies):
     assert (refusal.method, "jewels" in json.dumps(refusal), bodies) == ("PUT", False, [])
 
 
+def test_a_rule_that_comes_while_a_handler_waits_holds(jail, bodies):
+    client = f"""
+import socket
+connection = socket.create_connection(("{NAME}", 80))
+head = "POST /late HTTP/1.1", "Host: {NAME}", "Content-Length: 1", "Expect: 100-continue", "", ""
+connection.sendall("\\r\\n".join(head).encode())
+input(connection.recv(999).decode().split()[1] + "\\n")
+connection.sendall(b"x")
+print(connection.recv(999).decode().split()[1])
+"""
+    options = {"options": ["--name", "a"], "netjail": [PYTHON, with_handler.__file__]}
+    running = jail.popen([PYTHON, "-c", client], policy=POLICY, **options)
+    assert running.process.stdout.readline() == "100\n"
+    assert jail.netjail("deny", "a", f"http://{NAME}/late").returncode == 0
+    assert (running.finish("\n").stdout, bodies) == ("403\n", [])
+
+
 def test_a_stream_that_waits_holds_up_no_other(run, work, bodies):
     (work / "body").write_bytes(bytes(500_000))
     others = f"https://{NAME}/1 https://{NAME}/2"
