@@ -32,6 +32,9 @@ class _Thread(NamedTuple):
     state: bytes
     threads: int  # of its process
     switches: bytes  # these move whenever it runs
+    # Another thread can take its id by an exec, and count up to the same switches. It cannot also
+    # have run for the same number of nanoseconds.
+    times: bytes
 
 
 Tally = dict[str, _Thread] | None  # of every thread at one moment; None while one is running
@@ -131,12 +134,15 @@ class Processes:
     def _thread(self, task: str) -> _Thread | None:
         with suppress(OSError):  # it has just ended
             if match := _STATUS.search(self._read(f"{task}/status")):
-                return _Thread(match[1], int(match[2]), match[3])
+                times = b""
+                with suppress(FileNotFoundError):  # the kernel was built without CONFIG_SCHED_INFO
+                    times = self._read(f"{task}/schedstat")
+                return _Thread(match[1], int(match[2]), match[3], times)
         return None
 
     def _is_at_rest(self, task: str, thread: _Thread) -> bool:
         """A thread calls itself asleep before it is, and need never become so."""
-        if thread.state not in _ASLEEP:
+        if thread.state not in _ASLEEP or not thread.times.strip(b"0 \n"):
             return False
         with suppress(OSError):
             is_known = thread.state == b"Z" or _process_of(task) == _INIT
