@@ -61,8 +61,11 @@ def _check_working_folder(view: FileView, plan: Plan, named: str | None) -> None
     if not (view.has_rules or has_files or plan.unix_sockets or is_in_run):
         return  # it decides nothing of what the jail gets
     found = resolver.find(named or os.environ.get("PWD") or start)
-    # Wherever our walk ends, since the link may have led the caller's elsewhere.
-    if link := resolver.planted_link(found):
+    procs = {mount.point for mount in mount_table() if mount.kind == "proc"}
+    # A walk that was cut short, or passed /proc, need not end where the caller's did.
+    is_whole = found.mode and not found.error and procs.isdisjoint(found.way)
+    is_stale = is_whole and found.path != start and not named
+    if not is_stale and (link := resolver.planted_link(found)):
         fix = "give that as cwd" if named else "run: cd -P ."
         raise PolicyError(
             f"the working folder was reached through the symbolic link {printable(link)}, which a "

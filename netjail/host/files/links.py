@@ -62,7 +62,7 @@ class Links:
         home: str,
         is_a_ceiling: bool,
     ) -> None:
-        """`listed` holds the real paths that the policy names."""
+        """`listed` holds the real paths that the policy names. `home` is HOME as it was given."""
         self.warnings: list[str] = []
         self.as_listed = self._layout = layout.copy()
         self._resolver = resolver
@@ -73,13 +73,14 @@ class Links:
         # A listed path that is shown is shown under its other names too.
         shown = filter(layout.shows, self._explicit)
         self._also_shown = {name: x for x in shown for name in layout.names_of(x)[1:]}
-        self._above = {*ancestors(start), *ancestors(home)}
+        self._above = {*ancestors(start), *ancestors(resolver.folder_named(home))}
         writable = {x for x in listed if layout.access_at(x) == Access.WRITE}
         read_only = (x for x in listed if layout.access_at(x) == Access.READ_ONLY)
         passed = {x for path in read_only for x in ancestors(path)}
         self._pinned = {x for x in passed if stat.S_ISDIR(resolver.look(x).mode)}
         self._workspaces = {start, *writable} - {"/"}
-        self._users_folders = self._workspaces | ({home} - {"/"})
+        # This only closes more, so it holds even if a planted link leads there.
+        self._users_folders = self._workspaces | ({resolver.find(home).path} - {"/"})
         table = mount_table()
         self._nameless_mounts = [x.point for x in table if x.root.endswith("//deleted")]
         procs = (x.point for x in table if x.kind == "proc")

@@ -50,7 +50,7 @@ class FileView:
         self.warnings: list[str] = []
         self.shown: list[Found] = []  # the jail needs the way to each of these
         self._start = working_folder()
-        self.home = self.resolver.folder_named(environment.get("HOME") or "/root")
+        self.home = self.resolver.folder_named(home := environment.get("HOME") or "/root")
         self._own_folders: dict[str, Access] = {}  # with what the jail would have had there
         self._kept: list[str] = []  # in sight there, though no entry says so
         self._cut_short: list[tuple[str, Found]] = []  # variables that lead through a planted link
@@ -83,7 +83,7 @@ class FileView:
         for entry in own_code:
             self._keep(entry.found)
         named = {entry.found.path for entry in direct}
-        self.links = Links(self.layout, named, self._guarding, self._start, self.home, is_a_ceiling)
+        self.links = Links(self.layout, named, self._guarding, self._start, home, is_a_ceiling)
         for entry in listed:
             self.links.refuse_prying(entry, entry.found, planted(entry.found))
 

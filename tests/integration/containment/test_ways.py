@@ -18,7 +18,7 @@ from tests.integration.containment.tools import (
     until_seen_asleep,
 )
 from tests.integration.lasting.test_nobody_waits import child_of, stopped
-from tests.lab import NETJAIL, PYTHON, kernel, wait_until
+from tests.lab import NETJAIL, PYTHON, kernel, require, wait_until
 from tests.lab.processes import finish
 
 HOOK = ".git/hooks/pre-commit"
@@ -818,3 +818,75 @@ def test_a_ceilings_writable_folder_in_run_is_the_hosts(run, direct, work, run_f
     options = ["--ceiling", direct.write("ceiling.yaml", f"files: {{write: [{out}]}}")]
     done = run(f"touch {out}/a", policy="", options=options)
     assert (out / "a").exists(), done.stderr
+
+
+# A thread that calls execve takes over its leader's id, but keeps its own counts of switches.
+SAME_TALLY = r"""
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+static char **arguments;  /* program, stage, tries left, source, target */
+
+static void *become(void *unused) { execv(arguments[0], arguments); _exit(3); }
+
+static void next(char *stage) {
+    pthread_t thread;
+    char tries[16];
+    if (atoi(arguments[2]) <= 0) _exit(4);
+    sprintf(tries, "%d", atoi(arguments[2]) - 1);
+    arguments[1] = stage, arguments[2] = tries;
+    pthread_create(&thread, NULL, become, NULL);
+    for (;;) pause();
+}
+
+static int tuned(void) {
+    struct rusage usage;
+    while (getrusage(RUSAGE_THREAD, &usage), usage.ru_nvcsw < 10) usleep(1);
+    return usage.ru_nvcsw == 10 && usage.ru_nivcsw == 0;
+}
+
+int main(int count, char **given) {
+    arguments = given;
+    int acts = !strcmp(given[1], "act");
+    if (!tuned()) next(given[1]);
+    if (acts && rename(given[3], given[4])) return 5;
+    usleep(1300000);
+    if (!acts) next("act");
+    return 0;
+}
+"""
+
+
+def test_a_jail_cannot_pass_for_asleep_by_an_exec_from_a_thread(run, direct, project):
+    direct.write("same.c", SAME_TALLY)
+    direct.run([require("cc"), "-pthread", "-o", "same", "same.c"]).check_returncode()
+    script = "mkdir -p s; echo planted > s/new; exec ~/same calm 2000 s/new .envrc"
+    for _ in range(4):  # a preemption at the wrong moment gives one try away
+        (project / ".envrc").unlink(missing_ok=True)
+        assert run(script).returncode in (125, 4)  # 4: it has given up, and planted nothing
+
+
+def test_a_stale_pwd_through_a_link_is_no_obstacle(direct, project):
+    direct.run("mkdir -p site/v1; ln -s v1 site/current").check_returncode()
+    script = f"cd site/current && env -C {project} {NETJAIL} run --write . -- echo ran"
+    assert direct.run(["bash", "-c", script]).stdout == "ran\n"
+
+
+@pytest.mark.usefixtures("root")
+def test_a_policys_write_uncovers_no_target_that_the_ceiling_hides(run, direct, work, cleanup):
+    direct.run(
+        f"""mkdir -p opt/homes opt/u/.aws; cd opt; ln -s /opt/u homes/u; echo {SECRET} > u/key
+        ln -s /opt/u/key u/.aws/credentials; chmod -R a+rX .""",
+        as_root=True,
+    ).check_returncode()
+    kernel.mount(work / "opt", "/opt", flags=kernel.MS_BIND)
+    cleanup.callback(kernel.unmount, "/opt")
+    options = ["--ceiling", direct.write("ceiling.yaml", "files: {hide: [~/.aws]}")]
+    policy, home = "files: {write: [., /opt/homes]}", {"HOME": "/opt/homes/u"}
+    done = run("cat /opt/u/key", policy=policy, options=options, env=home)
+    assert (done.returncode, done.stdout) == (0, ""), done.stderr
