@@ -1,4 +1,4 @@
-"""Refuses the system calls that reach past a network namespace.
+"""Refuses the system calls that reach past a network namespace, or beneath a mount.
 
 libseccomp is called directly: its Python binding is compiled for the system's interpreter only.
 """
@@ -23,6 +23,8 @@ _MOUNTING = (
     "fsopen fsconfig fsmount fspick mount_setattr"
 )
 _KNOWN_TO_UNSHARE = 0x7E070F80  # the eight namespaces, and what threads share
+_BTRFS, _BCACHEFS = 0x9400, 0xBC00  # the types of their ioctls
+_REFLINKS = (0x9409, 0x940D, 0x9436)  # FICLONE, FICLONERANGE and FIDEDUPERANGE need open files
 _INIT_PID = 1
 _KEYCTL_JOIN, _KEYCTL_LINK, _KEYCTL_SEARCH, _KEYCTL_MOVE = 1, 8, 10, 30
 _OPEN_TREE_ATTR = 467  # on every architecture
@@ -89,6 +91,9 @@ def _refusals(allow_mounts: bool) -> Iterator[tuple[str, int, list[_Condition]]]
         yield name, ENOSYS, []
     for request in (termios.TIOCSTI, termios.TIOCLINUX):  # they type into the caller's shell
         yield "ioctl", EPERM, [_Condition(1, _MASKED_EQUAL, 0xFFFFFFFF, request)]
+    # A snapshot has no covers, and a subvolume can be removed in spite of one.
+    for mask, request in (0xFF00, _BCACHEFS), *_blocks_without(_REFLINKS, 0xFF00, _BTRFS):
+        yield "ioctl", EPERM, [_Condition(1, _MASKED_EQUAL, mask, request)]
     # With a callout, the kernel runs a helper on the host, and one helper looks up names.
     yield "request_key", EPERM, [_Condition(2, _NOT_EQUAL, 0)]
     # Given its number, the host's user keyring could be linked into the jail's own, or searched.
@@ -110,6 +115,15 @@ def _refusals(allow_mounts: bool) -> Iterator[tuple[str, int, list[_Condition]]]
         for name, argument in ("unshare", 0), ("clone", flags):
             yield name, EPERM, [_Condition(argument, _MASKED_EQUAL, CLONE_NEWNS, CLONE_NEWNS)]
         yield "clone3", ENOSYS, []  # no filter can read its flags; the C library then uses clone
+
+
+def _blocks_without(spared: tuple[int, ...], mask: int, start: int) -> Iterator[tuple[int, int]]:
+    """The same block of numbers, as smaller ones that leave some out. Each rule takes time."""
+    if not any(number & mask == start for number in spared):
+        yield mask, start
+    elif bit := (mask & -mask) >> 1:
+        yield from _blocks_without(spared, mask | bit, start)
+        yield from _blocks_without(spared, mask | bit, start | bit)
 
 
 def _refuse_by_number(call: int) -> None:

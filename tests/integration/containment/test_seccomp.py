@@ -50,6 +50,7 @@ ALWAYS_REFUSED = {
     "TIOCSTI": Call(IOCTL, (NO_FILE, termios.TIOCSTI), "EPERM"),
     "TIOCSTI, high bit": Call(IOCTL, (NO_FILE, HIGH_BIT | termios.TIOCSTI), "EPERM"),
     "TIOCLINUX": Call(IOCTL, (NO_FILE, termios.TIOCLINUX), "EPERM"),
+    "a btrfs snapshot": Call(IOCTL, (NO_FILE, 0x50009401), "EPERM"),
     "request_key with a callout": Call((249, 249, 287), (0, 0, 1), "EPERM"),
 }
 MOUNTING = {
@@ -144,3 +145,11 @@ def test_what_works_outside_is_refused_inside(jail, direct, attempt, refusal):
     assert failures(jail.run(trying(attempt))) == {attempt: refusal}
     if not successes(direct.run(trying(attempt))):
         pytest.skip("this kernel refuses it outside the jail too")
+
+
+def test_of_the_ioctls_of_btrfs_and_bcachefs_only_reflinks_pass(jail):
+    """With no descriptor, so that none does anything."""
+    requests = [*range(0x9400, 0x9500), *range(0xBC00, 0xBD00)]
+    tries = {f"fcntl.ioctl(999, {0x50000000 | each})": each for each in requests}
+    passed = {tries[x] for x, how in failures(jail.run(trying(*tries))).items() if how != "EPERM"}
+    assert passed == {0x9409, 0x940D, 0x9436}
