@@ -64,13 +64,19 @@ def _check_working_folder(view: FileView, plan: Plan, named: str | None) -> None
     procs = {mount.point for mount in mount_table() if mount.kind == "proc"}
     # A walk that was cut short, or passed /proc, need not end where the caller's did.
     is_whole = found.mode and not found.error and procs.isdisjoint(found.way)
-    is_stale = is_whole and found.path != start and not named
+    is_stale = is_whole and not is_within(start, found.path) and not named
     if not is_stale and (link := resolver.planted_link(found)):
-        fix = "give that as cwd" if named else "run: cd -P ."
+        fix = "give that as cwd" if named else "run: cd -P ., or unset a stale PWD"
         raise PolicyError(
             f"the working folder was reached through the symbolic link {printable(link)}, which a "
             "checkout or an earlier command may have planted; "
             f"if you mean {printable(start)}, {fix}"
+        )
+    if not named and found.path != start != "/" and is_within(view.home, start):
+        raise PolicyError(
+            f"the working folder {printable(start)} holds your home, and PWD names another, so a "
+            "link that has changed since may have led you there; if you mean it, run: cd -P ., "
+            "or unset a stale PWD"
         )
     if named and found.path != start:
         raise PolicyError(f"cwd {printable(named)} changed during the launch; run it again")

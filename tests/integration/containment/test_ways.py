@@ -890,3 +890,11 @@ def test_a_policys_write_uncovers_no_target_that_the_ceiling_hides(run, direct, 
     policy, home = "files: {write: [., /opt/homes]}", {"HOME": "/opt/homes/u"}
     done = run("cat /opt/u/key", policy=policy, options=options, env=home)
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
+
+
+@pytest.mark.parametrize("step", ["ln -sfn .git project/build", "rm project/build", "cd -P .aws"])
+def test_a_link_that_changes_after_the_cd_does_not_open_the_home_folder(direct, project, step):
+    direct.run("ln -s .. build", cwd=project).check_returncode()
+    script = f"cd build; old=$PWD; {step}; PWD=$old {NETJAIL} run --write . -- echo ran"
+    done = direct.run(["bash", "-c", script], cwd=project)
+    assert (done.returncode, "cd -P" in done.stderr) == (125, True), done.stderr
