@@ -320,7 +320,8 @@ class Resolver:
                 return checkout in (None, "/", home, *tops)  # dotfiles, and no project
         if checkout not in (None, "/", "/etc"):
             return False
-        if any(is_within(folder, run) for run in run_folders()):
+        is_on_a_drive = is_within(folder, "/run/media")  # where projects lie, as anywhere else
+        if any(is_within(folder, run) for run in run_folders()) and not is_on_a_drive:
             return os.geteuid() != 0 or status.st_uid == 0  # no user leads root
         is_the_systems = folder == "/var" or any(is_within(folder, x) for x in _SYSTEM_FOLDERS)
         is_the_systems &= not is_within(folder, "/usr/src")  # where images keep their project

@@ -14,6 +14,7 @@ _MAX_PATH_BYTES = 16 * 1024
 def tracked_paths(index: bytes, under: tuple[bytes, ...]) -> list[tuple[bytes, bytes]]:
     """Each path that git compares with the work tree, after the file or folder that it lies under.
 
+    An empty name stands for the top.
     Raises ValueError for an index of another kind. What is no index at all holds no paths.
     """
     if not index.startswith(b"DIRC") or len(index) < _HEADER.size:
@@ -26,7 +27,8 @@ def tracked_paths(index: bytes, under: tuple[bytes, ...]) -> list[tuple[bytes, b
             paths = [x for x in _paths(index, version, count, hash_bytes) if x.startswith(under)]
         except (ValueError, IndexError, struct.error):
             continue
-        return [(x, path) for path in paths for x in under if (path + b"/").startswith(x + b"/")]
+        pairs = ((name, path) for path in paths for name in under)
+        return [(x, path) for x, path in pairs if not x or (path + b"/").startswith(x + b"/")]
     raise ValueError("its index has an unknown format")
 
 

@@ -52,6 +52,8 @@ class Suspects:
             before, now = self.files[path], os.lstat(near(path))
         except OSError as error:  # the jail cannot remove it, but it can close a folder above it
             return error.errno not in NOTHING_THERE
+        if not stat.S_ISREG(before.st_mode):  # a pipe or a device has no content to keep
+            return _rights(now) != _rights(before)
         # Even if a new file has taken the name, since a save copies what the old one held.
         if digest := self._digests.get(path):
             return _rights(now) != _rights(before) or digest != self._digest(path)
@@ -82,7 +84,6 @@ class HardLinks:
             self._refuse_private(entry, top, linked)
             # No more than get a digest: removing a link to a hidden cache must not fail the run.
             linked = dict(islice(linked.items(), _MAX_DIGESTS))
-        linked = {x: each for x, each in linked.items() if stat.S_ISREG(each.st_mode)}
         return self._sought(entry._replace(access=Access.READ_ONLY), linked) if linked else []
 
     def _refuse_private(self, entry: Entry, top: str, linked: Files) -> None:
@@ -110,7 +111,8 @@ class HardLinks:
             others = {}
         left = with_names_elsewhere(linked | others).keys() & linked.keys()
         self.suspects.files |= {path: linked[path] for path in left}
-        self.suspects.take_digests(islice(sorted(left), _MAX_DIGESTS))
+        plain = (path for path in sorted(left) if stat.S_ISREG(linked[path].st_mode))
+        self.suspects.take_digests(islice(plain, _MAX_DIGESTS))
         names = {path: first_names[x.st_dev, x.st_ino] for path, x in others.items()}
         return [
             Entry(entry.access, x, self.resolver.find(x), entry.label, note=_hard_link_to(first))

@@ -40,6 +40,11 @@ def refuse_tracked(view: FileView) -> None:
             # Not only the nearest, since an earlier jail may have left a stray `.git`.
             for top in filter(is_worked_on, ancestors(os.path.dirname(path))):
                 hidden.setdefault(top, []).append(entry)
+        # The top itself may be hidden, with only some folders and its .git in sight.
+        around = {x for folder in folders for x in ancestors(folder) if is_within(x, path)}
+        for top in (x for x in around if entry.access == Access.HIDE and not layout.shows(x)):
+            if is_worked_on(top):
+                hidden.setdefault(top, []).append(entry)
     for top, entries in hidden.items():
         found = _git_folder(resolver, top, entries[0].label)
         passed = {*view.way(), *(x for path in layout.listed for x in ancestors(path))}
@@ -52,9 +57,13 @@ def refuse_tracked(view: FileView) -> None:
                     f"cannot tell whether git tracks it, since {printable(link)} is a symbolic "
                     f"link; remove that, or add {printable(git_folder)} to read_only"
                 )
-            names = {os.fsencode(os.path.relpath(x.found.path, top)): x for x in entries}
+            names = {_name_in(top, x.found.path): x for x in entries}
             for index, options in _indexes(resolver, git_folder, entries[0].label):
                 _refuse_any_in(index, options, names, top, view)
+
+
+def _name_in(top: str, path: str) -> bytes:
+    return b"" if is_within(top, path) else os.fsencode(os.path.relpath(path, top))
 
 
 def _refuse_any_in(

@@ -17,6 +17,7 @@ _SHARED_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 class Survey(NamedTuple):
     sockets: list[str]
     folders: list[str]  # that hold nothing else; a cover also hides what the host makes there later
+    workspaces: list[str]  # in which output is expected, so a cover must not swallow it
 
 
 def survey(spec: JailSpec, working_folder: str) -> Survey:
@@ -25,7 +26,14 @@ def survey(spec: JailSpec, working_folder: str) -> Survey:
     uncoverable = with_aliases([working_folder, *spec.folders_in_use, *_SHARED_FOLDERS])
     # What is mounted in may hold sockets of another network namespace, which the kernel omits.
     mounted_in = [mount.point for mount in mount_table() if mount.root != "/"]
-    found = Survey(with_aliases([*spec.host_sockets, *filter(_is_socket, mounted_in)]), [])
+    writable = [
+        working_folder,
+        *(path for path, access, *_ in spec.layers if access == Access.WRITE),
+    ]
+    shared = [*spec.folders_in_use, *_SHARED_FOLDERS]  # a program's own sockets go there too
+    workspaces = [folder for folder in writable if not _holds_any(folder, shared)]
+    sockets = with_aliases([*spec.host_sockets, *filter(_is_socket, mounted_in)])
+    found = Survey(sockets, [], workspaces)
     folders = with_aliases(map(os.path.dirname, spec.host_sockets))
     # In a workspace, a cover on a stale socket would stop the command's server from replacing it.
     folders += [point for point in mounted_in if not _holds_any(point, uncoverable)]
@@ -43,7 +51,9 @@ def survey(spec: JailSpec, working_folder: str) -> Survey:
 def set_up(view: View, found: Survey, open_sockets: list[str]) -> None:
     for folder in found.folders:
         with suppress(FileNotFoundError, PermissionError), held(view.open(folder)) as place:
-            if view.is_the_hosts(place):
+            if view.is_the_hosts(place) and any(is_within(folder, x) for x in found.workspaces):
+                view.add(Layer(folder, Access.HIDE))
+            elif view.is_the_hosts(place):
                 view.put_own(folder)
     for path in filter(_is_socket, found.sockets):  # those that are still in sight
         with suppress(FileNotFoundError), held(view.open(path)) as place:  # its server may end

@@ -898,3 +898,34 @@ def test_a_link_that_changes_after_the_cd_does_not_open_the_home_folder(direct, 
     script = f"cd build; old=$PWD; {step}; PWD=$old {NETJAIL} run --write . -- echo ran"
     done = direct.run(["bash", "-c", script], cwd=project)
     assert (done.returncode, "cd -P" in done.stderr) == (125, True), done.stderr
+
+
+@pytest.mark.parametrize("hidden", ["..", "'~'"])
+def test_hiding_a_checkouts_top_stops_the_run_if_git_could_commit_that(
+    run, direct, project, hidden
+):
+    direct.run("git init -q; mkdir sub; touch sub/a; git add .", cwd=project).check_returncode()
+    done = run("true", f"files: {{hide: [{hidden}], write: [., ../.git]}}", cwd=project / "sub")
+    assert (done.returncode, "git tracks" in done.stderr) == (125, True), done.stderr
+    assert (
+        run("true", f"files: {{hide: [{hidden}], write: [.]}}", cwd=project / "sub").returncode == 0
+    )
+
+
+def test_a_read_only_pipe_keeps_its_mode_in_spite_of_a_hard_link(run, direct, project):
+    direct.run("mkfifo -m 600 .git/hooks/p; ln .git/hooks/p other", cwd=project).check_returncode()
+    assert run("chmod 666 other").returncode == 1
+
+
+def test_a_link_on_a_drive_in_run_media_counts_as_planted(run, direct, work, run_folder):
+    (drive := run_folder / "media/disk").mkdir(parents=True)
+    os.chown(drive, direct.uid, direct.gid)
+    direct.run(f"ln -s ~ {drive}/out").check_returncode()
+    done = run("true", policy=f"files: {{write: [{drive}/out]}}")
+    assert (done.returncode, "is a symbolic link" in done.stderr) == (125, True)
+
+
+def test_no_output_is_lost_in_a_workspaces_folder_of_sockets(run, direct, project, daemon):
+    direct.run("mkdir run", cwd=project).check_returncode()
+    daemon(project / "run/db.sock")
+    assert "Read-only file system" in run("echo result > run/result").stderr
