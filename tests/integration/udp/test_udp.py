@@ -63,6 +63,7 @@ def test_logger_reaches_its_syslog_server_and_no_neighbour(jail, twin, world, ec
     twin(script)
     wait_until(lambda: len(heard) == 4, "the twin's messages")
     heard.clear()
+    world.seen.clear()  # again, since one may have arrived only now
 
     done = jail.run(script, allow=[f"udp://{NAME}:514"])
     [message] = wait_until(lambda: heard, "the message")
