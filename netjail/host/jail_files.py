@@ -23,6 +23,7 @@ from netjail.linux.channel import Channel
 from netjail.linux.mounts import is_within, mount_table, run_folders
 from netjail.linux.paths import (
     NOTHING_THERE,
+    Found,
     enter_working_folder,
     held,
     inode_of,
@@ -61,11 +62,7 @@ def _check_working_folder(view: FileView, plan: Plan, named: str | None) -> None
     if not (view.has_rules or has_files or plan.unix_sockets or is_in_run):
         return  # it decides nothing of what the jail gets
     found = resolver.find(named or os.environ.get("PWD") or start)
-    procs = {mount.point for mount in mount_table() if mount.kind == "proc"}
-    # A walk that was cut short, or passed /proc, need not end where the caller's did.
-    is_whole = found.mode and not found.error and procs.isdisjoint(found.way)
-    is_stale = is_whole and not is_within(start, found.path) and not named
-    if not is_stale and (link := resolver.planted_link(found)):
+    if (link := resolver.planted_link(found)) and (named or not _is_stale(found, start)):
         fix = "give that as cwd" if named else "run: cd -P ., or unset a stale PWD"
         raise PolicyError(
             f"the working folder was reached through the symbolic link {printable(link)}, which a "
@@ -80,6 +77,13 @@ def _check_working_folder(view: FileView, plan: Plan, named: str | None) -> None
         )
     if named and found.path != start:
         raise PolicyError(f"cwd {printable(named)} changed during the launch; run it again")
+
+
+def _is_stale(pwd: Found, start: str) -> bool:
+    """A walk that was cut short, or passed /proc, need not end where the caller's did."""
+    procs = {mount.point for mount in mount_table() if mount.kind == "proc"}
+    is_whole = bool(pwd.mode) and not pwd.error and procs.isdisjoint(pwd.way)
+    return is_whole and not is_within(start, pwd.path)
 
 
 def guard(

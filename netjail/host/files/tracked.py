@@ -34,17 +34,16 @@ def refuse_tracked(view: FileView) -> None:
         return is_meant and resolver.checkout_of(top) == top
 
     hidden: dict[str, list[Entry]] = {}
-    for entry in view.protected:
+    above_folders = {x for folder in folders for x in ancestors(folder)}
+    for entry in (each for each in view.protected if each.access == Access.HIDE):
         path = entry.found.path
-        if entry.access == Access.HIDE and entry.found.mode and layout.shows(os.path.dirname(path)):
-            # Not only the nearest, since an earlier jail may have left a stray `.git`.
-            for top in filter(is_worked_on, ancestors(os.path.dirname(path))):
-                hidden.setdefault(top, []).append(entry)
         # The top itself may be hidden, with only some folders and its .git in sight.
-        around = {x for folder in folders for x in ancestors(folder) if is_within(x, path)}
-        for top in (x for x in around if entry.access == Access.HIDE and not layout.shows(x)):
-            if is_worked_on(top):
-                hidden.setdefault(top, []).append(entry)
+        tops = [x for x in above_folders if is_within(x, path) and not layout.shows(x)]
+        if entry.found.mode and layout.shows(os.path.dirname(path)):
+            # Not only the nearest, since an earlier jail may have left a stray `.git`.
+            tops += ancestors(os.path.dirname(path))
+        for top in filter(is_worked_on, tops):
+            hidden.setdefault(top, []).append(entry)
     for top, entries in hidden.items():
         found = _git_folder(resolver, top, entries[0].label)
         passed = {*view.way(), *(x for path in layout.listed for x in ancestors(path))}

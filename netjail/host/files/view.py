@@ -371,9 +371,11 @@ class FileView:
 
     def _close_other_names(self, entry: Entry) -> None:
         layout, path = self.layout, entry.found.path
-        has_names = path not in ("/", os.devnull)
-        plain = self._aliases(entry, layout.views_of(path)[1:]) if has_names else []
-        aliases = [*plain, *self._aliases(entry, layout.masked_views_of(path) if has_names else [])]
+        plain: list[str] = []
+        aliases: list[str] = []
+        if path not in ("/", os.devnull):
+            plain = self._aliases(entry, layout.views_of(path)[1:])
+            aliases = plain + self._aliases(entry, layout.masked_views_of(path))
         if "/" in aliases and entry.access == Access.HIDE:
             raise entry.mistake(f"{printable(path)} holds a second mount of /; unmount it")
         for alias in (x for x in aliases if x not in self._own_folders and x != os.devnull):
