@@ -33,6 +33,11 @@ def is_within(path: str, folder: str) -> bool:
     return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
+def outermost(paths: list[str]) -> list[str]:
+    """Each once, in their order."""
+    return [x for x in dict.fromkeys(paths) if not any(x.startswith(f"{y}/") for y in paths)]
+
+
 @cache
 def run_folders() -> frozenset[str]:
     """/run, and /var/run where that is not a link to it."""

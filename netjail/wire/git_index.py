@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 
 _HEADER = struct.Struct(">4sII")
 _STATUS_BYTES = 40
@@ -24,7 +25,9 @@ def tracked_paths(index: bytes, under: tuple[bytes, ...]) -> list[tuple[bytes, b
         return []  # the usual case, and a large index takes long to go through
     for hash_bytes in _HASH_BYTES if version in (2, 3, 4) else ():
         try:
-            paths = [x for x in _paths(index, version, count, hash_bytes) if x.startswith(under)]
+            paths = [
+                x for x, _ in _entries(index, version, count, hash_bytes) if x.startswith(under)
+            ]
         except (ValueError, IndexError, struct.error):
             continue
         pairs = ((name, path) for path in paths for name in under)
@@ -32,7 +35,18 @@ def tracked_paths(index: bytes, under: tuple[bytes, ...]) -> list[tuple[bytes, b
     raise ValueError("its index has an unknown format")
 
 
-def _paths(index: bytes, version: int, count: int, hash_bytes: int) -> Iterator[bytes]:
+def staged_objects(index: bytes) -> dict[bytes, str]:
+    """The object of each such path. An index that cannot be read has none."""
+    for hash_bytes in _HASH_BYTES:
+        with suppress(ValueError, IndexError, struct.error):
+            _, version, count = _HEADER.unpack_from(index)
+            return dict(_entries(index, version, count, hash_bytes))
+    return {}
+
+
+def _entries(
+    index: bytes, version: int, count: int, hash_bytes: int
+) -> Iterator[tuple[bytes, str]]:
     at, path = _HEADER.size, b""
     for _ in range(count):
         start = at
@@ -52,4 +66,4 @@ def _paths(index: bytes, version: int, count: int, hash_bytes: int) -> Iterator[
             raise ValueError
         at = end + 1 if version == 4 else start + (end - start + 8) // 8 * 8
         if not (flags & _ASSUME_VALID or (flags & _EXTENDED and more_flags & _SKIP_WORKTREE)):
-            yield path
+            yield path, index[start + _STATUS_BYTES : start + _STATUS_BYTES + hash_bytes].hex()

@@ -1,0 +1,262 @@
+"""What a draft has changed, and what of that crosses. `diff` and `apply` both go by this alone."""
+
+import os
+import stat
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cache
+from typing import NamedTuple
+
+from netjail.drafts.commits import BRANCHES, Commits, read_commits
+from netjail.drafts.git import Git, GitFailed
+from netjail.drafts.making import MAX_DEPTH
+from netjail.drafts.store import (
+    HIDDEN,
+    IGNORED,
+    PROJECT,
+    READ_ONLY,
+    Copy,
+    Draft,
+    Repository,
+    digest_of,
+    mode_of,
+)
+from netjail.errors import SetupError
+from netjail.linux.folders import remove
+from netjail.linux.mounts import is_within
+from netjail.linux.paths import ancestors
+from netjail.text import counted, printable
+
+EXCLUDED = "you left it out"
+_GITS_OWN, _SPECIAL = "git's settings and hooks never cross", "it is too deep, or no plain file"
+_FOR_GOOD = (_GITS_OWN, _SPECIAL, HIDDEN, READ_ONLY)  # --include does not lift these
+_LISTED_IN_GIT = ("config", "hooks", "lfs")  # the rest changes with every command
+_GITS_NAMES = ("head", "config", "commondir", "hooks", "objects", "refs")
+_OTHER_TOOLS = {".hg", ".jj", ".sl", ".svn"}
+_CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}  # no work is lost in them
+_MAX_PATH_BYTES = 3_000
+
+
+class Change(NamedTuple):
+    path: str
+    before: Copy | None
+    after: os.stat_result | None  # in the draft
+
+
+@dataclass
+class Changes:
+    draft: Draft
+    files: list[Change] = field(default_factory=list)
+    repositories: list[Commits] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)  # paths, with the reason for each
+    left_out_refs: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.files or self.repositories)
+
+    @property
+    def has_leftovers(self) -> bool:
+        return bool(self.left_out or self.left_out_refs)
+
+    def summary(self) -> str:
+        parts = [counted(len(self.files), "changed file")] if self.files else []
+        for each in self.repositories:
+            where = (
+                ""
+                if each.base.top == self.draft.base.parts[0]
+                else f" in {self.name_of(each.base.top)}"
+            )
+            for ref in each.tips:
+                number = counted(len(each.arriving(ref)), "commit")
+                parts.append(f"{number} on {printable(ref.removeprefix(BRANCHES))}{where}")
+        return ", ".join(parts[:10]) or ("changes to git" if self.has_work else "no change")
+
+    def left_out_lines(self) -> list[str]:
+        """One for each new folder, however much is in it."""
+        known = [*self.draft.base.parts, *(x.path for x in self.files)]
+        known += self.draft.base.files.keys() - self.left_out.keys()
+        passed = {x for folder in set(map(os.path.dirname, known)) for x in ancestors(folder)}
+        passed.update(self.draft.base.parts)
+        groups = Counter(
+            (next(x for x in reversed([*ancestors(path)]) if x not in passed or x == path), why)
+            for path, why in self.left_out.items()
+        )
+        lines = []
+        for (path, why), number in sorted(groups.items()):
+            size = "" if path in self.left_out else f"/ ({counted(number, 'file')})"
+            lines.append(f"{self.name_of(path)}{size}: {why}")
+        return lines + [
+            f"{printable(ref)}: {why}" for ref, why in sorted(self.left_out_refs.items())
+        ]
+
+    def name_of(self, path: str) -> str:
+        return printable(os.path.relpath(path, self.draft.base.parts[0]))
+
+
+@contextmanager
+def changes_of(
+    draft: Draft, included: Collection[str] = (), excluded: Collection[str] = ()
+) -> Iterator[Changes]:
+    """The commits can be read for as long as this lasts."""
+    changes, closed = Changes(draft), dict.fromkeys(excluded, EXCLUDED) | draft.base.closed
+    changed = sorted(_changed_files(draft), key=lambda each: each.path)
+    sorter = _Sorter(draft, closed, [x.path for x in changed])
+
+    def unless_included(path: str, why: str) -> str:
+        if why in _FOR_GOOD or not any(is_within(path, x) for x in included):
+            return why
+        return EXCLUDED if any(is_within(path, x) for x in excluded) else ""
+
+    for change in changed:
+        if not (why := unless_included(change.path, sorter.reason_to_leave_out(change))):
+            changes.files.append(change)
+        elif (change.after or why != IGNORED) and _CACHES.isdisjoint(change.path.split("/")):
+            changes.left_out[change.path] = why
+    scratch = f"{draft.folder}/scratch-{os.urandom(4).hex()}"
+    try:
+        for number, base in enumerate(draft.base.repositories):
+            if draft.files.status(base.git):
+                os.makedirs(folder := f"{scratch}/{number}")
+                pointer = f"{base.top}/.git"
+                why = unless_included(pointer, sorter.closed_above(pointer, base.git))
+                _add_commits(changes, base, folder, why)
+        yield changes
+    finally:
+        remove(scratch)
+
+
+def _add_commits(changes: Changes, base: Repository, scratch: str, why_left_out: str) -> None:
+    label = f"the commits of {changes.name_of(base.top)}"
+    try:
+        commits = read_commits(changes.draft, base, scratch)
+    except GitFailed as failure:
+        if why_left_out:
+            changes.left_out_refs[label] = why_left_out
+            return
+        command = f"{changes.draft.command('apply')} --exclude {printable(base.top)}/.git"
+        raise SetupError(
+            f"the draft's commits cannot be read: {failure}; mend them in a new run, or take the "
+            f"files alone with: {command}"
+        ) from None
+    changes.left_out_refs |= commits.left_out
+    if commits.has_work and why_left_out:
+        changes.left_out_refs[label] = why_left_out
+    elif commits.has_work:
+        changes.repositories.append(commits)
+
+
+def _changed_files(draft: Draft) -> Iterator[Change]:
+    base, seen = draft.base, set()
+    git_folders = {x.common for x in base.repositories}
+    tops = [x for x in base.parts if x not in git_folders]
+    tops += (f"{folder}/{name}" for folder in git_folders for name in _LISTED_IN_GIT)
+
+    def enters(path: str) -> bool:
+        is_near = path.count("/") < MAX_DEPTH and len(os.fsencode(path)) < _MAX_PATH_BYTES
+        return path not in git_folders and (is_near or path in folders)
+
+    folders = {x for path in set(map(os.path.dirname, base.files)) for x in ancestors(path)}
+    for path, status in (each for top in tops for each in draft.files.walk(top, enters)):
+        is_a_whiteout = stat.S_ISCHR(status.st_mode) and not status.st_rdev
+        if path not in git_folders and not (is_a_whiteout or stat.S_ISSOCK(status.st_mode)):
+            seen.add(path)
+            before = base.files.get(path) or _shared_file(draft, path)
+            if not (
+                before and (before.is_untouched(status) or before.is_at(draft.files, path, status))
+            ):
+                yield Change(path, before, status)
+    gone = (x for x in base.files.keys() - seen if not draft.is_in_git(x))
+    yield from (Change(path, base.files[path], None) for path in gone)
+
+
+def _shared_file(draft: Draft, path: str) -> Copy | None:
+    """The base has no copy of it. If it is older than the draft, it is its own base."""
+    if not any(is_within(path, x) for x in draft.base.shared):
+        return None
+    with suppress(PermissionError):
+        status = PROJECT.status(path)
+        if status and mode_of(status) and status.st_ctime_ns <= draft.base.made_at:
+            with PROJECT.open(path) as file:
+                return Copy(mode_of(status), status.st_size, digest_of(file))
+    return None
+
+
+class _Sorter:
+    def __init__(self, draft: Draft, closed: dict[str, str], paths: list[str]) -> None:
+        self._draft, self._closed = draft, closed
+        for top in (x.top for x in draft.base.repositories if not draft.files.is_folder(x.top)):
+            self._closed = {top: "the jail moved or removed this repository"} | self._closed
+        self._ignored = set(self._ignored_of(paths))
+        self._old_folders = {
+            x for path in set(map(os.path.dirname, draft.base.files)) for x in ancestors(path)
+        } | set(draft.base.parts)
+        self._about_folder = cache(self._judge_folder)
+        self._looks_like_git = cache(self._has_what_git_seeks)
+
+    def closed_above(self, *paths: str) -> str:
+        reasons = [self._closed[x] for path in paths for x in ancestors(path) if x in self._closed]
+        return next((x for x in reasons if x in _FOR_GOOD), reasons[0] if reasons else "")
+
+    def reason_to_leave_out(self, change: Change) -> str:
+        path, before, after = change
+        part = next(x for x in self._draft.base.parts if is_within(path, x))
+        way = [x for x in ancestors(path) if x.startswith(f"{part}/")]
+        names = {os.path.basename(x).casefold() for x in way}
+        reasons = [*filter(None, [self.closed_above(path)])]
+        reasons += filter(None, map(self._about_folder, reversed(way[1:])))
+        if (
+            ".git" in names
+            or self._draft.is_in_git(path)
+            or (after and self._is_for_git(path, part))
+        ):
+            reasons.append(_GITS_OWN)
+        if after and not mode_of(after):
+            reasons.append(_SPECIAL)
+        if names & _OTHER_TOOLS:
+            reasons.append("it belongs to a version control system")
+        if (
+            before
+            and after
+            and not after.st_size
+            and before.size
+            and after.st_mtime_ns == before.modified
+        ):
+            reasons.append("a crash has emptied its copy")
+        if path in self._ignored:
+            reasons.insert(0, IGNORED)
+        return next((x for x in reasons if x in _FOR_GOOD), reasons[0] if reasons else "")
+
+    def _judge_folder(self, folder: str) -> str:
+        if folder in self._old_folders:
+            return ""
+        if self._draft.files.status(f"{folder}/.git"):
+            return "it is a repository of its own"
+        return "it is a cache" if self._draft.files.status(f"{folder}/CACHEDIR.TAG") else ""
+
+    def _is_for_git(self, path: str, part: str) -> bool:
+        """git takes any folder with the right names for a repository, and obeys its settings."""
+        for stop in (x for x in ancestors(path) if x.startswith(f"{part}/")):
+            folder, name = os.path.split(stop)
+            if name.casefold() in _GITS_NAMES and self._looks_like_git(folder):
+                return True
+        return False
+
+    def _has_what_git_seeks(self, folder: str) -> bool:
+        def has(name: str) -> bool:
+            return any(x.status(f"{folder}/{name}") for x in (self._draft.files, PROJECT))
+
+        return has("HEAD") and (has("commondir") or (has("objects") and has("refs")))
+
+    def _ignored_of(self, paths: list[str]) -> Iterator[str]:
+        """By the rules of the base, so that the jail cannot hide a change or bring one in."""
+        for base in sorted(self._draft.base.repositories, key=lambda x: x.top, reverse=True):
+            inside = {x.removeprefix(f"{base.top}/") for x in paths if is_within(x, base.top)}
+            paths = [x for x in paths if not is_within(x, base.top)]
+            if asked := [x for x in inside if x not in base.index and x != base.top]:
+                git = Git(base.git, self._draft.rules.root + base.top)
+                given = os.fsencode("".join(f"./{x}\0" for x in asked))
+                found = git.fields("check-ignore", "--no-index", "--stdin", "-z", given=given)
+                yield from (f"{base.top}/{x.removeprefix('./')}" for x in found)

@@ -1,0 +1,205 @@
+"""Finds a project's git folders, and runs git's plumbing so that no setting can start a program."""
+
+import os
+import re
+import shutil
+import stat
+import subprocess
+from collections.abc import Iterable, Mapping
+from typing import IO, NamedTuple
+
+from netjail.errors import PolicyError, SetupError
+from netjail.linux.folders import SYSTEM_PATH
+from netjail.linux.mounts import is_within
+from netjail.linux.paths import Resolver
+from netjail.text import printable
+
+_SETTINGS = {"core.fsmonitor": "false", "core.hooksPath": os.devnull, "core.commitGraph": "false"}
+_VARIABLES = {
+    "PATH": SYSTEM_PATH,
+    "GIT_ALLOW_PROTOCOL": "none",  # a partial clone would fetch, by a command from its settings
+    "GIT_NO_REPLACE_OBJECTS": "1",
+    "GIT_OPTIONAL_LOCKS": "0",
+}
+_MAX_POINTER_BYTES = 1024 * 1024
+
+
+class GitFailed(SetupError):
+    """With git's own words for the cause."""
+
+
+class Checkout(NamedTuple):
+    """Every path is real."""
+
+    top: str
+    git: str  # holds HEAD and the index
+    common: str  # holds the objects and the branches; it differs only for a linked worktree
+
+
+class Git:
+    def __init__(self, folder: str, top: str | None = None) -> None:
+        """Nothing is left for git to discover, since a project can mislead that."""
+        self._variables = {"GIT_DIR": folder, **({"GIT_WORK_TREE": top} if top else {})}
+        self._start = top or "/"
+        self._settings = dict(_SETTINGS)
+
+    @classmethod
+    def to_change(cls, checkout: Checkout) -> "Git":
+        """Writing the index can run a filter, and newer versions take hooks from the settings."""
+        git = cls(checkout.git, checkout.top)
+        for name in {key.rpartition(".")[0] for key, _ in git.settings()}:
+            if name.startswith("hook."):
+                git._settings[f"{name}.enabled"] = "false"
+            elif name.startswith("filter."):
+                git._settings |= {f"{name}.{key}": "" for key in ("clean", "process", "required")}
+        return git
+
+    def run(
+        self,
+        *words: str,
+        given: bytes | IO[bytes] = b"",
+        into: IO[bytes] | None = None,
+        may_find_nothing: bool = False,
+        variables: Mapping[str, str] | None = None,
+    ) -> bytes:
+        if not has_git():
+            raise SetupError("git is needed for this repository; install it in /usr/bin")
+        own = {x: os.environ[x] for x in ("HOME", "XDG_CONFIG_HOME") if x in os.environ}
+        own["GIT_CONFIG_COUNT"] = str(len(self._settings))
+        for number, (key, value) in enumerate(self._settings.items()):
+            own |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        done = subprocess.run(
+            # An older git ignores those variables, but not these options.
+            ["git", *(x for each in _SETTINGS.items() for x in ("-c", "=".join(each))), *words],
+            input=given if isinstance(given, bytes) else None,
+            stdin=None if isinstance(given, bytes) else given,
+            stdout=into or subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            cwd=self._start,
+            env=own | _VARIABLES | self._variables | dict(variables or {}),
+        )
+        if done.returncode not in (0, int(may_find_nothing)):
+            cause = printable(" ".join(os.fsdecode(done.stderr[-500:]).split()))
+            raise GitFailed(f"git {words[0]} failed ({cause})")
+        return done.stdout or b""
+
+    def text(self, *words: str) -> str:
+        """Empty if git finds nothing."""
+        return os.fsdecode(self.run(*words, may_find_nothing=True)).removesuffix("\n")
+
+    def fields(self, *words: str, given: bytes = b"") -> list[str]:
+        """For a command with -z."""
+        output = self.run(*words, given=given, may_find_nothing=True)
+        return os.fsdecode(output).split("\0")[:-1]
+
+    def settings(self, scope: str = "", file: str = "") -> list[tuple[str, str]]:
+        """Those of one scope or of one file, or else all but our own."""
+        rows = self.fields("config", *(["--file", file] if file else []), "--show-scope", "-lz")
+        return [
+            (key, value if has_value else "true")
+            for where, row in zip(rows[::2], rows[1::2], strict=True)
+            if file or where == scope or (not scope and where != "command")
+            for key, has_value, value in [row.partition("\n")]
+        ]
+
+    def refs(self) -> dict[str, str]:
+        lines = self.text("for-each-ref", "--format=%(refname) %(objectname)").split("\n")
+        return dict(line.rsplit(" ", 1) for line in lines if line)
+
+    def head(self) -> tuple[str, str]:
+        """The branch and the commit. Either may be empty."""
+        return self.text("symbolic-ref", "-q", "HEAD"), self.text(
+            "rev-parse", "-q", "--verify", "HEAD"
+        )
+
+    def index(self, *paths: str) -> dict[str, str]:
+        """The mode and the object of each path. One that is unmerged has its stage too."""
+        exactly = (f":(literal){path}" for path in paths)
+        rows = (x.split("\t", 1) for x in self.fields("ls-files", "-sz", "--", *exactly))
+        return {path: entry.removesuffix(" 0") for entry, path in rows}
+
+    def tree(self, commit: str) -> dict[str, str]:
+        """In the form of `index`."""
+        rows = (x.split("\t", 1) for x in self.fields("ls-tree", "-rz", commit)) if commit else ()
+        return {path: " ".join(entry.split()[::2]) for entry, path in rows}
+
+
+def setting_lines(settings: Iterable[tuple[str, str]]) -> str:
+    """As git's config files have them."""
+    lines, last = [], ""
+    for key, value in settings:
+        section, _, rest = key.partition(".")
+        subsection, _, name = rest.rpartition(".")
+        head = f"[{section} {_in_quotes(subsection)}]" if subsection else f"[{section}]"
+        is_plain = re.fullmatch(r"[\w./:@+*-]+", value)
+        lines += [head] * (head != last) + [
+            f"\t{name} = {value if is_plain else _in_quotes(value)}"
+        ]
+        last = head
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _in_quotes(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+
+
+def has_git() -> bool:
+    return bool(shutil.which("git", path=SYSTEM_PATH))
+
+
+def project_of(path: str, resolver: Resolver, home: str) -> str:
+    """The work tree that holds a real path, unless that is one for dotfiles."""
+    top = resolver.checkout_of(path)
+    return top if top and not is_within(home, top) else path
+
+
+def checkout_at(top: str, resolver: Resolver) -> Checkout | None:
+    """Raises PolicyError if its .git leads to a folder that may be another project's."""
+    git = common = os.path.join(top, ".git")
+    if not stat.S_ISDIR(mode := resolver.look(git).mode):
+        if not mode:
+            return None
+        git = common = _named_in(git, resolver, top, prefix="gitdir: ")
+    if resolver.look(f"{git}/commondir").mode:
+        common = _named_in(f"{git}/commondir", resolver, git)
+    if not resolver.look(f"{git}/HEAD").mode:
+        return None
+    if not (is_within(git, top) and is_within(common, top)):
+        if git == common:  # as a submodule's does
+            named = re.search(r"(?m)^\s*worktree = (.*)", _text(f"{git}/config", resolver))
+            leads_back = named and resolver.find(os.path.join(git, named[1])).path == top
+        else:
+            is_its_own = os.path.dirname(git) == f"{common}/worktrees"
+            leads_back = is_its_own and _named_in(f"{git}/gitdir", resolver, git) == f"{top}/.git"
+        if not leads_back:
+            raise PolicyError(
+                f"{printable(top)}/.git leads to {printable(common)}, which does not name this "
+                "folder as its work tree; if it is, run git worktree repair, or set core.worktree"
+            )
+    return Checkout(top, git, common)
+
+
+def parts_of(project: str, resolver: Resolver) -> list[str]:
+    checkout = checkout_at(project, resolver)
+    is_outside = checkout and not is_within(checkout.common, project)
+    return [project, checkout.common] if checkout and is_outside else [project]
+
+
+def _named_in(file: str, resolver: Resolver, start: str, prefix: str = "") -> str:
+    text = _text(file, resolver).removeprefix(prefix).partition("\0")[0].rstrip("\r\n")
+    found = resolver.find(os.path.join(start, text))
+    resolver.refuse_planted_link(found, printable(file))
+    return found.path
+
+
+def _text(path: str, resolver: Resolver) -> str:
+    resolver.refuse_planted_link(found := resolver.find(path), printable(path))
+    if not stat.S_ISREG(found.mode):
+        return ""
+    try:
+        with open(resolver.open_to_read(found.path), "rb") as file:
+            return os.fsdecode(file.read(_MAX_POINTER_BYTES))
+    except OSError as error:
+        raise PolicyError(
+            f"cannot read {printable(path)} ({error.strerror}); put that right"
+        ) from None

@@ -1,0 +1,253 @@
+"""Makes a draft: copies what git tracks or would track, and notes the base.
+
+git's objects are not copied but lent, read-only, as an alternate. So those in the draft are new.
+"""
+
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+import stat
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from functools import cache
+from itertools import islice
+
+from netjail.drafts.git import Checkout, Git, GitFailed, checkout_at, setting_lines
+from netjail.drafts.store import IGNORED, PROJECT, Base, Copy, Draft, Repository, digest_of
+from netjail.errors import PolicyError, SetupError
+from netjail.linux import trees
+from netjail.linux.folders import open_content
+from netjail.linux.mounts import is_within
+from netjail.linux.paths import Resolver, ancestors, held
+from netjail.text import printable
+
+LENT_OBJECTS = "/run/netjail/objects"
+MAX_DEPTH = 100
+# Small ignored things are copied too, since git cannot move a folder that leads to a shared one.
+_SMALL_NAMES, _SMALL_BYTES, _ALL_SMALL_NAMES = 200, 4 << 20, 5_000
+_AT_ONCE_BYTES = 1 << 20
+_FICLONE = 0x40049409
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+# The others may hold a credential, as http, credential and url do, or need a key, as commit does.
+_SECTIONS = (
+    *("branch", "core", "diff", "extensions", "feature", "filter", "index", "lfs", "merge"),
+    *("pull", "push", "rebase", "remote", "submodule", "user"),
+)
+_USER_IN_URL = re.compile(rb"(?i)(?<=://)(?:(?<=http://)|(?<=https://)|(?=[^/@\s]*:))[^/\s]*@")
+_RUN_BY_GIT = "git runs it, or takes settings from it"
+
+
+def make(draft: Draft, parts: list[str], hidden: Collection[str]) -> None:
+    """The draft is locked, and its folder is empty."""
+    for folder in draft.files.root, draft.rules.root:
+        os.mkdir(folder)
+    draft.base = Base(draft.name, parts, made_at=os.stat(draft.files.root).st_ctime_ns)
+    copier = _Copier(draft, hidden)
+    for part in parts:
+        draft.files.make_folder(os.path.dirname(part))
+        with PROJECT.parent(part) as (source, name), draft.files.parent(part) as (target, _):
+            copier.folder(part, name, source, target, wanted=None)
+
+
+class _Copier:
+    def __init__(self, draft: Draft, hidden: Collection[str]) -> None:
+        self._draft, self._base, self._hidden = draft, draft.base, hidden
+        self._resolver = Resolver(draft.base.parts)
+        self._small_names = 0
+        self._can_share = cache(lambda part: trees.can_overlay(part, draft.folder))
+
+    def folder(
+        self, path: str, name: str, source: int, target: int, wanted: set[str] | None
+    ) -> None:
+        """`wanted` holds what git does not ignore, with the folders above. None stands for all."""
+        if path.count("/") > 2 * MAX_DEPTH:
+            raise SetupError(f"{printable(path[:200])}... is too deep for a draft; remove it")
+        with held(os.open(name, _FOLDER, dir_fd=source)) as source:
+            os.mkdir(name, stat.S_IMODE(os.fstat(source).st_mode) | 0o700, dir_fd=target)
+            names = {
+                x.name: x for x in os.scandir(source) if f"{path}/{x.name}" not in self._hidden
+            }
+            if ".git" in names and (checkout := self._checkout_at(path)):
+                wanted = self._note_repository(checkout)
+            with held(os.open(name, _FOLDER, dir_fd=target)) as target:
+                for each in names.values():
+                    with suppress(FileNotFoundError, PermissionError):  # gone, or another user's
+                        self._take(f"{path}/{each.name}", each, source, target, wanted)
+
+    def _take(
+        self, path: str, entry: os.DirEntry[str], source: int, target: int, wanted: set[str] | None
+    ) -> None:
+        is_gits = entry.name in ("objects", "lfs") and self._is_a_git_folder(os.path.dirname(path))
+        if entry.name == ".gitignore":
+            self._keep_rules(path)
+        if is_gits and entry.name == "objects" and entry.is_dir(follow_symlinks=False):
+            self._lend_objects(path)
+        elif (wanted is None or path in wanted) and not is_gits:
+            self._copy(path, entry, source, target, wanted)
+        elif not self._shares(path):
+            known = len(self._base.repositories)
+            self._copy(path, entry, source, target, wanted)
+            # Its own rules do not know that it is ignored.
+            self._base.closed |= {x.top: IGNORED for x in self._base.repositories[known:]}
+
+    def _is_a_git_folder(self, path: str) -> bool:
+        """A folder of refs may have a HEAD too."""
+        head, refs, common = (PROJECT.status(f"{path}/{x}") for x in ("HEAD", "refs", "commondir"))
+        return bool(head and (refs or common)) and self._draft.is_in_git(path)
+
+    def _copy(
+        self, path: str, entry: os.DirEntry[str], source: int, target: int, wanted: set[str] | None
+    ) -> None:
+        if entry.is_dir(follow_symlinks=False):
+            has_wanted = wanted is not None and f"{path}/" in wanted
+            self.folder(path, entry.name, source, target, wanted if has_wanted else None)
+        elif entry.is_symlink() or entry.is_file():
+            is_gits = self._draft.is_in_git(path)
+            if not (is_gits and entry.name.endswith(".lock")):
+                text = (
+                    self._without_credentials(path) if is_gits and not entry.is_symlink() else None
+                )
+                self._base.files[path] = _copy_file(entry.name, source, target, text)
+
+    # ---- What is ignored ----
+
+    def _shares(self, path: str) -> bool:
+        """Returns whether it is left to the lower layer."""
+        status = PROJECT.status(path)
+        # The kernel could not copy it up, since the jail has no other ids.
+        is_others = (
+            status
+            and os.geteuid()
+            and (status.st_uid, status.st_gid) != (os.geteuid(), os.getegid())
+        )
+        if not status or is_others or self._is_small(path, status):
+            return False
+        if not self._can_share(next(x for x in self._base.parts if is_within(path, x))):
+            return False
+        self._base.shared.append(path)
+        if stat.S_ISDIR(status.st_mode):
+            self._keep_rules(f"{path}/.gitignore")  # it may be why all in there is ignored
+        return True
+
+    def _is_small(self, path: str, status: os.stat_result) -> bool:
+        if self._small_names > _ALL_SMALL_NAMES:
+            return False
+        inside = [status]
+        if stat.S_ISDIR(status.st_mode):
+            inside += islice(_statuses_in(path), _SMALL_NAMES)
+        is_small = len(inside) <= _SMALL_NAMES and sum(x.st_size for x in inside) <= _SMALL_BYTES
+        self._small_names += len(inside) * is_small
+        return is_small
+
+    def _keep_rules(self, path: str) -> None:
+        with suppress(PermissionError):
+            if (status := PROJECT.status(path)) and stat.S_ISREG(status.st_mode):
+                os.makedirs(self._draft.rules.root + os.path.dirname(path), exist_ok=True)
+                with PROJECT.open(path) as rules, open(self._draft.rules.root + path, "wb") as copy:
+                    shutil.copyfileobj(rules, copy)
+
+    # ---- Repositories ----
+
+    def _checkout_at(self, top: str) -> Checkout | None:
+        """Not one that lies within the project and belongs elsewhere."""
+        with suppress(PolicyError):
+            if (checkout := checkout_at(top, self._resolver)) and checkout.common != top:
+                is_hidden = any(x in self._hidden for x in ancestors(checkout.git))
+                is_drafted = any(is_within(checkout.common, x) for x in self._base.parts)
+                return checkout if is_drafted and not is_hidden else None
+        return None
+
+    def _note_repository(self, checkout: Checkout) -> set[str]:
+        """Returns what is wanted in it. A folder that holds some of that has a slash too."""
+        git, top = Git(checkout.git, checkout.top), checkout.top
+        try:
+            settings, index = git.settings(), git.index()
+            formats = {
+                x: y
+                for x, y in settings
+                if x in ("extensions.objectformat", "extensions.refstorage")
+            }
+            is_sparse = dict(settings).get("core.sparsecheckout") == "true"
+            self._base.repositories.append(
+                Repository(*checkout, *git.head(), git.refs(), index, formats, is_sparse)
+            )
+            others = git.fields("ls-files", "--others", "--exclude-standard", "-z")
+        except GitFailed as failure:
+            raise SetupError(f"in {printable(top)}, {failure}; mend that repository") from None
+        self._close_what_git_runs(checkout, git, settings)
+        os.makedirs(self._draft.rules.root + top, exist_ok=True)
+        wanted = {f"{top}/{x.rstrip('/')}" for x in (*index, *others, ".git")} | {checkout.common}
+        for folder in {os.path.dirname(x) for x in wanted}:
+            wanted.update(x + end for x in ancestors(folder) for end in ("", "/"))
+        return wanted
+
+    def _close_what_git_runs(
+        self, checkout: Checkout, git: Git, settings: list[tuple[str, str]]
+    ) -> None:
+        """Hooks and settings may lie in the work tree."""
+        hooks = os.path.expanduser(dict(settings).get("core.hookspath", f"{checkout.common}/hooks"))
+        paths = [hooks := os.path.join(checkout.top, hooks)]
+        with suppress(OSError):
+            paths += (os.path.join(hooks, name) for name in os.listdir(hooks))
+        rows = git.fields("config", "--show-origin", "-lz")
+        for origin, row in zip(rows[::2], rows[1::2], strict=True):
+            key, _, value = row.partition("\n")
+            if key.startswith("include") and key.endswith(".path"):
+                folder = os.path.dirname(origin.removeprefix("file:"))
+                paths.append(os.path.join(checkout.top, folder, os.path.expanduser(value)))
+        for found in map(self._resolver.find, paths):
+            ends = {*found.links, found.path} - set(ancestors(checkout.top))
+            self._base.closed |= dict.fromkeys(ends, _RUN_BY_GIT)
+
+    def _lend_objects(self, path: str) -> None:
+        self._draft.files.make_folder(f"{path}/info")
+        self._draft.files.make_folder(f"{path}/pack")
+        if not any(is_within(x, path) for x in self._hidden):
+            with open(f"{self._draft.files.root}{path}/info/alternates", "x") as file:
+                print(f"{LENT_OBJECTS}/{len(self._base.objects)}", file=file)
+            self._base.objects.append(path)
+
+    def _without_credentials(self, path: str) -> bytes | None:
+        """None for a file of git's that holds none."""
+        folder, name = os.path.split(path)
+        if name in ("config", "config.worktree") and self._is_a_git_folder(folder):
+            settings = Git(os.devnull).settings(file=path)
+            kept = (x for x in settings if x[0].partition(".")[0] in _SECTIONS)
+            return _USER_IN_URL.sub(b"", os.fsencode(setting_lines(kept)))
+        if name == "FETCH_HEAD" or re.search(r"/logs/(HEAD$|refs/)", path):
+            with PROJECT.open(path) as file:
+                return _USER_IN_URL.sub(b"", file.read())
+        return None
+
+
+def _statuses_in(top: str) -> Iterator[os.stat_result]:
+    for _, folders, files, parent in os.fwalk(top):
+        yield from (os.lstat(name, dir_fd=parent) for name in (*folders, *files))
+
+
+def _copy_file(name: str, source: int, target: int, text: bytes | None) -> Copy:
+    """The time of modification is kept, so that builds stay valid."""
+    status = os.lstat(name, dir_fd=source)
+    with open_content(name, source) as file:
+        if text is None and status.st_size <= _AT_ONCE_BYTES:
+            text = file.read()
+        if stat.S_ISLNK(status.st_mode):
+            os.symlink(text or b"", name, dir_fd=target)
+            return Copy.of(os.lstat(name, dir_fd=target), hashlib.sha256(text or b"").hexdigest())
+        flags, mode = os.O_RDWR | os.O_CREAT | os.O_EXCL, status.st_mode & 0o777
+        with open(os.open(name, flags, mode | 0o400, dir_fd=target), "r+b") as copy:
+            if text is not None:
+                copy.write(text)
+                digest = hashlib.sha256(text).hexdigest()
+            else:
+                try:
+                    fcntl.ioctl(copy, _FICLONE, file.fileno())
+                except OSError:
+                    shutil.copyfileobj(file, copy, _AT_ONCE_BYTES)
+                copy.seek(0)
+                digest = digest_of(copy)
+            copy.flush()
+            os.utime(copy.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
+            return Copy.of(os.fstat(copy.fileno()), digest)

@@ -1,0 +1,183 @@
+"""A draft for the length of one jail: continued or made, got ready to be mounted, and put away."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
+from typing import NamedTuple
+
+from netjail.drafts.changes import changes_of
+from netjail.drafts.making import LENT_OBJECTS, make
+from netjail.drafts.store import HIDDEN, PROJECT, READ_ONLY, Copy, Draft, default_name
+from netjail.errors import SetupError
+from netjail.linux.folders import Folder, remove, reported
+from netjail.linux.mounts import is_within
+from netjail.linux.paths import ancestors
+from netjail.text import printable
+
+
+class Mount(NamedTuple):
+    path: str
+    source: str
+    is_read_only: bool = False
+    overlay: tuple[str, ...] = ()  # as in a Layer
+
+
+class Session:
+    def __init__(
+        self,
+        name: str | None,
+        parts: list[str],
+        hidden: Mapping[str, str | None],
+        read_only: list[str],
+        start: str,
+    ) -> None:
+        """`hidden` gives the text that stands for each such path, if any does."""
+        self.notes: list[str] = []
+        self.has_work = False  # once it is finished
+        self.draft = draft = Draft(name or default_name(parts[0]))
+        draft.lock()
+        is_continued = draft.load() and self._has_work()
+        if not is_continued:
+            self._start_afresh(parts, hidden)
+        elif draft.base.parts != parts:
+            raise SetupError(
+                f"the draft {printable(draft.name)} has changes to {printable(draft.base.parts[0])}"
+                ", and covers other folders than this run would; apply it, discard it, or give "
+                "this jail another --name"
+            )
+        draft.base.closed |= dict.fromkeys(read_only, READ_ONLY) | dict.fromkeys(hidden, HIDDEN)
+        for part in parts:
+            draft.files.make_folder(part)
+        self._hide(hidden, is_continued)
+        is_shared = any(is_within(start, x) for x in draft.base.shared)
+        if any(is_within(start, x) for x in parts) and not is_shared:
+            draft.files.make_folder(start)
+        draft.save()
+        self.mounts = self._mounts(hidden)
+
+    def finish(self) -> str:
+        """Call once nothing runs in the jail. Returns what to tell the user, if anything."""
+        draft = self.draft
+        try:
+            with reported("read the draft"), changes_of(draft) as changes:
+                summary = changes.summary()
+            self.has_work = changes.has_work
+            if changes.has_work:
+                commands = f"{draft.command('diff')}, and then {draft.command('apply')}"
+                return f"the project is unchanged, and its draft has {summary}; run {commands}"
+            if changes.has_leftovers:
+                return f"the draft has only what apply leaves out; see: {draft.command('diff')}"
+            with reported("remove the empty draft"):
+                draft.discard()
+            return ""
+        except SetupError as error:
+            return str(error)
+        finally:
+            draft.unlock()
+
+    def _has_work(self) -> bool:
+        draft = self.draft
+        try:
+            with changes_of(draft) as changes:
+                summary = changes.summary()
+        except SetupError:  # the jail may mend it
+            summary = "commits that cannot be read"
+        else:
+            if not changes.has_work:
+                if changes.has_leftovers:
+                    self._set_aside()
+                return False
+        self.notes.append(
+            f"continuing the draft, which has {summary}; to start from the project as it is now, "
+            f"first run {draft.command('apply')} or {draft.command('discard')}"
+        )
+        return True
+
+    def _set_aside(self) -> None:
+        """What `apply` has left out stays until it is discarded."""
+        draft = self.draft
+        names = (f"{draft.name}.{number}" for number in count(1))
+        other = next(x for x in map(Draft, names) if not os.path.lexists(x.folder))
+        plain = (x for x in draft.base.files.items() if not draft.is_in_git(x[0]))
+        spare = [path for path, copy in plain if copy.is_untouched(draft.files.status(path))]
+        other.base = replace(draft.base, name=other.name, left_by=draft.name)
+        other.base.files = {x: draft.base.files[x] for x in draft.base.files.keys() - set(spare)}
+        os.rename(draft.folder, other.folder)
+        other.save()
+        for path in spare:
+            with suppress(PermissionError):
+                other.files.unlink(path)
+        draft.unlock()
+        draft.lock()
+        self.notes.append(f"what the last draft left out is kept; see: {other.command('diff')}")
+
+    def _start_afresh(self, parts: list[str], hidden: Mapping[str, str | None]) -> None:
+        draft = self.draft
+        while os.listdir(draft.folder):
+            draft.discard()
+            draft.lock()
+        try:
+            make(draft, parts, hidden)
+        except BaseException:
+            draft.discard()
+            raise
+
+    def _hide(self, hidden: Mapping[str, str | None], is_continued: bool) -> None:
+        """The policy may hide more than when the draft was made. The jail's own work stays."""
+        draft, files = self.draft, self.draft.base.files
+        for path in [
+            x for x in files if is_continued and not hidden.keys().isdisjoint(ancestors(x))
+        ]:
+            if files[path].is_at(draft.files, path, draft.files.status(path)):
+                draft.files.make_folder(os.path.dirname(path))
+                draft.files.unlink(path)
+                del files[path]
+        for path, text in hidden.items():
+            if text is not None and not draft.files.status(path):
+                draft.files.write(path, data := text.encode(errors="surrogateescape"))
+                if status := draft.files.status(path):
+                    files[path] = Copy.of(status, hashlib.sha256(data).hexdigest())
+
+    def _mounts(self, hidden: Mapping[str, str | None]) -> list[Mount]:
+        draft, mounts = self.draft, []
+        remove(layers := f"{draft.folder}/overlay")
+        for number, part in enumerate(draft.base.parts):
+            overlay: tuple[str, ...] = ()
+            if shared := [x for x in draft.base.shared if is_within(x, part)]:
+                overlay = f"{layers}/{number}/mask", f"{layers}/{number}/work"
+                for folder in overlay:
+                    os.makedirs(folder)
+                _fill_mask(Folder(overlay[0]), part, shared, hidden)
+            mounts.append(Mount(part, draft.files.root + part, overlay=overlay))
+        for number, folder in enumerate(draft.base.objects):
+            is_hidden = any(is_within(folder, x) or is_within(x, folder) for x in hidden)
+            if PROJECT.is_folder(folder) and not is_hidden:
+                mounts.append(Mount(f"{LENT_OBJECTS}/{number}", folder, is_read_only=True))
+        return mounts
+
+
+def _fill_mask(mask: Folder, part: str, shared: list[str], hidden: Mapping[str, object]) -> None:
+    """It lies between the draft and the project, with a whiteout for all that is not shared.
+
+    The jail cannot remove those, and no save outside undoes one.
+    """
+    passed = {x for path in shared for x in ancestors(os.path.dirname(path)) if is_within(x, part)}
+    names = {f"{x}/{name}" for x in filter(PROJECT.is_folder, passed) for name in PROJECT.names(x)}
+    covered = names - passed - set(shared)
+    for path in hidden:
+        if is_within(path, part):
+            missing = [x for x in ancestors(path) if not PROJECT.is_folder(os.path.dirname(x))]
+            covered.add(os.path.dirname(missing[-1]) if missing else path)
+    in_sight = passed | set(shared)
+    for path in sorted(covered):
+        above = [x for x in ancestors(os.path.dirname(path)) if is_within(x, part)]
+        if covered.isdisjoint(above) and not in_sight.isdisjoint(above):
+            for folder in reversed(above[:-1]):  # the jail sees these, so they get the same mode
+                if not mask.status(inner := folder.removeprefix(part)):
+                    os.mkdir(mask.root + inner)
+                    os.chmod(mask.root + inner, stat.S_IMODE(os.lstat(folder).st_mode) | 0o700)
+            os.mknod(mask.root + path.removeprefix(part), stat.S_IFCHR, 0)
