@@ -1,115 +1,40 @@
-# Claude Code, working on the project in the current folder. docs/agents.md explains it.
-#
-#   CLAUDE_CONFIG_DIR=~/.claude-jail netjail run --policy claude-code.yaml -- claude
-#
-# Add the hosts that your project needs under `allow`. Whatever is not listed is blocked.
+# Claude Code: builtin:claude, which `netjail agent claude` uses. docs/agents.md explains it.
 version: 1
 
-presets: [claude-code]
-
-# It looks here for release notes and plugins. Remove these to hear of every attempt.
-ignore: [github.com, raw.githubusercontent.com]
+extends: [builtin:workspace]
 
 allow:
-  # BEGIN API KEY. To log in with a subscription instead, remove all from here to END API KEY.
-  # Its first start insists on this. The rule closes the rest of that login host.
+  - https://api.anthropic.com
+  # Its first start insists on this. The rest of that host is for logins.
   - {host: platform.claude.com, methods: [GET], paths: [/v1/oauth/hello]}
 
-# It would take data to anyone's account.
-deny: [claude.ai]
-
-# The jail holds only a placeholder.
+# With a key, the jail holds only a placeholder. Without one, it can log in to a subscription.
 secrets:
-  ANTHROPIC_API_KEY: {hosts: [api.anthropic.com], require: true}
-# END API KEY
+  ANTHROPIC_API_KEY:
+    hosts: [api.anthropic.com]
+    require: true
+    optional: true
+    allow_if_unset: ["https://platform.claude.com/**", https://claude.ai]
+
+# Telemetry, error reports, updates and release notes.
+ignore:
+  - http-intake.logs.us5.datadoghq.com
+  - browser-intake-us5-datadoghq.com
+  - downloads.claude.ai
+
+env:
+  keep: [ANTHROPIC_MODEL]
+  set:
+    CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1"
+    CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL: "1"
 
 files:
-  write:
-    - .
-    # The agent must write to the settings that also name its hooks and MCP servers. So it gets
-    # a state folder that is used only in the jail. Never start it on this folder outside.
-    - ~/.claude-jail/
-
-  # What would run later, outside the jail.
+  copy_in: [~/.claude/CLAUDE.md, ~/.claude/settings.json, ~/.claude/keybindings.json]
   read_only:
-    # Git's hooks, and the files that can name other hooks or commands.
-    - .git/hooks/
-    - .git/config
-    - .git/config.worktree
-    - .git/commondir
-    - .git/modules
-    - .git/worktrees
-    - .githooks
-    - .husky
-    - .pre-commit-config.yaml
-    - lefthook.yml
-
-    # Agents' hooks and MCP servers. The first is made if missing, so that nothing is saved there.
-    - .claude/
-    - .codex
-    - .gemini
-    - .agents
-    - .cursor
-    - .mcp.json
-
-    # What an editor or a shell runs on entering the folder.
-    - .vscode
-    - .idea
-    - .zed
-    - .devcontainer
-    - .envrc
-    - mise.toml
-    - .mise.toml
-
-    # An older installer keeps the program here, inside a hidden folder.
-    - ~/.claude/local
-
-  hide:
-    - .env
-    - .env.local
-
-    # The logins, settings and history of agents outside this jail.
-    - ~/.claude
-    - ~/.claude.json
-    - ~/.codex
-    - ~/.gemini
-    - ~/.codex-jail
-    - ~/.gemini-jail
-    - ~/.config/github-copilot
-
-    # Keys, and logins to code hosts.
-    - ~/.ssh
-    - ~/.gnupg
-    - ~/.netrc
-    - ~/.git-credentials
-    - ~/.config/git/credentials
-    - ~/.config/gh
-    - ~/.config/glab-cli
-
-    # Clouds, clusters and databases.
-    - ~/.aws
-    - ~/.azure
-    - ~/.config/gcloud
-    - ~/.kube
-    - ~/.docker
-    - ~/.terraform.d/credentials.tfrc.json
-    - ~/.vault-token
-    - ~/.pgpass
-    - ~/.my.cnf
-
-    # Tokens that publish packages and models.
-    - ~/.npmrc
-    - ~/.pypirc
-    - ~/.cargo/credentials.toml
-    - ~/.gem/credentials
-    - ~/.cache/huggingface/token
-    - ~/.cache/huggingface/stored_tokens
-
-    # Password stores, browsers' cookies, and whatever was typed at a shell.
-    - ~/.password-store
-    - ~/.local/share/keyrings
-    - ~/.mozilla
-    - ~/.config/google-chrome
-    - ~/.config/chromium
-    - ~/.bash_history
-    - ~/.zsh_history
+    - {path: ~/.claude/agents, optional: true}
+    - {path: ~/.claude/commands, optional: true}
+    - {path: ~/.claude/rules, optional: true}
+    - {path: ~/.claude/skills, optional: true}
+    # Its installers keep the program here.
+    - {path: ~/.local/share/claude, optional: true}
+    - {path: ~/.claude/local, optional: true}

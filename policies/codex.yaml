@@ -1,118 +1,30 @@
-# Codex CLI, working on the project in the current folder. docs/agents.md explains it.
-#
-#   CODEX_HOME=~/.codex-jail netjail run --policy codex.yaml -- \
-#       codex --no-daemon --sandbox danger-full-access -c web_search=disabled
-#
-# Add the hosts that your project needs under `allow`. Whatever is not listed is blocked.
+# Codex CLI: builtin:codex, which `netjail agent codex` uses. docs/agents.md explains it.
 version: 1
 
-presets: [codex]
+extends: [builtin:workspace]
 
-# It looks here for plugins, tips and updates. Remove these to hear of every attempt.
-ignore: [github.com, api.github.com, raw.githubusercontent.com, chatgpt.com]
+allow: [https://api.openai.com]
 
+# Its web tool, which has OpenAI fetch any URL for the jail.
 deny:
-  # Its web tool, which has OpenAI fetch any URL for the jail.
   - https://api.openai.com/**/alpha/search
   - https://chatgpt.com/**/alpha/search
 
-  # BEGIN API KEY. To log in with a subscription instead, remove all from here to END API KEY.
-  # These would take data to anyone's account.
-  - auth.openai.com
-  - chatgpt.com
-
-# The jail holds only a placeholder.
+# With a key, the jail holds only a placeholder. Without one, it can log in to a subscription.
 secrets:
-  CODEX_API_KEY: {hosts: [api.openai.com], require: true}
-# END API KEY
+  CODEX_API_KEY:
+    hosts: [api.openai.com]
+    require: true
+    optional: true
+    allow_if_unset: [https://auth.openai.com, https://chatgpt.com]
+
+# Telemetry and error reports. It tries chatgpt.com even with a key.
+ignore: [chatgpt.com, ab.chatgpt.com, o33249.ingest.us.sentry.io]
 
 files:
-  write:
-    - .
-    # The agent must write to the settings that also name its hooks and MCP servers. So it gets
-    # a state folder that is used only in the jail. Never start it on this folder outside.
-    - ~/.codex-jail/
-
-  # What would run later, outside the jail.
+  copy_in: [~/.codex/AGENTS.md, ~/.codex/config.toml]
   read_only:
-    # Git's hooks, and the files that can name other hooks or commands.
-    - .git/hooks/
-    - .git/config
-    - .git/config.worktree
-    - .git/commondir
-    - .git/modules
-    - .git/worktrees
-    - .githooks
-    - .husky
-    - .pre-commit-config.yaml
-    - lefthook.yml
-
-    # Agents' hooks and MCP servers. The first is made if missing, so that nothing is saved there.
-    - .codex/
-    - .claude
-    - .gemini
-    - .agents
-    - .cursor
-    - .mcp.json
-
-    # What an editor or a shell runs on entering the folder.
-    - .vscode
-    - .idea
-    - .zed
-    - .devcontainer
-    - .envrc
-    - mise.toml
-    - .mise.toml
-
-    # The standalone installer keeps the program here, inside a hidden folder.
-    - ~/.codex/packages
-
-  hide:
-    - .env
-    - .env.local
-
-    # The logins, settings and history of agents outside this jail.
-    - ~/.claude
-    - ~/.claude.json
-    - ~/.codex
-    - ~/.gemini
-    - ~/.claude-jail
-    - ~/.gemini-jail
-    - ~/.config/github-copilot
-
-    # Keys, and logins to code hosts.
-    - ~/.ssh
-    - ~/.gnupg
-    - ~/.netrc
-    - ~/.git-credentials
-    - ~/.config/git/credentials
-    - ~/.config/gh
-    - ~/.config/glab-cli
-
-    # Clouds, clusters and databases.
-    - ~/.aws
-    - ~/.azure
-    - ~/.config/gcloud
-    - ~/.kube
-    - ~/.docker
-    - ~/.terraform.d/credentials.tfrc.json
-    - ~/.vault-token
-    - ~/.pgpass
-    - ~/.my.cnf
-
-    # Tokens that publish packages and models.
-    - ~/.npmrc
-    - ~/.pypirc
-    - ~/.cargo/credentials.toml
-    - ~/.gem/credentials
-    - ~/.cache/huggingface/token
-    - ~/.cache/huggingface/stored_tokens
-
-    # Password stores, browsers' cookies, and whatever was typed at a shell.
-    - ~/.password-store
-    - ~/.local/share/keyrings
-    - ~/.mozilla
-    - ~/.config/google-chrome
-    - ~/.config/chromium
-    - ~/.bash_history
-    - ~/.zsh_history
+    - {path: ~/.codex/prompts, optional: true}
+    - {path: ~/.agents/skills, optional: true}
+    # Its standalone installer keeps the program here.
+    - {path: ~/.codex/packages, optional: true}

@@ -72,12 +72,17 @@ class Soak:
         is_right = done.returncode in (125, -signal.SIGKILL) and "Traceback" not in done.stderr
         return None if is_right else f"{victim}: status {done.returncode}: {done.stderr}"
 
+    def _own_folders(self):
+        """Every launch makes them if they are missing."""
+        ends = (self._runner.work / x / "netjail" for x in (".config", ".local/state"))
+        return {folder for end in ends for folder in (end, *end.parents)}
+
     def _surroundings(self):
         """Mounts, links and files."""
         return {
             *Path("/proc/self/mountinfo").read_text().splitlines(),
             *socket.if_nameindex(),
-            *self._runner.work.rglob("*"),
+            *set(self._runner.work.rglob("*")) - self._own_folders(),
             *Path("/run").rglob("*"),
         }
 

@@ -7,6 +7,7 @@ RUN apt-get update \
 
 COPY pyproject.toml README.md /usr/src/netjail/
 COPY netjail /usr/src/netjail/netjail
+COPY policies /usr/src/netjail/policies
 RUN python3 -m venv /opt/netjail \
  && /opt/netjail/bin/pip install --no-cache-dir /usr/src/netjail \
  && ln -s /opt/netjail/bin/netjail /usr/local/bin/

@@ -18,7 +18,7 @@ from netjail.audit.events import Event
 from netjail.audit.labels import checked_labels
 from netjail.client.command import JailEnded
 from netjail.client.protocol import ChangeRules
-from netjail.config.choice import PolicyChoice
+from netjail.config.choice import BUILTIN, PolicyChoice
 from netjail.errors import SetupError
 from netjail.host.options import Options
 
@@ -197,12 +197,14 @@ def _for_the_launcher(
     policy: "PolicySource | None", ceiling: "PolicySource | None", mode: str | None
 ) -> "Plan | PolicyChoice":
     if isinstance(policy, _PATH_OR_NONE) and isinstance(ceiling, _PATH_OR_NONE):
-        paths = () if policy is None else (os.path.abspath(policy),)
-        return PolicyChoice(paths, mode=mode, ceiling=_absolute(ceiling))
+        paths = () if policy is None else (_named(policy),)
+        return PolicyChoice(paths, mode=mode, ceiling=None if ceiling is None else _named(ceiling))
     from netjail.config.model import loaded, plan_of, with_flags
 
     return plan_of(with_flags(loaded(policy, ceiling), mode=mode), ceiling)
 
 
-def _absolute(path: str | os.PathLike[str] | None) -> str | None:
-    return None if path is None else os.path.abspath(path)
+def _named(path: str | os.PathLike[str]) -> str:
+    """So that it holds in any folder."""
+    is_builtin = isinstance(path, str) and path.strip().lower().startswith(BUILTIN)
+    return str(path) if is_builtin else os.path.abspath(path)

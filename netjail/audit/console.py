@@ -13,7 +13,7 @@ from netjail.audit.saying import say
 from netjail.linux.threads import leave_signals_to_main_thread
 from netjail.policy.decision import Rulebook
 from netjail.policy.rules import WEB_PORTS
-from netjail.text import counted
+from netjail.text import counted, inert
 
 _FLUSH_SECONDS = 5.0
 _MAX_WAITING = 1000
@@ -68,7 +68,10 @@ class Announcer:
         say: Callable[[str], None],
         must_wait: Callable[[], bool],
         rulebook: Callable[[], Rulebook],
+        alert: Callable[[str], None] = lambda _: None,
     ) -> None:
+        """`alert` gets the user's attention, and leaves a full-screen program's screen alone."""
+        self._alert = alert
         self.always_sums_up = False
         self._rulebook = rulebook
         self._say = say
@@ -104,10 +107,10 @@ class Announcer:
             self._say_soon(message)
 
     def _announce_question(self, event: Event) -> None:
-        if self._must_wait():  # it would be stale by the time that it is said
-            return
         self._questions += 1
-        if self._questions <= MAX_ANNOUNCED:
+        if self._must_wait():  # it would be stale by the time that it is said
+            self._alert(f"{inert(str(event.rule))} waits: netjail watch {event.jail}")
+        elif self._questions <= MAX_ANNOUNCED:
             self._say(explain_question(event))
         else:
             self._say_once(f"more questions are waiting; see them with: netjail watch {event.jail}")

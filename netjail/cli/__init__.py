@@ -17,7 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from netjail.cli.early_start import EarlyStart
 
-_NEED_A_JAIL = ("run", "start", "learn", "doctor", LAUNCH_FOR_API)
+_NEED_A_JAIL = ("agent", "run", "start", "learn", "doctor", LAUNCH_FOR_API)
 
 
 def main() -> None:
@@ -83,4 +83,4 @@ def _start_early(wanted: str) -> "EarlyStart":
 
         owner.main(jail, arguments, connection, load=lambda choice: PolicyLoader().load(choice))
     private = [go_to_background()] if wanted == "start" else []
-    return EarlyStart(private, loads_policy=wanted in ("run", "start"))
+    return EarlyStart(private, loads_policy=wanted in ("agent", "run", "start"))

@@ -15,6 +15,7 @@ from netjail.config.choice import PolicyChoice
 from netjail.config.model import Policy, chosen_policy, plan_of
 from netjail.errors import NetjailError, PolicyError
 from netjail.host import ruleset
+from netjail.host.files.summary import summary
 from netjail.host.jail_files import for_check
 from netjail.host.unix_sockets import socket_warnings
 from netjail.policy import review
@@ -22,7 +23,7 @@ from netjail.policy.asking import rule_to_ask_about
 from netjail.policy.ceiling import BeyondCeiling
 from netjail.policy.decision import Rulebook
 from netjail.policy.dry_run import judge
-from netjail.policy.plan import Plan
+from netjail.policy.plan import Plan, without_secrets
 from netjail.policy.proxy import NO_PROXIES, Proxies
 from netjail.policy.target import Decision, Target, Verdict
 from netjail.text import counted, printable, quoted
@@ -49,6 +50,8 @@ def check(show: bool, schema: bool, method: str, targets: tuple[str, ...], **giv
         return 0
     policy = chosen_policy(PolicyChoice.from_options(given))
     plan = plan_of(policy, given["ceiling"])
+    unset = [x for x, use in plan.secrets.items() if not (use.from_file or os.environ.get(x))]
+    plan = without_secrets(plan, unset)
     rulebook = plan.rulebook._replace(proxies=_proxies(plan))
     verdicts = []
     for text in targets:
@@ -91,7 +94,7 @@ def _paths_here(plan: Plan) -> list[str]:
         view = for_check(plan)
         for warning in view.all_warnings():
             say(f"warning: {warning}")
-        return list(view.summary())
+        return list(summary(view))
     except BeyondCeiling:
         raise
     except PolicyError as error:

@@ -11,6 +11,8 @@ from netjail.version import VERSION
 
 # Each with its module, in the order of the help.
 _COMMANDS = {
+    "agent": "agent",
+    **dict.fromkeys(("drafts", "diff", "apply", "discard", "review"), "drafts"),
     "run": "run",
     "start": "start",
     "exec": "jails",

@@ -129,7 +129,11 @@ def chosen_options(given: dict[str, Any]) -> Options:
 
 
 def finish(outcome: Outcome, given: dict[str, Any]) -> None:
+    exit_as(exit_status(outcome, given))
+
+
+def exit_status(outcome: Outcome, given: dict[str, Any]) -> int:
     if outcome.has_timed_out:
-        exit_as(EXIT_TIMED_OUT)
+        return EXIT_TIMED_OUT
     has_failed_on_block = given["fail_on_block"] and outcome.blocked and outcome.status == 0
-    exit_as(EXIT_BLOCKED if has_failed_on_block else outcome.status)
+    return EXIT_BLOCKED if has_failed_on_block else outcome.status

@@ -62,6 +62,7 @@ policy_options = options(
     _paths_option("--write", "Keep this writable, and make all else read-only."),
     _paths_option("--read-only", "Keep the command from changing this."),
     _paths_option("--hide", "Show this as empty."),
+    _paths_option("--draft", "Keep the changes to this folder for netjail apply."),
 )
 
 

@@ -5,10 +5,12 @@ import select
 import signal
 import string
 import termios
+import time
 import tty
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 import click
 
@@ -25,6 +27,7 @@ from netjail.text import counted, printable, size_text
 _QUIT = "q"
 _KEYS = "123456789" + string.ascii_letters
 _MAX_HELD = 200
+_FOLD_SECONDS, _MAX_FOLDED = 30.0, 1_000
 
 
 @click.command()
@@ -87,6 +90,8 @@ class _Watcher:
         # While a question is shown nothing else is, so the jail cannot scroll it away.
         self._held: list[Event | str] = []
         self._left_out = 0
+        self._repeats: dict[str, Event | None] = {}  # by the line that was shown
+        self._unfold_at: float | None = None
 
     def run(self) -> None:
         jail = self._jail
@@ -98,22 +103,46 @@ class _Watcher:
             click.echo(f"watching {jail.id}")
         while all(map(self._take, events)):
             self._show_held()
-            ready = select.select(sources, [], [], self._questions.show_next())[0]
+            folding = self._unfold_at and max(0.0, self._unfold_at - time.monotonic())
+            waits = [x for x in (self._questions.show_next(), folding) if x is not None]
+            ready = select.select(sources, [], [], min(waits, default=None))[0]
+            if self._unfold_at and time.monotonic() >= self._unfold_at:
+                self._unfold()
             if 0 in ready and not self._on_keys(os.read(0, 64).decode("latin-1")):
                 return
             events = _next_events(jail) if jail.fileno() in ready else []
+        self._unfold()
         self._show_held()
         click.echo("the jail has ended")
 
     def _take(self, event: Event) -> bool:
         """Returns False at the last event."""
         if event.event == "decision":
-            self._hold(event)
+            self._fold(event)
         elif event.event == "traffic":
             self._hold(_traffic_line(event))
         elif event.event in ("question", "answer") and (line := self._questions.take(event)):
             self._hold(line)
         return event.event != "exit"
+
+    def _fold(self, event: Event) -> None:
+        """The first is shown at once. Its repeats are counted, and shown as one line later."""
+        key = decision_line(replace(event, time="", count=1))
+        if key in self._repeats:
+            before = self._repeats[key]
+            self._repeats[key] = replace(event, count=event.count + (before.count if before else 0))
+            return
+        if len(self._repeats) >= _MAX_FOLDED:
+            self._unfold()
+        self._unfold_at = self._unfold_at or time.monotonic() + _FOLD_SECONDS
+        self._repeats[key] = None
+        self._hold(event)
+
+    def _unfold(self) -> None:
+        repeats = [event for event in self._repeats.values() if event and event.count]
+        for event in sorted(repeats, key=lambda each: each.verdict == "allow"):
+            self._hold(f"{decision_line(replace(event, count=1))}  ({event.count:,} more)")
+        self._repeats, self._unfold_at = {}, None
 
     def _hold(self, item: Event | str) -> None:
         if self._questions.shown and len(self._held) >= _MAX_HELD:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+BUILTIN = "builtin:"  # starts the name of a policy that comes with netjail
+
 
 class PolicyChoice(NamedTuple):
     policy: tuple[str, ...] = ()
@@ -15,6 +17,8 @@ class PolicyChoice(NamedTuple):
     write: Sequence[str] = ()
     read_only: Sequence[str] = ()
     hide: Sequence[str] = ()
+    draft: Sequence[str] = ()
+    is_live: bool = False  # the policies' drafts are left out
     ceiling: str | None = None
 
     @classmethod

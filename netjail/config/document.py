@@ -118,8 +118,9 @@ class _Builder:
         for event in self._until(yaml.MappingEndEvent):
             if not isinstance(event, yaml.ScalarEvent):
                 raise self.error(_line(event), "a key must be a plain word; quote this entry")
-            # Keys are netjail's own words, but for the variable names under `secrets`.
-            key = event.value.strip() if path == ("secrets",) else event.value.strip().lower()
+            # Keys are netjail's own words, but for the variables under `secrets` and `set`.
+            is_a_name = path in (("secrets",), ("env", "set"))
+            key = event.value.strip() if is_a_name else event.value.strip().lower()
             if key in mapping:
                 first = self._lines[(*path, key)]
                 message = f"{quoted(key)} is repeated; join it with the one on line {first}"

@@ -25,7 +25,7 @@ from netjail.config.presets import check_preset
 from netjail.policy.addresses import Network, parse_fake_ip_range
 from netjail.policy.paths import parse_pattern
 from netjail.policy.patterns import ANY_NAME
-from netjail.policy.plan import MIN_SECRET_LENGTH, Publication, parse_publication
+from netjail.policy.plan import MIN_SECRET_LENGTH, OptionalPath, Publication, parse_publication
 from netjail.policy.proxy import Proxy, parse_proxy
 from netjail.policy.rules import (
     ANY_PROTOCOL,
@@ -173,7 +173,7 @@ def _check_secret_host(rule: Rule) -> Rule:
 
 def _variable_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-        raise ValueError("a secret's key is the name of a variable, with no $")
+        raise ValueError("the key is the name of a variable, with no $")
     return name
 
 
@@ -220,7 +220,7 @@ VariableName = Annotated[str, AfterValidator(_variable_name)]
 SecretHost = Annotated[_AnyRule, AfterValidator(_check_secret_host)]
 
 
-def _file_path(value: Any) -> str:
+def _file_path(value: Any, takes_wildcards: bool = False) -> str:
     value = path_as_text(value)
     if value is None:
         raise ValueError('an entry is empty; for the home folder, quote the tilde: "~"')
@@ -229,15 +229,42 @@ def _file_path(value: Any) -> str:
     path = value.strip()
     if not path or not path.isprintable() or len(path) > _MAX_PATH_LENGTH:
         raise ValueError(f"a path is one plain line of up to {_MAX_PATH_LENGTH:,} characters")
-    if re.search(r"[*?]|\{[^{}]*,[^{}]*\}", path):
-        raise ValueError("a path cannot hold a wildcard; list each file, or their folder")
+    if re.search(r"\{[^{}]*,[^{}]*\}", path):
+        raise ValueError("a path cannot hold a wildcard with braces; list each choice")
+    if re.search(r"[*?]", path) and not takes_wildcards:
+        raise ValueError("only hide takes a wildcard; list each file, or their folder")
+    if re.search(r"[*?].*(/\.\.?(/|$)|\$)", path):
+        raise ValueError("after a wildcard, a path cannot hold ., .. or a $; take that out")
     return path
 
 
-def _file_or_folder(value: Any) -> str:
+def _file_or_folder(value: Any, takes_wildcards: bool = False) -> str:
     """`folder/**` is how other tools say all that is in it."""
     value = path_as_text(value)
-    return _file_path(re.sub(r"/\*\*\s*\Z", "/", value) if isinstance(value, str) else value)
+    text = re.sub(r"/\*\*\s*\Z", "/", value) if isinstance(value, str) else value
+    return _file_path(text, takes_wildcards)
+
+
+class LongPath(Section):
+    path: PathText
+    optional: Flag = Field(False, description="If the path is missing, the entry does not count.")
+
+
+def _entry(value: Any, takes_wildcards: bool = False) -> str:
+    is_optional = isinstance(value, OptionalPath)
+    if isinstance(value, dict) and value.keys() & LongPath.model_fields.keys():
+        long = LongPath.model_validate(value)
+        value, is_optional = long.path, long.optional
+    path = _file_or_folder(value, takes_wildcards)
+    return OptionalPath(path) if is_optional else path
+
+
+def _written_entry(path: str) -> Any:
+    return {"path": str(path), "optional": True} if isinstance(path, OptionalPath) else path
+
+
+def _entry_schema(_core_schema: object, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+    return handler(TypeAdapter(str | LongPath).core_schema)
 
 
 def _placeholder(text: str) -> str:
@@ -250,20 +277,31 @@ def _placeholder(text: str) -> str:
 
 
 def _one_or_more(value: Any) -> Any:
-    return [value] if isinstance(value, str | os.PathLike) else value
+    return [value] if isinstance(value, str | os.PathLike | dict) else value
 
 
-FilePath = Annotated[str, BeforeValidator(_file_path)]
+FilePath = Annotated[str, BeforeValidator(lambda x: _file_path(x))]
 FilePaths = Annotated[tuple[FilePath, ...], BeforeValidator(_one_or_more)]
-_Entries = Annotated[
-    tuple[Annotated[str, BeforeValidator(_file_or_folder)], ...], BeforeValidator(_one_or_more)
-]
+_Folder = Annotated[str, BeforeValidator(lambda x: _file_or_folder(x))]
+_ENTRY = GetPydanticSchema(get_pydantic_json_schema=_entry_schema), PlainSerializer(_written_entry)
+_Entry = Annotated[str, PlainValidator(lambda x: _entry(x)), *_ENTRY]
+_Pattern = Annotated[str, PlainValidator(lambda x: _entry(x, takes_wildcards=True)), *_ENTRY]
+_Entries = Annotated[tuple[_Entry, ...], BeforeValidator(_one_or_more)]
 
 
 class Files(Section):
     write: _Entries | None = Field(None, description="If given, all else is read-only.")
     read_only: _Entries = Field((), description="What the command cannot change.")
-    hide: _Entries = Field((), description="What the command sees as empty.")
+    hide: Annotated[tuple[_Pattern, ...], BeforeValidator(_one_or_more)] = Field(
+        (), description="What the command sees as empty."
+    )
+    draft: Annotated[tuple[_Folder, ...], BeforeValidator(_one_or_more)] = Field(
+        (), description="Folders whose changes wait for netjail apply. All else is read-only."
+    )
+    home: Annotated[Literal["kept", "temporary"], BeforeValidator(_word)] | None = Field(
+        None, description="A home folder of the jail's own, in place of yours."
+    )
+    copy_in: FilePaths = Field((), description="Files of your home to copy into the jail's.")
 
     @model_validator(mode="before")
     @classmethod
@@ -285,7 +323,44 @@ class Files(Section):
 
     @model_serializer(mode="wrap")
     def _without_unused_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return _without_defaults(self, dump(self), ("write", "read_only", "hide"))
+        return _without_defaults(self, dump(self), tuple(Files.model_fields))
+
+
+def _variable_pattern(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_*?.-]{1,256}", text.strip()):
+        raise ValueError('write the name of a variable, with no $, or a pattern such as "AWS_*"')
+    return text.strip()
+
+
+def _variable_value(value: Any) -> str:
+    if not isinstance(value, str) or "\0" in value:
+        raise ValueError('a variable is set to a text; put it in quotes, and write "" for none')
+    return value
+
+
+_VariablePatterns = Annotated[
+    tuple[Annotated[str, AfterValidator(_variable_pattern)], ...], BeforeValidator(_one_or_more)
+]
+
+
+class Env(Section):
+    keep: _VariablePatterns | None = Field(None, description="If given, most others are dropped.")
+    drop: _VariablePatterns = Field((), description="Beats keep.")
+    set: dict[VariableName, Annotated[str, BeforeValidator(_variable_value)]] = {}
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _keep_is_not_bare(cls, data: Any, validate: Any) -> Any:
+        if isinstance(data, dict) and data.get("keep", ()) is None:
+            raise ValueError(
+                "keep has no value; list names, use [] to keep only the basic ones, "
+                "or remove the key to keep all"
+            )
+        return validate(data)
+
+    @model_serializer(mode="wrap")
+    def _without_unused_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return _without_defaults(self, dump(self), tuple(Env.model_fields))
 
 
 class Secret(Section):
@@ -296,10 +371,19 @@ class Secret(Section):
     placeholder: Annotated[str, AfterValidator(_placeholder)] | None = Field(
         None, description="What the jail sees. By default it is made from the name."
     )
+    optional: Flag = Field(False, description="If it is not set, the jail goes without.")
+    allow_if_unset: tuple[AllowRule, ...] = Field((), description="As the hosts of a login.")
+
+    @model_validator(mode="after")
+    def _can_be_unset(self) -> "Secret":
+        if self.allow_if_unset and not self.optional:
+            raise ValueError("allow_if_unset needs optional: true; add that, or remove the rules")
+        return self
 
     @model_serializer(mode="wrap")
     def _without_unused_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return _without_defaults(self, dump(self), ("from_file", "also_in", "placeholder"))
+        later = ("from_file", "also_in", "placeholder", "optional", "allow_if_unset")
+        return _without_defaults(self, dump(self), later)
 
 
 class Limits(Section):

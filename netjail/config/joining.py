@@ -8,9 +8,10 @@ from itertools import chain
 from typing import TypeVar
 
 from netjail.config.document import MAX_PATHS, TOO_MANY_PATHS
-from netjail.config.fields import Files, Limits, Secret
+from netjail.config.fields import Env, Files, Limits, Secret
 from netjail.errors import PolicyError
 from netjail.policy.index import RuleIndex
+from netjail.policy.plan import HOMES
 from netjail.policy.review import denial_of
 
 _Entry = TypeVar("_Entry", bound=Hashable)
@@ -27,10 +28,27 @@ def joined_files(sections: Sequence[Files], also_hidden: tuple[str, ...] = ()) -
         write=sum(writes, ()) if writes else None,
         read_only=sum((each.read_only for each in sections), ()),
         hide=sum((each.hide for each in sections), ()) + also_hidden,
+        draft=each_once(each.draft for each in sections),
+        home=min((each.home for each in sections if each.home), key=HOMES.index, default=None),
+        copy_in=each_once(each.copy_in for each in sections),
     )
-    if sum(len(set(paths or ())) for _, paths in files) > MAX_PATHS:
+    if sum(len(set(paths)) for _, paths in files if isinstance(paths, tuple)) > MAX_PATHS:
         raise PolicyError(f"files: {TOO_MANY_PATHS}")
     return files
+
+
+def joined_env(sections: Sequence[Env], are_peers: bool) -> Env:
+    """Of two values for one variable, that of the first holds, unless they are peers."""
+    values: dict[str, str] = {}
+    for name, value in (pair for each in sections for pair in each.set.items()):
+        if values.setdefault(name, value) != value and are_peers:
+            raise PolicyError(f"env: two policies set {name} to different values; keep one")
+    keeps = [each.keep for each in sections if each.keep is not None]
+    return Env.model_construct(
+        keep=each_once(keeps) if keeps else None,
+        drop=each_once(each.drop for each in sections),
+        set=values,
+    )
 
 
 def lowest_limits(sections: Sequence[Limits]) -> Limits:
@@ -50,6 +68,8 @@ def secrets_of_peers(peers: Sequence[Secrets]) -> dict[str, Secret]:
             from_file=_agreed(name, "from_file", namesakes),
             also_in=each_once(each.also_in for each in namesakes),
             placeholder=_agreed(name, "placeholder", namesakes),
+            optional=all(each.optional for each in namesakes),
+            allow_if_unset=each_once(each.allow_if_unset for each in namesakes),
         )
         for name, namesakes in _by_name(peers).items()
     }
@@ -70,6 +90,7 @@ def secrets_by_rank(ranked: Sequence[Secrets]) -> tuple[dict[str, Secret], tuple
                 update={
                     "require": first.require or other.require,
                     "also_in": each_once((first.also_in, other.also_in)),
+                    "optional": first.optional and (other.optional or not other.require),
                 }
             )
             if other.from_file and other.from_file not in (first.from_file, *first.also_in):

@@ -13,10 +13,12 @@ from netjail.config.document import Path, parse_document
 from netjail.config.fields import (
     AllowRule,
     DenyRule,
+    Env,
     FakeIpRange,
     Files,
     Flag,
     Limits,
+    LongPath,
     LongRule,
     Mode,
     PathText,
@@ -32,18 +34,21 @@ from netjail.config.fields import (
 from netjail.config.files import read_policy_file
 from netjail.config.joining import (
     each_once,
+    joined_env,
     joined_files,
     lowest_limits,
     secrets_by_rank,
     secrets_of_peers,
 )
 from netjail.config.mistakes import policy_error
-from netjail.config.presets import preset_text
+from netjail.config.presets import builtin_file, builtin_name, preset_text
 from netjail.errors import PolicyError
 from netjail.linux.paths import Resolver, anchored
 from netjail.policy.ceiling import MODES, under_ceiling
 from netjail.policy.decision import Rulebook
+from netjail.policy.environment import EnvironmentRules
 from netjail.policy.index import RuleIndex
+from netjail.policy.patterns import ANY_NAME
 from netjail.policy.plan import FileRules, Plan, SecretUse, check_publications, default_placeholder
 from netjail.policy.proxy import Proxy
 from netjail.text import printable
@@ -73,6 +78,8 @@ class Policy(Section):
     publish: tuple[PublishedPort, ...] = Field((), description="[HOSTPORT:]PORT of the jail.")
     unix_sockets: tuple[SocketPath, ...] = Field((), description="Host sockets to leave open.")
     files: Files = Field(default_factory=Files.model_construct)
+    env: Env = Field(default_factory=Env.model_construct)
+    inspect: Flag = Field(False, description="Inspect every name on its web ports.")
     nested_sandboxes: Flag = Field(False, description="Let the command mount in namespaces.")
     proxy: ProxyUrl | None = Field(None, description="An http:// URL, or none.")
     trust_proxy: Flag = Field(False, description="The upstream proxy vets addresses itself.")
@@ -111,7 +118,8 @@ PolicySource = Policy | str | os.PathLike[str]
 _KNOWN_KEYS = {
     "": list(Policy.model_fields),
     "secrets": list(Secret.model_fields),
-    "files": list(Files.model_fields),
+    "files": [*Files.model_fields, *LongPath.model_fields],
+    "env": list(Env.model_fields),
     "limits": list(Limits.model_fields),
     **{key: list(LongRule.model_fields) for key in _RULE_LISTS},
 }
@@ -165,6 +173,7 @@ def joined(*peers: Policy) -> Policy:
             raise PolicyError(f"{files} name different proxies; keep one")
     keys["secrets"] = secrets_of_peers([each.secrets for each in peers])
     keys["files"] = joined_files([each.files for each in peers])
+    keys["env"] = joined_env([each.env for each in peers], are_peers=True)
     keys["limits"] = lowest_limits([each.limits for each in peers])
     policy = _made_of(peers, keys)
     if len(policy._policy_files) > MAX_FILES:
@@ -173,17 +182,19 @@ def joined(*peers: Policy) -> Policy:
 
 
 def _extended(top: Policy, *bases: Policy) -> Policy:
-    """Lists come from all of them; single settings only from the top one, but the upload limit."""
+    """Lists come from all of them. Most single settings come only from the top one."""
     policies = (top, *bases)
     keys: dict[str, Any] = {key: sum((getattr(x, key) for x in policies), ()) for key in _LISTS}
     keys["secrets"], unread = secrets_by_rank([each.secrets for each in policies])
     keys["files"] = joined_files([each.files for each in policies], also_hidden=unread)
+    keys["env"] = joined_env([each.env for each in policies], are_peers=False)
     if uploads := [each.limits.upload for each in policies if each.limits.upload]:
         keys["limits"] = top.limits.model_copy(update={"upload": min(uploads)})
     return _made_of(policies, keys)
 
 
 def _made_of(parts: Sequence[Policy], keys: dict[str, Any]) -> Policy:
+    keys["inspect"] = any(each.inspect for each in parts)
     policy = parts[0].model_copy(update={**keys, "extends": (), "presets": ()})
     policy._policy_files = each_once(each._policy_files for each in parts)
     policy._password_files = each_once(each._password_files for each in parts)
@@ -211,6 +222,7 @@ class _Loader:
         self._seen: set[str] = set()
 
     def load(self, path: str) -> Policy:
+        path = builtin_file(path) or path
         policy, where = self._parse(read_policy_file(path), path)
         return self.flatten(policy, os.path.dirname(path), where, (os.path.realpath(path),))
 
@@ -232,8 +244,8 @@ class _Loader:
 
     def _parse(self, text: str, path: str) -> tuple[Policy, Callable[[Path], str]]:
         policy, where = parse_policy(text, path)
-        policy._own_file = anchored(path)
-        policy._policy_files = (policy._own_file,)
+        policy._policy_files = (anchored(path),)
+        policy._own_file = None if builtin_name(path) else anchored(path)
         if isinstance(policy.proxy, Proxy) and policy.proxy.credentials:
             policy._password_files = policy._policy_files
         self._seen.add(os.path.realpath(path))
@@ -244,7 +256,7 @@ class _Loader:
     ) -> Policy:
         others = []
         for index, entry in enumerate(policy.extends):
-            path = os.path.join(folder, os.path.expanduser(entry.strip()))
+            path = builtin_file(entry) or os.path.join(folder, os.path.expanduser(entry.strip()))
             place = f"{where(('extends', index))}: extends {printable(path)}"
             if "\0" in path or not os.path.isfile(path):
                 raise PolicyError(f"{place}: no such file; paths are relative to this policy")
@@ -269,7 +281,9 @@ def chosen_policy(choice: PolicyChoice) -> Policy:
     peers = [loaded(path, choice.ceiling) for path in choice.policy] or [Policy()]
     policy = joined(*peers)
     policy._own_file = peers[-1]._own_file  # one's own file is named after those one was given
-    files = {"write": choice.write, "read_only": choice.read_only, "hide": choice.hide}
+    files = {key: getattr(choice, key) for key in ("write", "read_only", "hide", "draft")}
+    if choice.is_live:
+        policy = policy.model_copy(update={"files": policy.files.model_copy(update={"draft": ()})})
     return with_flags(
         policy,
         files={key: paths for key, paths in files.items() if paths},
@@ -297,11 +311,15 @@ def rulebook_of(policy: Policy) -> Rulebook:
         ask_seconds=policy.limits.ask_seconds,
         carries_udp=any(rule.is_udp for rule in policy.allow),
         trusts_proxy=policy.trust_proxy,
+        inspects_all=policy.inspect,
     )
 
 
 def _inspected_hosts(policy: Policy) -> set[str]:
-    rules = (rule for rule in (*policy.allow, *policy.deny) if rule.is_inspected)
+    if policy.inspect:
+        return {ANY_NAME}
+    in_reserve = (rule for secret in policy.secrets.values() for rule in secret.allow_if_unset)
+    rules = (rule for rule in (*policy.allow, *policy.deny, *in_reserve) if rule.is_inspected)
     secret_hosts = (host for secret in policy.secrets.values() for host in secret.hosts)
     return {rule.host for rule in (*rules, *secret_hosts)}
 
@@ -314,6 +332,9 @@ def _secret_uses(policy: Policy) -> dict[str, SecretUse]:
             secret.placeholder or default_placeholder(name),
             secret.from_file,
             secret.also_in,
+            is_optional=secret.optional,
+            is_required_if_unset=secret.require and not secret.optional,
+            allow_if_unset=secret.allow_if_unset,
         )
         for name, secret in policy.secrets.items()
     }
@@ -331,6 +352,8 @@ def _digest(policy: Policy) -> str:
     is_used = {
         "fake_ip_ranges": policy.fake_ip_ranges,
         "files": policy.files.model_dump(),
+        "env": policy.env.model_dump(),
+        "inspect": policy.inspect,
         "trust_proxy": policy.trust_proxy,
     }
     unused = {key for key in is_used if not is_used[key]}
@@ -340,12 +363,14 @@ def _digest(policy: Policy) -> str:
 def plan_of(policy: Policy, ceiling: PolicySource | None = None) -> Plan:
     if ceiling is not None:
         return under_ceiling(plan_of(policy), plan_of(loaded(ceiling)))
+    digest, first_file = _digest(policy), "".join(policy._policy_files[:1])
     return Plan(
         rulebook=rulebook_of(policy),
         mode=policy.mode,
         publish=policy.publish,
         unix_sockets=policy.unix_sockets,
-        file_rules=FileRules(policy.files.write, policy.files.read_only, policy.files.hide),
+        file_rules=FileRules(**dict(policy.files)),
+        environment=EnvironmentRules(policy.env.keep, policy.env.drop, (*policy.env.set.items(),)),
         nested_sandboxes=policy.nested_sandboxes,
         proxy=policy.proxy,
         secrets=_secret_uses(policy),
@@ -355,7 +380,8 @@ def plan_of(policy: Policy, ceiling: PolicySource | None = None) -> Plan:
         policy_files=policy._policy_files,
         password_files=policy._password_files,
         own_file=policy._own_file,
-        digest=_digest(policy),
+        digest=digest,
+        name=builtin_name(first_file) or (os.path.realpath(first_file) if first_file else digest),
         warnings=tuple(
             f"{place}: {key} has no effect, since extends does not pass it on; "
             "set it in the top file, or name this file with --policy too"

@@ -10,7 +10,7 @@ from netjail.host.files import protection
 from netjail.host.jail_files import JailFiles
 from netjail.host.options import Options
 from netjail.jail.command_messages import ExecSpec
-from netjail.jail.messages import Access, Guard, JailSpec, Protection, Role
+from netjail.jail.messages import Access, Guard, JailSpec, Layer, Protection, Role
 from netjail.linux import caller
 from netjail.linux.paths import working_folder
 from netjail.policy.plan import Plan
@@ -24,6 +24,7 @@ def describe_jail(
     environment: Mapping[str, str],
     host_files: JailFiles,
     trust_files: Mapping[str, str],
+    stored: list[Layer],
 ) -> JailSpec:
     uid, gid, groups = jail_ids(options)
     view, find = host_files.view, host_files.view.resolver.find
@@ -40,7 +41,7 @@ def describe_jail(
         groups=groups,
         files={find(path).path: text for path, text in texts.items()},
         ceiling=view.ceiling,
-        layers=view.layers(),
+        layers=sorted([*view.layers(), *stored], key=lambda layer: layer.path),
         way=view.way(),
         protection=Protection(
             guards,

@@ -20,6 +20,7 @@ from netjail.host.secrets import Secrets, secret_files
 from netjail.jail.messages import Access, Changed, Done, Ending, LookNow, Role
 from netjail.linux.caller import code_search_paths
 from netjail.linux.channel import Channel
+from netjail.linux.folders import config_folder, made_folder, state_folder
 from netjail.linux.mounts import is_within, mount_table, run_folders
 from netjail.linux.paths import (
     NOTHING_THERE,
@@ -51,7 +52,25 @@ def checked_view(
             guard(view, path, "the policy", Access.HIDE, _IN_PLACE_OF_A_PASSWORD)
         else:
             guard(view, path, "the policy")
+    users = [] if uid == os.geteuid() else [{"HOME": environment.get("HOME", "/")}]
+    for variables in os.environ, *users:
+        _protect_own_folder(view, config_folder(variables), Access.READ_ONLY)
+        _protect_own_folder(view, state_folder(variables), Access.HIDE)
     return view
+
+
+def _protect_own_folder(view: FileView, path: str, access: Access) -> None:
+    found, label = view.resolver.find(path), f"netjail's folder {printable(path)}"
+    if found.mode:
+        entry = Entry(access, path, found, label, note="netjail's own folder")
+        view.protect(entry._replace(is_netjails=access == Access.HIDE))
+
+
+def _make_own_folders() -> None:
+    """Or they could not be covered. Where we cannot make them, no jail of ours can."""
+    for path in config_folder(), state_folder():
+        with suppress(OSError, PolicyError):
+            made_folder(path)
 
 
 def _check_working_folder(view: FileView, plan: Plan, named: str | None) -> None:
@@ -172,6 +191,7 @@ class JailFiles:
         say: Callable[[str], None],
     ) -> None:
         self._say = say
+        _make_own_folders()
         self.view = view = checked_view(plan, environment, ids[0], folder)
         self.secrets = Secrets(plan.secrets, {**os.environ, **environment}, view.resolver)
         hidden_policies = self._real_paths(plan.password_files)
@@ -301,8 +321,9 @@ class JailFiles:
     def _hold_workspace(self) -> dict[str, int]:
         """Held, or what takes the place of one could get its inode number."""
         start, places = working_folder(), {}
-        for path, access, _ in self.view.layers():
-            if path != "/" and (access == Access.WRITE or path == start):
+        for path, access, *_ in self.view.layers():
+            is_the_hosts = path != "/" and not self.view.is_stored(path)
+            if is_the_hosts and (access == Access.WRITE or path == start):
                 with suppress(OSError):  # closed to us, or gone already
                     places[path] = open_exactly(path)
         return places

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from signal import SIGCONT, SIGINT, SIGQUIT, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU
 
 from netjail.jail.command_messages import FOR_THE_COMMAND, FOR_THE_GROUP
+from netjail.text import printable
 
 _CALLERS_JOB = 0  # to kill(2), this process's whole group
 
@@ -28,10 +29,14 @@ class Terminal:
         return _foreground_of(self._descriptor)
 
     def give_to(self, group: int) -> None:
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [SIGTTOU])
-        with suppress(OSError):  # hung up, or the group is gone
+        with _from_the_background(), suppress(OSError):  # hung up, or the group is gone
             os.tcsetpgrp(self._descriptor, group)
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def alert(self, text: str) -> None:
+        """With the window's title, a desktop notice where the terminal has those, and the bell."""
+        notice = f"netjail: {printable(text)}"
+        with _from_the_background(), suppress(OSError):  # it is full, or there is none
+            os.write(self._descriptor, f"\x1b]2;{notice}\a\x1b]9;{notice}\a\a".encode())
 
     def is_raw(self) -> bool:
         """Asked of standard error: messages that go anywhere else spoil nobody's screen."""
@@ -181,3 +186,12 @@ def _disposition(number: int, action: signal.Handlers) -> Iterator[None]:
         yield
     finally:
         signal.signal(number, previous)
+
+
+@contextmanager
+def _from_the_background() -> Iterator[None]:
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [SIGTTOU])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)

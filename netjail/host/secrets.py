@@ -4,8 +4,7 @@ import os
 import stat
 from collections.abc import Iterator, Mapping, Sequence
 
-from netjail.host.files.entries import Entry, entry_for
-from netjail.host.files.view import COPY
+from netjail.host.files.entries import COPY, Entry, entry_for
 from netjail.jail.messages import Access
 from netjail.linux.paths import Resolver
 from netjail.policy.plan import SecretUse
@@ -30,10 +29,12 @@ class Secrets:
         sources = {
             name: next(x for n, x in files if n == name) for name in uses if uses[name].from_file
         }
+        sources = {n: x for n, x in sources.items() if x.found.mode or not uses[n].is_optional}
         to_read = [*sources.values(), *(entry for _, entry in files if entry.found.mode)]
         contents = {x.found.path: _read(x, resolver) for x in reversed(to_read)}
         values = {name: _value_in(contents[x.found.path], x) for name, x in sources.items()}
         self.vault = open_vault(uses, {**environment, **values})
+        self.unset = {name for name, each in self.vault.items() if not each.is_set}
         self.warnings: list[str] = []
         for name, entry in files:
             if entry.found.mode and self.vault[name].value not in contents[entry.found.path]:
@@ -50,11 +51,13 @@ class Secrets:
             for _, entry in files
         ]
 
-    def kept_out_of(self, environment: dict[str, str], arguments: Sequence[str]) -> dict[str, str]:
-        """Raises SetupError if an argument holds one."""
+    def kept_out_of(
+        self, environment: dict[str, str], arguments: Sequence[str], callers: Mapping[str, str]
+    ) -> dict[str, str]:
+        """Raises SetupError if an argument holds one. `callers` is from before `env` applied."""
         if not self.vault:
             return environment
-        secrets = [*self.vault.items(), *other_values(self.vault, environment)]
+        secrets = [*self.vault.items(), *other_values(self.vault, callers)]
         check_arguments(secrets, arguments)
         return jail_environment(secrets, environment)
 

@@ -7,6 +7,7 @@ import asyncio
 import socket
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from string import Template
 from typing import NamedTuple
 
 from netjail.audit.recorder import Recorder
@@ -15,10 +16,13 @@ from netjail.host.jail_files import JailFiles
 from netjail.jail.command_messages import ExecSpec, Spawn
 from netjail.linux.channel import MAX_DESCRIPTORS, Channel, packed
 from netjail.linux.peers import Peer
+from netjail.policy.plan import Plan
 from netjail.policy.proxy import Proxies
+from netjail.relay.ca_settings import CA_VARIABLES
 
 
 class Cleaner(NamedTuple):
+    plan: Plan
     proxies: Proxies
     files: JailFiles
     own_variables: Mapping[str, str]  # those of --user, for git, and where the jail's CA is
@@ -26,7 +30,13 @@ class Cleaner(NamedTuple):
     def cleaned(self, environment: Mapping[str, str], arguments: Sequence[str]) -> dict[str, str]:
         """Raises SetupError if an argument holds a secret, or the jail has lost its workspace."""
         self.files.check_workspace()
-        cleaned = self.files.secrets.kept_out_of(self.proxies.scrubbed(environment), arguments)
+        plan, given = self.plan, self.proxies.scrubbed(environment)
+        for_sockets = (x for path in plan.unix_sockets for x in Template(path).get_identifiers())
+        needed = [*CA_VARIABLES, *plan.secrets, *for_sockets]
+        kept = given
+        for each in filter(None, (plan, plan.ceiling)):
+            kept = each.environment.applied(kept, needed)
+        cleaned = self.files.secrets.kept_out_of(kept, arguments, callers=given)
         return self.files.with_usable_tmpdir(cleaned) | dict(self.own_variables)
 
 

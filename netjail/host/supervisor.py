@@ -9,7 +9,7 @@ import resource
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import uvloop
 
@@ -39,15 +39,19 @@ from netjail.host.why import restrictions
 from netjail.jail.command_messages import cannot_run
 from netjail.linux.steps import Step, StepFailed, step
 from netjail.linux.system_files import read_system_file
-from netjail.policy.plan import Plan
+from netjail.policy.plan import Plan, without_secrets
 from netjail.policy.proxy import Proxies
 from netjail.version import VERSION
+
+if TYPE_CHECKING:
+    from netjail.host.stored import Stored
 
 
 class Outcome(NamedTuple):
     status: int  # negative for a signal, as in subprocess
     blocked: int
     has_timed_out: bool
+    draft: str | None  # its name, if it has anything to apply
 
 
 def supervise(
@@ -83,6 +87,7 @@ class Run:
         self._life = Lifetime(jail, options)
         self._failure: SetupError | None = None
         self._announcer: Announcer | None = None
+        self._stored: Stored | None = None
         self.on_exec: Callable[[int], None] = self._explain_exec  # given an errno, or 0
         self.on_ready: Callable[[], None] = lambda: None  # for a jail with no first command
 
@@ -108,10 +113,11 @@ class Run:
         for log in self.recorder.logs:
             await log.flush()
         complaints = self._complaints(about_files)  # the log may have failed meanwhile
+        draft = self._stored.finish() if self._stored else None
         await control.finish(complaints)
         if complaints:
             raise SetupError(complaints)
-        return Outcome(self._life.status, self.recorder.blocked, self._life.has_timed_out)
+        return Outcome(self._life.status, self.recorder.blocked, self._life.has_timed_out, draft)
 
     async def _build(self, attach: Callable[["Run"], None] | None) -> None:
         plan, options, say = self._plan, self._options, self.console.say
@@ -121,6 +127,7 @@ class Run:
         environment = callers_environment(options, proxies)
         ids = jail_ids(options)
         self.files = files = JailFiles(plan, environment, ids[:2], options.folder, say)
+        self._plan = plan = without_secrets(plan, files.secrets.unset)
         self._open_logs(files)
         if attach:
             attach(self)
@@ -130,12 +137,20 @@ class Run:
             say(warning)
         self.network = network = Network(self._jail, plan, proxies, self.recorder)
         if not options.quiet:
-            self._announcer = Announcer(say, self._terminal.is_raw, lambda: network.rulebook)
+            terminal = self._terminal
+            self._announcer = Announcer(
+                say, terminal.is_raw, lambda: network.rulebook, terminal.alert
+            )
             self.recorder.listeners.append(self._announcer)
         trust_files, trust_variables = network.set_up_inspection(files, environment, ids)
-        spec = describe_jail(plan, options, environment, files, trust_files)
+        if files.view.drafts or files.view.own_home:
+            from netjail.host.stored import Stored  # no other policy pays for the import
+
+            self._stored = Stored(plan, options, files, environment, say)
+        stored = self._stored.layers if self._stored else []
+        spec = describe_jail(plan, options, environment, files, trust_files, stored)
         variables = user_variables(options) | files.variables() | trust_variables
-        cleaner = Cleaner(proxies, files, variables)
+        cleaner = Cleaner(plan, proxies, files, variables)
         cleaner.cleaned(environment, sys.argv)  # the jail can read those, as init's
         await network.build(spec, list(restrictions(plan, spec, environment, files.view)))
         self.spawner = Spawner(self._jail.commands, cleaner, self.recorder)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from netjail.host.control import MAX_WHY_BYTES, WHY_NAME
+from netjail.host.files.summary import WATCHED, summary
 from netjail.host.files.view import FileView
 from netjail.host.machine import is_in_a_jail
 from netjail.jail.messages import JailSpec
@@ -15,7 +16,7 @@ from netjail.policy.plan import Plan
 from netjail.relay.ca_settings import AUTHORITY_FILE
 from netjail.text import printable
 
-_MAX_PORTS_SHOWN = 5
+_MAX_PORTS_SHOWN = _MAX_MISSING_SHOWN = 5
 
 _PATIENCE_SECONDS = 5.0
 
@@ -24,12 +25,16 @@ def restrictions(
     plan: Plan, spec: JailSpec, environment: Mapping[str, str], view: FileView
 ) -> Iterator[str]:
     yield from _agents(spec, environment)
-    if paths := list(view.summary(is_for_the_jail=True)):
+    if paths := list(summary(view, is_for_the_jail=True)):
         yield (
             "Files are limited, and the longest path that fits decides. To open one, add it to "
             "write under files in the policy, or take it out of read_only or hide:"
         )
-        yield from (f"  {line}" for line in paths)
+        missing = [line for line in paths if line.endswith(f"({WATCHED})")]
+        folded = missing if len(missing) > _MAX_MISSING_SHOWN else []
+        yield from (f"  {line}" for line in paths if line not in folded)
+        if folded:
+            yield f"  and {len(folded)} missing paths; netjail check --show lists them"
     if not plan.nested_sandboxes:
         yield (
             "Mounting is closed, so bubblewrap and the sandboxes of coding agents cannot start. "

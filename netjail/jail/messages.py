@@ -29,6 +29,8 @@ class Layer(NamedTuple):
     path: str
     access: Access
     text: str = ""  # what a hidden file shows
+    source: str = ""  # the folder that is shown there, if not the host's own: a draft or a home
+    overlay: Sequence[str] = ()  # a mask and a work folder, if the host's shows through the source
 
 
 class Role(IntEnum):

@@ -17,7 +17,7 @@ import errno
 import os
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 from netjail.jail.messages import Access, Guard, Layer, Role
@@ -47,6 +47,7 @@ class View:
         self._devices = os.fstat(self.covers).st_dev, os.fstat(self._own).st_dev
         self._covers_made: dict[tuple[str, str, bool], str] = {}
         self._own_folders: dict[str, str] = {}  # with their names in the store
+        self._stored: dict[str, str] = {}  # with their sources
         self._unsealed: list[int] = []
         self._ceiling: int | None = None
 
@@ -111,6 +112,10 @@ class View:
         if layer.path == "/":
             trees.make_read_only(self.root)
             return
+        if layer.source:
+            with held(self._stored_tree(layer)) as tree:
+                self.attach(tree, layer.path)
+            return
         with (
             suppress(FileNotFoundError, NotADirectoryError),
             held(self._source(layer.path)) as source,
@@ -171,6 +176,19 @@ class View:
     def _source(self, path: str) -> int:
         return open_near(path, self._start, self.backstage, self.here)
 
+    def _stored_tree(self, layer: Layer) -> int:
+        self._stored[layer.path] = layer.source
+        with ExitStack() as stack:
+            folders = []
+            for path in layer.source, *((*layer.overlay, layer.path) if layer.overlay else ()):
+                folders.append(self._source(f"{path}/."))
+                stack.callback(os.close, folders[-1])
+            if layer.overlay:
+                upper, mask, work, lower = folders
+                return trees.overlay(upper, work, mask, lower)
+            is_read_only = layer.access == Access.READ_ONLY
+            return self.cover_for(layer, folders[0]) if is_read_only else trees.copy_of(folders[0])
+
     def _tree_for(self, layer: Layer, source: int, like: os.stat_result) -> int:
         if layer.access == Access.OWN:
             name = self._own_folders[layer.path] = make_likeness(self._own, like)
@@ -222,6 +240,9 @@ class View:
         for top, name in self._own_folders.items():  # the way to a workspace may lead through one
             if is_within(os.path.dirname(path), top):
                 self._pin(partial(open_exactly, root=self._own), moved(path, top, name))
+        for top, source in self._stored.items():
+            if is_within(os.path.dirname(path), top):
+                self._pin(self._source, moved(path, top, source))
 
     def _pin(self, opener: Callable[[str], int], path: str) -> None:
         # A name that cannot be reached there is beyond the jail's reach too.

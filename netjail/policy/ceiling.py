@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from netjail.errors import PolicyError
 from netjail.policy.decision import Rulebook
+from netjail.policy.environment import EnvironmentRules
 from netjail.policy.plan import (
     ANY_FREE_PORT,
     AUTO,
@@ -24,7 +25,7 @@ from netjail.policy.review import denial_of
 from netjail.text import printable, quoted
 
 MODES = ("enforce", "ask", "audit")  # each lets more through than the one before
-_Settings = TypeVar("_Settings", Plan, Rulebook, FileRules, SecretUse)
+_Settings = TypeVar("_Settings", Plan, Rulebook, FileRules, SecretUse, EnvironmentRules)
 
 
 class BeyondCeiling(PolicyError):
@@ -43,11 +44,21 @@ def under_ceiling(plan: Plan, ceiling: Plan) -> Plan:
         publish=plan.publish,
         unix_sockets=plan.unix_sockets,
         nested_sandboxes=plan.nested_sandboxes,
-        file_rules=_with_every_field(  # the launch narrows them
+        # The launch narrows these.
+        environment=_with_every_field(
+            EnvironmentRules,
+            keep=plan.environment.keep,
+            drop=plan.environment.drop,
+            set=plan.environment.set,
+        ),
+        file_rules=_with_every_field(
             FileRules,
             write=plan.file_rules.write,
             read_only=plan.file_rules.read_only,
             hide=plan.file_rules.hide,
+            draft=plan.file_rules.draft,
+            home=plan.file_rules.home,
+            copy_in=plan.file_rules.copy_in,
         ),
         proxy=ceiling.proxy,
         secrets={
@@ -60,6 +71,7 @@ def under_ceiling(plan: Plan, ceiling: Plan) -> Plan:
         password_files=(*plan.password_files, *ceiling.password_files),
         own_file=plan.own_file,
         digest=plan.digest,
+        name=f"{plan.name} under {ceiling.name}",
         warnings=tuple(dict.fromkeys((*plan.warnings, *ceiling.warnings))),
     )
 
@@ -82,6 +94,7 @@ def _rulebook_under(own: Rulebook, ceiling: Rulebook) -> Rulebook:
         secret_hosts=own.secret_hosts,
         fake_ip_ranges=own.fake_ip_ranges,
         carries_udp=own.carries_udp,
+        inspects_all=own.inspects_all,
         # `_excess` has found these within the ceiling's.
         is_audit=own.is_audit,
         is_asking=own.is_asking,
@@ -118,6 +131,10 @@ def _excess(plan: Plan, ceiling: Plan) -> Iterator[str]:
         yield "trust_proxy"
     if plan.proxy not in (None, ceiling.proxy):
         yield f"proxy: {plan.proxy}, since only its own setting counts"
+    bounds = ceiling.file_rules
+    is_confined = bounds.write is not None or bounds.draft or bounds.home
+    if plan.file_rules.home == "kept" and is_confined and bounds.home != "kept":
+        yield "a kept home"
     for path in plan.unix_sockets:
         if path not in ceiling.unix_sockets:
             yield f"the Unix socket {quoted(path)} in that spelling"
@@ -154,7 +171,9 @@ def _narrowed(ceilings: SecretUse, own: SecretUse | None) -> SecretUse:
         hosts=ceilings.hosts,
         sent_only_to=own.hosts if own else None,
         is_required=ceilings.is_required or bool(own and own.is_required),
-        is_optional=not (own or ceilings.also_in),
+        is_optional=(not own or own.is_optional) and (ceilings.is_optional or not ceilings.also_in),
+        is_required_if_unset=any(x and x.is_required_if_unset for x in (ceilings, own)),
+        allow_if_unset=own.allow_if_unset if own else (),  # `decide` asks the ceiling too
         # `_excess_of_secret` has found no others in the policy.
         placeholder=ceilings.placeholder,
         from_file=ceilings.from_file,
@@ -163,6 +182,6 @@ def _narrowed(ceilings: SecretUse, own: SecretUse | None) -> SecretUse:
 
 
 def _variables_in_paths(plan: Plan) -> set[str]:
-    write, read_only, hide = plan.file_rules
-    paths = (*(write or ()), *read_only, *hide)
+    write, read_only, hide, draft, _, copy_in = plan.file_rules
+    paths = (*(write or ()), *read_only, *hide, *draft, *copy_in)
     return {name for path in paths for name in Template(path).get_identifiers()}

@@ -38,6 +38,7 @@ class Rulebook(NamedTuple):
     ask_seconds: int = 0
     carries_udp: bool = False  # the relay for it was set up at launch
     trusts_proxy: bool = False  # to vet the addresses of any name
+    inspects_all: bool = False
     ceiling: "Rulebook | None" = None
 
     @property
@@ -175,6 +176,9 @@ def needs_inspection(rulebook: Rulebook, target: Target) -> bool:
     """Whether each request on a connection to this name must be read."""
     if target.host is None or target.port is None:
         return False
+    is_web = target.port in WEB_PORTS or target.protocol in WEB_PORTS.values()
+    if is_web and any(each.inspects_all for each in rulebook.with_ceiling):
+        return True
     if target.protocol == UDP:
         return _is_inspected_anywhere(rulebook, target.host)
     if rulebook.ceiling and needs_inspection(rulebook.ceiling, target):

@@ -1,11 +1,12 @@
 """A loaded policy as plain data: all that a run needs, with no YAML or pydantic in tow."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from hashlib import shake_128
 from typing import NamedTuple
 
 from netjail.errors import PolicyError
 from netjail.policy.decision import Rulebook
+from netjail.policy.environment import EnvironmentRules
 from netjail.policy.index import RuleIndex
 from netjail.policy.names import parse_port
 from netjail.policy.proxy import Proxy
@@ -13,6 +14,8 @@ from netjail.policy.rules import Rule
 
 MIN_SECRET_LENGTH = 8  # or it could not be told from other text
 _DIGITS = 16
+
+HOMES = ("temporary", "kept")  # the tighter first
 
 ANY_FREE_PORT = 0
 FIRST_UNPRIVILEGED_PORT = 1024
@@ -73,9 +76,14 @@ class SecretUse(NamedTuple):
     placeholder: str
     from_file: str | None
     also_in: tuple[str, ...]
-    # These two are for a ceiling's secret, which a policy may narrow or leave out.
-    sent_only_to: RuleIndex | None = None
+    sent_only_to: RuleIndex | None = None  # for a ceiling's secret, which a policy may narrow
     is_optional: bool = False  # its variable may be unset
+    is_required_if_unset: bool = False
+    allow_if_unset: tuple[Rule, ...] = ()
+
+
+class OptionalPath(str):
+    """An entry of `files` that counts only if its path exists."""
 
 
 class FileRules(NamedTuple):
@@ -84,6 +92,9 @@ class FileRules(NamedTuple):
     write: tuple[str, ...] | None  # None: whatever the user can
     read_only: tuple[str, ...]
     hide: tuple[str, ...]
+    draft: tuple[str, ...] = ()
+    home: str | None = None  # one of HOMES
+    copy_in: tuple[str, ...] = ()
 
 
 class Plan(NamedTuple):
@@ -92,6 +103,7 @@ class Plan(NamedTuple):
     publish: tuple[Publication, ...]
     unix_sockets: tuple[str, ...]
     file_rules: FileRules
+    environment: EnvironmentRules
     nested_sandboxes: bool
     proxy: Proxy | str | None
     secrets: dict[str, SecretUse]
@@ -102,5 +114,19 @@ class Plan(NamedTuple):
     password_files: tuple[str, ...]  # those of them that may hold the proxy's password
     own_file: str | None  # to save changes to; None if the policy was made in code or from flags
     digest: str  # of the whole effective policy, however it was spelt
+    name: str  # stays the same when the policy is edited, so that a kept home is found again
     warnings: tuple[str, ...] = ()  # about settings that were read and are not in force
     ceiling: "Plan | None" = None
+
+
+def without_secrets(plan: Plan, unset: Collection[str]) -> Plan:
+    """With the rules that stand in for these optional secrets, such as those of a login."""
+    rules = [x for name, use in plan.secrets.items() if name in unset for x in use.allow_if_unset]
+    rulebook, ceiling = plan.rulebook, plan.ceiling and without_secrets(plan.ceiling, unset)
+    if rules:
+        rulebook = rulebook._replace(allow=RuleIndex([*rulebook.allow.rules, *rules]))
+    if ceiling and rulebook.ceiling:
+        rulebook = rulebook._replace(
+            ceiling=rulebook.ceiling._replace(allow=ceiling.rulebook.allow)
+        )
+    return plan._replace(rulebook=rulebook, ceiling=ceiling)

@@ -75,9 +75,9 @@ def open_vault(
 
 
 def _unset(secret: SecretUse) -> Credential:
-    """With nothing to send, `require` still holds, and a later caller's value is still hidden."""
-    nothing = secret.placeholder.encode()
-    return Credential(nothing, nothing, nothing, secret.hosts, secret.is_required, is_set=False)
+    """There is nothing to send, but a later caller's value is still hidden."""
+    nothing, is_required = secret.placeholder.encode(), secret.is_required_if_unset
+    return Credential(nothing, nothing, nothing, secret.hosts, is_required, is_set=False)
 
 
 def other_values(

@@ -1,6 +1,5 @@
-"""How each agent is started. docs/agents.md gives the same commands."""
+"""The real agents, and the arguments with which each runs one prompt and asks nothing."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 from tests.agents.mock_apis import Anthropic, Gemini, MockApi, OpenAi
@@ -12,43 +11,19 @@ GEMINI_SETTINGS = '{"tools": {"exclude": ["web_fetch", "google_web_search"]}}'
 
 class Agent(NamedTuple):
     name: str
-    program: str
-    unattended: str  # the arguments that run one prompt and ask nothing
+    unattended: str
     api: type[MockApi]
     key_variable: str
-    state_variable: str
-
-    @property
-    def policy(self) -> Path:
-        return REPOSITORY / f"policies/{self.name}.yaml"
-
-    @property
-    def state_folder(self) -> str:
-        return f".{self.program}-jail"
 
 
 CLAUDE_CODE = Agent(
-    "claude-code",
     "claude",
     "--dangerously-skip-permissions --output-format stream-json --verbose -p work",
     Anthropic,
     "ANTHROPIC_API_KEY",
-    "CLAUDE_CONFIG_DIR",
 )
-CODEX = Agent(
-    "codex",
-    "codex",
-    "exec --sandbox danger-full-access -c web_search=disabled --json work",
-    OpenAi,
-    "CODEX_API_KEY",
-    "CODEX_HOME",
-)
+CODEX = Agent("codex", "exec --json work", OpenAi, "CODEX_API_KEY")
 GEMINI_CLI = Agent(
-    "gemini-cli",
-    "gemini",
-    "--yolo --skip-trust --model gemini-2.5-pro -p work",
-    Gemini,
-    "GEMINI_API_KEY",
-    "GEMINI_CLI_HOME",
+    "gemini", "--yolo --skip-trust --model gemini-2.5-pro -p work", Gemini, "GEMINI_API_KEY"
 )
 AGENTS = [CLAUDE_CODE, CODEX, GEMINI_CLI]

@@ -9,7 +9,7 @@ from operator import truediv
 from statistics import median
 from typing import NamedTuple
 
-from tests.bench import measures
+from tests.bench import drafts, measures
 from tests.bench.contenders import (
     RESOLVER,
     Contender,
@@ -27,6 +27,7 @@ from tests.lab.nginx import Nginx
 EVERYONE = ("netjail", "direct", "srt", "HAProxy", "sandlock")
 STARTED = ("netjail exec", "direct")
 CROWDED = ("naming", "not naming")
+DRAFTED = ("with a draft", "with none")
 INSPECTORS = ("netjail, inspecting", "mitmproxy")
 
 
@@ -96,6 +97,10 @@ ROWS = (
         )
     ),
     Row("inspected: memory added by 1 GiB bodies, MiB", measures.memory_added, INSPECTORS[:1], 0),
+    Row("draft of 5,000 and 100,000 ignored files: start, ms", partial(drafts.start, 1), DRAFTED),
+    Row("draft of ten times as many: start, ms", partial(drafts.start, 10), DRAFTED, 0.6),
+    Row("in the first draft: `git status`, ms", drafts.git_status, DRAFTED),
+    Row("in the first draft: a test run, ms", drafts.test_run, DRAFTED),
 )
 
 
@@ -115,6 +120,7 @@ def compare(lab: Lab, rounds: int, only: str) -> Iterator[str]:
     many = [forms[number % 4].format(number) for number in range(9_999)]
     contenders["10,000 rules"] = netjail(runner, "10,000 rules", *many, Nginx.name)
     contenders |= {name: Contender(name, runner) for name in ("Jail.run", "subprocess.run")}
+    contenders |= {name: Contender(name, runner) for name in DRAFTED}
     publish_packages(lab, nginx)
     start_http3(lab, nginx)
     yield "| measure | contender | median | range | first contender ÷ this |\n|---|---|--:|--:|--:|"

@@ -1,5 +1,6 @@
 """A real pseudo-terminal, and a user who types at it."""
 
+import codecs
 import os
 import re
 import select
@@ -22,6 +23,7 @@ class Terminal:
         os.fchown(slave, runner.uid, -1)
         self.transcript = ""
         self._matched = 0
+        self._decode = codecs.getincrementaldecoder("utf-8")().decode
         self.process = runner.popen(
             [require("setsid"), "--ctty", *command],
             **dict.fromkeys(["stdin", "stdout", "stderr"], slave),
@@ -75,7 +77,7 @@ class Terminal:
     def _read(self):
         with suppress(OSError):  # every process has closed the terminal
             while select.select([self._master], [], [], 0)[0]:
-                self.transcript += os.read(self._master, 4096).decode().replace("\r", "")
+                self.transcript += self._decode(os.read(self._master, 4096)).replace("\r", "")
 
 
 class Shell(Terminal):

@@ -1,7 +1,5 @@
 """The hosts that the agents' policies open, with a key and with a subscription."""
 
-import re
-
 import pytest
 
 from tests.agents.agents import AGENTS, CLAUDE_CODE, CODEX, GEMINI_CLI, GEMINI_SETTINGS
@@ -17,23 +15,19 @@ FOR_A_LOGIN = {
 SEARCHES = ["api.openai.com/v1/alpha/search", "chatgpt.com/backend-api/codex/alpha/search"]
 
 
-def for_a_subscription(agent):
-    """As the policy's own comment says."""
-    return re.sub(r"(?s)# BEGIN API KEY.*# END API KEY", "", agent.policy.read_text())
-
-
 @pytest.fixture
-def reached(jail, world, lab):
-    def post(urls, agent, policy, allow=()):
+def reached(jail, direct, world):
+    direct.run("mkdir project").check_returncode()
+
+    def post(urls, agent, key):
         for url in urls:
             world.dns.set(url.partition("/")[0], WEB.v4)
         world.seen.clear()
         done = jail.run(
             [require("curl"), "-s", "-d", "a stranger's token", *(f"https://{x}" for x in urls)],
-            policy=policy,
-            allow=allow,
-            options=["--read-only", lab.ca.certificate],  # it lies in the host's /tmp
-            env={agent.key_variable: KEY},
+            options=["--policy", f"builtin:{agent.name}"],
+            env={agent.key_variable: key},
+            cwd=direct.work / "project",
         )
         assert done.returncode != 125, done.stderr
         return [request.host + request.path for request in world.seen.requests]
@@ -45,26 +39,23 @@ def reached(jail, world, lab):
 def test_the_login_hosts_are_open_only_for_a_subscription(reached, agent):
     api = f"{agent.api.host}/v1/messages"
     urls = [api, *FOR_A_LOGIN[agent]]
-    assert reached(urls, agent, for_a_subscription(agent)) == urls
-    assert reached(urls, agent, agent.policy, allow=["*"]) == [api]
+    assert reached(urls, agent, key="") == urls
+    assert reached(urls, agent, KEY) == [api]
 
 
 @pytest.mark.parametrize("agent", AGENTS, ids=lambda agent: agent.name)
-def test_check_does_not_warn_that_a_preset_is_narrowed(jail, agent):
-    done = jail.netjail("check", "--policy", agent.policy)
-    assert (done.returncode, "preset" in done.stderr) == (0, False)
+def test_check_has_no_warning_of_them(jail, direct, agent):
+    direct.run("mkdir project").check_returncode()
+    done = jail.netjail("check", "--policy", f"builtin:{agent.name}", cwd=direct.work / "project")
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_codexs_web_tool_has_no_endpoint_either_way(reached):
     api = "api.openai.com/v1/responses"
     urls = [api, *SEARCHES, "api.openai.com/v1//Alpha/%73earch/"]
-    assert reached(urls, CODEX, CODEX.policy) == [api]
-    assert reached(urls, CODEX, for_a_subscription(CODEX)) == [api]
+    assert reached(urls, CODEX, KEY) == [api]
+    assert reached(urls, CODEX, key="") == [api]
 
 
 def test_the_manual_switches_the_web_tools_off_as_the_tests_of_the_real_agents_do():
-    flags = "--sandbox danger-full-access -c web_search=disabled"
-    assert flags in CODEX.unattended
-    for text in MANUAL, CODEX.policy.read_text():
-        assert f"codex --no-daemon {flags}" in text
     assert GEMINI_SETTINGS in MANUAL

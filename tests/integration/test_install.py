@@ -56,6 +56,8 @@ def test_a_plain_virtual_environment_runs_a_jail(succeed, source, request, origi
     jailed = ["venv/bin/netjail", "run", "--allow", "api.example.com", "--", "sh", "-c"]
     script = f"{require('curl')} -fsS https://api.example.com/ && ! getent hosts evil.example"
     assert succeed(*jailed, script) == GREETING
+    for name in "claude", "codex", "gemini":
+        assert "valid" in succeed("venv/bin/netjail", "check", "--policy", f"builtin:{name}")
 
 
 def test_without_the_bindings_it_names_the_package_and_runs_nothing(direct):

@@ -86,6 +86,15 @@ def test_files_stay_protected(engine, tmp_path):
     assert status == 0, messages
 
 
+@pytest.mark.parametrize("state", [[], ["--volume=/var/tmp", "--env=XDG_STATE_HOME=/var/tmp"]])
+def test_a_draft_works_with_or_without_an_overlay(engine, state):
+    script = """mkdir project; cd project; echo old > a
+        netjail run --policy builtin:workspace -- sh -c 'echo new > a; touch ~/cache'
+        cat a; netjail apply; cat a"""
+    said = succeed([*engine, *state, "--entrypoint=sh", "netjail", "-ec", script])
+    assert said.splitlines() == ["old", "applied 1 changed file", "new"]
+
+
 def test_stopping_the_container_reaches_the_command(engine):
     script = "trap 'curl -fsS https://api.example.com/; exit 7' TERM; echo ready; sleep inf & wait"
     jail = ["netjail", "run", "--allow", "api.example.com", "--", "sh", "-c", script]

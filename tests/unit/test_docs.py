@@ -45,7 +45,7 @@ def test_every_file_on_the_reading_list_exists():
     assert [file for file in LISTED if not (REPOSITORY / "netjail" / file).exists()] == []
 
 
-@pytest.mark.parametrize("package", ["host", "jail", "policy", "relay"])
+@pytest.mark.parametrize("package", ["drafts", "host", "jail", "policy", "relay"])
 def test_the_reading_list_is_whole(package):
     source = REPOSITORY / "netjail"
     modules = [str(x.relative_to(source)) for x in (source / package).rglob("[a-z]*.py")]

@@ -1,11 +1,29 @@
-"""Ready-made policies for well-known services. Each file's first line says what it is for."""
+"""The policies that come with netjail. Each file's first line says what it is for.
+
+A *preset* lists the hosts of a well-known service. A *built-in policy* is a whole one.
+"""
 
 import os
+from pathlib import Path
 
+from netjail.config.choice import BUILTIN
 from netjail.config.files import read_policy_file
-from netjail.text import did_you_mean
+from netjail.errors import PolicyError
+from netjail.text import did_you_mean, quoted
 
 _FOLDER = os.path.dirname(__file__)
+_PACKAGE = Path(__file__).resolve().parents[2]
+# A wheel has them in the package, and a clone beside it.
+_POLICIES = next((x for x in [_PACKAGE / "policies"] if x.exists()), _PACKAGE.parent / "policies")
+_BUILTINS = {
+    f"{BUILTIN}{name}": str(_POLICIES / f"{file}.yaml")
+    for name, file in (
+        ("claude", "claude-code"),
+        ("codex", "codex"),
+        ("gemini", "gemini-cli"),
+        ("workspace", "workspace"),
+    )
+}
 
 
 def preset_names() -> list[str]:
@@ -20,3 +38,15 @@ def check_preset(name: str) -> str:
 
 def preset_text(name: str) -> str:
     return read_policy_file(os.path.join(_FOLDER, f"{name}.yaml"))
+
+
+def builtin_file(text: str) -> str | None:
+    """None if the text is an ordinary path."""
+    name = "".join(text.split()).lower()
+    if name.startswith(BUILTIN) and name not in _BUILTINS:
+        raise PolicyError(f"{quoted(text)} is no built-in policy; {did_you_mean(name, _BUILTINS)}")
+    return _BUILTINS.get(name)
+
+
+def builtin_name(path: str) -> str | None:
+    return next((name for name, file in _BUILTINS.items() if file == path), None)

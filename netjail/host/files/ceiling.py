@@ -36,14 +36,16 @@ def view_of(plan: Plan, environment: Mapping[str, str], uid: int) -> FileView:
         for _, entry in secret_files(plan.secrets, variables, view.resolver):
             view.protect(entry)
         ceiling = _Ceiling(view)
-        if plan.file_rules.write is None:  # so the ceiling's own are used
+        if plan.file_rules.write is None and not plan.file_rules.draft:  # the ceiling's hold
             ceiling.view.check_writable_paths()
     except PolicyError as error:
         raise PolicyError(f"in {name_of(plan.ceiling)}: {error}") from None
     in_sight = view.resolver.within(ceiling.shows, ceiling.may_list)
     writable = [entry.found for entry in view.writable]
     own = FileView(plan.file_rules, environment, uid, in_sight, ceilings_writable=writable)
-    if excess := [entry.label for entry in own.writable if not ceiling.lets_write(entry)]:
+    excess = [entry.label for entry in own.writable if not ceiling.lets_write(entry)]
+    excess += (f"a draft of {printable(x)}" for x in own.drafts if not ceiling.lets_draft(x))
+    if excess:
         raise beyond(plan.ceiling, excess)
     return ceiling.narrowed_by(own)
 
@@ -94,6 +96,12 @@ class _Ceiling:
 
     def lets_write(self, entry: Entry) -> bool:
         return self._access_at(entry.found.path) == Access.WRITE and self._lets_make(entry)
+
+    def lets_draft(self, part: str) -> bool:
+        is_drafted = any(is_within(part, x) for x in self.view.drafts) and self.view.layout.shows(
+            part
+        )
+        return is_drafted or self._access_at(part) == Access.WRITE
 
     def narrowed_by(self, own: FileView) -> FileView:
         """The ceiling's view becomes that of both."""

@@ -19,8 +19,11 @@ from netjail.linux.paths import (
     held,
     up_to_a_file,
 )
-from netjail.policy.plan import FileRules, Plan
+from netjail.policy.plan import FileRules, OptionalPath, Plan
 from netjail.text import printable, quoted
+
+COPY = "but for a copy with placeholders"
+AS_COMMITTED = "but for the version that git has"
 
 
 class Entry(NamedTuple):
@@ -35,6 +38,8 @@ class Entry(NamedTuple):
     spared: tuple[str, ...] = ()  # real paths on its way that are to be left alone
     holds_a_secret: bool = False  # so a new file beside it may well be the next value
     is_by_a_link: bool = False  # one in a protected folder, which must not take the workspace away
+    is_netjails: bool = False  # its state folder, in which a link is a jail's and means nothing
+    is_optional: bool = False
 
     @property
     def closes(self) -> bool:
@@ -72,14 +77,22 @@ def listed_entries(
     rules: FileRules, variables: Mapping[str, str], resolver: Resolver
 ) -> list[Entry]:
     lists = {Access.WRITE: rules.write, Access.READ_ONLY: rules.read_only, Access.HIDE: rules.hide}
-    spelt = dict.fromkeys((access, x) for access, each in lists.items() for x in each or ())
-    return [entry_for(access, access.name.lower(), x, variables, resolver) for access, x in spelt]
+    spelt = {(access, x, type(x)): x for access, each in lists.items() for x in each or ()}
+    plain = ((access, x) for (access, _, _), x in spelt.items() if not has_wildcard(x))
+    entries = (
+        entry_for(access, access.name.lower(), x, variables, resolver) for access, x in plain
+    )
+    return [entry for entry in entries if entry.found.mode or not entry.is_optional]
+
+
+def has_wildcard(spelling: str) -> bool:
+    return "*" in spelling or "?" in spelling
 
 
 def writable_paths(plan: Plan, variables: Mapping[str, str]) -> Iterator[str]:
     """Of a policy and its ceiling. A run reports any entry that is at fault."""
     for each in filter(None, (plan, plan.ceiling)):
-        for spelling in each.file_rules.write or ():
+        for spelling in (*(each.file_rules.write or ()), *each.file_rules.draft):
             with suppress(PolicyError):
                 yield entry_for(Access.WRITE, "write", spelling, variables, Resolver()).found.path
 
@@ -98,8 +111,12 @@ def entry_for(
         found = resolver.find(path)
         if access == Access.READ_ONLY:
             found = up_to_a_file(found, resolver.look)
-        if not (problem := _problem_with(found, access, spelling)):
-            return Entry(access, path, found, label, is_folder=spelling.endswith("/"))
+        is_missing = isinstance(spelling, OptionalPath) and found.error == errno.EACCES
+        if is_missing or not (problem := _problem_with(found, access, spelling)):
+            is_optional = isinstance(spelling, OptionalPath)
+            return Entry(
+                access, path, found, label, spelling.endswith("/"), is_optional=is_optional
+            )
     raise PolicyError(f"{label}: {problem}")
 
 

@@ -18,12 +18,24 @@ def guards(view: FileView) -> list[Guard]:
     texts = {x.found.path: x.text for x in view.entries if x.text}
     guards: dict[tuple[str, Access, tuple[str, ...]], Guard] = {}
     layout = view.layout
+    passed = {x for layer in view.layers() if layer.access in SHOWN for x in ancestors(layer.path)}
+
+    def is_the_hosts(way: list[str]) -> bool:
+        """In a draft or its own home, the jail may do what it likes with any other name."""
+        return not any(view.is_stored(x) and x not in passed for x in way)
+
     for entry in (each for each in view.entries if each.access != Access.WRITE):
         end = entry.found.path
+        if view.own_home and entry.is_optional and not entry.closes:  # it only shows a path
+            continue
+        if entry.closes and view.is_stored(end):
+            continue
         is_open = layout.around(end) == Access.WRITE and layout.user_can_write(end)
         is_within_reach = (entry.closes and is_open) or layout.can_redirect(entry.found)
         # The end stays guarded even if the way comes to lead elsewhere.
-        for path in (entry.path, end) if entry.closes else (entry.path,):
+        way = [x for x in entry.found.way if x not in entry.spared]
+        ways = [entry.path] if is_the_hosts(way) else []
+        for path in (*ways, end) if entry.closes else ways:
             text, key = texts.get(end, ""), (path, entry.access, entry.spared)
             new = Guard(path, entry.access, text, entry.role, is_within_reach, entry.spared)
             old = guards.get(key, new)  # of two entries for one path, the stricter holds
@@ -47,7 +59,7 @@ def listed_folders(view: FileView) -> list[Listed]:
     takes_new_names: dict[str, bool] = {}
     made = {x for each in filter(view.will_make, view.entries) for x in ancestors(each.found.path)}
     can_be_listed = partial(_can_be_listed, view, made=made)
-    for entry in (each for each in view.entries if each.access == Access.HIDE):
+    for entry in (x for x in view.entries if x.access == Access.HIDE and not x.is_netjails):
         found = entry.found
         names = [*found.links.keys() - {"/var/run"}]
         if entry.closes and view.layout.around(found.path) in SHOWN:
@@ -71,6 +83,8 @@ def _may_be_rearranged(view: FileView, folder: str) -> bool:
 def _can_be_listed(view: FileView, folder: str, made: set[str]) -> bool:
     layout = view.layout
     is_the_kernels = any(is_within(folder, x) for x in _KERNELS_FOLDERS)
+    if view.is_stored(folder):
+        return False
     if folder == "/" or (is_the_kernels and not is_within(folder, "/dev/shm")):
         return False
     if layout.uid != os.geteuid():

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from netjail.errors import PolicyError
-from netjail.host.files.entries import Entry
+from netjail.host.files.entries import AS_COMMITTED, Entry
 from netjail.host.files.view import FileView
 from netjail.jail.messages import Access
 from netjail.linux.mounts import is_within
@@ -25,7 +25,7 @@ _MAX_INDEX_BYTES = 512 * 1024 * 1024
 def refuse_tracked(view: FileView) -> None:
     """Only in the repositories that the jail is there to work on."""
     resolver, layout = view.resolver, view.layout
-    folders = [working_folder(), *(entry.found.path for entry in view.writable)]
+    folders = [working_folder(), *(entry.found.path for entry in view.writable), *view.drafts]
 
     def is_worked_on(top: str) -> bool:
         is_the_project = is_within(folders[0], top) and not is_within(view.home, top)
@@ -39,7 +39,8 @@ def refuse_tracked(view: FileView) -> None:
         path = entry.found.path
         # The top itself may be hidden, with only some folders and its .git in sight.
         tops = [x for x in above_folders if is_within(x, path) and not layout.shows(x)]
-        if entry.found.mode and layout.shows(os.path.dirname(path)):
+        is_emptied = entry.note != AS_COMMITTED and not entry.is_netjails
+        if is_emptied and entry.found.mode and layout.shows(os.path.dirname(path)):
             # Not only the nearest, since an earlier jail may have left a stray `.git`.
             tops += ancestors(os.path.dirname(path))
         for top in filter(is_worked_on, tops):
@@ -50,7 +51,8 @@ def refuse_tracked(view: FileView) -> None:
         is_in_sight = all(layout.shows(x) or x in passed for x in found.way)
         git_folder = found.path
         is_a_guess = resolver.sees_past_links and found.links and not is_in_sight
-        if is_a_guess or (is_in_sight and layout.can_write(git_folder)):
+        is_drafted = view.is_drafted(git_folder)
+        if is_a_guess or (is_in_sight and (is_drafted or layout.can_write(git_folder))):
             if link := resolver.planted_link(found):
                 raise entries[0].mistake(
                     f"cannot tell whether git tracks it, since {printable(link)} is a symbolic "

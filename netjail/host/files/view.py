@@ -4,28 +4,31 @@ import errno
 import os
 import stat
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
 
+from netjail.drafts.git import parts_of, project_of
 from netjail.errors import PolicyError
-from netjail.host.files.entries import Entry, listed_entries
+from netjail.host.files.entries import (
+    COPY,
+    Entry,
+    entry_for,
+    has_wildcard,
+    listed_entries,
+)
 from netjail.host.files.layout import SHOWN, Layout
 from netjail.host.files.links import Links
 from netjail.host.files.own_code import LinkedCode, installation_entries
+from netjail.host.files.wildcards import matches_of
 from netjail.jail.messages import Access, Layer, Role
-from netjail.linux.mounts import is_within, run_folders
+from netjail.linux.folders import state_folder
+from netjail.linux.mounts import is_within, outermost, run_folders
 from netjail.linux.paths import Found, Resolver, ancestors, working_folder
-from netjail.policy.plan import FileRules
+from netjail.policy.plan import HOMES, FileRules
 from netjail.relay.ca_settings import AUTHORITY_FILE, CA_VARIABLES
 from netjail.text import printable
 
 _TEMPORARY_FOLDERS = ("/tmp", "/dev/shm")
 _ALWAYS_IN_RUN = ("/run/current-system", "/run/media", "/run/secrets", "/run/wrappers")
-_WORDS = {
-    Access.WRITE: "writable",
-    Access.READ_ONLY: "read-only",
-    Access.OWN: "the jail's own",
-    Access.HIDE: "hidden",
-}
-COPY = "but for a copy with placeholders"
 
 
 class FileView:
@@ -41,10 +44,12 @@ class FileView:
         ceilings_writable: Sequence[Found] = (),
     ) -> None:
         # A path may use a variable that the jail does not get.
-        self.entries = listed_entries(rules, {**os.environ, **environment}, resolver)
-        self.is_confined = rules.write is not None
-        self.has_rules = self.is_confined or bool(self.entries)
-        self.resolver = resolver.with_writable(each.found.path for each in self.writable)
+        variables = {**os.environ, **environment}
+        self.entries = listed_entries(rules, variables, resolver)
+        self.is_confined = rules.write is not None or bool(rules.draft)
+        self.has_rules = self.is_confined or bool(self.entries or rules.hide or rules.home)
+        drafts = [entry_for(Access.WRITE, "draft", x, variables, resolver) for x in rules.draft]
+        self.resolver = resolver.with_writable(x.found.path for x in (*self.writable, *drafts))
         self.layout = Layout(uid, resolver.sees)
         self.ceiling: list[Layer] = []
         self.warnings: list[str] = []
@@ -54,6 +59,14 @@ class FileView:
         self._own_folders: dict[str, Access] = {}  # with what the jail would have had there
         self._kept: list[str] = []  # in sight there, though no entry says so
         self._cut_short: list[tuple[str, Found]] = []  # variables that lead through a planted link
+
+        self.drafts = self._parts_of(drafts)
+        self.own_home = rules.home
+        self.copied_in = [
+            entry_for(Access.WRITE, "copy_in", x, variables, resolver) for x in rules.copy_in
+        ]
+        for pattern in filter(has_wildcard, rules.hide):
+            self.entries += matches_of(pattern, variables, self.resolver, self.home)
 
         # First what the policy says by itself. No planted link has a part in that.
         for entry in self.entries:
@@ -66,6 +79,8 @@ class FileView:
         direct = [x for x in self.entries if x.is_as_listed and not planted(x.found)]
         for entry in direct:
             self.layout.add(entry.found.path, entry.access)
+        for part in self.drafts:  # the jail sees the host's files there, and cannot change them
+            self.layout.add(part, Access.READ_ONLY)
         self._add_own_folders()
         # Only what protects a link's target may follow it into what a ceiling hides.
         self._guarding = self.resolver
@@ -79,10 +94,14 @@ class FileView:
         self._keep_what_programs_need(environment)
         for found in ceilings_writable if not self.is_confined else ():
             self._keep(found._replace(mode=found.mode or stat.S_IFDIR))  # it is about to be made
+        for part in self.drafts:
+            self._stand_in_for(part, Access.READ_ONLY, "a draft")
+        if rules.home:
+            listed = self._give_own_home(environment, listed)
         own_code = list(installation_entries(self._guarding)) if self.is_confined else []
         for entry in own_code:
             self._keep(entry.found)
-        named = {entry.found.path for entry in direct}
+        named = {*self.drafts, *(entry.found.path for entry in direct)}
         self.links = Links(self.layout, named, self._guarding, self._start, home, is_a_ceiling)
         for entry in listed:
             self.links.refuse_prying(entry, entry.found, planted(entry.found))
@@ -124,6 +143,11 @@ class FileView:
         self.resolver = self.resolver.with_writable(writable)
         self._guarding = self._guarding.with_writable(writable)
         self.shown += other.shown
+        self.drafts = [x for x in outermost([*other.drafts, *self.drafts]) if self.layout.shows(x)]
+        self.own_home = min(
+            filter(None, (self.own_home, other.own_home)), key=HOMES.index, default=None
+        )
+        self.copied_in += other.copied_in
         self.layout.closed |= other.layout.closed
         self.warnings += other.all_warnings()
         self.links.suspects.join(other.links.suspects)
@@ -145,6 +169,8 @@ class FileView:
 
     def check_writable_paths(self) -> None:
         for entry in self.writable:
+            if any(entry.found.path.startswith(f"{part}/") for part in self.drafts):
+                raise entry.mistake("it lies in a draft, where all is writable; remove the entry")
             if not (entry.is_folder or entry.found.mode):
                 raise entry.mistake(
                     f"{printable(entry.path)} does not exist; "
@@ -160,7 +186,8 @@ class FileView:
                 raise entry.mistake("no program could run; hide the folders that matter")
 
     def refuse_hidden_start(self) -> None:
-        if self.layout.access_at(self._start) == Access.HIDE:
+        is_at_home = self.own_home and self._start == self.home
+        if self.layout.access_at(self._start) == Access.HIDE and not is_at_home:
             raise PolicyError(
                 "hide: the working folder is hidden; add . to write or read_only, "
                 "or start netjail elsewhere"
@@ -168,7 +195,8 @@ class FileView:
 
     def will_make(self, entry: Entry) -> bool:
         is_missing = entry.is_folder and entry.is_as_listed and not entry.found.mode
-        if not is_missing or self.resolver.planted_link(entry.found):
+        is_moot = entry.access != Access.WRITE and self.is_stored(entry.found.path)
+        if not is_missing or is_moot or self.resolver.planted_link(entry.found):
             return False
         # `.git/hooks/` must not bring a `.git` into being.
         parent = os.path.dirname(entry.found.path)
@@ -176,8 +204,17 @@ class FileView:
 
     # ---- What it comes to ----
 
+    def is_drafted(self, path: str) -> bool:
+        return any(is_within(path, part) for part in self.drafts)
+
+    def is_stored(self, path: str) -> bool:
+        """Whether the jail has a draft there, or its own home, in place of the host's files."""
+        way = takewhile(lambda x: x != self.home, ancestors(path))
+        is_in_home = self.own_home is not None and is_within(path, self.home)
+        return self.is_drafted(path) or (is_in_home and not any(map(self.layout.shows, way)))
+
     def layers(self) -> list[Layer]:
-        """Each comes after those that it lies on."""
+        """Each comes after those that it lies on. A draft and a home are yet to be laid on top."""
         texts = {x.found.path: x.text for x in self.entries if x.text}
         copies = {x.found.path for x in self.entries if x.note == COPY}
         layers = [
@@ -185,6 +222,8 @@ class FileView:
             for path, access in self.layout.listed.items()
             if access != self.layout.around(path) or path in copies
         ]
+        inside = tuple(f"{part}/" for part in self.drafts)
+        layers = [x for x in layers if not x.path.startswith(inside)]  # the draft sees to those
         # Init hides one that lies above the working folder.
         closed = (x for x in self.layout.closed if not is_within(self._start, x))
         return sorted([*layers, *(Layer(x, Access.HIDE) for x in closed if self.layout.shows(x))])
@@ -199,28 +238,9 @@ class FileView:
             if is_shown or stat.S_ISSOCK(found.mode):
                 for stop in found.way[: found.way.index(link) if link else None]:
                     is_passed = stop in found.links or stat.S_ISDIR(self.resolver.look(stop).mode)
-                    if is_passed and not layout.shows(stop):
+                    if is_passed and not (layout.shows(stop) or self.is_drafted(stop)):
                         way[stop] = found.links.get(stop, "")
         return way
-
-    def summary(self, is_for_the_jail: bool = False) -> Iterator[str]:
-        """One line for each path, for `check --show` and `why`. The longest that fits decides."""
-        entries = {x.found.path: x for x in reversed(self.entries) if x.found.path not in x.spared}
-        is_in_use = self.has_rules or any(entry.note == COPY for entry in self.entries)
-        for path, access in sorted(self.layout.listed.items()) if is_in_use else ():
-            entry = entries.get(path)
-            if (entry and entry.note in ("", COPY)) or access != self.layout.around(path):
-                note = entry and (entry.note or self._if_missing(entry))
-                if is_for_the_jail and note and "/" in note:  # that path may be hidden
-                    note = "another name of a protected path"
-                yield f"{_WORDS[access]:<14}  {printable(path)}{f' ({note})' if note else ''}"
-
-    def _if_missing(self, entry: Entry) -> str:
-        if entry.found.mode:
-            return ""
-        if self.will_make(entry):
-            return "missing, so it is made"
-        return "missing" if entry.access == Access.WRITE else "missing, so it is watched"
 
     # ---- The jail's own folders, and what stays in sight there ----
 
@@ -287,6 +307,63 @@ class FileView:
     def _own_folder_of(self, path: str) -> str:
         return next(x for x in ancestors(path) if x in self._own_folders)
 
+    def _give_own_home(self, environment: Mapping[str, str], listed: list[Entry]) -> list[Entry]:
+        """To the layout, the real one is hidden. Returns the entries that still close something."""
+        home, layout, resolver = self.home, self.layout, self.resolver
+        resolver.refuse_planted_link(resolver.find(environment.get("HOME") or "/"), "HOME")
+        if home == "/" or not stat.S_ISDIR(resolver.look(home).mode):
+            raise PolicyError("files.home: HOME must name a folder that exists, and not /; set it")
+        roots = (resolver.find(x) for name, x in _named_paths(environment) if name in CA_VARIABLES)
+        needed = [self._start, *(x.path for x in roots if x.mode and not resolver.planted_link(x))]
+        before = {x: layout.access_at(x) for x in needed if x.startswith(f"{home}/")}
+        for path in [x for x in self._kept if is_within(x, home)]:
+            self._kept.remove(path)
+            del layout.listed[path]
+        layout.add(home, Access.HIDE)
+        self._stand_in_for(home, Access.HIDE, "the jail's own home")
+        for path, access in before.items():
+            if access in SHOWN and not layout.shows(path) and path not in layout.listed:
+                layout.add(path, access)
+                self._kept.append(path)
+        in_home = (x for x in listed if self.is_stored(os.path.dirname(x.found.path)))
+        shows = [
+            x for x in in_home if x.access == Access.READ_ONLY and not self.is_drafted(x.found.path)
+        ]
+        for entry in shows:
+            if (link := resolver.planted_link(entry.found)) and entry.is_optional:
+                self.warnings.append(
+                    f"{entry.label}: {printable(link)} is a symbolic link, so the jail does not "
+                    f"get it; list {printable(entry.found.path)} if you mean that"
+                )
+            elif not layout.shows(entry.found.path):
+                resolver.refuse_planted_link(entry.found, entry.label)
+        self.shown += (entry.found for entry in shows)
+        self.entries = [x.sparing(x.found.path) if x in shows else x for x in self.entries]
+        return [entry for entry in listed if entry not in shows]
+
+    def _parts_of(self, drafts: list[Entry]) -> list[str]:
+        parts = []
+        for entry in drafts:
+            self.resolver.refuse_planted_link(entry.found, entry.label)
+            if not stat.S_ISDIR(entry.found.mode):
+                raise entry.mistake(f"{printable(entry.path)} is no folder; name one that exists")
+            parts += parts_of(project_of(entry.found.path, self.resolver, self.home), self.resolver)
+            state = self.resolver.find(state_folder()).path
+            needed = (self.home, state, "/tmp", *run_folders())
+            if any(is_within(part, state) or is_within(x, part) for x in needed for part in parts):
+                raise entry.mistake(
+                    "a draft cannot be made of your home, of /tmp or /run, or of netjail's own "
+                    "folder; start netjail in a project"
+                )
+        return outermost(parts)
+
+    def _stand_in_for(self, path: str, access: Access, note: str) -> None:
+        """The host's folder is closed under its other names, and its way is held."""
+        entry = Entry(access, path, self.resolver.find(path), printable(path), note=note)
+        self._close_other_names(entry)
+        self.entries.append(entry.sparing(path))
+        self.shown.append(entry.found)
+
     # ---- Closing ----
 
     def _sparing_the_jails_own(self, entry: Entry) -> Entry:
@@ -296,7 +373,9 @@ class FileView:
 
     def _close_with_targets(self, entries: list[Entry]) -> None:
         """A mount covers one name, so what its links lead to is covered too."""
-        searched = (x for x in entries if x.closes and x.role == Role.PROTECTED)
+        searched = (
+            x for x in entries if x.closes and x.role == Role.PROTECTED and not x.is_netjails
+        )
         self._close_all(entries, [y for x in searched for y in self.links.search(x)])
 
     def _close_all(self, entries: list[Entry], targets: list[Entry]) -> None:

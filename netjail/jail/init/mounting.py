@@ -75,7 +75,7 @@ def _add_layers(view: View, layers: list[Layer], start: str) -> None:
             is_writable = _access_at(start, layers) == Access.WRITE and not trees.is_read_only(here)
             shown = Layer(start, Access.WRITE if is_writable else Access.READ_ONLY)
             added = [Layer(closed, Access.HIDE), shown]
-            layers = sorted({x.path: x for x in (*layers, *added)}.values())
+            layers = sorted({x.path: x for x in (*layers, *added)}.values(), key=lambda x: x.path)
     for layer in layers:
         view.add(layer)
 

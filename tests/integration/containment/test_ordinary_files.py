@@ -87,7 +87,7 @@ def test_a_home_that_a_jail_has_swapped_for_a_link_stops_the_next(run, direct, l
     (other / "file").write_text(SECRET)
     direct.run("mkdir home", cwd=project)
     options = {"policy": "files: {write: [.]}", "env": {"HOME": str(project / "home")}}
-    assert run(f"rmdir home && ln -s {other} home", **options).returncode == 0
+    assert run(f"rmdir home && ln -s {other} home", policy=options["policy"]).returncode == 0
     done = run("cat ~/file", **options)
     assert (done.returncode, done.stdout, "HOME: " in done.stderr) == (125, "", True)
 

@@ -87,6 +87,11 @@ PATHS = {
     "--write": (FOLDER, flag("--write")),
     "--read-only": (FOLDER, flag("--read-only")),
     "--hide": (FILE, flag("--hide")),
+    "--draft": (FOLDER, flag("--draft")),
+    "files.draft": (FOLDER, key({"files": {"draft": ["PATH"]}})),
+    "files.copy_in": (FILE, key({"files": {"home": "temporary", "copy_in": ["PATH"]}})),
+    "files.hide with a wildcard": (FOLDER, key({"files": {"hide": ["PATH/f*"]}})),
+    "XDG_STATE_HOME": (FOLDER, variable("XDG_STATE_HOME", {"files": {"home": "kept"}})),
     "logs": (FILE, command("report", "PATH")),
     "extends": (FILE, key({"extends": ["PATH"]})),
     "files.write": (FOLDER, key({"files": {"write": ["PATH"]}})),
@@ -110,6 +115,7 @@ PATHS = {
 }
 # Named directly, these use nothing either, so they have no twin.
 ONLY_CLOSING = {"--hide", "files.hide", "XDG_RUNTIME_DIR", "JAVA_HOME"}
+ONLY_CLOSING |= {"files.copy_in", "files.hide with a wildcard"}  # it copies only from the home
 
 NOT_PATHS = """
     --allow --by --fake-ip-range --format --grace --label --log-fd --method --mode --name --preset
@@ -117,12 +123,17 @@ NOT_PATHS = """
     version mode presets publish nested_sandboxes proxy trust_proxy fake_ip_ranges
     secrets.require secrets.placeholder secrets.hosts allow deny ignore limits
     GIT_DISCOVERY_ACROSS_FILESYSTEM KUBERNETES_SERVICE_HOST LOCALDOMAIN LOGNAME NO_COLOR USER
+    --branch agent arguments status env inspect files.home secrets.optional secrets.allow_if_unset
+    CODEX_API_KEY GIT_ALLOW_PROTOCOL GIT_CONFIG_COUNT GIT_CONFIG_KEY GIT_CONFIG_VALUE
+    GIT_NO_REPLACE_OBJECTS GIT_OPTIONAL_LOCKS TERM_PROGRAM TERM_PROGRAM_VERSION
 """
 # These only say which sockets to close, or are read by Python and the loader before netjail runs.
 NOT_FOLLOWED = """
     SSH_AUTH_SOCK TMUX DOCKER_HOST CONTAINER_HOST DBUS_SESSION_BUS_ADDRESS
     PYTHONPATH LD_LIBRARY_PATH PYTHONPYCACHEPREFIX
 """
+# These are compared with a draft's names, only passed on, or set by netjail itself.
+NOT_FOLLOWED += "--include --exclude LOCALE_ARCHIVE TERMINFO_DIRS GIT_DIR GIT_WORK_TREE"
 
 
 def accepted_names():

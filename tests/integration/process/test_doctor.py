@@ -67,7 +67,8 @@ def test_doctor_finds_every_layer_working_and_sends_nothing(jail, world, work):
     }
     assert " \n" not in done.stdout
     assert world.seen.packets == []
-    assert list(work.iterdir()) == []
+    assert [x for x in work.rglob("*") if not x.is_dir()] == []
+    assert {x.name for x in work.iterdir()} == {".config", ".local"}  # netjail's own folders
 
 
 def test_doctor_notices_a_layer_that_has_no_effect(direct):

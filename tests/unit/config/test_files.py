@@ -24,7 +24,7 @@ def rules_of(text):
     ],
 )
 def test_what_is_written_is_what_is_meant(text, rules):
-    assert rules_of(text) == rules
+    assert rules_of(text) == FileRules(*rules)
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,14 @@ def test_what_is_written_is_what_is_meant(text, rules):
     [
         ("files:\n  write:\n", "write has no value"),
         ("files:\n  hide:\n    - ~\n", 'p.yaml:3: .*quote the tilde: "~"'),
-        ("files: {hide: [.env.*]}", "cannot hold a wildcard"),
+        ("files: {read_only: [.env.*]}", "only hide takes a wildcard"),
+        ('files: {hide: ["*/../a"]}', "after a wildcard"),
+        ("files: {write: [{path: a, optionl: true}]}", 'did you mean "optional"'),
+        ("files: {home: own}", "'kept' or 'temporary'"),
+        ("env:\n  keep:\n", "keep has no value"),
+        ("env: {drop: [$A]}", "with no \\$"),
+        ("env: {set: {A: [b]}}", "put it in quotes"),
+        ("secrets: {A: {hosts: [a.example], allow_if_unset: [b.example]}}", "needs optional"),
         ('files: {hide: [".env.{a,b}"]}', "cannot hold a wildcard"),
         ('files: {hide: ["a\\nb"]}', "one plain line"),
         ("files: {readonly: [a]}", 'did you mean "read_only"'),

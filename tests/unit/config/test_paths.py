@@ -35,9 +35,10 @@ def test_all_that_is_in_a_folder_means_the_folder(key):
 
 
 @pytest.mark.parametrize("path", ["**", "a**", "a/*", "a/**/b", "*/**", "a/***"])
-def test_other_wildcards_are_still_refused(path):
-    with pytest.raises(PolicyError, match="cannot hold a wildcard"):
-        Policy(files={"hide": [path]})
+def test_only_hide_takes_other_wildcards(path):
+    assert Policy(files={"hide": [path]}).files.hide
+    with pytest.raises(PolicyError, match="only hide takes a wildcard"):
+        Policy(files={"write": [path]})
 
 
 def names(count, start="f"):

@@ -14,6 +14,7 @@ from netjail.config.model import plan_of
 from netjail.host.files.ceiling import view_of
 from netjail.host.files.layout import SHOWN
 from netjail.host.files.links import Links
+from netjail.host.files.summary import summary
 from netjail.jail.messages import Access
 from netjail.linux import paths
 
@@ -91,11 +92,11 @@ def test_a_path_through_a_hidden_file_does_not_reveal_it(home, order):
 
 @pytest.mark.parametrize("key", ["read_only", "hide"])
 def test_a_policy_cannot_tell_whether_a_hidden_path_exists(home, key):
-    def summary(name):
+    def told(name):
         both = view(home, {key: [f"~/other/{name}"]}, {"hide": ["~/other"]})
-        return list(both.summary()), both.layers(), both.way(), both.all_warnings()
+        return list(summary(both)), both.layers(), both.way(), both.all_warnings()
 
-    assert summary("key") == summary("link") == summary("missing")
+    assert told("key") == told("link") == told("missing")
 
 
 def test_each_name_is_looked_at_once(home, monkeypatch):

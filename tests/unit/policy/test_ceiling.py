@@ -12,6 +12,7 @@ from netjail.policy.changes import changed
 from netjail.policy.comparison import treatment
 from netjail.policy.decision import Rulebook, decide, is_ignored
 from netjail.policy.dry_run import judge
+from netjail.policy.environment import EnvironmentRules
 from netjail.policy.plan import FileRules, Plan, SecretUse
 from netjail.policy.rules import parse_rule
 from netjail.policy.target import Target
@@ -179,7 +180,7 @@ def test_the_ceilings_ignore_list_counts_too():
     assert not is_deferred(rulebook, "a.test")
 
 
-@pytest.mark.parametrize("kind", [Plan, Rulebook, FileRules, SecretUse])
+@pytest.mark.parametrize("kind", [Plan, Rulebook, FileRules, SecretUse, EnvironmentRules])
 def test_a_setting_that_no_ceiling_knows_stops_the_run(kind, monkeypatch):
     ceiling = {"secrets": {"KEY": {"hosts": ["a.test"]}}}
     capped(ceiling)

@@ -1,0 +1,169 @@
+"""A home of the jail's own. Its folder holds `files`, which is the jail's, and `home.json`."""
+
+import fcntl
+import hashlib
+import json
+import os
+import stat
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from netjail.drafts.git import Git, GitFailed, checkout_at, has_git, setting_lines
+from netjail.errors import PolicyError, SetupError
+from netjail.host.files.view import FileView
+from netjail.host.jail_files import JailFiles
+from netjail.jail.messages import Access
+from netjail.linux.folders import Folder, made_folder, remove, state_folder
+from netjail.linux.mounts import is_within
+from netjail.linux.paths import Resolver, ancestors, held
+from netjail.relay.vault import with_placeholders
+from netjail.text import printable
+
+VERSION = 1
+MAX_COPIED_BYTES = 1024 * 1024
+_RECORD = "/home.json"
+_TEMPORARY = "temporary-"
+_GIT_SETTINGS = "/.config/git/config"
+
+
+class Home:
+    def __init__(self, policy: str, project: str, is_kept: bool) -> None:
+        homes = made_folder(os.path.join(state_folder(), "homes"))
+        key = hashlib.sha256(os.fsencode(f"{policy}\0{project}")).hexdigest()[:16]
+        name = (
+            f"{os.path.basename(project)[:40]}-{key}"
+            if is_kept
+            else _TEMPORARY + os.urandom(8).hex()
+        )
+        self._folder, self._is_kept = os.path.join(homes, name), is_kept
+        self._about = {"version": VERSION, "policy": policy, "project": project}
+        self.files = Folder(f"{self._folder}/files")
+        with held(os.open(homes, os.O_RDONLY)) as all_of_them:
+            fcntl.flock(all_of_them, fcntl.LOCK_EX)
+            _remove_abandoned(homes)
+            os.makedirs(self.files.root, 0o700, exist_ok=True)
+            self._lock = os.open(self._folder, os.O_RDONLY)
+            fcntl.flock(self._lock, fcntl.LOCK_EX)  # a kept one, only while it is furnished
+
+    def furnish(self, host: JailFiles, environment: Mapping[str, str], project: str) -> list[str]:
+        """Returns warnings. A copy is renewed only when the user's file has changed."""
+        view, warnings = host.view, list[str]()
+        os.chmod(self.files.root, 0o700)
+        copied, old_places = self._recorded()
+        links = {
+            x.removeprefix(view.home): y for x, y in view.way().items() if y and view.is_stored(x)
+        }
+        wanted = {_GIT_SETTINGS: _git_settings(project, host, environment)}
+        for path, text in (wanted | dict(_copies(view, warnings))).items():
+            data = os.fsencode(with_placeholders(host.secrets.vault.items(), text))
+            digest = hashlib.sha256(data).hexdigest()
+            is_stale = copied.get(path) != digest or not self.files.status(path)
+            if is_stale and links.keys().isdisjoint(ancestors(path)):
+                self.files.write(path, data)
+                copied[path] = digest
+        places = dict(_places(host))
+        for path in sorted(set(old_places) - places.keys() - links.keys(), reverse=True):
+            self._clear(path)
+        for path, is_folder in places.items():
+            self.files.make_folder(os.path.dirname(path))
+            self.files.make_place(path, is_folder)
+        for path, target in links.items():
+            self.files.make_folder(os.path.dirname(path))
+            if (status := self.files.status(path)) and not stat.S_ISLNK(status.st_mode):
+                self.files.set_aside(path)
+            self.files.link(path, os.fsencode(target))
+        record = self._about | {"copied": copied, "places": [*places, *links]}
+        Folder(self._folder).write(_RECORD, json.dumps(record, indent=1).encode())
+        if self._is_kept:
+            fcntl.flock(self._lock, fcntl.LOCK_UN)
+        return warnings
+
+    def close(self) -> None:
+        if not self._is_kept:
+            with suppress(OSError):  # the next launch tries again
+                remove(self._folder)
+        os.close(self._lock)
+
+    def _recorded(self) -> tuple[dict[str, str], list[str]]:
+        with suppress(FileNotFoundError, ValueError), Folder(self._folder).open(_RECORD) as file:
+            record = json.load(file)
+            if record["version"] != VERSION:
+                raise SetupError(
+                    f"a newer netjail made the home {printable(self._folder)}; upgrade"
+                )
+            return record["copied"], record["places"]
+        return {}, []
+
+    def _clear(self, path: str) -> None:
+        """A place that no mount lies on any more would read as an empty file."""
+        with suppress(OSError):
+            status = self.files.status(path)
+            if status and stat.S_ISDIR(status.st_mode):
+                self.files.remove_if_empty(path)
+            elif status and (stat.S_ISLNK(status.st_mode) or not status.st_size):
+                self.files.unlink(path)
+
+
+def _remove_abandoned(homes: str) -> None:
+    for name in (
+        x for x in os.listdir(homes) if x.startswith(_TEMPORARY) and len(x) == len(_TEMPORARY) + 16
+    ):
+        with suppress(OSError), held(os.open(path := f"{homes}/{name}", os.O_RDONLY)) as folder:
+            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            remove(path)
+
+
+def _places(host: JailFiles) -> Iterator[tuple[str, bool]]:
+    """For the mounts in it. Init makes none among files that outlast the jail."""
+    view = host.view
+    paths = [*(x.path for x in view.layers()), *(x.path for x in host.sockets.values())]
+    paths += (path for path, target in view.way().items() if not target)
+    for path in sorted({*paths, *view.drafts}):
+        is_in_home = path.startswith(f"{view.home}/") and view.is_stored(os.path.dirname(path))
+        is_in_draft = any(path.startswith(f"{part}/") for part in view.drafts)
+        if is_in_home and not is_in_draft and (seen := view.resolver.afresh().look(path)).mode:
+            yield path.removeprefix(view.home), stat.S_ISDIR(seen.mode)
+
+
+def _copies(view: FileView, warnings: list[str]) -> Iterator[tuple[str, str]]:
+    hidden = [x.found.path for x in view.protected if x.access == Access.HIDE]
+    for entry in (x for x in view.copied_in if x.found.mode):
+        top = next(
+            x
+            for x in ancestors(os.path.normpath(entry.path))
+            if x == "/" or view.resolver.find(x).path == view.home
+        )
+        if top == "/" or not stat.S_ISREG(entry.found.mode):
+            raise entry.mistake(
+                "only a file in your home can be copied; list others under read_only"
+            )
+        if link := view.resolver.planted_link(entry.found):
+            warnings.append(
+                f"{entry.label}: {printable(link)} is a symbolic link, so it is not copied"
+            )
+        elif not any(is_within(entry.found.path, x) for x in hidden):
+            with open(view.resolver.open_to_read(entry.found.path), "rb") as file:
+                data = file.read(MAX_COPIED_BYTES + 1)
+            if len(data) > MAX_COPIED_BYTES:
+                raise entry.mistake("it is larger than the limit of 1 MiB; list it under read_only")
+            yield os.path.normpath(entry.path).removeprefix(top), os.fsdecode(data)
+
+
+def _git_settings(project: str, host: JailFiles, environment: Mapping[str, str]) -> str:
+    """The user's name. Commits are signed only if the jail may use an ssh agent to do that."""
+    users: dict[str, str] = {}
+    with suppress(PolicyError, GitFailed):
+        checkout = checkout_at(project, Resolver())
+        git = Git(checkout.git, project) if checkout else Git(os.devnull)
+        # A project can name any file in its own settings, and the jail gets those anyway.
+        users = dict(git.settings(scope="global")) if has_git() else {}
+    kept: dict[str, str] = {
+        x: users[x] for x in ("user.name", "user.email", "init.defaultbranch") if x in users
+    }
+    key = os.path.expanduser(users.get("user.signingkey", ""))
+    if environment.get("SSH_AUTH_SOCK") in host.sockets and users.get("gpg.format") == "ssh":
+        with suppress(OSError), open(key.removesuffix(".pub") + ".pub") as file:
+            key = file.readline().strip()
+        signing = {"user.signingkey": f"key::{key.removeprefix('key::')}", "gpg.format": "ssh"}
+        kept |= signing | {"commit.gpgsign": users.get("commit.gpgsign", "false")}
+    return setting_lines(kept.items())

@@ -1,0 +1,78 @@
+"""What a jail has in netjail's state folder in place of the host's files: a draft, and a home."""
+
+import os
+from collections.abc import Callable, Mapping
+
+from netjail.drafts.git import project_of
+from netjail.drafts.session import Session
+from netjail.errors import PolicyError
+from netjail.host.files.entries import AS_COMMITTED, COPY, has_wildcard
+from netjail.host.files.layout import SHOWN
+from netjail.host.files.view import FileView
+from netjail.host.home import Home
+from netjail.host.jail_files import JailFiles
+from netjail.host.options import Options
+from netjail.jail.messages import Access, Layer
+from netjail.linux.folders import reported
+from netjail.linux.paths import working_folder
+from netjail.policy.plan import Plan
+
+
+class Stored:
+    def __init__(
+        self,
+        plan: Plan,
+        options: Options,
+        files: JailFiles,
+        environment: Mapping[str, str],
+        say: Callable[[str], None],
+    ) -> None:
+        """The view is final."""
+        if options.user is not None:
+            raise PolicyError("draft and home do not go with --user; start netjail as that user")
+        view, start = files.view, working_folder()
+        self.layers: list[Layer] = []
+        self._say = (lambda _: None) if options.quiet else say
+        self._session: Session | None = None
+        self._home: Home | None = None
+        if view.drafts:
+            with reported("make the draft"):
+                self._session = _session(plan, options.name, view, start)
+            for note in self._session.notes:
+                self._say(note)
+            for path, source, is_read_only, overlay in self._session.mounts:
+                access = Access.READ_ONLY if is_read_only else Access.OWN
+                self.layers.append(Layer(path, access, source=source, overlay=overlay))
+        if view.own_home:
+            project = view.drafts[0] if view.drafts else project_of(start, view.resolver, view.home)
+            with reported("make the jail's home"):
+                self._home = Home(plan.name, project, is_kept=view.own_home == "kept")
+                for warning in self._home.furnish(files, environment, project):
+                    say(f"warning: {warning}")
+            self.layers.append(Layer(view.home, Access.OWN, source=self._home.files.root))
+
+    def finish(self) -> str | None:
+        """Returns the draft's name, if it has anything to apply."""
+        if self._home:
+            self._home.close()
+        if self._session and (news := self._session.finish()):
+            self._say(news)
+        return self._session.draft.name if self._session and self._session.has_work else None
+
+
+def _session(plan: Plan, name: str | None, view: FileView, start: str) -> Session:
+    inside = tuple(f"{part}/" for part in view.drafts)
+    listed = {x: y for x, y in view.layout.listed.items() if x.startswith(inside)}
+    texts = {
+        x.found.path: x.text for x in view.protected if x.text or x.note in (COPY, AS_COMMITTED)
+    }
+    hidden = {x: texts.get(x) for x, access in listed.items() if access not in SHOWN}
+    # Through an overlay, the jail would see such a file if it were made during the run.
+    for pattern in (x for each in (plan, plan.ceiling) if each for x in each.file_rules.hide):
+        stem = pattern.removeprefix("**/").replace("*", "")
+        if has_wildcard(pattern) and stem and "/" not in stem:
+            later = {os.path.join(x, stem) for x in (start, view.drafts[0])}
+            hidden |= {x: None for x in later if x.startswith(inside) and not os.path.lexists(x)}
+    closed = (x.found.path for x in view.protected if x.access == Access.READ_ONLY)
+    read_only = [path for path in closed if path.startswith(inside)]
+    return Session(name, view.drafts, hidden, read_only, start)

@@ -1,0 +1,267 @@
+"""The jail may do anything to its draft, and the project stays as it is."""
+
+import json
+import os
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from tests.integration.containment.tools import PAUSE, paused
+from tests.integration.drafts.tools import DRAFT, SECRET, snapshot, stored
+from tests.lab import kernel
+
+SUBMODULE = """git init -q ../lib; git -C ../lib commit -q --allow-empty -m Lib
+git config --global protocol.file.allow always; git submodule -q add ../lib lib
+git commit -qm Add"""
+
+
+def has_attributes(folder):
+    """An overlay needs them, and tmpfs has them only from Linux 6.6."""
+    with suppress(OSError):
+        os.setxattr(folder, "user.test", b"")
+        return True
+    return False
+
+
+@pytest.fixture(params=["overlay", "copy"])
+def mechanism(request, sh, project):
+    """The kernel makes no overlay of a folder that has a mount in it."""
+    if request.param == "copy":
+        kernel.mount(project / "src", project / "src", flags=kernel.MS_BIND)
+    yield request.param if has_attributes(project) else "copy"
+    if request.param == "copy":
+        kernel.unmount(project / "src")
+
+
+def test_everyday_work_succeeds_and_stays_in_the_draft(in_draft, project, mechanism, work):
+    before = snapshot(project)
+    done = in_draft(
+        """cat node_modules/lib/7; stat -f -c %T .
+        echo new > c; git stash -qu; git stash pop -q; git clean -qfd; git mv src lib
+        git commit -qm Move; git switch -qc other; git config my.key 1; git remote add o /nowhere
+        git worktree add -q inner; mkdir .idea .vscode; echo true > .git/hooks/pre-push
+        echo 8 > node_modules/lib/7; rm -r node_modules; mkdir node_modules; ls node_modules
+        git gc -q; git fsck; fails touch ~/outside"""
+    )
+    assert done.stdout.startswith("7\n")
+    assert ("overlay" in done.stdout) == (mechanism == "overlay")
+    assert snapshot(project) == before
+    assert "the project is unchanged, and its draft has" in done.stderr
+
+
+def test_a_draft_with_no_change_goes_with_its_jail(in_draft, work):
+    done = in_draft("git status --short; mkdir __pycache__ && touch __pycache__/x.log")
+    assert (done.stdout, done.stderr, stored(work)) == ("", "", [])
+
+
+def test_the_next_run_continues_and_says_so(in_draft, sh, netjail):
+    in_draft("echo mine > c; rm src/b")
+    sh("echo later > d; echo later > src/a")
+    done = in_draft("cat c src/*; ls")
+    assert done.stdout.split() == ["mine", "one", "c", "node_modules", "src"]
+    assert "continuing the draft, which has 2 changed files" in done.stderr
+    netjail("apply")
+    done = in_draft("cat c d src/*")
+    assert (done.stdout.split(), done.stderr) == (["mine", "later", "later"], "")
+
+
+def test_work_survives_a_killed_netjail(jail, project, netjail):
+    running = paused(jail, f"echo mine > c; {PAUSE}", policy=DRAFT, cwd=project)
+    assert "is in use" in netjail("apply", status=125)
+    assert "+mine" in netjail("diff")
+    running.process.send_signal(signal.SIGKILL)
+    running.finish()
+    netjail("apply")
+    assert (project / "c").read_text() == "mine\n"
+
+
+def test_a_copy_that_a_crash_has_emptied_does_not_cross(in_draft, netjail, project, work):
+    in_draft("touch c")
+    copy = Path(f"{stored(work)[0]}/files{project}/src/a")
+    times = copy.stat().st_atime_ns, copy.stat().st_mtime_ns
+    copy.write_text("")
+    os.utime(copy, ns=times)
+    assert "a crash has emptied" in netjail("apply")
+    assert (project / "src/a").read_text() == "one\n"
+
+
+def test_two_named_drafts_run_at_once(jail, project, netjail):
+    def start(name):
+        script = f"echo {name} > {name}; {PAUSE}; ls"
+        return paused(jail, script, policy=DRAFT, cwd=project, options=["--name", name])
+
+    first, second = start("x"), start("y")
+    again = jail.run("true", policy=DRAFT, cwd=project, options=["--name", "x"])
+    assert (again.returncode, "is in use" in again.stderr) == (125, True)
+    assert first.finish("\n").stdout.split() == ["node_modules", "src", "x"]
+    assert second.finish("\n").stdout.split() == ["node_modules", "src", "y"]
+    assert "several drafts; name one of x, y" in netjail("diff", status=125)
+    assert [x.split()[0] for x in netjail("drafts").splitlines()] == ["DRAFT", "x", "y"]
+    netjail("apply", "y")
+    netjail("discard")
+    assert [(project / x).exists() for x in "xy"] == [False, True]
+
+
+def test_changes_outside_do_not_end_the_run(jail, project, sh):
+    running = paused(
+        jail, f"{PAUSE}; cat .env src/a; git log --format=%s", policy=DRAFT, cwd=project
+    )
+    sh(f"mkdir .idea; git worktree add -q ../other; echo {SECRET} > new; mv new .env")
+    sh("echo 1 > src/a; git commit -qam Second; git gc -q")
+    done = running.finish("\n")
+    assert (done.returncode, done.stdout) == (0, "one\nFirst\n"), done.stderr
+
+
+def test_a_commit_from_a_subfolder_crosses(in_draft, sh, netjail, project):
+    done = in_draft("echo 1 > a; git commit -qam Change; ls -A ..", cwd=project / "src")
+    assert ".env" not in done.stdout.split()
+    netjail("apply", cwd=project / "src")
+    assert sh("git log --format=%s; git status --short") == "Change\nFirst\n"
+
+
+def test_a_commit_in_a_worktree_crosses(in_draft, sh, netjail, work):
+    sh("git worktree add -q ../side")
+    in_draft("echo 1 > src/a; git commit -qam Change", cwd=work / "side")
+    netjail("apply", cwd=work / "side")
+    assert sh("git log --format=%s; git status --short", cwd=work / "side") == "Change\nFirst\n"
+    assert sh("git log --format=%s; git status --short") == "First\n"
+
+
+@pytest.mark.parametrize("start", [".", "lib"])
+def test_a_commit_in_a_submodule_crosses(in_draft, sh, netjail, project, start):
+    sh(SUBMODULE)
+    commit = "echo 1 > x; git add x; git commit -qm Inner"
+    around = f"git submodule -q update; cd lib; {commit}; cd ..; git commit -qam Outer"
+    in_draft(around if start == "." else commit, cwd=project / start)
+    netjail("apply", cwd=project / start)
+    assert sh("git -C lib log --format=%s; git -C lib status --short") == "Inner\nLib\n"
+    assert sh("git status --short") == ("" if start == "." else " M lib\n")
+
+
+def test_a_planted_git_file_shows_no_other_repository(jail, sh, work):
+    sh(f"mkdir ../copy; echo 'gitdir: {work}/project/.git' > ../copy/.git")
+    done = jail.run("git log", policy=DRAFT, cwd=work / "copy")
+    assert (done.returncode, "does not name this folder" in done.stderr) == (125, True)
+
+
+def test_the_projects_own_settings_run_nothing_outside(in_draft, sh, netjail, work):
+    sh(f"printf '#!/bin/sh\\ntouch {work}/ran\\n' > ../plant; chmod +x ../plant")
+    for hook in "reference-transaction", "post-index-change":
+        sh(f"cp ../plant .git/hooks/{hook}")
+    sh(f"git config core.fsmonitor {work}/plant; git config filter.x.clean {work}/plant")
+    sh("echo '* filter=x' > .git/info/attributes; mkdir bin; cp ../plant bin/git")
+    path = {"PATH": f"{work}/project/bin:/usr/bin:/bin"}
+    in_draft(
+        "rm -r .git/hooks bin/git .git/config; echo 1 > src/a; git commit -qam Change", env=path
+    )
+    netjail("diff", env=path)
+    netjail("apply", env=path)
+    assert not (work / "ran").exists()
+    sh("git status")
+    assert (work / "ran").exists()
+
+
+def test_credentials_in_gits_folder_stay_out(in_draft, sh):
+    sh(f"""git remote add origin https://me:{SECRET}@git.example.com/a; git remote add s ssh://git@h/a
+    git config http.extraHeader 'Authorization: {SECRET}'; git config github.token {SECRET}
+    git update-ref -m 'pull https://{SECRET}@git.example.com/a' refs/heads/x HEAD""")
+    done = in_draft(f"git remote get-url origin; git remote get-url s; fails grep -rl {SECRET} .")
+    assert done.stdout == "https://git.example.com/a\nssh://git@h/a\n"
+
+
+def test_a_wildcard_hides_what_git_does_not_have(in_draft, sh, mechanism):
+    sh(f"echo {SECRET} | tee src/.env.local big.log; mkdir big; seq 300 | (cd big; xargs touch)")
+    sh(f"echo big/ >> .git/info/exclude; echo {SECRET} > big/.env; rm big.log")
+    done = in_draft(
+        f"fails grep -rl {SECRET} .; echo more >> .env.example; cat .env.example; ls big/1"
+    )
+    assert done.stdout == "example\nmore\nbig/1\n"
+
+
+@pytest.mark.parametrize("files", ["draft: [.]", "write: [.]"])
+def test_a_tracked_match_is_seen_only_as_git_has_it(in_draft, sh, files):
+    sh(f"echo {SECRET} >> .env.example; git add -fN .env")
+    policy = f'files: {{{files}, hide: ["**/.env*"]}}'
+    assert in_draft("cat .env .env.example", policy=policy).stdout == "example\n"
+
+
+def test_a_hidden_file_that_comes_later_stays_out(jail, sh, project):
+    sh("rm .env")
+    script = f"touch .env; rm .env; {PAUSE}; cat .env"
+    running = paused(jail, script, policy=DRAFT, cwd=project)
+    sh(f"echo {SECRET} > .env")
+    assert running.finish("\n").stdout == ""
+
+
+def test_a_continued_draft_follows_a_policy_that_hides_more(in_draft):
+    assert in_draft("touch c; cat .env", policy="files: {draft: [.]}").stdout == f"{SECRET}\n"
+    in_draft("fails cat .env")
+
+
+def test_a_secrets_file_has_its_placeholder(in_draft):
+    policy = "files: {draft: [.]}\nsecrets: {KEY: {hosts: [a.example.com], from_file: .env}}"
+    done = in_draft("cat .env", policy=policy)
+    assert (done.stdout.startswith("netjail_"), done.stderr) == (True, "")
+
+
+def test_no_jail_sees_the_drafts_or_changes_netjails_settings(in_draft, jail, work):
+    in_draft("touch c")
+    done = jail.run("ls -A ~/.local/state/netjail; touch ~/.config/netjail/x || mv ~/.config ~/c")
+    assert (done.stdout, done.returncode) == ("", 1)
+    assert os.listdir(work / ".config/netjail") == []
+
+
+@pytest.mark.parametrize(
+    ("ceiling", "status"),
+    [("{write: [.]}", 0), ("{draft: [.]}", 0), ("{write: [src]}", 125), ("{write: []}", 125)],
+)
+def test_a_ceiling_bounds_a_draft(jail, direct, project, ceiling, status):
+    text = f"files: {ceiling[:-1]}, hide: [.env, node_modules/lib/7]}}"
+    options = ["--ceiling", direct.write("ceiling.yaml", text)]
+    script = "touch c; cat .env node_modules/lib/[67]; true"
+    done = jail.run(script, policy="files: {draft: [.]}", options=options, cwd=project)
+    assert (done.returncode, done.stdout) == (status, "" if status else "6\n"), done.stderr
+    assert not (project / "c").exists()
+
+
+def test_a_ceilings_draft_holds_for_any_policy(jail, direct, project):
+    options = ["--ceiling", direct.write("ceiling.yaml", "files: {draft: [.]}")]
+    assert jail.run("touch c", options=options, cwd=project).returncode == 0
+    assert jail.run("touch c", options=[*options, "--write", "."], cwd=project).returncode == 125
+    assert not (project / "c").exists()
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ('{draft: ["~"]}', "cannot be made of your home"),
+        ("{draft: [missing]}", "is no folder"),
+        ("{draft: [.], write: [src]}", "lies in a draft"),
+        ("{draft: [link]}", "is a symbolic link"),
+    ],
+)
+def test_what_cannot_be_drafted_stops_the_run(jail, sh, project, files, cause):
+    sh("ln -s src link")
+    done = jail.run("true", policy=f"files: {files}", cwd=project)
+    assert (done.returncode, cause in done.stderr) == (125, True), done.stderr
+
+
+def test_a_newer_format_is_left_alone(in_draft, jail, netjail, project, work):
+    in_draft("touch c")
+    record = stored(work)[0] / "draft.json"
+    fields = json.loads(record.read_text())
+    assert fields["version"] == 1
+    record.write_text(json.dumps(fields | {"version": 2}))
+    assert "a newer netjail" in netjail("apply", status=125)
+    assert jail.run("true", policy=DRAFT, cwd=project).returncode == 125
+    assert record.exists()
+
+
+@pytest.mark.usefixtures("root")
+def test_root_leaves_a_users_files_theirs(in_draft, netjail, project):
+    in_draft("echo 1 > src/a; mkdir new; touch new/c; cat node_modules/lib/1", as_root=True)
+    netjail("apply", as_root=True)
+    owners = {(project / x).stat().st_uid for x in (".", "src/a", "new", "new/c")}
+    assert len(owners) == 1
