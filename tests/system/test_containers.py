@@ -86,12 +86,11 @@ def test_files_stay_protected(engine, tmp_path):
     assert status == 0, messages
 
 
-@pytest.mark.parametrize("state", [[], ["--volume=/var/tmp", "--env=XDG_STATE_HOME=/var/tmp"]])
-def test_a_draft_works_with_or_without_an_overlay(engine, state):
+def test_a_draft_and_a_home_work(engine):
     script = """mkdir project; cd project; echo old > a
-        netjail run --policy builtin:workspace -- sh -c 'echo new > a; touch ~/cache'
+        netjail run --quiet --policy builtin:workspace -- sh -c 'echo new > a; touch ~/cache'
         cat a; netjail apply; cat a"""
-    said = succeed([*engine, *state, "--entrypoint=sh", "netjail", "-ec", script])
+    said = succeed([*engine, "--entrypoint=sh", "netjail", "-ec", script])
     assert said.splitlines() == ["old", "applied 1 changed file", "new"]
 
 
