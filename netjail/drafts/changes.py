@@ -136,9 +136,12 @@ def _add_commits(changes: Changes, base: Repository, scratch: str, why_left_out:
         if why_left_out:
             changes.left_out_refs[label] = why_left_out
             return
+        fix = "mend them"
+        if _is_newly_shallow(changes.draft, base):
+            fix = "the jail fetched only a part of their history, so run git fetch --unshallow"
         command = f"{changes.draft.command('apply')} --exclude {printable(base.top)}/.git"
         raise SetupError(
-            f"the draft's commits cannot be read: {failure}; mend them in a new run, or take the "
+            f"the draft's commits cannot be read: {failure}; {fix} in a new run, or take the "
             f"files alone with: {command}"
         ) from None
     changes.left_out_refs |= commits.left_out
@@ -146,6 +149,14 @@ def _add_commits(changes: Changes, base: Repository, scratch: str, why_left_out:
         changes.left_out_refs[label] = why_left_out
     elif commits.has_work:
         changes.repositories.append(commits)
+
+
+def _is_newly_shallow(draft: Draft, base: Repository) -> bool:
+    status, before = (
+        draft.files.status(path := f"{base.common}/shallow"),
+        draft.base.files.get(path),
+    )
+    return bool(status) and not (before and before.is_untouched(status))
 
 
 def _changed_files(draft: Draft) -> Iterator[Change]:

@@ -6,7 +6,6 @@ git's objects are not copied but lent, read-only, as an alternate. So those in t
 import fcntl
 import hashlib
 import os
-import re
 import shutil
 import stat
 from collections.abc import Collection, Iterator
@@ -14,12 +13,13 @@ from contextlib import suppress
 from functools import cache
 from itertools import islice
 
-from netjail.drafts.git import Checkout, Git, GitFailed, checkout_at, setting_lines
+from netjail.drafts.credentials import is_a_git_folder, without_credentials
+from netjail.drafts.git import Checkout, Git, GitFailed, checkout_at
 from netjail.drafts.store import IGNORED, PROJECT, Base, Copy, Draft, Repository, digest_of
 from netjail.errors import PolicyError, SetupError
-from netjail.linux import trees
 from netjail.linux.folders import open_content
 from netjail.linux.mounts import is_within
+from netjail.linux.overlays import can_overlay
 from netjail.linux.paths import Resolver, ancestors, held
 from netjail.text import printable
 
@@ -30,12 +30,6 @@ _SMALL_NAMES, _SMALL_BYTES, _ALL_SMALL_NAMES = 200, 4 << 20, 5_000
 _AT_ONCE_BYTES = 1 << 20
 _FICLONE = 0x40049409
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-# The others may hold a credential, as http, credential and url do, or need a key, as commit does.
-_SECTIONS = (
-    *("branch", "core", "diff", "extensions", "feature", "filter", "index", "lfs", "merge"),
-    *("pull", "push", "rebase", "remote", "submodule", "user"),
-)
-_USER_IN_URL = re.compile(rb"(?i)(?<=://)(?:(?<=http://)|(?<=https://)|(?=[^/@\s]*:))[^/\s]*@")
 _RUN_BY_GIT = "git runs it, or takes settings from it"
 
 
@@ -56,7 +50,7 @@ class _Copier:
         self._draft, self._base, self._hidden = draft, draft.base, hidden
         self._resolver = Resolver(draft.base.parts)
         self._small_names = 0
-        self._can_share = cache(lambda part: trees.can_overlay(part, draft.folder))
+        self._can_share = cache(self._can_overlay)
 
     def folder(
         self, path: str, name: str, source: int, target: int, wanted: set[str] | None
@@ -93,9 +87,7 @@ class _Copier:
             self._base.closed |= {x.top: IGNORED for x in self._base.repositories[known:]}
 
     def _is_a_git_folder(self, path: str) -> bool:
-        """A folder of refs may have a HEAD too."""
-        head, refs, common = (PROJECT.status(f"{path}/{x}") for x in ("HEAD", "refs", "commondir"))
-        return bool(head and (refs or common)) and self._draft.is_in_git(path)
+        return is_a_git_folder(path) and self._draft.is_in_git(path)
 
     def _copy(
         self, path: str, entry: os.DirEntry[str], source: int, target: int, wanted: set[str] | None
@@ -106,8 +98,9 @@ class _Copier:
         elif entry.is_symlink() or entry.is_file():
             is_gits = self._draft.is_in_git(path)
             if not (is_gits and entry.name.endswith(".lock")):
+                is_untracked = wanted is None or is_gits  # a test may keep a repository in git
                 text = (
-                    self._without_credentials(path) if is_gits and not entry.is_symlink() else None
+                    without_credentials(path) if is_untracked and not entry.is_symlink() else None
                 )
                 self._base.files[path] = _copy_file(entry.name, source, target, text)
 
@@ -130,6 +123,9 @@ class _Copier:
         if stat.S_ISDIR(status.st_mode):
             self._keep_rules(f"{path}/.gitignore")  # it may be why all in there is ignored
         return True
+
+    def _can_overlay(self, part: str) -> bool:
+        return can_overlay(part, f"{self._draft.folder}/overlay/{self._base.parts.index(part)}")
 
     def _is_small(self, path: str, status: os.stat_result) -> bool:
         if self._small_names > _ALL_SMALL_NAMES:
@@ -208,18 +204,6 @@ class _Copier:
             with open(f"{self._draft.files.root}{path}/info/alternates", "x") as file:
                 print(f"{LENT_OBJECTS}/{len(self._base.objects)}", file=file)
             self._base.objects.append(path)
-
-    def _without_credentials(self, path: str) -> bytes | None:
-        """None for a file of git's that holds none."""
-        folder, name = os.path.split(path)
-        if name in ("config", "config.worktree") and self._is_a_git_folder(folder):
-            settings = Git(os.devnull).settings(file=path)
-            kept = (x for x in settings if x[0].partition(".")[0] in _SECTIONS)
-            return _USER_IN_URL.sub(b"", os.fsencode(setting_lines(kept)))
-        if name == "FETCH_HEAD" or re.search(r"/logs/(HEAD$|refs/)", path):
-            with PROJECT.open(path) as file:
-                return _USER_IN_URL.sub(b"", file.read())
-        return None
 
 
 def _statuses_in(top: str) -> Iterator[os.stat_result]:

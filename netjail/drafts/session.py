@@ -2,8 +2,7 @@
 
 import hashlib
 import os
-import stat
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
@@ -11,9 +10,10 @@ from typing import NamedTuple
 
 from netjail.drafts.changes import changes_of
 from netjail.drafts.making import LENT_OBJECTS, make
+from netjail.drafts.masks import Mask
 from netjail.drafts.store import HIDDEN, PROJECT, READ_ONLY, Copy, Draft, default_name
 from netjail.errors import SetupError
-from netjail.linux.folders import Folder, remove, reported
+from netjail.linux.folders import remove, reported
 from netjail.linux.mounts import is_within
 from netjail.linux.paths import ancestors
 from netjail.text import printable
@@ -23,7 +23,8 @@ class Mount(NamedTuple):
     path: str
     source: str
     is_read_only: bool = False
-    overlay: tuple[str, ...] = ()  # as in a Layer
+    overlay: Sequence[str] = ()  # these two as in a Layer
+    shared: Sequence[str] = ()
 
 
 class Session:
@@ -57,11 +58,16 @@ class Session:
         if any(is_within(start, x) for x in parts) and not is_shared:
             draft.files.make_folder(start)
         draft.save()
+        self._masks: list[Mask] = []
         self.mounts = self._mounts(hidden)
+        for mask in self._masks:
+            mask.follow()
 
     def finish(self) -> str:
         """Call once nothing runs in the jail. Returns what to tell the user, if anything."""
         draft = self.draft
+        for mask in self._masks:
+            mask.stop()
         try:
             with reported("read the draft"), changes_of(draft) as changes:
                 summary = changes.summary()
@@ -151,33 +157,11 @@ class Session:
                 overlay = f"{layers}/{number}/mask", f"{layers}/{number}/work"
                 for folder in overlay:
                     os.makedirs(folder)
-                _fill_mask(Folder(overlay[0]), part, shared, hidden)
-            mounts.append(Mount(part, draft.files.root + part, overlay=overlay))
+                self._masks.append(Mask(overlay[0], part, shared, hidden))
+            inner = [x.removeprefix(part) for x in shared]
+            mounts.append(Mount(part, draft.files.root + part, overlay=overlay, shared=inner))
         for number, folder in enumerate(draft.base.objects):
             is_hidden = any(is_within(folder, x) or is_within(x, folder) for x in hidden)
             if PROJECT.is_folder(folder) and not is_hidden:
                 mounts.append(Mount(f"{LENT_OBJECTS}/{number}", folder, is_read_only=True))
         return mounts
-
-
-def _fill_mask(mask: Folder, part: str, shared: list[str], hidden: Mapping[str, object]) -> None:
-    """It lies between the draft and the project, with a whiteout for all that is not shared.
-
-    The jail cannot remove those, and no save outside undoes one.
-    """
-    passed = {x for path in shared for x in ancestors(os.path.dirname(path)) if is_within(x, part)}
-    names = {f"{x}/{name}" for x in filter(PROJECT.is_folder, passed) for name in PROJECT.names(x)}
-    covered = names - passed - set(shared)
-    for path in hidden:
-        if is_within(path, part):
-            missing = [x for x in ancestors(path) if not PROJECT.is_folder(os.path.dirname(x))]
-            covered.add(os.path.dirname(missing[-1]) if missing else path)
-    in_sight = passed | set(shared)
-    for path in sorted(covered):
-        above = [x for x in ancestors(os.path.dirname(path)) if is_within(x, part)]
-        if covered.isdisjoint(above) and not in_sight.isdisjoint(above):
-            for folder in reversed(above[:-1]):  # the jail sees these, so they get the same mode
-                if not mask.status(inner := folder.removeprefix(part)):
-                    os.mkdir(mask.root + inner)
-                    os.chmod(mask.root + inner, stat.S_IMODE(os.lstat(folder).st_mode) | 0o700)
-            os.mknod(mask.root + path.removeprefix(part), stat.S_IFCHR, 0)

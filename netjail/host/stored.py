@@ -1,12 +1,11 @@
 """What a jail has in netjail's state folder in place of the host's files: a draft, and a home."""
 
-import os
 from collections.abc import Callable, Mapping
 
 from netjail.drafts.git import project_of
 from netjail.drafts.session import Session
 from netjail.errors import PolicyError
-from netjail.host.files.entries import AS_COMMITTED, COPY, has_wildcard
+from netjail.host.files.entries import AS_COMMITTED, COPY
 from netjail.host.files.layout import SHOWN
 from netjail.host.files.view import FileView
 from netjail.host.home import Home
@@ -37,12 +36,12 @@ class Stored:
         self._home: Home | None = None
         if view.drafts:
             with reported("make the draft"):
-                self._session = _session(plan, options.name, view, start)
+                self._session = _session(options.name, view, start)
             for note in self._session.notes:
                 self._say(note)
-            for path, source, is_read_only, overlay in self._session.mounts:
+            for path, source, is_read_only, overlay, shared in self._session.mounts:
                 access = Access.READ_ONLY if is_read_only else Access.OWN
-                self.layers.append(Layer(path, access, source=source, overlay=overlay))
+                self.layers.append(Layer(path, access, "", source, overlay, shared))
         if view.own_home:
             project = view.drafts[0] if view.drafts else project_of(start, view.resolver, view.home)
             with reported("make the jail's home"):
@@ -60,19 +59,13 @@ class Stored:
         return self._session.draft.name if self._session and self._session.has_work else None
 
 
-def _session(plan: Plan, name: str | None, view: FileView, start: str) -> Session:
+def _session(name: str | None, view: FileView, start: str) -> Session:
     inside = tuple(f"{part}/" for part in view.drafts)
     listed = {x: y for x, y in view.layout.listed.items() if x.startswith(inside)}
     texts = {
         x.found.path: x.text for x in view.protected if x.text or x.note in (COPY, AS_COMMITTED)
     }
     hidden = {x: texts.get(x) for x, access in listed.items() if access not in SHOWN}
-    # Through an overlay, the jail would see such a file if it were made during the run.
-    for pattern in (x for each in (plan, plan.ceiling) if each for x in each.file_rules.hide):
-        stem = pattern.removeprefix("**/").replace("*", "")
-        if has_wildcard(pattern) and stem and "/" not in stem:
-            later = {os.path.join(x, stem) for x in (start, view.drafts[0])}
-            hidden |= {x: None for x in later if x.startswith(inside) and not os.path.lexists(x)}
     closed = (x.found.path for x in view.protected if x.access == Access.READ_ONLY)
     read_only = [path for path in closed if path.startswith(inside)]
     return Session(name, view.drafts, hidden, read_only, start)

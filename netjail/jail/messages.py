@@ -31,6 +31,7 @@ class Layer(NamedTuple):
     text: str = ""  # what a hidden file shows
     source: str = ""  # the folder that is shown there, if not the host's own: a draft or a home
     overlay: Sequence[str] = ()  # a mask and a work folder, if the host's shows through the source
+    shared: Sequence[str] = ()  # what can be read of the host's then, from `path` on
 
 
 class Role(IntEnum):

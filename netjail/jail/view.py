@@ -23,6 +23,7 @@ from functools import partial
 from netjail.jail.messages import Access, Guard, Layer, Role
 from netjail.linux import calls, trees
 from netjail.linux.mounts import is_within, moved
+from netjail.linux.overlays import overlay
 from netjail.linux.paths import Found, Seen, held, open_exactly, open_near, up_to_a_file, walk
 from netjail.linux.system_files import id_ranges
 
@@ -185,7 +186,7 @@ class View:
                 stack.callback(os.close, folders[-1])
             if layer.overlay:
                 upper, mask, work, lower = folders
-                return trees.overlay(upper, work, mask, lower)
+                return overlay(upper, work, mask, lower, layer.shared)
             is_read_only = layer.access == Access.READ_ONLY
             return self.cover_for(layer, folders[0]) if is_read_only else trees.copy_of(folders[0])
 

@@ -2,7 +2,8 @@
 
 import ctypes
 import os
-from collections.abc import Iterable
+import struct
+from collections.abc import Iterable, Iterator
 
 CLONE_NEWNS = 0x00020000
 CLONE_NEWIPC = 0x08000000
@@ -29,6 +30,7 @@ _PIDFD_SEND_SIGNAL = 424
 _MFD_CLOEXEC = 1
 _MNT_DETACH = 2
 _CAPABILITY_VERSION_3 = 0x20080522
+_INOTIFY_EVENT = struct.Struct("iIII")
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -53,6 +55,15 @@ def new_inotify() -> int:
 
 def add_watch(inotify: int, place: int, events: int) -> int:
     return _checked(_libc.inotify_add_watch(inotify, b"/proc/self/fd/%d" % place, events))
+
+
+def events_in(data: bytes) -> Iterator[tuple[int, int, int, str]]:
+    """The watch, mask, cookie and name of each, from one read of an inotify descriptor."""
+    at = 0
+    while at < len(data):
+        watch, mask, cookie, size = _INOTIFY_EVENT.unpack_from(data, at)
+        at += _INOTIFY_EVENT.size + size
+        yield watch, mask, cookie, os.fsdecode(data[at - size : at].rstrip(b"\0"))
 
 
 def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:

@@ -4,11 +4,11 @@ A *tree* is a descriptor of a mount that is not attached anywhere yet.
 """
 
 import os
-import stat
 import struct
+from collections.abc import Mapping
 
-from netjail.linux.calls import CLONE_NEWNS, CLONE_NEWUSER, syscall, unshare, write_setting
-from netjail.linux.paths import held, open_exactly
+from netjail.linux.calls import syscall
+from netjail.linux.paths import held
 
 _OPEN_TREE, _MOVE_MOUNT, _FSOPEN, _FSCONFIG, _FSMOUNT = range(428, 433)
 _MOUNT_SETATTR = 442
@@ -31,40 +31,26 @@ def copy_of(source: int) -> int:
 
 def empty_folder() -> int:
     """In memory, with the mode of /tmp."""
-    with held(syscall(_FSOPEN, b"tmpfs", _CLOEXEC)) as settings:
-        syscall(_FSCONFIG, settings, _FSCONFIG_CMD_CREATE, None, None, 0)
-        return syscall(_FSMOUNT, settings, _CLOEXEC, _NO_SUID_OR_DEVICES)
+    with held(new_filesystem("tmpfs", {})) as settings:
+        create(settings)
+        return tree_of(settings)
 
 
-def overlay(upper: int, work: int, *lowers: int) -> int:
-    with held(syscall(_FSOPEN, b"overlay", _CLOEXEC)) as settings:
-        for key, folders in (b"upperdir", [upper]), (b"workdir", [work]), (b"lowerdir", lowers):
-            value = b":".join(b"/proc/self/fd/%d" % each for each in folders)
-            syscall(_FSCONFIG, settings, _FSCONFIG_SET_STRING, key, value, 0)
-        syscall(_FSCONFIG, settings, _FSCONFIG_SET_FLAG, b"userxattr", None, 0)
-        syscall(_FSCONFIG, settings, _FSCONFIG_CMD_CREATE, None, None, 0)
-        return syscall(_FSMOUNT, settings, _CLOEXEC, _NO_SUID_OR_DEVICES)
+def new_filesystem(kind: str, options: Mapping[str, str | None]) -> int:
+    """Returns its settings, for `create` and then `tree_of`. None stands for a flag."""
+    with held(syscall(_FSOPEN, kind.encode(), _CLOEXEC)) as settings:
+        for key, value in options.items():
+            action = _FSCONFIG_SET_FLAG if value is None else _FSCONFIG_SET_STRING
+            syscall(_FSCONFIG, settings, action, key.encode(), value.encode() if value else None, 0)
+        return os.dup(settings)
 
 
-def can_overlay(lower: str, folder: str) -> bool:
-    """Whether a jail could have one, with its upper layer in that folder. A child tries."""
-    os.makedirs(upper := f"{folder}/overlay/upper", exist_ok=True)
-    os.makedirs(work := f"{folder}/overlay/work", exist_ok=True)
-    if child := os.fork():
-        return os.waitpid(child, 0)[1] == 0
-    try:
-        os.setxattr(upper, "user.netjail", b"")  # without those it mounts, and fails later
-        ids = {"uid": os.geteuid(), "gid": os.getegid()}
-        unshare(CLONE_NEWUSER | CLONE_NEWNS)
-        write_setting("/proc/self/setgroups", "deny")
-        for kind, own in ids.items():
-            write_setting(f"/proc/self/{kind}_map", f"{own} {own} 1")
-        tree = overlay(*map(open_exactly, (upper, work, lower)))
-        os.mknod(whiteout := f"{folder}/overlay/whiteout", stat.S_IFCHR, 0)
-        os.unlink(whiteout)
-        os._exit(is_read_only(tree))
-    finally:
-        os._exit(1)
+def create(settings: int) -> None:
+    syscall(_FSCONFIG, settings, _FSCONFIG_CMD_CREATE, None, None, 0)
+
+
+def tree_of(settings: int) -> int:
+    return syscall(_FSMOUNT, settings, _CLOEXEC, _NO_SUID_OR_DEVICES)
 
 
 def attach(tree: int, target: int, is_beneath: bool = False) -> None:

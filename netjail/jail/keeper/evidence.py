@@ -11,7 +11,6 @@ import os
 import re
 import signal
 import stat
-import struct
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -34,7 +33,6 @@ USING = sum(_LETTERS)
 _PLAIN_SAVE = re.compile("co[ma]*wa*>")
 _MAX_STEPS = 32
 SAVE_SECONDS = 1.0  # for all the steps of one save
-_HEADER = struct.Struct("iIII")
 _READ_BYTES = 64 * 1024
 _MAX_READS = 20  # more than the kernel queues, so only a flood that goes on is cut short
 _MAX_NAMES = 10_000
@@ -158,13 +156,10 @@ class Journal:
             return
         for _ in range(_MAX_READS):
             try:
-                data, at = os.read(self.descriptor, _READ_BYTES), 0
+                data = os.read(self.descriptor, _READ_BYTES)
             except BlockingIOError:
                 return
-            while at < len(data):
-                watch, mask, cookie, size = _HEADER.unpack_from(data, at)
-                at += _HEADER.size + size
-                yield watch, mask, cookie, os.fsdecode(data[at - size : at].rstrip(b"\0"))
+            yield from calls.events_in(data)
             if len(data) < _READ_BYTES // 2:  # that was all, and a busy jail would always add more
                 return
         self._lose_track()

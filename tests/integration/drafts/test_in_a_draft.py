@@ -2,27 +2,33 @@
 
 import json
 import os
+import re
 import signal
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
+from netjail.linux import landlock
 from tests.integration.containment.tools import PAUSE, paused
 from tests.integration.drafts.tools import DRAFT, SECRET, snapshot, stored
-from tests.lab import kernel
+from tests.lab import kernel, wait_until
 
 SUBMODULE = """git init -q ../lib; git -C ../lib commit -q --allow-empty -m Lib
 git config --global protocol.file.allow always; git submodule -q add ../lib lib
 git commit -qm Add"""
 
 
-def has_attributes(folder):
-    """An overlay needs them, and tmpfs has them only from Linux 6.6."""
+def can_overlay(folder):
+    """It needs user attributes, and a Landlock that sees the files of its layers."""
     with suppress(OSError):
         os.setxattr(folder, "user.test", b"")
-        return True
+        return kernel_version() >= (6, 7) and landlock.abi() > 0
     return False
+
+
+def kernel_version():
+    return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
 
 
 @pytest.fixture(params=["overlay", "copy"])
@@ -30,7 +36,7 @@ def mechanism(request, sh, project):
     """The kernel makes no overlay of a folder that has a mount in it."""
     if request.param == "copy":
         kernel.mount(project / "src", project / "src", flags=kernel.MS_BIND)
-    yield request.param if has_attributes(project) else "copy"
+    yield request.param if can_overlay(project) else "copy"
     if request.param == "copy":
         kernel.unmount(project / "src")
 
@@ -193,6 +199,45 @@ def test_a_hidden_file_that_comes_later_stays_out(jail, sh, project):
     running = paused(jail, script, policy=DRAFT, cwd=project)
     sh(f"echo {SECRET} > .env")
     assert running.finish("\n").stdout == ""
+
+
+@pytest.mark.parametrize("can_follow", [True, False])
+def test_a_jail_that_waits_for_a_later_file_cannot_read_it(jail, sh, project, can_follow):
+    """The mask is always a moment late, and here it may never come."""
+    tries = "cat .env.local; chmod 644 .env.local; ln .env.local other; cat other"
+    running = paused(jail, f"{PAUSE}; {tries}; cat node_modules/lib/7", policy=DRAFT, cwd=project)
+    masks = [*stored(project.parent)[0].glob("overlay/*/mask")]
+    for mask in masks if not can_follow else ():
+        mask.chmod(0o500)
+    sh(f"echo {SECRET} > .env.local")
+    assert running.finish("\n").stdout == "7\n"
+
+
+def test_a_file_that_the_user_makes_meanwhile_is_not_in_the_way(jail, sh, project):
+    script = f"{PAUSE}; git add -A; git status --short; echo mine > notes; cat notes"
+    running = paused(jail, script, policy=DRAFT, cwd=project)
+    sh("echo later > notes")
+    masks = [*stored(project.parent)[0].glob("overlay/*/mask")]
+    wait_until(lambda: all((mask / "notes").exists() for mask in masks), "the whiteout")
+    assert running.finish("\n").stdout == "mine\n"
+
+
+@pytest.mark.parametrize("clone", ["node_modules/lib/clone", "small.log", "--bare small.log"])
+def test_credentials_in_an_ignored_clone_stay_out(in_draft, sh, clone, mechanism):
+    url, folder = f"https://me:{SECRET}@git.example.com/a", clone.split()[-1]
+    sh(f"""git clone -q --no-hardlinks . {clone}; cd {folder}; git remote set-url origin {url}
+    git update-ref --create-reflog -m 'clone: from {url}' refs/heads/x HEAD""")
+    done = in_draft(f"fails grep -rl {SECRET} .; cd {folder}; git remote get-url origin; git fsck")
+    assert done.stdout == "https://git.example.com/a\n"
+
+
+def test_commits_on_a_shallow_fetch_name_their_fix(in_draft, sh, netjail, work):
+    sh("git init -q ../far; for n in 1 2; do git -C ../far commit -q --allow-empty -m $n; done")
+    done = in_draft(f"git fetch -q --depth 1 file://{work}/far main:far")
+    assert "git fetch --unshallow" in done.stderr
+    in_draft(f"git fetch -q --unshallow file://{work}/far main")
+    netjail("apply")
+    assert sh("git log --format=%s far") == "2\n1\n"
 
 
 def test_a_continued_draft_follows_a_policy_that_hides_more(in_draft):

@@ -1,0 +1,56 @@
+"""Takes credentials out of git's own files, for the jail's copy of them."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from netjail.drafts.git import Git, GitFailed, has_git, setting_lines
+from netjail.drafts.store import PROJECT
+
+_SETTINGS = ("config", "config.worktree")
+# The others may hold a credential, as http, credential and url do, or need a key, as commit does.
+_SECTIONS = (
+    *("branch", "core", "diff", "extensions", "feature", "filter", "index", "lfs", "merge"),
+    *("pull", "push", "rebase", "remote", "submodule", "user"),
+)
+_USER_IN_URL = re.compile(rb"(?i)(?<=://)(?:(?<=http://)|(?<=https://)|(?=[^/@\s]*:))[^/\s]*@")
+_WITH_URLS = re.compile(r"(.*)/(?:config|config\.worktree|FETCH_HEAD|logs/HEAD)|(.*?)/logs/refs/.*")
+
+
+def is_a_git_folder(path: str) -> bool:
+    """A folder of refs may have a HEAD too."""
+    return bool(PROJECT.status(f"{path}/HEAD")) and any(
+        PROJECT.status(f"{path}/{name}") for name in ("refs", "commondir")
+    )
+
+
+def without_credentials(path: str) -> bytes | None:
+    """None for a regular file that is not one of git's, or can hold none."""
+    match = _WITH_URLS.fullmatch(path)
+    if not (match and is_a_git_folder(folder := match[1] or match[2])):
+        return None
+    if path in (f"{folder}/{name}" for name in _SETTINGS):
+        settings = []
+        with suppress(GitFailed):  # then we cannot tell what is in it
+            settings = Git(os.devnull).settings(file=path) if has_git() else []
+        kept = (x for x in settings if x[0].partition(".")[0] in _SECTIONS)
+        return _USER_IN_URL.sub(b"", os.fsencode(setting_lines(kept)))
+    with PROJECT.open(path) as file:
+        return _USER_IN_URL.sub(b"", file.read())
+
+
+def cleaned_files_in(top: str) -> Iterator[tuple[str, bytes]]:
+    """Those of every repository in a folder, with their texts."""
+    ahead = [(top, False)]
+    while ahead:
+        folder, is_in_git = ahead.pop()
+        entries = []
+        with suppress(OSError):  # a file, gone, or another user's
+            entries = list(os.scandir(folder))
+        is_in_git = is_in_git or any(x.name == "HEAD" for x in entries)
+        ahead += ((x.path, is_in_git) for x in entries if x.is_dir(follow_symlinks=False))
+        for entry in (x for x in entries if is_in_git and x.is_file(follow_symlinks=False)):
+            with suppress(FileNotFoundError, PermissionError):
+                if (text := without_credentials(entry.path)) is not None:
+                    yield entry.path, text
