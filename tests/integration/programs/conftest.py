@@ -59,7 +59,11 @@ def ssh_settings(as_an_ordinary_user, direct, work, world, mount_in_lab):
     """Start sshd, and return the client settings that log in to it."""
     # OpenSSH needs an account, and sshd one with a shell.
     account = f"tester:x:{direct.uid}:{direct.gid}::{work}:/bin/sh\n"
-    mount_in_lab(direct.write("passwd", account + Path("/etc/passwd").read_text()), "/etc/passwd")
+    # Not in the home folder: a jail with a home of its own sees no second mount of a file there.
+    passwd = work.with_name(f"{work.name}-passwd")
+    passwd.write_text(account + Path("/etc/passwd").read_text())
+    passwd.chmod(0o644)
+    mount_in_lab(passwd, "/etc/passwd")
     direct.run(
         f"for key in host user; do {require('ssh-keygen')} -qt ed25519 -N '' -f $key; done"
     ).check_returncode()
