@@ -35,3 +35,8 @@ def test_a_question_rings_the_bell_and_leaves_the_screen_alone(terminal, netjail
         screen.expect("start(\x1b][^\a]*\a)+\a")
         netjail("allow", "a", "www.example.com")
         screen.expect(f"(?<=\a){GREETING}")
+
+
+def test_why_does_not_ask_to_move_a_built_in_policy(agent):
+    """They lie in a repository if netjail's checkout or the home folder is one."""
+    assert "Keep the policy outside the repository" not in agent(f"{NETJAIL} why")
