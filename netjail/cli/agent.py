@@ -99,6 +99,7 @@ def _live(choice: PolicyChoice, project: str, resolver: Resolver) -> PolicyChoic
             f"{checkout.common}/config",
             f"{checkout.git}/commondir",
         ]
+        read_only += [pointer] if (pointer := f"{project}/.git") != checkout.git else []
     write, kept = ([x.replace("$", "$$") for x in each] for each in (writable, read_only))
     return choice._replace(
         write=(*choice.write, *write), read_only=(*choice.read_only, *kept), is_live=True

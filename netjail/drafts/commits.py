@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from netjail.drafts.git import Git, GitFailed
+from netjail.drafts.git import Git, GitFailed, new_repository
 from netjail.drafts.making import MAX_DEPTH
 from netjail.drafts.store import FILE, PROGRAM, PROJECT, UNFINISHED, Draft, Repository, mode_of
 from netjail.linux.mounts import is_within
@@ -62,7 +62,7 @@ class Commits:
 def read_commits(draft: Draft, base: Repository, scratch: str) -> Commits:
     """Raises GitFailed if the draft's repository is not sound. `scratch` is an empty folder."""
     theirs = _gathered(draft, base, f"{scratch}/theirs")
-    refs, checked = theirs.refs(), Git(_new_repository(base, f"{scratch}/checked"))
+    refs, checked = theirs.refs(), Git(_borrowing(base, f"{scratch}/checked"))
     found = Commits(base, *theirs.head(), checked, f"{scratch}/pack")
     for ref, tip in refs.items():
         if tip != base.refs.get(ref) and ref.startswith(BRANCHES):
@@ -132,7 +132,7 @@ def _lines(words: list[str]) -> bytes:
 
 
 def _gathered(draft: Draft, base: Repository, folder: str) -> Git:
-    _new_repository(base, folder)
+    _borrowing(base, folder)
     _link_in(draft, base.common, (*_REFS, "objects"), folder)
     if base.git == base.common:
         return Git(folder)
@@ -156,14 +156,9 @@ def _link_in(draft: Draft, source: str, names: tuple[str, ...], target: str) -> 
                     os.link(f"/proc/self/fd/{file.fileno()}", new, src_dir_fd=file.fileno())
 
 
-def _new_repository(base: Repository, folder: str) -> str:
-    """It borrows the project's objects."""
-    for name in "objects/info", "refs":
-        os.makedirs(f"{folder}/{name}")
-    formats = "".join(f"{key.split('.')[1]} = {value}\n" for key, value in base.formats.items())
-    settings = f"[core]\nbare = true\nrepositoryformatversion = 1\n[extensions]\n{formats}"
-    _write(f"{folder}/config", settings.encode())
-    _write(f"{folder}/HEAD", b"ref: refs/heads/none\n")
+def _borrowing(base: Repository, folder: str) -> str:
+    """A new repository that borrows the project's objects."""
+    new_repository(folder, base.formats)
     os.symlink(f"{base.common}/objects", f"{folder}/borrowed")  # its path may hold a line end
     _write(f"{folder}/objects/info/alternates", b"../borrowed\n")
     if PROJECT.status(shallow := f"{base.common}/shallow"):

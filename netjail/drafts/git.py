@@ -5,7 +5,7 @@ import re
 import shutil
 import stat
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import IO, NamedTuple
 
 from netjail.errors import PolicyError, SetupError
@@ -37,8 +37,12 @@ class Checkout(NamedTuple):
 
 
 class Git:
-    def __init__(self, folder: str, top: str | None = None) -> None:
-        """Nothing is left for git to discover, since a project can mislead that."""
+    def __init__(self, folder: str, top: str | None = None, files: Sequence[int] = ()) -> None:
+        """Nothing is left for git to discover, since a project can mislead that.
+
+        It inherits the descriptors in `files`.
+        """
+        self._files = files
         self._variables = {"GIT_DIR": folder, **({"GIT_WORK_TREE": top} if top else {})}
         self._start = top or "/"
         self._settings = dict(_SETTINGS)
@@ -76,6 +80,7 @@ class Git:
             stdout=into or subprocess.PIPE,
             stderr=subprocess.PIPE,
             cwd=self._start,
+            pass_fds=self._files,
             env=own | _VARIABLES | self._variables | dict(variables or {}),
         )
         if done.returncode not in (0, int(may_find_nothing)):
@@ -124,6 +129,16 @@ class Git:
         return {path: " ".join(entry.split()[::2]) for entry, path in rows}
 
 
+def new_repository(folder: str, formats: Mapping[str, str]) -> None:
+    """Bare and empty, with no settings but the formats."""
+    for name in "objects/info", "refs":
+        os.makedirs(f"{folder}/{name}")
+    settings = [("core.bare", "true"), ("core.repositoryformatversion", "1"), *formats.items()]
+    for name, text in ("config", setting_lines(settings)), ("HEAD", "ref: refs/heads/none\n"):
+        with open(f"{folder}/{name}", "x") as file:
+            file.write(text)
+
+
 def setting_lines(settings: Iterable[tuple[str, str]]) -> str:
     """As git's config files have them."""
     lines, last = [], ""
@@ -169,7 +184,9 @@ def checkout_at(top: str, resolver: Resolver) -> Checkout | None:
             named = re.search(r"(?m)^\s*worktree = (.*)", _text(f"{git}/config", resolver))
             leads_back = named and resolver.find(os.path.join(git, named[1])).path == top
         else:
-            is_its_own = os.path.dirname(git) == f"{common}/worktrees"
+            # A jail may have written all that lies in the work tree, so that vouches for nothing.
+            is_its_own = os.path.dirname(git) == f"{common}/worktrees" and not is_within(git, top)
+            is_its_own &= all(resolver.look(f"{common}/{x}").mode for x in ("HEAD", "objects"))
             leads_back = is_its_own and _named_in(f"{git}/gitdir", resolver, git) == f"{top}/.git"
         if not leads_back:
             raise PolicyError(

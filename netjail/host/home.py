@@ -57,10 +57,11 @@ class Home:
         for path, text in (wanted | dict(_copies(view, warnings))).items():
             data = os.fsencode(with_placeholders(host.secrets.vault.items(), text))
             digest = hashlib.sha256(data).hexdigest()
-            is_stale = copied.get(path) != digest or not self.files.status(path)
-            if is_stale and links.keys().isdisjoint(ancestors(path)):
-                self.files.write(path, data)
-                copied[path] = digest
+            if links.keys().isdisjoint(ancestors(path)):
+                self.files.make_folder(os.path.dirname(path))  # the jail may have closed it
+                if copied.get(path) != digest or not self.files.status(path):
+                    self.files.write(path, data)
+                    copied[path] = digest
         places = dict(_places(host))
         for path in sorted(set(old_places) - places.keys() - links.keys(), reverse=True):
             self._clear(path)
@@ -162,8 +163,11 @@ def _git_settings(project: str, host: JailFiles, environment: Mapping[str, str])
     }
     key = os.path.expanduser(users.get("user.signingkey", ""))
     if environment.get("SSH_AUTH_SOCK") in host.sockets and users.get("gpg.format") == "ssh":
-        with suppress(OSError), open(key.removesuffix(".pub") + ".pub") as file:
-            key = file.readline().strip()
+        public = key.removesuffix(".pub") + ".pub"
+        with suppress(OSError):
+            descriptor = host.view.resolver.open(public, os.O_NONBLOCK, "git's user.signingKey")
+            with open(descriptor, "rb") as file:
+                key = os.fsdecode(file.readline(MAX_COPIED_BYTES)).strip()
         signing = {"user.signingkey": f"key::{key.removeprefix('key::')}", "gpg.format": "ssh"}
         kept |= signing | {"commit.gpgsign": users.get("commit.gpgsign", "false")}
     return setting_lines(kept.items())

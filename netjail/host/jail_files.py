@@ -12,13 +12,13 @@ from netjail.audit.recorder import Recorder
 from netjail.errors import PolicyError, SetupError
 from netjail.host import unix_sockets
 from netjail.host.files.ceiling import view_of
-from netjail.host.files.entries import Entry
+from netjail.host.files.entries import Entry, folder_owners
 from netjail.host.files.protection import listed_folders
 from netjail.host.files.tracked import refuse_tracked
 from netjail.host.files.view import FileView
 from netjail.host.secrets import Secrets, secret_files
 from netjail.jail.messages import Access, Changed, Done, Ending, LookNow, Role
-from netjail.linux.caller import code_search_paths
+from netjail.linux.caller import Ids, acting_as, code_search_paths
 from netjail.linux.channel import Channel
 from netjail.linux.folders import config_folder, made_folder, state_folder
 from netjail.linux.mounts import is_within, mount_table, run_folders
@@ -52,25 +52,19 @@ def checked_view(
             guard(view, path, "the policy", Access.HIDE, _IN_PLACE_OF_A_PASSWORD)
         else:
             guard(view, path, "the policy")
-    users = [] if uid == os.geteuid() else [{"HOME": environment.get("HOME", "/")}]
-    for variables in os.environ, *users:
-        _protect_own_folder(view, config_folder(variables), Access.READ_ONLY)
-        _protect_own_folder(view, state_folder(variables), Access.HIDE)
+    view.refuse_open_own_folders()
     return view
 
 
-def _protect_own_folder(view: FileView, path: str, access: Access) -> None:
-    found, label = view.resolver.find(path), f"netjail's folder {printable(path)}"
-    if found.mode:
-        entry = Entry(access, path, found, label, note="netjail's own folder")
-        view.protect(entry._replace(is_netjails=access == Access.HIDE))
-
-
-def _make_own_folders() -> None:
-    """Or they could not be covered. Where we cannot make them, no jail of ours can."""
-    for path in config_folder(), state_folder():
+def _make_own_folders(environment: Mapping[str, str], ids: Ids) -> None:
+    """Or they could not be covered."""
+    ours, *users = folder_owners(environment, ids[0])
+    for folder in config_folder, state_folder:
         with suppress(OSError, PolicyError):
-            made_folder(path)
+            made_folder(folder(ours))
+        for variables in users:
+            with suppress(OSError, PolicyError), acting_as(*ids):
+                made_folder(folder(variables))
 
 
 def _check_working_folder(view: FileView, plan: Plan, named: str | None) -> None:
@@ -186,12 +180,12 @@ class JailFiles:
         self,
         plan: Plan,
         environment: Mapping[str, str],
-        ids: tuple[int, int],
+        ids: Ids,
         folder: str | None,
         say: Callable[[str], None],
     ) -> None:
         self._say = say
-        _make_own_folders()
+        _make_own_folders(environment, ids)
         self.view = view = checked_view(plan, environment, ids[0], folder)
         self.secrets = Secrets(plan.secrets, {**os.environ, **environment}, view.resolver)
         hidden_policies = self._real_paths(plan.password_files)
@@ -205,7 +199,7 @@ class JailFiles:
         view.shown += self.sockets.values()
         refuse_tracked(view)
         for entry in list(filter(view.will_make, view.entries)):
-            entry.make_folder(view.resolver, *ids)
+            entry.make_folder(view.resolver, *ids[:2])
         view.copy_linked_code()
         self._policies = {x: os.lstat(near(x)) for x in self._real_paths(plan.policy_files)}
         view.links.suspects.take_digests(self._policies)

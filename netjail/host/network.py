@@ -83,7 +83,8 @@ class Network:
         from netjail.relay.inspect.root_files import RootFiles
 
         hosts, jail_id = self._plan.inspected_hosts, self._recorder.jail_id
-        roots = RootFiles(files.view.resolver, files.view.layout.shows, environment, ids)
+        view = files.view
+        roots = RootFiles(view.resolver, view.layout.shows, view.sight(), environment, ids)
         self._inspection = inspector = Inspector(hosts, files.secrets.vault, jail_id, roots)
         return inspector.files, inspector.variables
 

@@ -126,7 +126,7 @@ class Run:
         proxies = Proxies.choose(plan.proxy, os.environ)
         environment = callers_environment(options, proxies)
         ids = jail_ids(options)
-        self.files = files = JailFiles(plan, environment, ids[:2], options.folder, say)
+        self.files = files = JailFiles(plan, environment, ids, options.folder, say)
         self._plan = plan = without_secrets(plan, files.secrets.unset)
         self._open_logs(files)
         if attach:

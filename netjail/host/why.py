@@ -12,6 +12,8 @@ from netjail.host.files.summary import WATCHED, summary
 from netjail.host.files.view import FileView
 from netjail.host.machine import is_in_a_jail
 from netjail.jail.messages import JailSpec
+from netjail.linux.mounts import is_within
+from netjail.linux.paths import Resolver, working_folder
 from netjail.policy.plan import Plan
 from netjail.relay.ca_settings import AUTHORITY_FILE
 from netjail.text import printable
@@ -40,7 +42,7 @@ def restrictions(
             "Mounting is closed, so bubblewrap and the sandboxes of coding agents cannot start. "
             "To open it, add to the policy: nested_sandboxes: true"
         )
-    for path in filter(_is_in_a_repository, plan.policy_files):
+    for path in filter(_is_in_the_project, plan.policy_files):
         yield (
             f"The policy {printable(path)} is read-only, so git fails if a checkout or a merge "
             "must replace it. Keep the policy outside the repository."
@@ -72,8 +74,9 @@ def _agents(spec: JailSpec, environment: Mapping[str, str]) -> Iterator[str]:
             yield f"The host's gpg-agent is closed. To open it, add: {entry}"
 
 
-def _is_in_a_repository(path: str) -> bool:
-    return any(os.path.exists(folder / ".git") for folder in Path(path).parents)
+def _is_in_the_project(path: str) -> bool:
+    top = Resolver().checkout_of(working_folder())
+    return top is not None and is_within(path, top)
 
 
 async def ask_outer_jail() -> str:

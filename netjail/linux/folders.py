@@ -171,7 +171,9 @@ class Folder:
         """The name is always the same, so a second try clears away what the first has left."""
         with self.parent(path) as (folder, name):
             new = f".{name[:50]}.netjail-new"
-            self.unlink(spare := f"{os.path.dirname(path)}/{new}")
+            if self.is_folder(spare := f"{os.path.dirname(path)}/{new}"):
+                self.set_aside(spare)
+            self.unlink(spare)
             try:
                 yield folder, new
                 os.rename(new, name, src_dir_fd=folder, dst_dir_fd=folder)

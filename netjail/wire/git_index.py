@@ -35,12 +35,15 @@ def tracked_paths(index: bytes, under: tuple[bytes, ...]) -> list[tuple[bytes, b
     raise ValueError("its index has an unknown format")
 
 
-def staged_objects(index: bytes) -> dict[bytes, str]:
+def staged_objects(index: bytes, under: tuple[bytes, ...] = (b"",)) -> dict[bytes, str]:
     """The object of each such path. An index that cannot be read has none."""
     for hash_bytes in _HASH_BYTES:
         with suppress(ValueError, IndexError, struct.error):
             _, version, count = _HEADER.unpack_from(index)
-            return dict(_entries(index, version, count, hash_bytes))
+            if version in (2, 3) and not any(name in index for name in under):
+                break
+            entries = _entries(index, version, count, hash_bytes)
+            return {path: name for path, name in entries if path.startswith(under)}
     return {}
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from netjail.errors import PolicyError
 from netjail.jail.messages import Access, Role
+from netjail.linux.folders import config_folder, state_folder
 from netjail.linux.mounts import is_within
 from netjail.linux.paths import (
     NOTHING_THERE,
@@ -17,12 +18,14 @@ from netjail.linux.paths import (
     ancestors,
     anchored,
     held,
+    near,
     up_to_a_file,
 )
 from netjail.policy.plan import FileRules, OptionalPath, Plan
 from netjail.text import printable, quoted
 
 COPY = "but for a copy with placeholders"
+OWN_FOLDER = "netjail's own folder"
 AS_COMMITTED = "but for the version that git has"
 
 
@@ -111,13 +114,36 @@ def entry_for(
         found = resolver.find(path)
         if access == Access.READ_ONLY:
             found = up_to_a_file(found, resolver.look)
-        is_missing = isinstance(spelling, OptionalPath) and found.error == errno.EACCES
+        is_optional = isinstance(spelling, OptionalPath)
+        is_missing = is_optional and _is_closed_by_another(found, resolver)
         if is_missing or not (problem := _problem_with(found, access, spelling)):
-            is_optional = isinstance(spelling, OptionalPath)
             return Entry(
                 access, path, found, label, spelling.endswith("/"), is_optional=is_optional
             )
     raise PolicyError(f"{label}: {problem}")
+
+
+def _is_closed_by_another(found: Found, resolver: Resolver) -> bool:
+    """An earlier jail may have closed a folder of ours, and the next could open it again."""
+    closed = (x for x in found.way if resolver.look(x).error == errno.EACCES)
+    folder = os.path.dirname(next(closed, ""))
+    return bool(folder) and os.lstat(near(folder)).st_uid != os.geteuid()
+
+
+def folder_owners(environment: Mapping[str, str], uid: int) -> list[Mapping[str, str]]:
+    """The variables that say where netjail's folders are: ours, and those of a `--user`."""
+    users = [] if uid == os.geteuid() else [{"HOME": environment.get("HOME", "/")}]
+    return [os.environ, *users]
+
+
+def netjails_folders(variables: Mapping[str, str], resolver: Resolver) -> Iterator[Entry]:
+    """netjail's two. One that is missing is watched."""
+    folders = (config_folder(variables), Access.READ_ONLY), (state_folder(variables), Access.HIDE)
+    for path, access in folders:
+        found, label = resolver.find(path), f"netjail's folder {printable(path)}"
+        if found.mode or found.error in NOTHING_THERE:
+            is_state = access == Access.HIDE
+            yield Entry(access, path, found, label, note=OWN_FOLDER, is_netjails=is_state)
 
 
 def _expanded(spelling: str, variables: Mapping[str, str]) -> str:

@@ -106,6 +106,7 @@ class Links:
                 views = {x: self._files_in(x, each) for x in self._views_of(top)}
                 links += self._links_in(views)
                 self.refuse_nameless_mounts(each, dict(ChainMap(*views.values())))
+                self._suspect_linked_links(views)
                 more += self._hard_links.other_names(each, top, self._linked_in(views))
             for link in (x for x in links if (x, each.access) not in self._followed):
                 self._followed.add((link, each.access))
@@ -355,6 +356,12 @@ class Links:
                 {x: y for x, y in files.items() if inode_of(y) not in judged}
             )
         return linked
+
+    def _suspect_linked_links(self, views: dict[str, Files]) -> None:
+        """Through its other name, root could give a symbolic link another owner."""
+        for files in views.values() if self._layout.uid == 0 else ():
+            links = {x: y for x, y in files.items() if stat.S_ISLNK(y.st_mode) and y.st_nlink > 1}
+            self.suspects.files |= links
 
     def refuse_nameless_mounts(self, entry: Entry, files: Files) -> None:
         """The table cannot say what a mount shows, once the name that it was made from is gone."""

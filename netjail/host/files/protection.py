@@ -2,14 +2,16 @@
 
 import os
 import stat
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
+from netjail.host.files.entries import Entry
 from netjail.host.files.layout import SHOWN
 from netjail.host.files.view import FileView
 from netjail.jail.messages import Access, Guard, Listed
 from netjail.linux.mounts import is_within
-from netjail.linux.paths import ancestors, working_folder
+from netjail.linux.paths import Seen, ancestors, walk, working_folder
 
 _KERNELS_FOLDERS = ("/dev", "/sys", "/proc")
 
@@ -20,30 +22,44 @@ def guards(view: FileView) -> list[Guard]:
     layout = view.layout
     passed = {x for layer in view.layers() if layer.access in SHOWN for x in ancestors(layer.path)}
 
-    def is_the_hosts(way: list[str]) -> bool:
+    def is_the_jails(stop: str) -> bool:
         """In a draft or its own home, the jail may do what it likes with any other name."""
-        return not any(view.is_stored(x) and x not in passed for x in way)
+        return view.is_stored(stop) and stop not in passed
 
     for entry in (each for each in view.entries if each.access != Access.WRITE):
         end = entry.found.path
-        if view.own_home and entry.is_optional and not entry.closes:  # it only shows a path
-            continue
-        if entry.closes and view.is_stored(end):
-            continue
         is_open = layout.around(end) == Access.WRITE and layout.user_can_write(end)
         is_within_reach = (entry.closes and is_open) or layout.can_redirect(entry.found)
+        is_covered = entry.closes and not view.is_stored(end)
+        is_only_shown = view.own_home and entry.is_optional and not entry.closes
+        way = (x for x in entry.found.way if x not in entry.spared)
+        ways = [(entry.path, entry.spared)]
+        if is_only_shown or is_covered != entry.closes or any(map(is_the_jails, way)):
+            ways = list(_hosts_stretches(view, entry, is_the_jails))
         # The end stays guarded even if the way comes to lead elsewhere.
-        way = [x for x in entry.found.way if x not in entry.spared]
-        ways = [entry.path] if is_the_hosts(way) else []
-        for path in (*ways, end) if entry.closes else ways:
-            text, key = texts.get(end, ""), (path, entry.access, entry.spared)
-            new = Guard(path, entry.access, text, entry.role, is_within_reach, entry.spared)
+        for path, spared in (*ways, (end, entry.spared)) if is_covered else ways:
+            text, key = texts.get(end, ""), (path, entry.access, spared)
+            new = Guard(path, entry.access, text, entry.role, is_within_reach, spared)
             old = guards.get(key, new)  # of two entries for one path, the stricter holds
             guards[key] = new._replace(
                 role=min(old.role, new.role),
                 is_within_reach=old.is_within_reach or is_within_reach,
             )
     return sorted(guards.values(), key=lambda guard: -guard.access)
+
+
+def _hosts_stretches(
+    view: FileView, entry: Entry, is_the_jails: Callable[[str], bool]
+) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Of a way through a draft or a home: each that the jail could change, with what to spare."""
+    found = entry.found
+    links = ((x, rest) for x, rest in found.turns if is_the_jails(x))
+    onward = (os.path.join(os.path.dirname(x), found.links[x]) + rest for x, rest in links)
+    for path in entry.path, *onward:
+        stretch = walk(path, lambda x: Seen() if is_the_jails(x) else view.resolver.look(x))
+        spared = (*entry.spared, *filter(is_the_jails, stretch.way), stretch.path)
+        if any(view.layout.can_change(x) for x in stretch.way if x not in spared):
+            yield path, spared
 
 
 def workspaces(view: FileView) -> list[str]:

@@ -3,17 +3,21 @@
 import errno
 import os
 import stat
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import takewhile
 
 from netjail.drafts.git import parts_of, project_of
 from netjail.errors import PolicyError
+from netjail.host.files.committed import sort_matches, still_to_hide
 from netjail.host.files.entries import (
     COPY,
+    OWN_FOLDER,
     Entry,
     entry_for,
+    folder_owners,
     has_wildcard,
     listed_entries,
+    netjails_folders,
 )
 from netjail.host.files.layout import SHOWN, Layout
 from netjail.host.files.links import Links
@@ -41,8 +45,9 @@ class FileView:
         uid: int,
         resolver: Resolver,
         is_a_ceiling: bool = False,
-        ceilings_writable: Sequence[Found] = (),
+        ceilings_writable: Sequence[Found] | None = None,
     ) -> None:
+        """`ceilings_writable` is None unless a ceiling's view lies under this one."""
         # A path may use a variable that the jail does not get.
         variables = {**os.environ, **environment}
         self.entries = listed_entries(rules, variables, resolver)
@@ -65,8 +70,14 @@ class FileView:
         self.copied_in = [
             entry_for(Access.WRITE, "copy_in", x, variables, resolver) for x in rules.copy_in
         ]
-        for pattern in filter(has_wildcard, rules.hide):
-            self.entries += matches_of(pattern, variables, self.resolver, self.home)
+        patterns = filter(has_wildcard, rules.hide)
+        unlisted = [y for x in patterns for y in matches_of(x, variables, self.resolver, self.home)]
+        owners = folder_owners(environment, uid) if ceilings_writable is None else []
+        own = [y for x in owners for y in netjails_folders(x, self.resolver)]
+        matches = [x for x in unlisted if x.access == Access.HIDE]
+        untracked, tracked = sort_matches(matches, self.resolver)
+        # As if they were listed, so that no link brings a part of one into sight.
+        self.entries += (*untracked, *(x for x in own if x.access == Access.HIDE))
 
         # First what the policy says by itself. No planted link has a part in that.
         for entry in self.entries:
@@ -92,7 +103,7 @@ class FileView:
         for entry in (each for each in direct if each.access == Access.HIDE):
             self._close_other_names(entry)
         self._keep_what_programs_need(environment)
-        for found in ceilings_writable if not self.is_confined else ():
+        for found in ceilings_writable if ceilings_writable and not self.is_confined else ():
             self._keep(found._replace(mode=found.mode or stat.S_IFDIR))  # it is about to be made
         for part in self.drafts:
             self._stand_in_for(part, Access.READ_ONLY, "a draft")
@@ -113,6 +124,11 @@ class FileView:
             self.resolver.refuse_planted_link(entry.found, entry.label)
         self._close_with_targets(read_only)
         self.shown += (entry.found for entry in listed if entry.access in SHOWN)
+        for entry in still_to_hide(tracked, self.resolver, self.layout):
+            self.links.refuse_prying(entry, entry.found, planted(entry.found))
+            self.protect(entry)
+        for entry in (x for x in (*unlisted, *own) if x.access == Access.READ_ONLY):
+            self.protect(entry)
         for entry in own_code:
             self._protect_own_code(entry)
         self._report_dead_ends()
@@ -177,6 +193,18 @@ class FileView:
                     "make it, or end the entry with / to have a folder made"
                 )
 
+    def refuse_open_own_folders(self) -> None:
+        """The most specific entry wins, but not over these."""
+        for folder in (x for x in self.protected if x.note == OWN_FOLDER):
+            for name in self.layout.names_of(folder.found.path):
+                for path, access in self.layout.listed.items():
+                    if access < folder.access and is_within(path, name):
+                        state = "hidden" if folder.access == Access.HIDE else "read-only"
+                        raise folder.mistake(
+                            f"it is {state} in every jail, and {printable(path)} lies in it; "
+                            "use a path elsewhere"
+                        )
+
     def _refuse_hidden_system(self) -> None:
         shown = [x for x, access in self.layout.listed.items() if access in SHOWN]
         for entry in (x for x in self.protected if x.found.path in ("/usr", "/dev")):
@@ -227,6 +255,11 @@ class FileView:
         # Init hides one that lies above the working folder.
         closed = (x for x in self.layout.closed if not is_within(self._start, x))
         return sorted([*layers, *(Layer(x, Access.HIDE) for x in closed if self.layout.shows(x))])
+
+    def sight(self) -> Callable[[str], bool]:
+        """Whether the jail finds the host's name at a path, as the layout is now."""
+        way = self.way()
+        return lambda path: path in way or self.layout.is_in_sight(path)
 
     def way(self) -> dict[str, str]:
         """What is to be seen may lie behind a link in /run, in /tmp or in a hidden folder."""
@@ -325,18 +358,21 @@ class FileView:
             if access in SHOWN and not layout.shows(path) and path not in layout.listed:
                 layout.add(path, access)
                 self._kept.append(path)
-        in_home = (x for x in listed if self.is_stored(os.path.dirname(x.found.path)))
-        shows = [
-            x for x in in_home if x.access == Access.READ_ONLY and not self.is_drafted(x.found.path)
-        ]
-        for entry in shows:
-            if (link := resolver.planted_link(entry.found)) and entry.is_optional:
+        shows = []
+        for entry in (x for x in listed if x.access == Access.READ_ONLY):
+            path, link = entry.found.path, resolver.planted_link(entry.found)
+            is_in_home = self.is_stored(os.path.dirname(path)) and not self.is_drafted(path)
+            if not is_in_home or (link and layout.shows(path)):
+                continue
+            if link and entry.is_optional:
                 self.warnings.append(
                     f"{entry.label}: {printable(link)} is a symbolic link, so the jail does not "
-                    f"get it; list {printable(entry.found.path)} if you mean that"
+                    f"get it; list {printable(path)} if you mean that"
                 )
-            elif not layout.shows(entry.found.path):
+            elif not layout.shows(path):
                 resolver.refuse_planted_link(entry.found, entry.label)
+            self._close_other_names(entry)
+            shows.append(entry)
         self.shown += (entry.found for entry in shows)
         self.entries = [x.sparing(x.found.path) if x in shows else x for x in self.entries]
         return [entry for entry in listed if entry not in shows]

@@ -285,9 +285,13 @@ class Guards:
         view = self._view
         above = (x for x in ancestors(os.path.dirname(path)) if look_at(view.open_hosts, x).mode)
         folder = next(above, "/")
-        with suppress(OSError), held(view.open(folder)) as place:
-            if view.gives_more(place, Access.READ_ONLY):
-                return not needs_rights or self._has_rights(place)
+        try:
+            with held(view.open(folder)) as place:
+                if view.gives_more(place, Access.READ_ONLY):
+                    return not needs_rights or self._has_rights(place)
+        except OSError as error:
+            if error.errno not in _GONE:  # the jail may bar the way for this very moment
+                return True
         return self._is_open_elsewhere(folder)
 
     def _is_open_elsewhere(self, folder: str) -> bool:

@@ -50,11 +50,15 @@ class RootFiles:
         self,
         resolver: Resolver,
         is_shown: Callable[[str], bool],
+        is_in_sight: Callable[[str], bool],
         environment: Mapping[str, str],
         ids: Ids,
     ) -> None:
-        """`is_shown` says whether the jail sees a real path, and `ids` are the jail's."""
-        self._resolver = resolver
+        """The jail sees a real path that `is_shown`, and the ways there too. `ids` are its own."""
+        # Where a path that a jail has spelt leads must not depend on what is hidden.
+        self._resolver = resolver.with_writable(())
+        self._resolver.sees_past_links = is_in_sight
+        self._as_the_jail = resolver.within(is_in_sight, resolver.may_list)
         self._is_in_the_layout = is_shown
         self._procs = [mount.point for mount in mount_table() if mount.kind == "proc"]
         self._environment = environment
@@ -85,8 +89,8 @@ class RootFiles:
             text = os.fsdecode(self._read(Template(place).safe_substitute(self._environment)))
             for value in re.findall(setting, text):
                 path = home + value[1:] if value.startswith("~/") else value
-                if self._is_shown(self._resolver.find(path).path):
-                    roots += _PEM.findall(os.fsdecode(self._read(path)))
+                if (found := self._as_the_jail.find(path)).mode and self._is_shown(found.path):
+                    roots += _PEM.findall(os.fsdecode(self._read(found.path)))
         return roots
 
     def java_stores(self) -> dict[str, bytes]:

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from tests.integration.containment.tools import FILES, SECRET, MockDaemon
+from tests.integration.drafts.tools import IDENTITY
 from tests.integration.test_control import Agent
-from tests.lab import kernel
+from tests.lab import kernel, require
 
 
 @pytest.fixture
@@ -75,3 +76,16 @@ def run(jail, project):
 @pytest.fixture
 def agent(jail, project):
     return lambda policy=FILES: Agent(jail, "agent", policy=policy, cwd=project)
+
+
+@pytest.fixture
+def sh(direct, project):
+    """Outside the jail."""
+    require("git")
+    direct.write(".gitconfig", IDENTITY)
+
+    def run(script):
+        done = direct.run(f"set -e; {script}", cwd=project)
+        assert done.returncode == 0, done.stderr
+
+    return run

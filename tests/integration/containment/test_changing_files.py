@@ -25,7 +25,7 @@ from tests.integration.containment.tools import (
 )
 from tests.integration.lasting.test_nobody_waits import child_of, stopped
 from tests.integration.process.wrappers import after
-from tests.lab import PYTHON, TIME_SCALE, require, wait_until
+from tests.lab import NETJAIL, PYTHON, TIME_SCALE, require, wait_until
 
 TOKEN = "sk-lab-0123456789abcdefghij"
 WITH_TOKEN = """
@@ -727,3 +727,32 @@ def test_a_save_that_gives_a_file_to_the_jails_user_is_judged_too(jail, direct, 
         direct.write("new", "saved").replace(folder / "settings")
         step(running)
     assert running.finish("\n").returncode == 125
+
+
+# The keeper as it is, but with the jail's two chmods at the worst moments.
+_WORST_MOMENTS = """
+import os, sys
+from netjail.jail.view import View
+plain, folder = View.open, os.path.abspath("app")
+def opened(self, path):
+    if sys._getframe(1).f_code.co_name != "_could_make":
+        return plain(self, path)
+    os.chmod(folder, 0)
+    try:
+        return plain(self, path)
+    finally:
+        os.chmod(folder, 0o755)
+View.open = opened
+sys.argv[0] = {netjail!r}
+exec(open(sys.argv[0]).read())
+"""
+
+
+@pytest.mark.parametrize("group", [0, -1], ids=["twin", "other group"])
+def test_a_folder_that_is_closed_for_a_moment_clears_no_link(root, run, sh, direct, project, group):
+    sh("mkdir -p app/web")
+    os.chown(project / "app", direct.uid, direct.gid + group)
+    launcher = [PYTHON, "-P", "-c", _WORST_MOMENTS.format(netjail=str(NETJAIL))]
+    policy = "files: {write: [.], read_only: [app/web/.envrc]}"
+    done = run("ln -s ~/.profile app/web/.envrc; sleep 1", policy, netjail=launcher)
+    assert (done.returncode, (project / "app/web/.envrc").is_symlink()) == (125, False), done.stderr

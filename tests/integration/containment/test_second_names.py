@@ -5,6 +5,7 @@ import os
 import pytest
 
 from tests.integration.containment.tools import (
+    FILES,
     NESTED,
     PAUSE,
     SECRET,
@@ -691,3 +692,10 @@ def test_an_acl_that_is_set_through_an_uncovered_hard_link_counts_as_a_change(
     set_acl(work / "other", 5, 5)
     done = running.finish("\n")
     assert (done.returncode, "may have changed" in done.stderr) == (125, True)
+
+
+def test_the_owner_of_a_hard_linked_link_is_guarded(root, run, sh, direct, project):
+    sh("ln -s /bin/true .git/hooks/pre-commit; ln -P .git/hooks/pre-commit other")
+    done = run("chown -h 1 other", FILES, as_root=True)
+    owner = (project / ".git/hooks/pre-commit").lstat().st_uid
+    assert owner == direct.uid or done.returncode == 125

@@ -83,3 +83,16 @@ def test_a_ca_is_not_read_from_the_hosts_proc(direct, run, project):
     (project / ".git/config").write_text("sslCAInfo = ca.pem\n")
     done = run("cat /run/netjail/*.pem", policy=POLICY, env={"GIT_SSL_CAINFO": ""})
     assert (done.returncode, MARK in done.stdout) == (0, False), done.stderr
+
+
+def test_a_ca_setting_tells_of_no_hidden_name(run, sh, lab, work):
+    sh(f"ln -s /usr/lib ../.aws/link; cp {lab.ca.certificate} ca.pem")
+    policy = "files: {write: [.], hide: [~/.aws]}\ninspect: true\nallow: [api.example.com]"
+
+    def answer(name):
+        setting = f"sslcainfo = ~/.aws/{name}/../../project/ca.pem"
+        assert run(f"echo '{setting}' > .git/config", policy).returncode == 0
+        return run("echo ${GIT_SSL_CAINFO:+set}", policy, env={"GIT_SSL_CAINFO": ""}).stdout
+
+    assert answer("missing") == answer("credentials")
+    assert answer("missing") == answer("link")

@@ -1,0 +1,99 @@
+"""No earlier jail, and no checkout, can steer what a wildcard or an optional entry hides."""
+
+import os
+
+import pytest
+
+from tests.integration.containment.tools import SECRET
+from tests.lab import NETJAIL
+
+WILDCARD = 'files: {write: [.], hide: ["**/.env*"]}'
+
+
+def test_git_follows_no_planted_link_into_a_hidden_repository(run, sh):
+    sh(f"""rm -r .git .env; git init -q .; git init -q ../private; cd ../private
+    echo {SECRET} > .env; git add .env; git commit -qm First""")
+    policy = """files:
+      write: [.]
+      read_only: [.git/hooks/, .git/config, .git/commondir]
+      hide: [~/private, "**/.env*"]"""
+    plant = "touch .env; rm -r .git/objects; ln -s ~/private/.git/objects ~/private/.git/index .git"
+    first = run(f"cat ~/private/.env; {plant}", policy)
+    assert (first.returncode, first.stdout) == (0, "")
+    assert SECRET not in run("cat .env", policy).stdout
+
+
+def test_a_stray_git_does_not_narrow_a_wildcard(run, sh, project):
+    sh("rm -r .git; git init -q .; mkdir src")
+    first = run("cat ../.env; mkdir .git", WILDCARD, cwd=project / "src")
+    assert (first.returncode, first.stdout) == (0, "")
+    assert SECRET not in run("cat ../.env", WILDCARD, cwd=project / "src").stdout
+
+
+@pytest.mark.parametrize("git", ["mkdir .git", "echo gitdir: x > .git"])
+def test_a_jail_cannot_take_away_the_top_of_the_search(run, sh, project, git):
+    sh(f"rm -r .git; {git}")
+    assert run("mv .git other", WILDCARD).returncode == 1
+    assert (project / ".git").exists()
+
+
+def test_a_link_of_the_users_before_a_wildcard_is_pinned(run, sh, work):
+    sh(f"mkdir ../shared; echo {SECRET} > ../shared/a.key; ln -s shared ../config")
+    done = run("cat ~/shared/a.key; rm ~/config", 'files: {hide: ["~/config/*.key"]}')
+    assert (done.returncode, done.stdout, (work / "config").is_symlink()) == (1, "", True)
+
+
+@pytest.mark.parametrize("packing", ["true", "git gc -q"], ids=["loose", "packed"])
+@pytest.mark.parametrize(
+    "borrowing", ["ln -s {0} {1}", "mkdir -p {1}/info; echo {0} > {1}/info/alternates"]
+)
+def test_a_known_hash_brings_no_object_from_elsewhere(run, sh, packing, borrowing):
+    sh(f"""git init -q ../private; cp .env ../private; cd ../private; git add .env
+    git commit -qm First; {packing}; cd ../project; rm -r .git; git init -q .
+    cp ../private/.git/index .git; rm -r .git/objects; echo other > .env
+    {borrowing.format("~/private/.git/objects", ".git/objects")}""")
+    done = run("cat .env", 'files: {read_only: [.], hide: [~/private, "**/.env*"]}')
+    assert (done.returncode, done.stdout) == (0, ""), done.stderr
+
+
+@pytest.mark.parametrize("init", ["", "--object-format=sha256"])
+def test_a_changed_match_comes_from_a_pack(run, sh, init):
+    sh(f"rm -r .git; git init -q {init} .; echo plain > .env.x; git add .env.x; git commit -qm A")
+    sh("git gc -q; cat .env >> .env.x; ln -s .env.x .env.link")
+    assert run("cat .env.x .env.link", WILDCARD).stdout == "plain\nplain\n"
+
+
+def test_a_link_before_a_wildcard_lists_no_hidden_folder(run, sh):
+    sh("ln -s ../.aws config")
+    done = run([NETJAIL, "why"], 'files: {write: [.], hide: [~/.aws, "config/*"]}')
+    assert (done.returncode, "credentials" in done.stdout + done.stderr) == (125, False)
+
+
+def test_a_tracked_match_is_hidden_if_git_is(run, sh):
+    sh("rm -r .git; git init -q .; git add .env; git commit -qm First")
+    policy = 'files: {write: [.], hide: [.git, "**/.env*"]}'
+    done = run("cat .env", policy)
+    assert (done.returncode, done.stdout) == (0, ""), done.stderr
+
+
+def test_a_star_stands_for_a_link_of_the_users(run, sh):
+    sh("mkdir ../dotfiles; mv ../.aws ../dotfiles/aws; ln -s dotfiles/aws ../.aws")
+    done = run("cat ~/.aws/credentials", 'files: {write: [.], hide: ["~/.*/credentials"]}')
+    assert SECRET not in done.stdout
+
+
+def test_a_pipe_in_git_does_not_hang_the_launch(run, sh, project):
+    sh("rm -r .git; git init -q .")
+    assert run("mkfifo .git/index", "files: {write: [.]}").returncode == 0
+    try:
+        assert run("true", WILDCARD, timeout=60).returncode == 0
+    finally:
+        os.close(os.open(project / ".git/index", os.O_RDWR))  # lets git go on
+
+
+@pytest.mark.parametrize("optional", ["false", "true"], ids=["twin", "optional"])
+def test_closing_a_folder_does_not_drop_an_optional_entry(run, sh, optional):
+    sh("mkdir app; mv .env app")
+    policy = f"files: {{write: [.], hide: [{{path: app/.env, optional: {optional}}}]}}"
+    assert run("cat app/.env; chmod 0 app", policy).stdout == ""
+    assert SECRET not in run("chmod 700 app; cat app/.env", policy).stdout
