@@ -14,7 +14,7 @@ files:
   home: kept
   draft: [.]
   hide: ["**/.env*"]
-  copy_in: [~/.config/git/ignore, ~/.ssh/known_hosts]
+  copy_in: [~/.ssh/known_hosts]
 
   # Toolchains that live in the home folder. Their caches and logins stay out of sight.
   read_only:

@@ -1,7 +1,6 @@
 """netjail drafts, diff, apply and discard"""
 
 import os
-import signal
 import sys
 import termios
 from collections.abc import Iterator
@@ -16,7 +15,7 @@ from netjail.drafts.changes import EXCLUDED, Changes, changes_of
 from netjail.drafts.diff import diff_lines, marks
 from netjail.drafts.git import GitFailed
 from netjail.drafts.making import MAX_DEPTH
-from netjail.drafts.store import Draft, all_drafts, find_draft
+from netjail.drafts.store import Draft, all_drafts, find_draft, find_with_leftovers
 from netjail.errors import NetjailError, SetupError
 from netjail.linux.folders import Folder, reported
 from netjail.linux.mounts import is_within
@@ -35,7 +34,7 @@ _choice_options = options(
         multiple=True,
         type=FILE,
         metavar="PATH",
-        help="Take this though it is ignored.",
+        help="Take this though it is left out.",
     ),
     click.option("--exclude", multiple=True, type=FILE, metavar="PATH", help="Leave this out."),
 )
@@ -44,15 +43,14 @@ _choice_options = options(
 @click.command()
 def drafts() -> None:
     """List the drafts, with their sizes and their changes."""
-    with reported("read the drafts"):
-        rows = [
+    with reported("list the drafts"):
+        rows = [("DRAFT", "SIZE", "PROJECT", "HAS")] + [
             (printable(x.name), size_text(_size(x)), printable(x.base.parts[0]), _state(x))
             for x in all_drafts()
         ]
-    rows = [("DRAFT", "SIZE", "PROJECT", "HAS"), *rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        for row in rows:
+            click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 @click.command()
@@ -97,24 +95,12 @@ def apply(
 @click.command()
 @_draft_argument
 def discard(name: str | None) -> None:
-    """Delete a draft, and all that earlier drafts of that name have left out."""
+    """Delete a draft, and all that its project's earlier drafts of that name have left out."""
     with reported("discard the draft"):
-        stored = list(all_drafts())
-        if name is None or not any(name == x.base.left_by for x in stored):
-            owner = find_draft(name, working_folder()) if name else _nearest(stored)
-            name = owner.base.left_by if name is None and owner.base.left_by else owner.name
-        for draft in (x for x in stored if name in (x.name, x.base.left_by)):
+        for draft in find_with_leftovers(name, working_folder()):
             draft.lock()
             draft.discard()
             click.echo(f"discarded {printable(draft.name)}")
-
-
-def _nearest(stored: list[Draft]) -> Draft:
-    """Several leftovers of one draft count as one."""
-    here = [x for x in stored if is_within(working_folder(), x.base.parts[0])]
-    if len({x.base.left_by or x.name for x in here}) == 1:
-        return here[0]
-    return find_draft(None, working_folder())
 
 
 @click.command(hidden=True)
@@ -186,11 +172,11 @@ def _real(path: str) -> str:
 
 def _show(changes: Changes) -> None:
     lines = (_coloured(line) + "\n" for line in diff_lines(changes))
-    if sys.stdout.isatty():
+    if os.isatty(1):
         click.echo_via_pager(lines)
-    else:
-        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-        sys.stdout.buffer.writelines(click.unstyle(line).encode() for line in lines)
+        return
+    for line in lines:
+        click.echo(click.unstyle(line).encode(), nl=False)
 
 
 def _coloured(line: str) -> str:
@@ -242,6 +228,8 @@ def _size(draft: Draft) -> int:
 
 
 def _state(draft: Draft) -> str:
+    if draft.missing_part():
+        return "no project any more"
     try:
         with changes_of(draft) as changes:
             return (

@@ -14,6 +14,7 @@ from netjail.drafts.commits import BRANCHES, Commits
 from netjail.drafts.git import Git
 from netjail.drafts.store import (
     LINK,
+    OPERATION,
     PROGRAM,
     PROJECT,
     UNFINISHED,
@@ -25,24 +26,24 @@ from netjail.drafts.store import (
 )
 from netjail.errors import NetjailError
 from netjail.linux.caller import umask
+from netjail.linux.folders import remove
 from netjail.linux.mounts import is_within
 from netjail.linux.paths import ancestors
 from netjail.text import printable, quoted
 
 _STOPPED = "the jail stopped in a merge or a rebase; finish or abort that in a new run"
+_UNDER_WAY = "you have a merge or a rebase under way; finish or abort that"
 _REASON = "netjail apply"  # for the reflog
 
 
 def conflicts(changes: Changes) -> Iterator[str]:
-    if missing := next((x for x in changes.draft.base.parts if not PROJECT.is_folder(x)), None):
-        yield f"{printable(missing)} is gone"
-        return
     deleted = {x.path for x in changes.files if not x.after}
     for change in changes.files:
         if problem := _file_conflict(changes.draft, change, deleted):
             yield f"{changes.name_of(change.path)}: {problem}"
     for commits in changes.repositories:
         yield from _ref_conflicts(changes, commits)
+    yield from _operation_conflicts(changes)
 
 
 def apply(changes: Changes) -> None:
@@ -60,6 +61,11 @@ def apply(changes: Changes) -> None:
         applied[change.path] = _write(draft, change) if change.after else None
     for commits, git in zip(changes.repositories, gits, strict=True):
         _move_refs(commits, git)
+        if commits.ends_operation:
+            _end_operation(draft, commits.base)
+    for folder in {x for path in map(os.path.dirname, applied) for x in ancestors(path)}:
+        if any(is_within(folder, part) for part in base.parts) and PROJECT.is_folder(folder):
+            PROJECT.sync(folder)  # the draft is about to go
     base.files = {x: y for x, y in (base.files | applied).items() if y}
     draft.save()
 
@@ -67,14 +73,11 @@ def apply(changes: Changes) -> None:
 def apply_to_branch(changes: Changes, name: str) -> list[str]:
     """For git to merge. What the jail has not committed becomes one more commit."""
     draft = changes.draft
-    by_depth = sorted(draft.base.repositories, key=lambda each: each.top, reverse=True)
-    owners = {
-        x.path: next((y for y in by_depth if is_within(x.path, y.top)), None) for x in changes.files
-    }
-    if not (by_depth and all(owners.values())):
+    owners = _owners(changes)
+    if not (draft.base.repositories and all(owners.values())):
         raise NetjailError("--branch needs every change to lie in a repository; use --exclude")
     wanted: dict[tuple[str, str], tuple[Git, str]] = {}  # by the store of refs, and the name
-    for base in reversed(by_depth):
+    for base in sorted(draft.base.repositories, key=lambda each: each.top):
         files = {x.path: x.after for x in changes.files if owners[x.path] is base}
         commits = next((x for x in changes.repositories if x.base is base), None)
         git = Git.to_change(base.checkout)
@@ -106,6 +109,14 @@ def apply_to_branch(changes: Changes, name: str) -> list[str]:
     for (_, branch), (git, tip) in wanted.items():
         git.run("update-ref", "-m", _REASON, BRANCHES + branch, tip, "")
     return [f"{printable(branch)} in {printable(common)}" for common, branch in wanted]
+
+
+def _owners(changes: Changes) -> dict[str, Repository | None]:
+    """The innermost repository of each changed file."""
+    by_depth = sorted(changes.draft.base.repositories, key=lambda each: each.top, reverse=True)
+    return {
+        x.path: next((y for y in by_depth if is_within(x.path, y.top)), None) for x in changes.files
+    }
 
 
 # ---- Files ----
@@ -191,7 +202,7 @@ def _ref_conflicts(changes: Changes, commits: Commits) -> Iterator[str]:
     refs, (branch, commit) = git.refs(), git.head()
     if commits.is_unfinished:
         yield f"{changes.name_of(base.top)}: {_STOPPED}"
-    drafted = {"", *(x.top for x in changes.draft.base.repositories)}
+    following = {"", *(x.base.top for x in changes.repositories)}
     for ref, tip in commits.moved.items():
         name = f"the branch {printable(ref.removeprefix(BRANCHES))}"
         if refs.get(ref) not in (base.refs.get(ref), tip):
@@ -202,9 +213,9 @@ def _ref_conflicts(changes: Changes, commits: Commits) -> Iterator[str]:
             yield f"{name}: its name clashes with {printable(clash)}"
         elif ref != branch and refs.get(ref) != tip:
             folder = git.text("for-each-ref", "--format=%(worktreepath)", ref)
-            if folder not in drafted:
+            if folder not in following:
                 yield f"{name}: it is checked out in {printable(folder)}"
-    if not commits.has_new_head:
+    if not (commits.has_new_head or commits.ends_operation):
         if branch != base.branch and branch in commits.moved:
             yield f"the branch {printable(branch.removeprefix(BRANCHES))}: you have switched to it"
         return
@@ -220,8 +231,6 @@ def _ref_conflicts(changes: Changes, commits: Commits) -> Iterator[str]:
         or (commit not in is_on_its_way and branch not in commits.moved)
     ):
         yield f"{where}: you have switched or committed meanwhile"
-    elif any(PROJECT.status(f"{base.git}/{name}") for name in UNFINISHED):
-        yield f"{where}: you have a merge or a rebase under way"
     index = git.index()
     for path, entry in _index_changes(commits).items():
         if index.get(path) not in (base.index.get(path), entry):
@@ -230,7 +239,33 @@ def _ref_conflicts(changes: Changes, commits: Commits) -> Iterator[str]:
 
 def _index_changes(commits: Commits) -> dict[str, str | None]:
     old, new = map(commits.checked.tree, (commits.base.commit, commits.commit))
+    old = commits.base.index if commits.ends_operation else old  # all that it has staged goes
     return {x: new.get(x) for x in old.keys() | new.keys() if old.get(x) != new.get(x)}
+
+
+def _operation_conflicts(changes: Changes) -> Iterator[str]:
+    """Aborting it would take the jail's work along. One that the jail was given is no surprise."""
+    draft, with_files = changes.draft, {x.top for x in _owners(changes).values() if x}
+    for base in draft.base.repositories:
+        commits = next((x for x in changes.repositories if x.base is base), None)
+        is_ended = bool(commits and commits.ends_operation)
+        moves_head = bool(commits and commits.has_new_head)
+        tops = (f"{base.git}/{name}" for name in UNFINISHED)
+        state = dict(each for top in tops for each in PROJECT.walk(top, lambda _: True))
+        given = ((draft.base.files.get(path), path, status) for path, status in state.items())
+        is_as_given = all(copy and copy.is_at(PROJECT, x, y) for copy, x, y in given)
+        if not is_as_given and (base.top in with_files or moves_head or is_ended):
+            yield f"{changes.name_of(base.top)}: {_UNDER_WAY}"
+        elif state and moves_head and not is_ended:
+            yield f"{changes.name_of(base.top)}: {_STOPPED}"
+
+
+def _end_operation(draft: Draft, base: Repository) -> None:
+    tops = [f"{base.git}/{name}" for name in OPERATION]
+    for top in tops:
+        remove(top)
+    for path in [x for x in draft.base.files if any(is_within(x, top) for top in tops)]:
+        del draft.base.files[path]
 
 
 def _take_objects(commits: Commits, git: Git) -> None:

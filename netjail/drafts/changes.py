@@ -15,6 +15,7 @@ from netjail.drafts.making import MAX_DEPTH
 from netjail.drafts.store import (
     HIDDEN,
     IGNORED,
+    LINK,
     PROJECT,
     READ_ONLY,
     Copy,
@@ -101,6 +102,11 @@ def changes_of(
     draft: Draft, included: Collection[str] = (), excluded: Collection[str] = ()
 ) -> Iterator[Changes]:
     """The commits can be read for as long as this lasts."""
+    if part := draft.missing_part():
+        raise SetupError(
+            f"{printable(part)} is gone; move it back, or take what you need from "
+            f"{printable(draft.files.root + draft.base.parts[0])}"
+        )
     changes, closed = Changes(draft), dict.fromkeys(excluded, EXCLUDED) | draft.base.closed
     changed = sorted(_changed_files(draft), key=lambda each: each.path)
     sorter = _Sorter(draft, closed, [x.path for x in changed])
@@ -116,47 +122,53 @@ def changes_of(
         elif (change.after or why != IGNORED) and _CACHES.isdisjoint(change.path.split("/")):
             changes.left_out[change.path] = why
     scratch = f"{draft.folder}/scratch-{os.urandom(4).hex()}"
+    bases = [x for x in draft.base.repositories if draft.files.status(x.git)]
+    reasons = {
+        x.top: unless_included(f"{x.top}/.git", sorter.closed_above(f"{x.top}/.git", x.git))
+        for x in bases
+    }
     try:
-        for number, base in enumerate(draft.base.repositories):
-            if draft.files.status(base.git):
-                os.makedirs(folder := f"{scratch}/{number}")
-                pointer = f"{base.top}/.git"
-                why = unless_included(pointer, sorter.closed_above(pointer, base.git))
-                _add_commits(changes, base, folder, why)
+        for number, base in enumerate(bases):
+            os.makedirs(folder := f"{scratch}/{number}")
+            takes_strays = any(is_within(f"{base.top}/.git", x) for x in included)
+            _add_commits(changes, base, folder, reasons, takes_strays)
         yield changes
     finally:
         remove(scratch)
 
 
-def _add_commits(changes: Changes, base: Repository, scratch: str, why_left_out: str) -> None:
+def _add_commits(
+    changes: Changes, base: Repository, scratch: str, reasons: dict[str, str], takes_strays: bool
+) -> None:
+    """`reasons` says, for the top of each repository, why its commits are left out, if they are."""
+    draft, why = changes.draft, reasons[base.top]
     label = f"the commits of {changes.name_of(base.top)}"
+    # Worktrees share their branches, and none may move under files that stay behind.
+    kin = [x for x in draft.base.repositories if x.common == base.common and x.top in reasons]
+    behind = {x.branch: reasons[x.top] for x in kin if reasons[x.top] and not why}
     try:
-        commits = read_commits(changes.draft, base, scratch)
+        commits = read_commits(draft, base, scratch, behind, takes_strays)
     except GitFailed as failure:
-        if why_left_out:
-            changes.left_out_refs[label] = why_left_out
-            return
-        fix = "mend them"
-        if _is_newly_shallow(changes.draft, base):
-            fix = "the jail fetched only a part of their history, so run git fetch --unshallow"
-        command = f"{changes.draft.command('apply')} --exclude {printable(base.top)}/.git"
-        raise SetupError(
-            f"the draft's commits cannot be read: {failure}; {fix} in a new run, or take the "
-            f"files alone with: {command}"
-        ) from None
+        if not why:
+            raise _unreadable(draft, base, failure) from None
+        changes.left_out_refs[label] = why
+        return
     changes.left_out_refs |= commits.left_out
-    if commits.has_work and why_left_out:
-        changes.left_out_refs[label] = why_left_out
-    elif commits.has_work:
-        changes.repositories.append(commits)
+    if not why:
+        changes.repositories += [commits] if commits.has_work else []
+    elif commits.has_new_head or (commits.has_work and all(reasons[x.top] for x in kin)):
+        changes.left_out_refs[label] = why
 
 
-def _is_newly_shallow(draft: Draft, base: Repository) -> bool:
-    status, before = (
-        draft.files.status(path := f"{base.common}/shallow"),
-        draft.base.files.get(path),
+def _unreadable(draft: Draft, base: Repository, failure: GitFailed) -> SetupError:
+    fix, shallow = "mend them", f"{base.common}/shallow"
+    status, before = draft.files.status(shallow), draft.base.files.get(shallow)
+    if status and not (before and before.is_untouched(status)):
+        fix = "the jail fetched only a part of their history, so run git fetch --unshallow"
+    return SetupError(
+        f"the draft's commits cannot be read: {failure}; {fix} in a new run, or take the files "
+        f"alone with: {draft.command('apply')} --exclude {printable(base.top)}/.git"
     )
-    return bool(status) and not (before and before.is_untouched(status))
 
 
 def _changed_files(draft: Draft) -> Iterator[Change]:
@@ -179,7 +191,7 @@ def _changed_files(draft: Draft) -> Iterator[Change]:
                 before and (before.is_untouched(status) or before.is_at(draft.files, path, status))
             ):
                 yield Change(path, before, status)
-    gone = (x for x in base.files.keys() - seen if not draft.is_in_git(x))
+    gone = (x for x in base.files.keys() - seen if not (base.left_by or draft.is_in_git(x)))
     yield from (Change(path, base.files[path], None) for path in gone)
 
 
@@ -198,8 +210,10 @@ def _shared_file(draft: Draft, path: str) -> Copy | None:
 class _Sorter:
     def __init__(self, draft: Draft, closed: dict[str, str], paths: list[str]) -> None:
         self._draft, self._closed = draft, closed
-        for top in (x.top for x in draft.base.repositories if not draft.files.is_folder(x.top)):
+        inner = (x.top for x in draft.base.repositories if x.top not in draft.base.parts)
+        for top in (x for x in inner if not draft.files.status(f"{x}/.git")):
             self._closed = {top: "the jail moved or removed this repository"} | self._closed
+        self._on_the_way = {x: why for path, why in closed.items() for x in ancestors(path)}
         self._ignored = set(self._ignored_of(paths))
         self._old_folders = {
             x for path in set(map(os.path.dirname, draft.base.files)) for x in ancestors(path)
@@ -224,6 +238,8 @@ class _Sorter:
             or (after and self._is_for_git(path, part))
         ):
             reasons.append(_GITS_OWN)
+        if after and mode_of(after) == LINK and path in self._on_the_way:  # it could lead round
+            reasons.append(self._on_the_way[path])
         if after and not mode_of(after):
             reasons.append(_SPECIAL)
         if names & _OTHER_TOOLS:

@@ -7,7 +7,7 @@ All that is shown or applied then comes from a second one, which has only the ch
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -19,7 +19,11 @@ from netjail.wire.git_index import staged_objects
 
 BRANCHES = "refs/heads/"
 _MAX_INDEX_BYTES = 256 * 1024 * 1024
-_REFS = ("HEAD", "packed-refs", "refs", "reftable")
+_MAX_STRAYS = 1_000
+_REFS = ("HEAD", "logs", "packed-refs", "refs", "reftable")
+_STRAY = "only branches cross; --include .git makes one of it"
+_LEFT_DETACHED = re.compile(r"(?m)^checkout: moving from ([0-9a-f]{40,64}) ")
+_HASH = re.compile(rb"[0-9a-f]{40,64}")
 _OBJECT = re.compile(r"objects/(pack/[\w-]+\.(pack|idx)|[0-9a-f]{2}/[0-9a-f]+)")
 
 
@@ -35,10 +39,11 @@ class Commits:
     moved: dict[str, str] = field(default_factory=dict)  # new and moved branches, with their tips
     left_out: dict[str, str] = field(default_factory=dict)
     is_unfinished: bool = False  # the jail has stopped in a merge or a rebase of its own
+    ends_operation: bool = False  # it has finished or aborted the user's
 
     @property
     def has_work(self) -> bool:
-        return bool(self.moved) or self.has_new_head or self.is_unfinished
+        return bool(self.moved) or self.has_new_head or self.is_unfinished or self.ends_operation
 
     @property
     def has_new_head(self) -> bool:
@@ -59,17 +64,29 @@ class Commits:
         return _listed(self.checked, [old], [self.tips[ref]]) if old else []
 
 
-def read_commits(draft: Draft, base: Repository, scratch: str) -> Commits:
-    """Raises GitFailed if the draft's repository is not sound. `scratch` is an empty folder."""
+def read_commits(
+    draft: Draft, base: Repository, scratch: str, closed: Mapping[str, str], takes_strays: bool
+) -> Commits:
+    """Raises GitFailed if the draft's repository is not sound. `scratch` is an empty folder.
+
+    `closed` gives the branches that stay behind, and why.
+    """
     theirs = _gathered(draft, base, f"{scratch}/theirs")
     refs, checked = theirs.refs(), Git(_borrowing(base, f"{scratch}/checked"))
     found = Commits(base, *theirs.head(), checked, f"{scratch}/pack")
-    for ref, tip in refs.items():
-        if tip != base.refs.get(ref) and ref.startswith(BRANCHES):
-            found.moved[ref] = tip
-        elif tip != base.refs.get(ref) and not ref.startswith("refs/remotes/"):
-            found.left_out[ref] = "only branches cross"
-    gone = (x for x in base.refs.keys() - refs.keys() if x.startswith(BRANCHES))
+    changed = {ref: tip for ref, tip in refs.items() if tip != base.refs.get(ref)}
+    found.moved = {x: y for x, y in changed.items() if x.startswith(BRANCHES) and x not in closed}
+    found.left_out = {x: closed[x] for x in changed if x in closed}
+    gone = {x for x in base.refs.keys() - refs.keys() if x.startswith(BRANCHES)}
+    others = {x: y for x, y in changed.items() if not x.startswith((BRANCHES, "refs/remotes/"))}
+    for label, tip in _strays(draft, base, theirs, checked, others, [*refs.values(), found.commit]):
+        gone.discard(branch := f"{BRANCHES}netjail/{tip[:12]}")
+        if branch in base.refs:  # it has been taken
+            continue
+        if takes_strays and tip:
+            found.moved[branch] = tip
+        else:
+            found.left_out[label] = _STRAY if tip else "only branches cross"
     found.left_out |= dict.fromkeys(gone, "the jail deleted this branch")
     if not found.commit:  # there is nothing to follow
         found.branch, found.commit = base.branch, base.commit
@@ -87,8 +104,38 @@ def read_commits(draft: Draft, base: Repository, scratch: str) -> Commits:
     _listed(checked, tips, _known(base), "--objects")  # fails if anything is missing
     states = (f"{base.git}/{name}" for name in UNFINISHED)
     found.is_unfinished = any(draft.files.status(x) and not _was_there(draft, x) for x in states)
+    is_over = not any(draft.files.status(f"{base.git}/{x}") for x in (*UNFINISHED, "sequencer"))
+    had_one = any(_was_there(draft, f"{base.git}/{name}") for name in UNFINISHED)
+    found.ends_operation = had_one and is_over
     found.left_out |= dict.fromkeys(_only_staged(draft, found), "it is in no file and no commit")
     return found
+
+
+def _strays(
+    draft: Draft, base: Repository, theirs: Git, project: Git, refs: dict[str, str], tips: list[str]
+) -> Iterator[tuple[str, str]]:
+    """New commits on no branch, each after its name. A ref that names no commit has none."""
+    yield from zip(refs, _commits_named(theirs, refs.values()), strict=True)
+    limit, named = f"-n{_MAX_STRAYS}", []
+    with suppress(GitFailed):  # there is no such log
+        named += theirs.text("rev-list", "-g", limit, "refs/stash").split()
+    with suppress(GitFailed):
+        named += _LEFT_DETACHED.findall(theirs.text("log", "-g", limit, "--format=%gs", "HEAD"))
+    with suppress(OSError):
+        for name in list(draft.files.names(folder := f"{base.common}/worktrees"))[:_MAX_STRAYS]:
+            with suppress(OSError), draft.files.open(f"{folder}/{name}/HEAD") as file:
+                named += (x.decode() for x in _HASH.findall(file.read(100))[:1])
+    new = {*_commits_named(theirs, named)} - {"", *_commits_named(project, named)}
+    with suppress(GitFailed):  # if one is not whole, all are listed
+        new &= set(_listed(theirs, list(new), [*filter(None, tips), *_known(base)]))
+    yield from ((f"the commit {commit[:12]}", commit) for commit in sorted(new))
+
+
+def _commits_named(git: Git, objects: Collection[str]) -> list[str]:
+    """An empty text for each that is missing, or leads to none."""
+    asked = _lines([f"{name}^{{commit}}" for name in objects])
+    found = git.run("cat-file", "--batch-check=%(objectname)", given=asked) if objects else b""
+    return ["" if " " in line else line for line in found.decode().splitlines()]
 
 
 def _was_there(draft: Draft, path: str) -> bool:
@@ -101,6 +148,9 @@ def _only_staged(draft: Draft, commits: Commits) -> Iterator[str]:
     with suppress(OSError), draft.files.open(f"{base.git}/index") as file:
         index = file.read(_MAX_INDEX_BYTES)
     known = {x.split()[1] for x in base.index.values()}
+    known |= {
+        hashlib.new(kind, b"blob 0\0").hexdigest() for kind in ("sha1", "sha256")
+    }  # as add -N stages
     new = {path: name for path, name in staged_objects(index).items() if name not in known}
     committed = commits.checked.tree(commits.commit) if new else {}
     for path, name in ((os.fsdecode(x), y) for x, y in new.items()):
@@ -138,7 +188,7 @@ def _gathered(draft: Draft, base: Repository, folder: str) -> Git:
         return Git(folder)
     os.makedirs(own := f"{folder}/worktrees/own")
     _write(f"{own}/commondir", b"../..\n")
-    _link_in(draft, base.git, ("HEAD", "reftable"), own)
+    _link_in(draft, base.git, ("HEAD", "logs", "reftable"), own)
     return Git(own)
 
 

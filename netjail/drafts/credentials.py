@@ -15,6 +15,11 @@ _SECTIONS = (
     *("pull", "push", "rebase", "remote", "submodule", "user"),
 )
 _USER_IN_URL = re.compile(rb"(?i)(?<=://)(?:(?<=http://)|(?<=https://)|(?=[^/@\s]*:))[^/\s]*@")
+_GITS_OWN = re.compile(
+    r"[A-Z_]+|config(\.worktree)?|commondir|description|gitdir|hooks|index|info|lfs|locked|logs"
+    r"|modules|objects|packed-refs|rebase-(apply|merge)|refs|reftable|rr-cache|sequencer|shallow"
+    r"|sharedindex\.\w+|worktrees"
+)
 _WITH_URLS = re.compile(r"(.*)/(?:config|config\.worktree|FETCH_HEAD|logs/HEAD)|(.*?)/logs/refs/.*")
 
 
@@ -23,6 +28,11 @@ def is_a_git_folder(path: str) -> bool:
     return bool(PROJECT.status(f"{path}/HEAD")) and any(
         PROJECT.status(f"{path}/{name}") for name in ("refs", "commondir")
     )
+
+
+def is_gits_own(name: str) -> bool:
+    """Of a name in a git folder. Other tools keep keys and tokens there."""
+    return bool(_GITS_OWN.fullmatch(name))
 
 
 def without_credentials(path: str) -> bytes | None:

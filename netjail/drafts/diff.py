@@ -88,6 +88,8 @@ def _history(changes: Changes, commits: Commits) -> Iterator[str]:
     base, git, shown = commits.base, commits.checked, set()
     where = "" if base.top == changes.draft.base.parts[0] else f" in {changes.name_of(base.top)}"
     in_patch = {x.path for x in changes.files if x.after}
+    if commits.ends_operation:
+        yield f"your merge or rebase{where} ends, since the jail has finished or aborted it"
     if commits.branch != base.branch:
         target = printable(commits.branch.removeprefix(BRANCHES)) or commits.commit
         yield f"HEAD{where} goes to {target}"

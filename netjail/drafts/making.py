@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import cache
 from itertools import islice
 
-from netjail.drafts.credentials import is_a_git_folder, without_credentials
+from netjail.drafts.credentials import is_a_git_folder, is_gits_own, without_credentials
 from netjail.drafts.git import Checkout, Git, GitFailed, checkout_at
 from netjail.drafts.store import IGNORED, PROJECT, Base, Copy, Draft, Repository, digest_of
 from netjail.errors import PolicyError, SetupError
@@ -33,12 +33,12 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _RUN_BY_GIT = "git runs it, or takes settings from it"
 
 
-def make(draft: Draft, parts: list[str], hidden: Collection[str]) -> None:
+def make(draft: Draft, parts: list[str], hidden: Collection[str], listed: Collection[str]) -> None:
     """The draft is locked, and its folder is empty."""
     for folder in draft.files.root, draft.rules.root:
         os.mkdir(folder)
     draft.base = Base(draft.name, parts, made_at=os.stat(draft.files.root).st_ctime_ns)
-    copier = _Copier(draft, hidden)
+    copier = _Copier(draft, hidden, listed)
     for part in parts:
         draft.files.make_folder(os.path.dirname(part))
         with PROJECT.parent(part) as (source, name), draft.files.parent(part) as (target, _):
@@ -46,8 +46,9 @@ def make(draft: Draft, parts: list[str], hidden: Collection[str]) -> None:
 
 
 class _Copier:
-    def __init__(self, draft: Draft, hidden: Collection[str]) -> None:
+    def __init__(self, draft: Draft, hidden: Collection[str], listed: Collection[str]) -> None:
         self._draft, self._base, self._hidden = draft, draft.base, hidden
+        self._listed = {x for path in listed for x in ancestors(path)}
         self._resolver = Resolver(draft.base.parts)
         self._small_names = 0
         self._can_share = cache(self._can_overlay)
@@ -63,6 +64,12 @@ class _Copier:
             names = {
                 x.name: x for x in os.scandir(source) if f"{path}/{x.name}" not in self._hidden
             }
+            if "HEAD" in names and self._is_a_git_folder(path):
+                names = {
+                    x: y
+                    for x, y in names.items()
+                    if is_gits_own(x) or f"{path}/{x}" in self._listed
+                }
             if ".git" in names and (checkout := self._checkout_at(path)):
                 wanted = self._note_repository(checkout)
             with held(os.open(name, _FOLDER, dir_fd=target)) as target:
@@ -183,7 +190,8 @@ class _Copier:
         self, checkout: Checkout, git: Git, settings: list[tuple[str, str]]
     ) -> None:
         """Hooks and settings may lie in the work tree."""
-        hooks = os.path.expanduser(dict(settings).get("core.hookspath", f"{checkout.common}/hooks"))
+        named = dict(settings).get("core.hookspath", f"{checkout.common}/hooks")
+        hooks = os.path.expanduser(named or os.devnull)
         paths = [hooks := os.path.join(checkout.top, hooks)]
         with suppress(OSError):
             paths += (os.path.join(hooks, name) for name in os.listdir(hooks))

@@ -4,7 +4,6 @@ import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
@@ -43,7 +42,7 @@ class Session:
         draft.lock()
         is_continued = draft.load() and self._has_work()
         if not is_continued:
-            self._start_afresh(parts, hidden)
+            self._start_afresh(parts, hidden, read_only)
         elif draft.base.parts != parts:
             raise SetupError(
                 f"the draft {printable(draft.name)} has changes to {printable(draft.base.parts[0])}"
@@ -109,11 +108,12 @@ class Session:
         names = (f"{draft.name}.{number}" for number in count(1))
         other = next(x for x in map(Draft, names) if not os.path.lexists(x.folder))
         plain = (x for x in draft.base.files.items() if not draft.is_in_git(x[0]))
-        spare = [path for path, copy in plain if copy.is_untouched(draft.files.status(path))]
-        other.base = replace(draft.base, name=other.name, left_by=draft.name)
-        other.base.files = {x: draft.base.files[x] for x in draft.base.files.keys() - set(spare)}
+        untouched = (path for path, copy in plain if copy.is_untouched(draft.files.status(path)))
+        spare = [path for path in untouched if not path.endswith("/.git")]
+        draft.base.name, draft.base.left_by = other.name, draft.name
+        draft.save()
         os.rename(draft.folder, other.folder)
-        other.save()
+        other.base = draft.base
         for path in spare:
             with suppress(PermissionError):
                 other.files.unlink(path)
@@ -121,13 +121,15 @@ class Session:
         draft.lock()
         self.notes.append(f"what the last draft left out is kept; see: {other.command('diff')}")
 
-    def _start_afresh(self, parts: list[str], hidden: Mapping[str, str | None]) -> None:
+    def _start_afresh(
+        self, parts: list[str], hidden: Mapping[str, str | None], read_only: list[str]
+    ) -> None:
         draft = self.draft
         while os.listdir(draft.folder):
             draft.discard()
             draft.lock()
         try:
-            make(draft, parts, hidden)
+            make(draft, parts, hidden, read_only)
         except BaseException:
             draft.discard()
             raise

@@ -27,6 +27,8 @@ FILE, PROGRAM, LINK = 0o100644, 0o100755, 0o120000  # git's modes, which are all
 PROJECT = Folder("/")
 # git keeps these for as long as an operation waits for its user.
 UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
+_AND_THEIR_NOTES = ("MERGE_MSG", "MERGE_MODE", "MERGE_AUTOSTASH", "REBASE_HEAD", "sequencer")
+OPERATION = (*UNFINISHED, *_AND_THEIR_NOTES)
 IGNORED = "the project ignores it"
 HIDDEN, READ_ONLY = "the policy hides it", "the policy makes it read-only"
 _RECORD = "/draft.json"
@@ -81,7 +83,7 @@ class Base:
     name: str
     parts: list[str]
     made_at: int  # by the filesystem's clock
-    left_by: str = ""  # the draft of which this is only what was left out
+    left_by: str = ""  # the draft of which this is only what was left out, and lacks the rest
     files: dict[str, Copy] = field(default_factory=dict)
     repositories: list[Repository] = field(default_factory=list)
     shared: list[str] = field(default_factory=list)
@@ -127,6 +129,8 @@ class Draft:
         """Returns whether there is such a draft."""
         if base := _base_in(self.folder):
             self.base = base
+            if base.name != self.name:  # it was about to be set aside
+                base.name, base.left_by = self.name, ""
         return base is not None
 
     def save(self) -> None:
@@ -138,6 +142,9 @@ class Draft:
         Folder(self.folder).unlink(_RECORD)  # first, or half a draft would read as deletions
         remove(self.folder)
         self.unlock()
+
+    def missing_part(self) -> str | None:
+        return next((x for x in self.base.parts if not PROJECT.is_folder(x)), None)
 
     def is_in_git(self, path: str) -> bool:
         return any(is_within(path, x.common) for x in self.base.repositories)
@@ -155,10 +162,9 @@ def all_drafts() -> Iterator[Draft]:
     folder = _drafts_folder()
     for name in sorted(os.listdir(folder)):
         if base := _base_in(os.path.join(folder, name)):
-            draft = Draft(base.name)
-            draft.base = base
-            if os.path.basename(draft.folder) == name:
-                yield draft
+            for draft in map(Draft, filter(None, (base.name, base.left_by))):
+                if os.path.basename(draft.folder) == name and draft.load():
+                    yield draft
 
 
 def find_draft(name: str | None, here: str) -> Draft:
@@ -179,6 +185,21 @@ def find_draft(name: str | None, here: str) -> Draft:
         case several:
             names = ", ".join(printable(x.name) for x in several)
             raise NetjailError(f"this project has several drafts; name one of {names}")
+
+
+def find_with_leftovers(name: str | None, here: str) -> list[Draft]:
+    """A draft, and what earlier ones of its name and its project left out. Either may be gone."""
+    families: dict[tuple[str, str], list[Draft]] = {}
+    for draft in all_drafts():
+        key = draft.base.left_by or draft.name, draft.base.parts[0]
+        families.setdefault(key, []).append(draft)
+    is_there = any(draft.name == name for each in families.values() for draft in each)
+    named = [x for x in families if x[0] == name]
+    fitting = [x for x in (families if name is None else named) if is_within(here, x[1])] or named
+    if len(fitting) == 1 and not is_there:
+        return families[fitting[0]]
+    owner = find_draft(name, here)
+    return [owner] if owner.base.left_by else families[owner.name, owner.base.parts[0]]
 
 
 def mode_of(status: os.stat_result) -> int:

@@ -4,16 +4,18 @@ import fcntl
 import hashlib
 import json
 import os
+import re
 import stat
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from netjail.drafts.git import Git, GitFailed, checkout_at, has_git, setting_lines
 from netjail.errors import PolicyError, SetupError
+from netjail.host.files.entries import Entry
 from netjail.host.files.view import FileView
 from netjail.host.jail_files import JailFiles
 from netjail.jail.messages import Access
-from netjail.linux.folders import Folder, made_folder, remove, state_folder
+from netjail.linux.folders import Folder, config_folder, made_folder, remove, state_folder
 from netjail.linux.mounts import is_within
 from netjail.linux.paths import Resolver, ancestors, held
 from netjail.relay.vault import with_placeholders
@@ -23,7 +25,12 @@ VERSION = 1
 MAX_COPIED_BYTES = 1024 * 1024
 _RECORD = "/home.json"
 _TEMPORARY = "temporary-"
-_GIT_SETTINGS = "/.config/git/config"
+_GIT = "/.config/git"
+# Who commits, and what a commit takes from the work tree.
+_GIT_KEYS = re.compile(
+    r"user\.(name|email)|init\.defaultbranch|core\.(autocrlf|eol|safecrlf)|filter\..*"
+)
+_GIT_RULES = {"ignore": "core.excludesfile", "attributes": "core.attributesfile"}
 
 
 class Home:
@@ -53,7 +60,7 @@ class Home:
         links = {
             x.removeprefix(view.home): y for x, y in view.way().items() if y and view.is_stored(x)
         }
-        wanted = {_GIT_SETTINGS: _git_settings(project, host, environment)}
+        wanted = dict(_git_files(project, host, environment, warnings))
         for path, text in (wanted | dict(_copies(view, warnings))).items():
             data = os.fsencode(with_placeholders(host.secrets.vault.items(), text))
             digest = hashlib.sha256(data).hexdigest()
@@ -127,7 +134,6 @@ def _places(host: JailFiles) -> Iterator[tuple[str, bool]]:
 
 
 def _copies(view: FileView, warnings: list[str]) -> Iterator[tuple[str, str]]:
-    hidden = [x.found.path for x in view.protected if x.access == Access.HIDE]
     for entry in (x for x in view.copied_in if x.found.mode):
         top = next(
             x
@@ -138,36 +144,49 @@ def _copies(view: FileView, warnings: list[str]) -> Iterator[tuple[str, str]]:
             raise entry.mistake(
                 "only a file in your home can be copied; list others under read_only"
             )
-        if link := view.resolver.planted_link(entry.found):
-            warnings.append(
-                f"{entry.label}: {printable(link)} is a symbolic link, so it is not copied"
-            )
-        elif not any(is_within(entry.found.path, x) for x in hidden):
-            with open(view.resolver.open_to_read(entry.found.path), "rb") as file:
-                data = file.read(MAX_COPIED_BYTES + 1)
-            if len(data) > MAX_COPIED_BYTES:
-                raise entry.mistake("it is larger than the limit of 1 MiB; list it under read_only")
-            yield os.path.normpath(entry.path).removeprefix(top), os.fsdecode(data)
+        if (text := _text_of(entry, view, warnings)) is not None:
+            yield os.path.normpath(entry.path).removeprefix(top), text
 
 
-def _git_settings(project: str, host: JailFiles, environment: Mapping[str, str]) -> str:
-    """The user's name. Commits are signed only if the jail may use an ssh agent to do that."""
+def _text_of(entry: Entry, view: FileView, warnings: list[str]) -> str | None:
+    """None if the jail is not to get it."""
+    hidden = (x.found.path for x in view.protected if x.access == Access.HIDE)
+    if not stat.S_ISREG(entry.found.mode) or any(is_within(entry.found.path, x) for x in hidden):
+        return None
+    if link := view.resolver.planted_link(entry.found):
+        warnings.append(f"{entry.label}: {printable(link)} is a symbolic link, so it is not copied")
+        return None
+    with open(view.resolver.open_to_read(entry.found.path), "rb") as file:
+        data = file.read(MAX_COPIED_BYTES + 1)
+    if len(data) > MAX_COPIED_BYTES:
+        raise entry.mistake("it is larger than the limit of 1 MiB; list it under read_only")
+    return os.fsdecode(data)
+
+
+def _git_files(
+    project: str, host: JailFiles, environment: Mapping[str, str], warnings: list[str]
+) -> Iterator[tuple[str, str]]:
+    """So that a commit is as it would be outside. It is signed only through an ssh agent."""
     users: dict[str, str] = {}
     with suppress(PolicyError, GitFailed):
         checkout = checkout_at(project, Resolver())
         git = Git(checkout.git, project) if checkout else Git(os.devnull)
         # A project can name any file in its own settings, and the jail gets those anyway.
         users = dict(git.settings(scope="global")) if has_git() else {}
-    kept: dict[str, str] = {
-        x: users[x] for x in ("user.name", "user.email", "init.defaultbranch") if x in users
-    }
-    key = os.path.expanduser(users.get("user.signingkey", ""))
+
+    def text_at(path: str, key: str) -> str | None:
+        found = host.view.resolver.find(path := os.path.join(project, os.path.expanduser(path)))
+        return _text_of(Entry(Access.WRITE, path, found, f"git's {key}"), host.view, warnings)
+
+    for name, key in _GIT_RULES.items():
+        usual = f"{os.path.dirname(config_folder())}/git/{name}"
+        if (text := text_at(users.get(key, usual), key)) is not None:
+            yield f"{_GIT}/{name}", text
+    kept = {key: value for key, value in users.items() if _GIT_KEYS.fullmatch(key)}
     if environment.get("SSH_AUTH_SOCK") in host.sockets and users.get("gpg.format") == "ssh":
-        public = key.removesuffix(".pub") + ".pub"
-        with suppress(OSError):
-            descriptor = host.view.resolver.open(public, os.O_NONBLOCK, "git's user.signingKey")
-            with open(descriptor, "rb") as file:
-                key = os.fsdecode(file.readline(MAX_COPIED_BYTES)).strip()
-        signing = {"user.signingkey": f"key::{key.removeprefix('key::')}", "gpg.format": "ssh"}
-        kept |= signing | {"commit.gpgsign": users.get("commit.gpgsign", "false")}
-    return setting_lines(kept.items())
+        key = users.get("user.signingkey", "")
+        public = text_at(key.removesuffix(".pub") + ".pub", "user.signingkey")
+        key = (public or key).partition("\n")[0].strip().removeprefix("key::")
+        kept |= {"user.signingkey": f"key::{key}", "gpg.format": "ssh"}
+        kept |= {"commit.gpgsign": users.get("commit.gpgsign", "false")}
+    yield f"{_GIT}/config", setting_lines(kept.items())

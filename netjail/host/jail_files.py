@@ -52,7 +52,6 @@ def checked_view(
             guard(view, path, "the policy", Access.HIDE, _IN_PLACE_OF_A_PASSWORD)
         else:
             guard(view, path, "the policy")
-    view.refuse_open_own_folders()
     return view
 
 

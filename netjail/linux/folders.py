@@ -46,6 +46,8 @@ def made_folder(path: str) -> str:
 def reported(action: str) -> Iterator[None]:
     try:
         yield
+    except BrokenPipeError:  # the reader has seen enough
+        raise
     except OSError as error:
         subject = f"{printable(str(error.filename))}: " if error.filename else ""
         fix = "make room" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "put that right"
@@ -159,6 +161,15 @@ class Folder:
     def unlink(self, path: str) -> None:
         with suppress(FileNotFoundError), self.parent(path) as (folder, name):
             os.unlink(name, dir_fd=folder)
+
+    def sync(self, path: str) -> None:
+        """So that the names in that folder outlast a crash, if it can be read."""
+        with (
+            suppress(PermissionError),
+            self.parent(f"{path}/.") as (place, _),
+            held(os.open(".", _READ, dir_fd=place)) as folder,
+        ):
+            os.fsync(folder)
 
     def remove_if_empty(self, path: str) -> bool:
         with suppress(OSError), self.parent(path) as (folder, name):

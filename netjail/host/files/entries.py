@@ -25,7 +25,7 @@ from netjail.policy.plan import FileRules, OptionalPath, Plan
 from netjail.text import printable, quoted
 
 COPY = "but for a copy with placeholders"
-OWN_FOLDER = "netjail's own folder"
+NETJAILS_FOLDER = "netjail's own folder"
 AS_COMMITTED = "but for the version that git has"
 
 
@@ -143,7 +143,7 @@ def netjails_folders(variables: Mapping[str, str], resolver: Resolver) -> Iterat
         found, label = resolver.find(path), f"netjail's folder {printable(path)}"
         if found.mode or found.error in NOTHING_THERE:
             is_state = access == Access.HIDE
-            yield Entry(access, path, found, label, note=OWN_FOLDER, is_netjails=is_state)
+            yield Entry(access, path, found, label, note=NETJAILS_FOLDER, is_netjails=is_state)
 
 
 def _expanded(spelling: str, variables: Mapping[str, str]) -> str:

@@ -11,7 +11,7 @@ from netjail.errors import PolicyError
 from netjail.host.files.committed import sort_matches, still_to_hide
 from netjail.host.files.entries import (
     COPY,
-    OWN_FOLDER,
+    NETJAILS_FOLDER,
     Entry,
     entry_for,
     folder_owners,
@@ -73,11 +73,11 @@ class FileView:
         patterns = filter(has_wildcard, rules.hide)
         unlisted = [y for x in patterns for y in matches_of(x, variables, self.resolver, self.home)]
         owners = folder_owners(environment, uid) if ceilings_writable is None else []
-        own = [y for x in owners for y in netjails_folders(x, self.resolver)]
+        netjails = [y for x in owners for y in netjails_folders(x, self.resolver)]
         matches = [x for x in unlisted if x.access == Access.HIDE]
         untracked, tracked = sort_matches(matches, self.resolver)
         # As if they were listed, so that no link brings a part of one into sight.
-        self.entries += (*untracked, *(x for x in own if x.access == Access.HIDE))
+        self.entries += (*untracked, *(x for x in netjails if x.access == Access.HIDE))
 
         # First what the policy says by itself. No planted link has a part in that.
         for entry in self.entries:
@@ -127,11 +127,13 @@ class FileView:
         for entry in still_to_hide(tracked, self.resolver, self.layout):
             self.links.refuse_prying(entry, entry.found, planted(entry.found))
             self.protect(entry)
-        for entry in (x for x in (*unlisted, *own) if x.access == Access.READ_ONLY):
+        pins = (x for x in unlisted if not self.is_drafted(x.path))
+        for entry in (x for x in (*pins, *netjails) if x.access == Access.READ_ONLY):
             self.protect(entry)
         for entry in own_code:
             self._protect_own_code(entry)
         self._report_dead_ends()
+        self._refuse_opening_netjails_folders()
         self._refuse_hidden_system()
         self.refuse_hidden_start()
 
@@ -193,9 +195,9 @@ class FileView:
                     "make it, or end the entry with / to have a folder made"
                 )
 
-    def refuse_open_own_folders(self) -> None:
+    def _refuse_opening_netjails_folders(self) -> None:
         """The most specific entry wins, but not over these."""
-        for folder in (x for x in self.protected if x.note == OWN_FOLDER):
+        for folder in (x for x in self.protected if x.note == NETJAILS_FOLDER):
             for name in self.layout.names_of(folder.found.path):
                 for path, access in self.layout.listed.items():
                     if access < folder.access and is_within(path, name):
@@ -378,12 +380,20 @@ class FileView:
         return [entry for entry in listed if entry not in shows]
 
     def _parts_of(self, drafts: list[Entry]) -> list[str]:
-        parts = []
+        parts: list[str] = []
         for entry in drafts:
             self.resolver.refuse_planted_link(entry.found, entry.label)
             if not stat.S_ISDIR(entry.found.mode):
                 raise entry.mistake(f"{printable(entry.path)} is no folder; name one that exists")
-            parts += parts_of(project_of(entry.found.path, self.resolver, self.home), self.resolver)
+            project, *gits = parts_of(
+                project_of(entry.found.path, self.resolver, self.home), self.resolver
+            )
+            if any(is_within(project, git) for git in gits):
+                raise entry.mistake(
+                    "this work tree lies within its own git folder, from which no file crosses; "
+                    "put it elsewhere, with git worktree move"
+                )
+            parts += project, *gits
             state = self.resolver.find(state_folder()).path
             needed = (self.home, state, "/tmp", *run_folders())
             if any(is_within(part, state) or is_within(x, part) for x in needed for part in parts):

@@ -695,7 +695,7 @@ def test_an_acl_that_is_set_through_an_uncovered_hard_link_counts_as_a_change(
 
 
 def test_the_owner_of_a_hard_linked_link_is_guarded(root, run, sh, direct, project):
-    sh("ln -s /bin/true .git/hooks/pre-commit; ln -P .git/hooks/pre-commit other")
+    sh("ln -s /bin/true .git/hooks/pre-commit; ln -P .git/hooks/pre-commit other", cwd=project)
     done = run("chown -h 1 other", FILES, as_root=True)
     owner = (project / ".git/hooks/pre-commit").lstat().st_uid
     assert owner == direct.uid or done.returncode == 125

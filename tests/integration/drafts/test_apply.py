@@ -326,3 +326,91 @@ def test_odd_names_cross(in_draft, sh, netjail):
     netjail("diff")
     netjail("apply")
     assert sh("git status --short; git log -n1 --format=%s") == "Odd\n"
+
+
+def test_files_are_not_applied_into_the_users_rebase(in_draft, direct, sh, project, work):
+    sh(FORK)
+    in_draft("echo work > src/b")
+    sh("! git rebase other")
+    done = direct.run([NETJAIL, "apply"], cwd=project)
+    sh("git rebase --abort")
+    assert (done.returncode, bool(stored(work))) == (1, True), sh("cat src/b")
+
+
+def test_a_branch_does_not_move_under_an_ignored_worktree(in_draft, sh, netjail):
+    sh("echo .trees >> .gitignore; git commit -qam Trees; git worktree add -q .trees/w")
+    in_draft("git commit -q --allow-empty -m Top")
+    assert "left out" not in netjail("apply")
+    in_draft("touch c; cd .trees/w; echo 1 > src/a; git commit -qam Work")
+    assert "left out: the commits of .trees/w" in netjail("apply")
+    assert sh("git -C .trees/w status --short; git log -n1 --format=%s w") == "Trees\n"
+    netjail("apply", "--include", ".trees")
+    assert sh("git -C .trees/w status --short; git log -n1 --format=%s w") == "Work\n"
+
+
+def test_no_hook_crosses_through_a_link_above_its_folder(in_draft, sh, netjail, work):
+    sh("git config core.hooksPath tools/hooks")
+    in_draft(
+        f"""mkdir -p e/hooks; printf '#!/bin/sh\\n{PLANT}' > e/hooks/pre-commit
+        chmod +x e/hooks/pre-commit; ln -s e tools"""
+    )
+    netjail("apply")
+    sh("git commit -q --allow-empty -m Mine")
+    assert not (work / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("begin", "end", "log"),
+    [
+        ("merge", "echo both > src/a; git commit -qam Merge", "Merge"),
+        ("merge", "git checkout --ours src/a; git commit -qam Merge", "Merge"),
+        ("merge", "git merge --abort", "Main"),
+        (
+            "rebase",
+            "echo both > src/a; git add -u; git -c core.editor=true rebase --continue",
+            "Main",
+        ),
+    ],
+)
+def test_the_jail_can_end_the_users_operation(in_draft, sh, netjail, begin, end, log):
+    sh(f"{FORK}; ! git {begin} other")
+    inside = in_draft(f"{end} > /dev/null; git status; git rev-parse HEAD").stdout
+    assert "your merge or rebase ends" in netjail("diff")
+    netjail("apply")
+    assert sh("git status; git rev-parse HEAD") == inside
+    assert sh("git log -n1 --format=%s") == f"{log}\n"
+
+
+def test_the_jail_can_resolve_a_conflict_for_the_user_to_commit(in_draft, sh, netjail):
+    sh(f"{FORK}; ! git merge other")
+    in_draft("echo both > src/a")
+    netjail("apply")
+    assert sh("git commit -qam Merge; git show HEAD:src/a HEAD^2:src/a") == "both\nother\n"
+
+
+def test_a_submodule_that_the_jail_unregisters_stays(in_draft, sh, netjail):
+    sh(SUBMODULE)
+    sh("echo mine > lib/unsaved")
+    before = sh("ls lib")
+    in_draft("git submodule deinit -q -f lib")
+    netjail("apply")
+    assert sh("ls lib") == before
+
+
+def test_a_diff_that_is_cut_short_leaves_no_scratch(in_draft, sh, work):
+    in_draft("seq 100000 > c; git add c; git commit -qm C")
+    sh(f"{NETJAIL} diff | head -n 1")
+    assert not [x for x in os.listdir(stored(work)[0]) if x.startswith("scratch")]
+
+
+def test_a_moved_project_is_named_as_the_cause(in_draft, sh, netjail, work):
+    in_draft("echo 1 > src/a; git commit -qam Work")
+    name = netjail("drafts").splitlines()[1].split()[0]
+    sh("mv project moved", cwd=work)
+    assert "is gone" in sh(f"{NETJAIL} apply {name} 2>&1 || true", cwd=work / "moved")
+
+
+@pytest.mark.parametrize("command", ["drafts >/dev/full", "diff >&-"])
+def test_output_that_fails_ends_in_no_traceback(in_draft, direct, project, command):
+    in_draft("touch c")
+    assert "Traceback" not in direct.run(f"{NETJAIL} {command}", cwd=project).stderr

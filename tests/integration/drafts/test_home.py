@@ -8,7 +8,7 @@ import pytest
 
 from tests.integration.containment.conftest import bind_mount, cleanup, run_folder  # noqa: F401
 from tests.integration.containment.tools import PAUSE, paused, save_unseen
-from tests.integration.drafts.tools import SECRET, stored
+from tests.integration.drafts.tools import SECRET, WORKSPACE, stored
 from tests.lab import require
 
 
@@ -144,3 +144,18 @@ def test_a_ceiling_bounds_a_home(jail, direct, sh, project):
 def test_a_missing_path_in_the_project_is_watched_without_write_too(jail, project):
     done = jail.run("touch .envrc", policy=policy(more="read_only: [.envrc]"), cwd=project)
     assert (done.returncode, (project / ".envrc").exists()) == (125, False)
+
+
+def test_the_users_own_ignore_file_holds_in_the_jail(in_draft, sh, netjail):
+    sh("git config --global core.excludesFile '~/.gitignore_global'")
+    sh("echo notes.txt > ~/.gitignore_global; echo private > notes.txt")
+    in_draft("echo 1 > src/a; git add -A; git commit -qm Work", WORKSPACE)
+    netjail("apply")
+    assert sh("git show --name-only --format=") == "src/a\n"
+
+
+def test_the_users_own_filter_holds_in_the_jail(in_draft, sh):
+    """`git lfs install` sets its filter up like this."""
+    sh("git config --global filter.big.clean sha256sum; echo '*.bin filter=big' > .gitattributes")
+    sh("echo content > x.bin; git add .; git commit -qm Big; sleep 1.1; git status")
+    assert in_draft("git status --short", WORKSPACE).stdout == ""

@@ -11,7 +11,7 @@ import pytest
 
 from netjail.linux import landlock
 from tests.integration.containment.tools import PAUSE, paused
-from tests.integration.drafts.tools import DRAFT, SECRET, snapshot, stored
+from tests.integration.drafts.tools import DRAFT, SECRET, WORKSPACE, snapshot, stored
 from tests.lab import kernel, wait_until
 
 SUBMODULE = """git init -q ../lib; git -C ../lib commit -q --allow-empty -m Lib
@@ -310,3 +310,21 @@ def test_root_leaves_a_users_files_theirs(in_draft, netjail, project):
     netjail("apply", as_root=True)
     owners = {(project / x).stat().st_uid for x in (".", "src/a", "new", "new/c")}
     assert len(owners) == 1
+
+
+def test_a_credential_store_in_gits_folder_stays_out(in_draft, sh):
+    sh("git config credential.helper 'store --file .git/credentials'")
+    sh(f"echo url=https://me:{SECRET}@git.example.com | git credential approve")
+    assert in_draft(f"grep -rl {SECRET} . || true", WORKSPACE).stdout == ""
+
+
+def test_another_tools_file_in_gits_folder_can_be_listed(in_draft, sh):
+    sh("mkdir .git/tool; echo key > .git/tool/key")
+    policy = "files: {draft: [.], read_only: [.git/tool]}"
+    assert in_draft("cat .git/tool/key", policy).stdout == "key\n"
+
+
+def test_a_work_tree_within_its_git_folder_is_refused(jail, sh, work):
+    sh("git clone -q --bare . ../bare; git -C ../bare worktree add -q main")
+    done = jail.run("true", policy=DRAFT, cwd=work / "bare/main")
+    assert (done.returncode, "git worktree move" in done.stderr) == (125, True), done.stderr

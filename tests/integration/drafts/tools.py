@@ -5,6 +5,7 @@ import stat
 from pathlib import Path
 
 DRAFT = 'files: {draft: [.], hide: ["**/.env*"]}'
+WORKSPACE = "extends: [builtin:workspace]"
 SECRET = "a-credential"
 IDENTITY = "[user]\nname = Tester\nemail = tester@example.com\n[init]\ndefaultBranch = main\n"
 # More than is copied, so it is left to an overlay.

@@ -21,6 +21,7 @@ from netjail.host.files.layout import Layout
 from netjail.host.files.protection import listed_folders
 from netjail.host.files.view import FileView
 from netjail.jail.messages import Access
+from netjail.linux.folders import config_folder, state_folder
 from netjail.linux.paths import Resolver
 from netjail.policy.plan import FileRules
 
@@ -46,7 +47,8 @@ def in_project(view):
 
 
 def test_with_no_entries_only_run_is_replaced(view):
-    assert {layer.path for layer in view().layers() if layer.access} <= {"/run", "/var/run"}
+    paths = {layer.path for layer in view().layers() if layer.access}
+    assert paths - {config_folder(), state_folder()} <= {"/run", "/var/run"}
 
 
 def test_the_most_specific_entry_wins_and_then_the_strictest(view):
@@ -149,7 +151,7 @@ def test_a_hidden_link_takes_away_no_program_and_no_folder_of_the_system(view, t
         f"mkdir kept && cp /usr/bin/env program && ln -s {target} kept/link", hide=("kept",)
     )
     hidden = [layer.path for layer in made.layers() if layer.access == Access.HIDE]
-    assert hidden == [os.path.abspath("kept")]
+    assert hidden == [state_folder(), os.path.abspath("kept")]
 
 
 def test_a_private_file_with_a_hard_link_in_a_hidden_folder_stops_the_run(view):
