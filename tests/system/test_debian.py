@@ -2,6 +2,8 @@
 
 import os
 import re
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -75,3 +77,20 @@ def test_a_policy_can_open_dockers_socket_and_is_warned(netjail, tmp_path):
     output = succeed([netjail, "run", "--policy", tmp_path / "p.yaml", "--", "docker", "ps"])
     assert "CONTAINER ID" in output
     assert "is a way out" in output
+
+
+def test_a_draft_has_an_overlay_that_reads_no_later_file(netjail):
+    """A closed mask gets no whiteout, so only Landlock is left."""
+    inside = "echo; read go; stat -fc %T .; cat big/7 .env.local; rm -r big; echo new > a"
+    script = f"""git init -q .; echo big > .gitignore; mkdir big; seq 300 | split -l1 -da3 - big/
+        mv big/006 big/7; mkfifo ../go; exec 3<>../go
+        {netjail} run --quiet --policy builtin:workspace -- sh -c '{inside}' <&3 | {{
+            read ready; chmod 500 ~/.local/state/netjail/drafts/*/overlay/0/mask
+            echo secret > .env.local; echo >&3; cat
+        }}
+        {netjail} apply; cat a big/7"""
+    with tempfile.TemporaryDirectory(dir=Path.home()) as folder:
+        os.mkdir(project := f"{folder}/project")
+        said = succeed(script, cwd=project)
+    assert "cat: .env.local: Permission denied\n" in said
+    assert ("overlayfs\n7\n" in said, said.endswith("new\n7\n")) == (True, True), said
