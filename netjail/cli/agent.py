@@ -1,6 +1,7 @@
 """netjail agent"""
 
 import os
+import stat
 import sys
 from contextlib import suppress
 from typing import Any
@@ -17,7 +18,7 @@ from netjail.host.supervisor import supervise
 from netjail.linux import caller
 from netjail.linux.folders import config_folder, made_folder
 from netjail.linux.mounts import is_within
-from netjail.linux.paths import Resolver, working_folder
+from netjail.linux.paths import Resolver, ancestors, working_folder
 
 # Its own sandbox cannot start in a jail, and its daemon would end with the jail.
 _CODEX_FLAGS = ("--no-daemon", "--sandbox", "danger-full-access")
@@ -61,7 +62,7 @@ def agent(
     policies = (BUILTIN + agent, *given["policy"], *_own_policy(agent))
     choice = PolicyChoice.from_options(given)._replace(policy=policies)
     if live:
-        choice = _live(choice, project_of(start, resolver, home), resolver)
+        choice = _live(choice, project_of(start, resolver, home), home, resolver)
         say(_LIVE)
     plan = early_start.loader.load(choice)
     has_terminal = all(map(os.isatty, (0, 1, 2)))
@@ -91,19 +92,27 @@ def _own_policy(agent: str) -> list[str]:
     return [path] if os.path.lexists(path) else []
 
 
-def _live(choice: PolicyChoice, project: str, resolver: Resolver) -> PolicyChoice:
-    writable, read_only = parts_of(project, resolver), []
+def _live(choice: PolicyChoice, project: str, home: str, resolver: Resolver) -> PolicyChoice:
+    """An earlier run may have spoilt a `.git`, or left a stray one, so each one counts."""
+    tops = (x for x in ancestors(project) if not is_within(home, x))
+    gits = [git for git in (f"{top}/.git" for top in tops) if resolver.look(git).mode]
+    read_only = [git for git in gits if not stat.S_ISDIR(resolver.look(git).mode)]
+    folders = [git for git in gits if git not in read_only]
     if checkout := checkout_at(project, resolver):
-        read_only = [
-            f"{checkout.common}/hooks/",
-            f"{checkout.common}/config",
-            f"{checkout.git}/commondir",
-        ]
-        read_only += [pointer] if (pointer := f"{project}/.git") != checkout.git else []
-    write, kept = ([x.replace("$", "$$") for x in each] for each in (writable, read_only))
+        folders.append(checkout.common)
+        read_only.append(f"{checkout.git}/commondir")
+    read_only += (f"{x}/{name}" for x in folders for name in ("hooks/", "config", "commondir"))
+    writable = parts_of(project, resolver)
+    inside = (x for x in dict.fromkeys(read_only) if any(is_within(x, y) for y in writable))
+    write, kept = (list(map(_spelt, each)) for each in (writable, inside))
     return choice._replace(
         write=(*choice.write, *write), read_only=(*choice.read_only, *kept), is_live=True
     )
+
+
+def _spelt(path: str) -> str:
+    """From the working folder, since a name above it may look like a wildcard."""
+    return f"./{os.path.relpath(path)}{'/' * path.endswith('/')}".replace("$", "$$")
 
 
 def _become_review(draft: str, status: int) -> None:

@@ -21,6 +21,7 @@ _VARIABLES = {
     "GIT_NO_REPLACE_OBJECTS": "1",
     "GIT_OPTIONAL_LOCKS": "0",
 }
+SETTINGS_SECONDS = 20
 _MAX_POINTER_BYTES = 1024 * 1024
 
 
@@ -65,6 +66,7 @@ class Git:
         into: IO[bytes] | None = None,
         may_find_nothing: bool = False,
         variables: Mapping[str, str] | None = None,
+        timeout: float | None = None,
     ) -> bytes:
         if not has_git():
             raise SetupError("git is needed for this repository; install it in /usr/bin")
@@ -80,6 +82,7 @@ class Git:
             stdout=into or subprocess.PIPE,
             stderr=subprocess.PIPE,
             cwd=self._start,
+            timeout=timeout,
             pass_fds=self._files,
             env=own | _VARIABLES | self._variables | dict(variables or {}),
         )
@@ -99,7 +102,12 @@ class Git:
 
     def settings(self, scope: str = "", file: str = "") -> list[tuple[str, str]]:
         """Those of one scope or of one file, or else all but our own."""
-        rows = self.fields("config", *(["--file", file] if file else []), "--show-scope", "-lz")
+        words = "config", *(["--file", file] if file else []), "--show-scope", "-lz"
+        try:
+            output = self.run(*words, may_find_nothing=True, timeout=SETTINGS_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise GitFailed("git cannot read its settings, which may include a pipe") from None
+        rows = os.fsdecode(output).split("\0")[:-1]
         return [
             (key, value if has_value else "true")
             for where, row in zip(rows[::2], rows[1::2], strict=True)
@@ -183,6 +191,7 @@ def checkout_at(top: str, resolver: Resolver) -> Checkout | None:
         if git == common:  # as a submodule's does
             named = re.search(r"(?m)^\s*worktree = (.*)", _text(f"{git}/config", resolver))
             leads_back = named and resolver.find(os.path.join(git, named[1])).path == top
+            leads_back = leads_back and not is_within(top, git)
         else:
             # A jail may have written all that lies in the work tree, so that vouches for nothing.
             is_its_own = os.path.dirname(git) == f"{common}/worktrees" and not is_within(git, top)

@@ -17,14 +17,14 @@ from netjail.host.jail_files import JailFiles
 from netjail.jail.messages import Access
 from netjail.linux.folders import Folder, config_folder, made_folder, remove, state_folder
 from netjail.linux.mounts import is_within
-from netjail.linux.paths import Resolver, ancestors, held
+from netjail.linux.paths import Resolver, Seen, ancestors, held, walk
 from netjail.relay.vault import with_placeholders
 from netjail.text import printable
 
 VERSION = 1
 MAX_COPIED_BYTES = 1024 * 1024
 _RECORD = "/home.json"
-_TEMPORARY = "temporary-"
+_TEMPORARY = ".temporary"  # ends a name
 _GIT = "/.config/git"
 # Who commits, and what a commit takes from the work tree.
 _GIT_KEYS = re.compile(
@@ -40,7 +40,7 @@ class Home:
         name = (
             f"{os.path.basename(project)[:40]}-{key}"
             if is_kept
-            else _TEMPORARY + os.urandom(8).hex()
+            else os.urandom(8).hex() + _TEMPORARY
         )
         self._folder, self._is_kept = os.path.join(homes, name), is_kept
         self._about = {"version": VERSION, "policy": policy, "project": project}
@@ -51,27 +51,34 @@ class Home:
             os.makedirs(self.files.root, 0o700, exist_ok=True)
             self._lock = os.open(self._folder, os.O_RDONLY)
             fcntl.flock(self._lock, fcntl.LOCK_EX)  # a kept one, only while it is furnished
+            self._in_use = os.open(f"{self._folder}/in-use", os.O_RDONLY | os.O_CREAT, 0o600)
 
     def furnish(self, host: JailFiles, environment: Mapping[str, str], project: str) -> list[str]:
         """Returns warnings. A copy is renewed only when the user's file has changed."""
         view, warnings = host.view, list[str]()
         os.chmod(self.files.root, 0o700)
         copied, old_places = self._recorded()
-        links = {
-            x.removeprefix(view.home): y for x, y in view.way().items() if y and view.is_stored(x)
-        }
+        way = {x: y for x, y in view.way().items() if y and view.is_stored(x)}
+        links = {x.removeprefix(view.home): y for x, y in way.items()}
         wanted = dict(_git_files(project, host, environment, warnings))
         for path, text in (wanted | dict(_copies(view, warnings))).items():
             data = os.fsencode(with_placeholders(host.secrets.vault.items(), text))
             digest = hashlib.sha256(data).hexdigest()
-            if links.keys().isdisjoint(ancestors(path)):
+            end = walk(view.home + path, lambda x: Seen(target=way.get(x, ""))).path
+            if is_within(end, view.home) and view.is_stored(end) and not view.is_drafted(end):
+                path = end.removeprefix(view.home)
                 self.files.make_folder(os.path.dirname(path))  # the jail may have closed it
                 if copied.get(path) != digest or not self.files.status(path):
                     self.files.write(path, data)
                     copied[path] = digest
         places = dict(_places(host))
-        for path in sorted(set(old_places) - places.keys() - links.keys(), reverse=True):
-            self._clear(path)
+        unused = set(old_places) - places.keys() - links.keys()
+        with suppress(BlockingIOError):  # another jail may have a mount on each
+            fcntl.flock(self._in_use, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            for path in sorted(unused, reverse=True):
+                self._clear(path)
+            unused.clear()
+        fcntl.flock(self._in_use, fcntl.LOCK_SH)
         for path, is_folder in places.items():
             self.files.make_folder(os.path.dirname(path))
             self.files.make_place(path, is_folder)
@@ -80,7 +87,7 @@ class Home:
             if (status := self.files.status(path)) and not stat.S_ISLNK(status.st_mode):
                 self.files.set_aside(path)
             self.files.link(path, os.fsencode(target))
-        record = self._about | {"copied": copied, "places": [*places, *links]}
+        record = self._about | {"copied": copied, "places": [*places, *links, *unused]}
         Folder(self._folder).write(_RECORD, json.dumps(record, indent=1).encode())
         if self._is_kept:
             fcntl.flock(self._lock, fcntl.LOCK_UN)
@@ -90,6 +97,7 @@ class Home:
         if not self._is_kept:
             with suppress(OSError):  # the next launch tries again
                 remove(self._folder)
+        os.close(self._in_use)
         os.close(self._lock)
 
     def _recorded(self) -> tuple[dict[str, str], list[str]]:
@@ -113,9 +121,7 @@ class Home:
 
 
 def _remove_abandoned(homes: str) -> None:
-    for name in (
-        x for x in os.listdir(homes) if x.startswith(_TEMPORARY) and len(x) == len(_TEMPORARY) + 16
-    ):
+    for name in (x for x in os.listdir(homes) if x.endswith(_TEMPORARY)):
         with suppress(OSError), held(os.open(path := f"{homes}/{name}", os.O_RDONLY)) as folder:
             fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
             remove(path)

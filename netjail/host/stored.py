@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from netjail.drafts.git import project_of
 from netjail.drafts.session import Session
 from netjail.errors import PolicyError
-from netjail.host.files.entries import AS_COMMITTED, COPY
 from netjail.host.files.layout import SHOWN
 from netjail.host.files.view import FileView
 from netjail.host.home import Home
@@ -62,9 +61,7 @@ class Stored:
 def _session(name: str | None, view: FileView, start: str) -> Session:
     inside = tuple(f"{part}/" for part in view.drafts)
     listed = {x: y for x, y in view.layout.listed.items() if x.startswith(inside)}
-    texts = {
-        x.found.path: x.text for x in view.protected if x.text or x.note in (COPY, AS_COMMITTED)
-    }
+    texts = {x.found.path: x.text for x in view.protected if x.text or x.is_a_copy}
     hidden = {x: texts.get(x) for x, access in listed.items() if access not in SHOWN}
     closed = (x.found.path for x in view.protected if x.access == Access.READ_ONLY)
     read_only = [path for path in closed if path.startswith(inside)]

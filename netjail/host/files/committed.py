@@ -1,22 +1,22 @@
 """A wildcard's match that git has too. The jail could read that version, so it gets it.
 
-To be tracked is not enough, since a jail can add any name to the index. And git itself would
+A jail can put any name in the index, so the index alone opens nothing. And git itself would
 follow a planted link to another repository, so it gets only files that netjail has opened.
 """
 
-import hashlib
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from netjail.drafts.git import Git, GitFailed, checkout_at, has_git, new_repository
-from netjail.errors import PolicyError
+from netjail.drafts.git import Git, checkout_at, new_repository
+from netjail.errors import PolicyError, SetupError
 from netjail.host.files.entries import AS_COMMITTED, Entry
 from netjail.host.files.layout import Layout
-from netjail.host.files.wildcards import entries_in
+from netjail.host.files.wildcards import MAX_MATCHES
 from netjail.linux.folders import made_folder, state_folder
 from netjail.linux.mounts import is_within
 from netjail.linux.paths import Resolver, held, near
@@ -30,26 +30,29 @@ class Tracked(NamedTuple):
     entry: Entry
     objects: str  # git's folder of them
     blob: str
+    is_in_a_folder: bool = False  # one that is hidden
 
 
 def sort_matches(matches: list[Entry], resolver: Resolver) -> tuple[list[Entry], list[Tracked]]:
-    """Those that git does not track, and the files that it does. A link's end decides."""
+    """Those to hide whatever git has, and the files that it tracks. A link's end decides."""
     by_top: dict[str | None, list[Entry]] = {}
     for each in matches:
         by_top.setdefault(resolver.checkout_of(os.path.dirname(each.found.path)), []).append(each)
-    untracked, tracked = by_top.pop(None, []), []
-    for top, ahead in by_top.items():
-        objects, blobs = _staged(top or "/", [x.found.path for x in ahead], resolver)
-        for entry in ahead:
-            path, mode = entry.found.path, entry.found.mode
-            if stat.S_ISREG(mode) and path in blobs:
-                tracked.append(Tracked(entry, objects, blobs[path]))
-            elif not entry.found.links and any(x.startswith(f"{path}/") for x in blobs):
-                inside = (os.path.join(path, x.name) for x in entries_in(path, entry))
-                ahead += (entry._replace(path=x, found=resolver.find(x)) for x in inside)
-            else:
-                untracked.append(entry)
-    return untracked, tracked
+    hidden, tracked = by_top.pop(None, []), []
+    for top, entries in by_top.items():
+        objects, blobs = _staged(top or "/", [x.found.path for x in entries], resolver)
+        for entry in entries:
+            if stat.S_ISREG(entry.found.mode) and entry.found.path in blobs:
+                tracked.append(Tracked(entry, objects, blobs[entry.found.path]))
+                continue
+            hidden.append(entry)
+            for path in (x for x in blobs if x.startswith(f"{entry.found.path}/")):
+                if (found := resolver.find(path)).path == path and stat.S_ISREG(found.mode):
+                    inner = entry._replace(path=path, found=found)
+                    tracked.append(Tracked(inner, objects, blobs[path], is_in_a_folder=True))
+            if len(tracked) > MAX_MATCHES:
+                raise entry.mistake(f"git tracks more than {MAX_MATCHES} matches; narrow it")
+    return hidden, tracked
 
 
 def _staged(top: str, paths: list[str], resolver: Resolver) -> tuple[str, dict[str, str]]:
@@ -66,41 +69,43 @@ def _staged(top: str, paths: list[str], resolver: Resolver) -> tuple[str, dict[s
 
 def still_to_hide(tracked: list[Tracked], resolver: Resolver, layout: Layout) -> Iterator[Entry]:
     """`layout` has all else that is hidden."""
-    for entry, objects, blob in tracked:
-        inside = (x for x in layout.listed if is_within(x, objects))
-        is_a_folder = stat.S_ISDIR(resolver.look(objects).mode)
-        if not (is_a_folder and all(map(layout.shows, (objects, *inside)))):
-            yield entry
-        elif not _has_content(entry.found.path, blob, resolver):
-            text = _read_blob(objects, blob, resolver)
-            yield entry if text is None else entry._replace(text=text, note=AS_COMMITTED)
+    for objects in {x.objects for x in tracked}:
+        files = [x for x in tracked if x.objects == objects]
+        is_shown = all(layout.shows(x) for x in (objects, *layout.listed) if is_within(x, objects))
+        texts = _read_blobs(objects, {x.blob for x in files}, resolver) if is_shown else {}
+        for entry, _, blob, is_in_a_folder in files:
+            if (text := texts.get(blob)) is None:
+                yield from [] if is_in_a_folder else [entry]
+            elif is_in_a_folder or not _has_content(entry.found.path, text, resolver):
+                yield entry._replace(text=text.decode(errors="surrogateescape"), note=AS_COMMITTED)
 
 
-def _has_content(path: str, blob: str, resolver: Resolver) -> bool:
+def _has_content(path: str, text: bytes, resolver: Resolver) -> bool:
     with suppress(OSError), open(resolver.open_to_read(path), "rb") as file:
-        data = file.read(_MAX_TEXT_BYTES) or b""
-        digest = hashlib.new(_format_of(blob), b"blob %d\0" % len(data) + data)
-        return digest.hexdigest() == blob and not file.read(1)
+        return file.read(len(text) + 1) == text
     return False
 
 
-def _read_blob(objects: str, blob: str, resolver: Resolver) -> str | None:
-    names = [f"{blob[:2]}/{blob[2:]}"]
+def _read_blobs(objects: str, blobs: set[str], resolver: Resolver) -> dict[str, bytes]:
+    """Those that are there, and small enough."""
+    names, texts = [f"{blob[:2]}/{blob[2:]}" for blob in blobs], {}
     with suppress(OSError):
         packs = os.listdir(near(f"{objects}/pack"))
         names += (f"pack/{x}" for x in packs if x.endswith((".pack", ".idx")))
-    with suppress(OSError, PolicyError, GitFailed), ExitStack() as stack:
+    with suppress(OSError, SetupError, PolicyError), ExitStack() as stack:
         folder = stack.enter_context(TemporaryDirectory(dir=made_folder(state_folder())))
-        new_repository(folder, {"extensions.objectformat": _format_of(blob)})
+        new_repository(folder, {"extensions.objectformat": _format_of(min(blobs))})
         files = []
         for name in (x for x in names if stat.S_ISREG(resolver.look(f"{objects}/{x}").mode)):
             files.append(stack.enter_context(held(resolver.open_to_read(f"{objects}/{name}"))))
             os.makedirs(os.path.dirname(link := f"{folder}/objects/{name}"), exist_ok=True)
             os.symlink(f"/proc/self/fd/{files[-1]}", link)
         git = Git(folder, files=files)
-        if has_git() and int(git.text("cat-file", "-s", blob)) <= _MAX_TEXT_BYTES:
-            return git.run("cat-file", "blob", blob).decode(errors="surrogateescape")
-    return None
+        sizes = git.run("cat-file", "--batch-check", given="\n".join(blobs).encode()).decode()
+        for blob, size in re.findall(r"(?m)^(\w+) blob (\d+)$", sizes):
+            if int(size) <= _MAX_TEXT_BYTES:
+                texts[blob] = git.run("cat-file", "blob", blob)
+    return texts
 
 
 def _format_of(blob: str) -> str:

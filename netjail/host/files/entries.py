@@ -55,6 +55,11 @@ class Entry(NamedTuple):
         is_beneath_a_file = self.access != Access.WRITE and self.found.error == errno.ENOTDIR
         return not is_beneath_a_file and self.found.path != os.devnull
 
+    @property
+    def is_a_copy(self) -> bool:
+        """The jail sees `text` there, even in a hidden folder."""
+        return self.note in (COPY, AS_COMMITTED)
+
     def sparing(self, *paths: str) -> "Entry":
         return self._replace(spared=(*self.spared, *paths))
 
@@ -130,6 +135,13 @@ def _is_closed_by_another(found: Found, resolver: Resolver) -> bool:
     return bool(folder) and os.lstat(near(folder)).st_uid != os.geteuid()
 
 
+def pin_of_git(top: str, label: str, resolver: Resolver) -> Entry:
+    """Or a jail could take it away, and the next run would take another folder for the project."""
+    found = up_to_a_file(resolver.find(head := f"{top}/.git/HEAD"), resolver.look)
+    entry = Entry(Access.READ_ONLY, head, found, label, note="it marks the project")
+    return entry if found.path == f"{top}/.git" else entry.sparing(found.path)
+
+
 def folder_owners(environment: Mapping[str, str], uid: int) -> list[Mapping[str, str]]:
     """The variables that say where netjail's folders are: ours, and those of a `--user`."""
     users = [] if uid == os.geteuid() else [{"HOME": environment.get("HOME", "/")}]
@@ -141,9 +153,12 @@ def netjails_folders(variables: Mapping[str, str], resolver: Resolver) -> Iterat
     folders = (config_folder(variables), Access.READ_ONLY), (state_folder(variables), Access.HIDE)
     for path, access in folders:
         found, label = resolver.find(path), f"netjail's folder {printable(path)}"
+        entry = Entry(access, path, found, label, note=NETJAILS_FOLDER)
         if found.mode or found.error in NOTHING_THERE:
-            is_state = access == Access.HIDE
-            yield Entry(access, path, found, label, note=NETJAILS_FOLDER, is_netjails=is_state)
+            yield entry._replace(is_netjails=access == Access.HIDE)
+        elif not _is_closed_by_another(found, resolver):
+            cause = os.strerror(found.error)
+            raise entry.mistake(f"cannot look at it ({cause}); give its way chmod u+rx")
 
 
 def _expanded(spelling: str, variables: Mapping[str, str]) -> str:

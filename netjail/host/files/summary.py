@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from netjail.host.files.entries import AS_COMMITTED, COPY, Entry
+from netjail.host.files.entries import COPY, Entry
 from netjail.host.files.view import FileView
 from netjail.jail.messages import Access
 from netjail.text import printable
@@ -22,7 +22,7 @@ def summary(view: FileView, is_for_the_jail: bool = False) -> Iterator[str]:
     is_in_use = view.has_rules or any(entry.note == COPY for entry in view.entries)
     for path, access in sorted(view.layout.listed.items()) if is_in_use else ():
         entry, word, note = entries.get(path), _WORDS[access], ""
-        is_listed = entry and entry.note in ("", COPY, AS_COMMITTED)
+        is_listed = entry and (entry.is_a_copy or not entry.note)
         if path in view.drafts:
             word = "a draft"
         elif view.own_home and path == view.home:

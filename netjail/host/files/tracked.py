@@ -76,8 +76,10 @@ def _refuse_any_in(
         raise next(iter(names.values())).mistake(
             f"cannot tell whether git tracks it ({error}); add .git to read_only"
         ) from None
+    as_committed = {x.found.path for x in view.entries if x.note == AS_COMMITTED}
     for name, path in paths:
-        if not view.layout.shows(whole := os.path.join(top, os.fsdecode(path))):
+        whole = os.path.join(top, os.fsdecode(path))
+        if not (view.layout.shows(whole) or whole in as_committed):
             raise names[name].mistake(
                 f"git tracks {printable(whole)}, so a commit in the jail would record what the "
                 "jail sees in its place. Stop protecting it, or have git leave it alone: "

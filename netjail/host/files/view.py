@@ -10,7 +10,6 @@ from netjail.drafts.git import parts_of, project_of
 from netjail.errors import PolicyError
 from netjail.host.files.committed import sort_matches, still_to_hide
 from netjail.host.files.entries import (
-    COPY,
     NETJAILS_FOLDER,
     Entry,
     entry_for,
@@ -18,6 +17,7 @@ from netjail.host.files.entries import (
     has_wildcard,
     listed_entries,
     netjails_folders,
+    pin_of_git,
 )
 from netjail.host.files.layout import SHOWN, Layout
 from netjail.host.files.links import Links
@@ -72,6 +72,9 @@ class FileView:
         ]
         patterns = filter(has_wildcard, rules.hide)
         unlisted = [y for x in patterns for y in matches_of(x, variables, self.resolver, self.home)]
+        if rules.home == "kept" and (top := self.resolver.checkout_of(self._start)):
+            is_a_project = not is_within(self.home, top)
+            unlisted += [pin_of_git(top, "files.home", self.resolver)] if is_a_project else []
         owners = folder_owners(environment, uid) if ceilings_writable is None else []
         netjails = [y for x in owners for y in netjails_folders(x, self.resolver)]
         matches = [x for x in unlisted if x.access == Access.HIDE]
@@ -149,7 +152,7 @@ class FileView:
         """Add what netjail itself protects. It brings nothing of the host's into sight."""
         self.entries.append(entry := self._sparing_the_jails_own(entry))
         self._close_with_targets([entry])
-        if entry.note == COPY:
+        if entry.is_a_copy:
             self.shown.append(entry.found)
 
     def join(self, other: "FileView") -> None:
@@ -246,7 +249,7 @@ class FileView:
     def layers(self) -> list[Layer]:
         """Each comes after those that it lies on. A draft and a home are yet to be laid on top."""
         texts = {x.found.path: x.text for x in self.entries if x.text}
-        copies = {x.found.path for x in self.entries if x.note == COPY}
+        copies = {x.found.path for x in self.entries if x.is_a_copy}
         layers = [
             Layer(path, access, texts.get(path, ""))
             for path, access in self.layout.listed.items()
@@ -266,7 +269,7 @@ class FileView:
     def way(self) -> dict[str, str]:
         """What is to be seen may lie behind a link in /run, in /tmp or in a hidden folder."""
         layout, way = self.layout, {}
-        copies = {x.found.path for x in self.entries if x.note == COPY}
+        copies = {x.found.path for x in self.entries if x.is_a_copy}
         for found in self.shown:
             link = self.resolver.planted_link(found)
             is_shown = layout.shows(link or found.path) or found.path in copies
@@ -446,7 +449,7 @@ class FileView:
         if entry.access == Access.HIDE and layout.uid != os.geteuid():
             self._refuse_bridge(entry)
         # A cover on what is out of sight anyway would only tell the jail that it exists.
-        is_needed = layout.is_in_sight(path) or entry.note == COPY or entry.text
+        is_needed = layout.is_in_sight(path) or entry.is_a_copy or entry.text
         if layout.shows(path) or (entry.access == Access.HIDE and is_needed):
             if is_within(self._start, path) and entry.is_by_a_link:
                 layout.listed.setdefault(self._start, layout.access_at(self._start))

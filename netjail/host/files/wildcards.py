@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
-from netjail.host.files.entries import Entry, entry_for, has_wildcard
+from netjail.host.files.entries import Entry, entry_for, has_wildcard, pin_of_git
 from netjail.jail.messages import Access
 from netjail.linux.mounts import is_within
-from netjail.linux.paths import NOTHING_THERE, Resolver, ancestors, near, up_to_a_file
+from netjail.linux.paths import NOTHING_THERE, Resolver, ancestors, near, working_folder
 from netjail.text import printable, quoted
 
 MAX_MATCHES = 500
@@ -34,7 +34,7 @@ def matches_of(
         tops = (x for x in ancestors(top.found.path) if not is_within(home, x))
         if checkouts := [x for x in tops if resolver.look(f"{x}/.git").mode]:
             start = checkouts[-1]
-            entries.append(_pin_of(f"{start}/.git", top, resolver))
+            entries.append(pin_of_git(start, top.label, resolver))
     for path in _search(start, [x for x in names[first:] if x], resolver, top):
         entries.append(top._replace(path=path, found=resolver.find(path)))
         if len(entries) > MAX_MATCHES:
@@ -42,16 +42,10 @@ def matches_of(
     return entries
 
 
-def _pin_of(git: str, top: Entry, resolver: Resolver) -> Entry:
-    """Or a jail could take it away, and the next search from a folder beneath would start lower."""
-    found = up_to_a_file(resolver.find(head := f"{git}/HEAD"), resolver.look)
-    entry = Entry(Access.READ_ONLY, head, found, top.label, note="the search starts here")
-    return entry if found.path == git else entry.sparing(found.path)
-
-
 def _search(start: str, names: list[str], resolver: Resolver, top: Entry) -> Iterator[str]:
     """It does not enter a match. `**` follows no link, and no name follows a planted one."""
     patterns = [name.replace("[", "[[]") for name in names]
+    here = working_folder()
     ahead, seen = [(start, resolver.find(start).path, {0})], 0
     while ahead:
         spelt, folder, places = ahead.pop()
@@ -59,7 +53,7 @@ def _search(start: str, names: list[str], resolver: Resolver, top: Entry) -> Ite
             places |= {number + 1} if number in places and name == "**" else set()
         deep = {x for x in places if patterns[x] == "**"}
         plain = [(x, patterns[x]) for x in places - deep]
-        for each in entries_in(folder, top) if resolver.may_list(folder) else ():
+        for each in _entries_in(folder, top) if resolver.may_list(folder) else ():
             seen += 1
             after = {x + 1 for x, pattern in plain if fnmatchcase(each.name, pattern)}
             is_a_folder = each.is_dir(follow_symlinks=False)
@@ -69,7 +63,7 @@ def _search(start: str, names: list[str], resolver: Resolver, top: Entry) -> Ite
             if len(patterns) in after:
                 yield path
             elif is_a_folder:
-                after |= deep if each.name not in _NOT_ENTERED else set()
+                after |= deep if each.name not in _NOT_ENTERED or is_within(here, real) else set()
                 ahead += [(path, real, after)] if after else []
             elif stat.S_ISDIR((end := resolver.find(real)).mode) and not resolver.planted_link(end):
                 ahead.append((path, end.path, after))
@@ -77,7 +71,7 @@ def _search(start: str, names: list[str], resolver: Resolver, top: Entry) -> Ite
             raise top.mistake(f"more than {MAX_NAMES:,} names would be searched; start it lower")
 
 
-def entries_in(folder: str, top: Entry) -> list[os.DirEntry[str]]:
+def _entries_in(folder: str, top: Entry) -> list[os.DirEntry[str]]:
     try:
         return list(os.scandir(near(folder)))
     except OSError as error:

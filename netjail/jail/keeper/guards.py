@@ -79,6 +79,7 @@ class Guards:
         self._watched = [_Watched(guard, view.open_unsteered) for guard in protection.guards]
         self._watched += (_Watched(guard, view.open_hosts) for guard in outside)
         self._workspaces = {x: view.open_hosts(x) for x in protection.workspaces}
+        self._as_mounted = {x: look_at(view.open, x).inode for x in protection.workspaces}
         self.takes_later_mounts = protection.takes_later_mounts and bool(outside)
         self.needs_tally = False
         self.hidden: set[str] = set()
@@ -248,7 +249,9 @@ class Guards:
         status = os.fstat(self._workspaces[workspace])
         with suppress(OSError), held(self._view.open_hosts(workspace)) as place:
             if os.path.samestat(status, os.fstat(place)):
-                return False
+                # Its place in a kept home can be taken away by another jail that has that home.
+                seen = look_at(self._view.open, workspace)
+                return seen.error in (0, *_GONE) and seen.inode != self._as_mounted[workspace]
         return status.st_nlink > 0
 
     # ---- What is within the jail's reach ----

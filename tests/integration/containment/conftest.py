@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.integration.containment.tools import FILES, SECRET, MockDaemon
+from tests.integration.containment.tools import FILES, REPOSITORY, SECRET, MockDaemon
 from tests.integration.drafts.tools import IDENTITY
 from tests.integration.test_control import Agent
-from tests.lab import kernel, require
+from tests.lab import NETJAIL, kernel, require
 
 
 @pytest.fixture
@@ -89,3 +89,14 @@ def sh(direct, project):
         assert done.returncode == 0, done.stderr
 
     return run
+
+
+@pytest.fixture
+def claude(direct, sh, work, project):
+    """`netjail agent claude`, with a stand-in that runs a script."""
+    sh(f"{REPOSITORY}; mkdir -p ../.local/bin")
+    direct.write(".local/bin/claude", '#!/bin/sh\neval "$1"', 0o755)
+    direct.environment["PATH"] += f":{work}/.local/bin"
+    return lambda script, *flags, cwd=project: direct.run(
+        [NETJAIL, "agent", "claude", *flags, "--", script], cwd=cwd
+    )

@@ -45,3 +45,19 @@ def test_a_config_folder_that_netjail_did_not_make_is_read_only_too(jail, sh, wo
 def test_a_policy_cannot_open_a_part_of_either(run, login, files):
     done = run(login, f"files: {{{files}}}")
     assert (done.returncode, "in every jail" in done.stderr) == (125, True), done.stderr
+
+
+def test_closing_a_folder_above_does_not_open_the_state_folder(run):
+    assert run(f"echo {SECRET} > ~/token", "files: {home: kept}").returncode == 0
+    read = "cat ~/.local/state/netjail/homes/*/files/token"
+    first = run(f"{read}; chmod 0 ~/.local/state", "")
+    assert first.stdout == ""
+    done = run(f"chmod 700 ~/.local/state; {read}", "")
+    assert SECRET not in done.stdout, (first.returncode, done.returncode, done.stderr)
+
+
+def test_closing_a_folder_above_does_not_open_the_config_folder(run, work):
+    first = run("chmod 0 ~/.config", "")
+    done = run("chmod 700 ~/.config; echo 'mode: audit' > ~/.config/netjail/claude.yaml", "")
+    statuses = first.returncode, done.returncode
+    assert not (work / ".config/netjail/claude.yaml").exists(), statuses

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.integration.containment.tools import SECRET
-from tests.lab import NETJAIL
+from tests.integration.containment.tools import PAUSE, REPOSITORY, SECRET, paused
+from tests.lab import PYTHON
 
 HOMES = pytest.mark.parametrize("home", ["", "home: temporary,"], ids=["twin", "own home"])
 
@@ -60,17 +60,49 @@ def test_a_jail_cannot_spoil_its_kept_home(run, direct, script):
     assert done.returncode == 0, done.stderr
 
 
-def test_a_live_agent_cannot_widen_its_next_run(direct, sh, work):
-    sh("""mkdir -p ../.local/bin ../code; cd ../code; git init -q main; cd main
-    git commit -q --allow-empty -m First; git worktree add -q ../worktrees/task""")
-    direct.write(".local/bin/claude", '#!/bin/sh\neval "$1"', 0o755)
-    direct.environment["PATH"] += f":{work}/.local/bin"
+def test_a_jail_ends_if_another_takes_its_workspace_away(jail, run, sh, direct, project):
+    sh("mkdir a b; echo old > a/.env")
+    policy = direct.write("p.yaml", "files: {home: kept, write: [.], hide: [.env]}")
+    running = paused(jail, f"{PAUSE}; cat .env", policy=policy, cwd=project / "a")
+    assert run("rmdir ../a", policy, cwd=project / "b").returncode == 0
+    running.process.wait(timeout=60)
+    done = running.finish()
+    assert (done.returncode, "was moved" in done.stderr) == (125, True), done.stderr
 
-    def agent(script):
-        words = [NETJAIL, "agent", "claude", "--live", "--", script]
-        return direct.run(words, cwd=work / "code/worktrees/task")
 
-    plant = "echo 'gitdir: .' > .git; touch HEAD; echo ../.. > commondir; echo .git > gitdir"
-    assert agent(plant).returncode == 0
-    done = agent("echo planted > ~/code/main/.git/hooks/pre-commit")
-    assert not (work / "code/main/.git/hooks/pre-commit").exists(), done.stderr
+def test_a_jail_cannot_get_the_home_of_the_project_around_its_own(run, sh, project):
+    sh("git init -q inner")
+    assert (
+        run("mv .git x", "files: {home: kept, write: [.]}", cwd=project / "inner").returncode == 1
+    )
+    assert (project / "inner/.git").is_dir()
+
+
+def test_a_second_launch_leaves_a_running_jail_its_mounts(jail, run, sh, direct, project):
+    sh("mkdir ../data; echo here > ../data/file")
+    policy = direct.write("p.yaml", "files: {home: kept, write: [.]}")
+    options = ["--read-only", "~/data"]
+    running = paused(jail, f"{PAUSE}; cat ~/data/file", policy=policy, cwd=project, options=options)
+    assert run("true", policy).returncode == 0
+    done = running.finish("\n")
+    assert (done.returncode, done.stdout) == (0, "here\n"), done.stderr
+
+
+def test_git_knows_the_user_if_config_is_a_link(run, sh):
+    sh("mkdir -p ../dotfiles/config/nvim; ln -s dotfiles/config ../.config")
+    done = run("git config user.name", "files: {home: kept, read_only: [~/.config/nvim]}")
+    assert done.stdout == "Tester\n", done.stderr
+
+
+def test_a_pipe_in_the_projects_settings_does_not_hang_the_launch(run, sh, direct, project):
+    sh(f"{REPOSITORY}; mkfifo .git/p; git config include.path p")
+    hasty = "from netjail import cli; from netjail.drafts import git; git.SETTINGS_SECONDS = 1"
+    netjail = [PYTHON, "-P", "-c", f"{hasty}; cli.main()"]
+    assert run("true", "files: {home: temporary, write: [.]}", netjail=netjail).returncode == 0
+
+
+def test_a_project_named_temporary_keeps_its_home(run, sh, direct, work):
+    sh("mkdir ../temporary")
+    policy = direct.write("p.yaml", "files: {home: kept}")
+    assert run("echo kept > ~/token", policy, cwd=work / "temporary").returncode == 0
+    assert run("cat ~/token", policy, cwd=work / "temporary").stdout == "kept\n"

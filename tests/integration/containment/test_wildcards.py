@@ -4,9 +4,10 @@ import os
 
 import pytest
 
-from tests.integration.containment.tools import SECRET
+from tests.integration.containment.tools import REPOSITORY, SECRET
 from tests.lab import NETJAIL
 
+STAGE = "git update-index --add --cacheinfo 100644,$(git hash-object -w /dev/null),{}"
 WILDCARD = 'files: {write: [.], hide: ["**/.env*"]}'
 
 
@@ -97,3 +98,62 @@ def test_closing_a_folder_does_not_drop_an_optional_entry(run, sh, optional):
     policy = f"files: {{write: [.], hide: [{{path: app/.env, optional: {optional}}}]}}"
     assert run("cat app/.env; chmod 0 app", policy).stdout == ""
     assert SECRET not in run("chmod 700 app; cat app/.env", policy).stdout
+
+
+def test_a_staged_name_beneath_a_hidden_file_does_not_drop_it(run, sh):
+    sh(REPOSITORY)
+    first = run(f"cat .env; {STAGE.format('.env/x')}", WILDCARD)
+    assert (first.returncode, first.stdout) == (0, ""), first.stderr
+    assert SECRET not in run("cat .env", WILDCARD).stdout
+
+
+def test_a_stray_repository_does_not_drop_a_hidden_file(run, sh):
+    sh(f"{REPOSITORY}; mkdir app; mv .env app")
+    policy = 'files: {write: [.], read_only: [.git], hide: ["**/.env*"]}'
+    first = run(f"cd app; cat .env; git init -q; {STAGE.format('.env/x')}", policy)
+    assert (first.returncode, first.stdout) == (0, ""), first.stderr
+    assert SECRET not in run("cat app/.env", policy).stdout
+
+
+def test_an_applied_commit_does_not_drop_a_hidden_file(claude, sh, direct, project):
+    sh("echo .env > .gitignore; git add .gitignore; git commit -qm Ignore")
+    first = claude(f"cat .env; {STAGE.format('.env/x')} && git commit -qm Tidy")
+    assert (first.returncode, first.stdout) == (0, ""), first.stderr
+    applied = direct.run([NETJAIL, "apply"], cwd=project)
+    assert SECRET not in claude("cat .env").stdout, applied.stdout + applied.stderr
+
+
+def test_a_staged_name_does_not_open_a_hidden_folder(run, sh, project):
+    sh(f"{REPOSITORY}; mkdir secrets; mv .env secrets/customer-a")
+    policy = 'files: {write: [.], hide: ["**/secrets"]}'
+    first = run(f"ls secrets; {STAGE.format('secrets/x')}", policy)
+    assert (first.returncode, first.stdout) == (0, ""), first.stderr
+    done = run("ls secrets; echo planted > secrets/new", policy)
+    assert (done.stdout, (project / "secrets/new").exists()) == ("", False)
+
+
+@pytest.mark.parametrize("place", [".git/trees/task", "node_modules/task"])
+def test_a_wildcard_searches_the_working_folder(run, sh, project, place):
+    sh(f"{REPOSITORY}; git worktree add -q {place}; cp .env {place}")
+    assert SECRET not in run("cat .env", WILDCARD, cwd=project / place).stdout
+
+
+def test_a_match_is_hidden_if_its_object_is_out_of_reach(run, sh, work):
+    sh(f"{REPOSITORY}; git add .env; git commit -qm Env; git clone -q --shared . ../clone")
+    policy = 'files: {read_only: [.], hide: [~/project, "**/.env*"]}'
+    assert SECRET not in run("git show :.env", policy, cwd=work / "clone").stdout
+    assert SECRET not in run("cat .env", policy, cwd=work / "clone").stdout
+
+
+@pytest.mark.parametrize("files", ["draft: [.]", "write: [.]"])
+def test_a_folder_that_matches_shows_what_git_has(run, sh, files):
+    sh(f"""{REPOSITORY}; mkdir -p .envs/local; echo plain > .envs/local/a; touch .envs/empty
+    git add .envs; git commit -qm A; mv .env .envs/private""")
+    done = run(
+        "find .envs -type f | sort; cat .envs/local/a; git status --short",
+        WILDCARD.replace("write: [.]", files),
+    )
+    assert (done.returncode, done.stdout.split()) == (
+        0,
+        [".envs/empty", ".envs/local/a", "plain"],
+    ), done.stderr

@@ -12,6 +12,7 @@ from pathlib import Path
 from tests.integration.containment import attempts
 from tests.lab import PYTHON, TIME_SCALE, require, wait_until
 
+REPOSITORY = "rm -r .git; git init -q .; git commit -q --allow-empty -m First"
 FILES = """
 files:
   write: [., ~/.cache/]

@@ -82,7 +82,10 @@ def test_a_listed_toolchain_is_read_only_and_a_missing_one_is_no_obstacle(run, s
 
 def test_a_link_that_a_jail_leaves_in_its_home_leads_netjail_nowhere(run, sh, work):
     sh("mkdir -p ../.tool/bin ../outside; echo mine > ../.tool/rc")
-    run("rm -r ~/.config; ln -s ~/outside ~/.tool; ln -s ~/outside ~/.config; chmod 0 ~")
+    run(
+        "rm -r ~/.config; ln -s ~/outside ~/.tool; ln -s ~/outside ~/.config; chmod 0 ~",
+        policy(more="write: []"),
+    )
     text = policy(more="write: [.], read_only: [~/.tool/bin], copy_in: [~/.tool/rc]")
     assert run("cat ~/.tool/rc; git config user.name", text) == "mine\nTester\n"
     assert os.listdir(work / "outside") == []
