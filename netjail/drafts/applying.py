@@ -10,11 +10,10 @@ import stat
 from collections.abc import Iterator, Mapping
 
 from netjail.drafts.changes import Change, Changes
-from netjail.drafts.commits import BRANCHES, Commits
+from netjail.drafts.commits import BRANCHES, STASH, Commits
 from netjail.drafts.git import Git
 from netjail.drafts.store import (
     LINK,
-    OPERATION,
     PROGRAM,
     PROJECT,
     UNFINISHED,
@@ -33,6 +32,8 @@ from netjail.text import printable, quoted
 
 _STOPPED = "the jail stopped in a merge or a rebase; finish or abort that in a new run"
 _UNDER_WAY = "you have a merge or a rebase under way; finish or abort that"
+_AUTOSTASHES = ("MERGE_AUTOSTASH", "rebase-merge/autostash", "rebase-apply/autostash")
+_NOTES_OF_AN_OPERATION = ("MERGE_MSG", "MERGE_MODE", "MERGE_AUTOSTASH", "REBASE_HEAD")
 _REASON = "netjail apply"  # for the reflog
 
 
@@ -62,7 +63,7 @@ def apply(changes: Changes) -> None:
     for commits, git in zip(changes.repositories, gits, strict=True):
         _move_refs(commits, git)
         if commits.ends_operation:
-            _end_operation(draft, commits.base)
+            _end_operation(draft, commits.base, git)
     for folder in {x for path in map(os.path.dirname, applied) for x in ancestors(path)}:
         if any(is_within(folder, part) for part in base.parts) and PROJECT.is_folder(folder):
             PROJECT.sync(folder)  # the draft is about to go
@@ -93,7 +94,7 @@ def apply_to_branch(changes: Changes, name: str) -> list[str]:
             # The jail may have taken a committed change back, which is no change from the base.
             for path in (f"{base.top}/{x}" for x in _index_changes(commits)):
                 status = draft.files.status(path)
-                is_plain = mode_of(status) if status else not base.is_sparse
+                is_plain = mode_of(status) if status else not (base.is_sparse or draft.base.left_by)
                 if is_plain and path not in changes.left_out and not draft.base.closed.get(path):
                     files.setdefault(path, status)
         if files or (commits and commits.has_new_head):
@@ -215,15 +216,14 @@ def _ref_conflicts(changes: Changes, commits: Commits) -> Iterator[str]:
             folder = git.text("for-each-ref", "--format=%(worktreepath)", ref)
             if folder not in following:
                 yield f"{name}: it is checked out in {printable(folder)}"
-    if not (commits.has_new_head or commits.ends_operation):
+    if not (commits.has_new_head or commits.ends_operation or commits.unstaged):
         if branch != base.branch and branch in commits.moved:
             yield f"the branch {printable(branch.removeprefix(BRANCHES))}: you have switched to it"
         return
     where = f"HEAD of {changes.name_of(base.top)}"
     is_on_its_way = {base.commit, commits.commit, commits.moved.get(base.branch)}
     is_behind = (
-        commits.branch not in commits.moved
-        and refs.get(commits.branch, commits.commit) != commits.commit
+        commits.branch not in ("", *commits.moved) and refs.get(commits.branch) != commits.commit
     )
     if (
         branch not in (base.branch, commits.branch)
@@ -240,7 +240,8 @@ def _ref_conflicts(changes: Changes, commits: Commits) -> Iterator[str]:
 def _index_changes(commits: Commits) -> dict[str, str | None]:
     old, new = map(commits.checked.tree, (commits.base.commit, commits.commit))
     old = commits.base.index if commits.ends_operation else old  # all that it has staged goes
-    return {x: new.get(x) for x in old.keys() | new.keys() if old.get(x) != new.get(x)}
+    changed = {x for x in old.keys() | new.keys() if old.get(x) != new.get(x)}
+    return {x: new.get(x) for x in changed | commits.unstaged}
 
 
 def _operation_conflicts(changes: Changes) -> Iterator[str]:
@@ -260,8 +261,14 @@ def _operation_conflicts(changes: Changes) -> Iterator[str]:
             yield f"{changes.name_of(base.top)}: {_STOPPED}"
 
 
-def _end_operation(draft: Draft, base: Repository) -> None:
-    tops = [f"{base.git}/{name}" for name in OPERATION]
+def _end_operation(draft: Draft, base: Repository, git: Git) -> None:
+    """As git's --quit does, it keeps an autostash as a stash."""
+    for path in (f"{base.git}/{name}" for name in _AUTOSTASHES):
+        if PROJECT.status(path):
+            with PROJECT.open(path) as file:
+                stash = os.fsdecode(file.read(100)).strip()
+            git.run("update-ref", "--create-reflog", "-m", "autostash", "--", STASH, stash)
+    tops = [f"{base.git}/{name}" for name in (*UNFINISHED, *_NOTES_OF_AN_OPERATION)]
     for top in tops:
         remove(top)
     for path in [x for x in draft.base.files if any(is_within(x, top) for top in tops)]:

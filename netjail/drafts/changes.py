@@ -13,6 +13,7 @@ from netjail.drafts.commits import BRANCHES, Commits, read_commits
 from netjail.drafts.git import Git, GitFailed
 from netjail.drafts.making import MAX_DEPTH
 from netjail.drafts.store import (
+    CACHES,
     HIDDEN,
     IGNORED,
     LINK,
@@ -36,7 +37,6 @@ _FOR_GOOD = (_GITS_OWN, _SPECIAL, HIDDEN, READ_ONLY)  # --include does not lift 
 _LISTED_IN_GIT = ("config", "hooks", "lfs")  # the rest changes with every command
 _GITS_NAMES = ("head", "config", "commondir", "hooks", "objects", "refs")
 _OTHER_TOOLS = {".hg", ".jj", ".sl", ".svn"}
-_CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}  # no work is lost in them
 _MAX_PATH_BYTES = 3_000
 
 
@@ -119,7 +119,7 @@ def changes_of(
     for change in changed:
         if not (why := unless_included(change.path, sorter.reason_to_leave_out(change))):
             changes.files.append(change)
-        elif (change.after or why != IGNORED) and _CACHES.isdisjoint(change.path.split("/")):
+        elif (change.after or why != IGNORED) and CACHES.isdisjoint(change.path.split("/")):
             changes.left_out[change.path] = why
     scratch = f"{draft.folder}/scratch-{os.urandom(4).hex()}"
     bases = [x for x in draft.base.repositories if draft.files.status(x.git)]
@@ -154,6 +154,7 @@ def _add_commits(
         changes.left_out_refs[label] = why
         return
     changes.left_out_refs |= commits.left_out
+    commits.unstaged &= {x.path.removeprefix(f"{base.top}/") for x in changes.files}
     if not why:
         changes.repositories += [commits] if commits.has_work else []
     elif commits.has_new_head or (commits.has_work and all(reasons[x.top] for x in kin)):

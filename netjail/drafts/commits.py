@@ -10,19 +10,18 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 
-from netjail.drafts.git import Git, GitFailed, new_repository
+from netjail.drafts.git import MAX_LOGGED, Git, GitFailed, new_repository
 from netjail.drafts.making import MAX_DEPTH
 from netjail.drafts.store import FILE, PROGRAM, PROJECT, UNFINISHED, Draft, Repository, mode_of
 from netjail.linux.mounts import is_within
 from netjail.wire.git_index import staged_objects
 
-BRANCHES = "refs/heads/"
+BRANCHES, STASH = "refs/heads/", "refs/stash"
 _MAX_INDEX_BYTES = 256 * 1024 * 1024
-_MAX_STRAYS = 1_000
 _REFS = ("HEAD", "logs", "packed-refs", "refs", "reftable")
 _STRAY = "only branches cross; --include .git makes one of it"
-_LEFT_DETACHED = re.compile(r"(?m)^checkout: moving from ([0-9a-f]{40,64}) ")
 _HASH = re.compile(rb"[0-9a-f]{40,64}")
 _OBJECT = re.compile(r"objects/(pack/[\w-]+\.(pack|idx)|[0-9a-f]{2}/[0-9a-f]+)")
 
@@ -40,6 +39,7 @@ class Commits:
     left_out: dict[str, str] = field(default_factory=dict)
     is_unfinished: bool = False  # the jail has stopped in a merge or a rebase of its own
     ends_operation: bool = False  # it has finished or aborted the user's
+    unstaged: set[str] = field(default_factory=set)  # the user's paths that it has made like HEAD
 
     @property
     def has_work(self) -> bool:
@@ -63,6 +63,12 @@ class Commits:
         old = self.base.refs.get(ref)
         return _listed(self.checked, [old], [self.tips[ref]]) if old else []
 
+    def left_on_no_branch(self) -> list[str]:
+        """By the user's detached HEAD."""
+        kept = [self.commit, *(self.base.refs | self.moved).values()]
+        is_detached = self.base.commit and not self.base.branch
+        return _listed(self.checked, [self.base.commit], kept) if is_detached else []
+
 
 def read_commits(
     draft: Draft, base: Repository, scratch: str, closed: Mapping[str, str], takes_strays: bool
@@ -78,8 +84,7 @@ def read_commits(
     found.moved = {x: y for x, y in changed.items() if x.startswith(BRANCHES) and x not in closed}
     found.left_out = {x: closed[x] for x in changed if x in closed}
     gone = {x for x in base.refs.keys() - refs.keys() if x.startswith(BRANCHES)}
-    others = {x: y for x, y in changed.items() if not x.startswith((BRANCHES, "refs/remotes/"))}
-    for label, tip in _strays(draft, base, theirs, checked, others, [*refs.values(), found.commit]):
+    for label, tip in _strays(draft, found, theirs, refs):
         gone.discard(branch := f"{BRANCHES}netjail/{tip[:12]}")
         if branch in base.refs:  # it has been taken
             continue
@@ -102,33 +107,50 @@ def read_commits(
         if checked.text("cat-file", "-t", tip) != "commit":
             raise GitFailed(f"a branch names {tip}, which is no commit")
     _listed(checked, tips, _known(base), "--objects")  # fails if anything is missing
-    states = (f"{base.git}/{name}" for name in UNFINISHED)
-    found.is_unfinished = any(draft.files.status(x) and not _was_there(draft, x) for x in states)
-    is_over = not any(draft.files.status(f"{base.git}/{x}") for x in (*UNFINISHED, "sequencer"))
-    had_one = any(_was_there(draft, f"{base.git}/{name}") for name in UNFINISHED)
-    found.ends_operation = had_one and is_over
-    found.left_out |= dict.fromkeys(_only_staged(draft, found), "it is in no file and no commit")
+    found.is_unfinished, found.ends_operation = _operation_state(draft, base)
+    staged = {os.fsdecode(x): y for x, y in staged_objects(_index_of(draft, base)).items()}
+    tree = checked.tree(found.commit)
+    only_staged = _only_staged(draft, base, staged, tree)
+    found.left_out |= dict.fromkeys(only_staged, "it is in no file and no commit")
+    was_staged = (x for x, entry in base.index.items() if entry != tree.get(x))
+    found.unstaged = {x for x in was_staged if tree.get(x, "")[7:] == staged.get(x, "")}
     return found
 
 
 def _strays(
-    draft: Draft, base: Repository, theirs: Git, project: Git, refs: dict[str, str], tips: list[str]
+    draft: Draft, commits: Commits, theirs: Git, refs: dict[str, str]
 ) -> Iterator[tuple[str, str]]:
-    """New commits on no branch, each after its name. A ref that names no commit has none."""
-    yield from zip(refs, _commits_named(theirs, refs.values()), strict=True)
-    limit, named = f"-n{_MAX_STRAYS}", []
-    with suppress(GitFailed):  # there is no such log
-        named += theirs.text("rev-list", "-g", limit, "refs/stash").split()
-    with suppress(GitFailed):
-        named += _LEFT_DETACHED.findall(theirs.text("log", "-g", limit, "--format=%gs", "HEAD"))
-    with suppress(OSError):
-        for name in list(draft.files.names(folder := f"{base.common}/worktrees"))[:_MAX_STRAYS]:
-            with suppress(OSError), draft.files.open(f"{folder}/{name}/HEAD") as file:
-                named += (x.decode() for x in _HASH.findall(file.read(100))[:1])
-    new = {*_commits_named(theirs, named)} - {"", *_commits_named(project, named)}
+    """What the jail has put on no branch, with its commit if it has one."""
+    base, refs = commits.base, {ref: tip for ref, tip in refs.items() if ref != STASH}
+    changed = (x for x, tip in refs.items() if tip != base.refs.get(x))
+    others = [x for x in changed if not x.startswith((BRANCHES, "refs/remotes/"))]
+    yield from zip(others, _commits_named(theirs, [refs[x] for x in others]), strict=True)
+    kinds = dict.fromkeys(theirs.left_detached(), "commit")
+    kinds |= dict.fromkeys(theirs.stashes(), "stash")
+    for folder in _new_worktrees(draft, base):
+        kinds |= {x.decode(): "commit" for x in _HASH.findall(_start_of(draft, f"{folder}/HEAD"))}
+        top = os.path.dirname(os.fsdecode(_start_of(draft, f"{folder}/gitdir")).strip())
+        if os.path.isabs(top) and not any(is_within(top, x) for x in draft.base.parts):
+            commits.left_out[f"the worktree {top}"] = "its files lie outside the draft"
+    new = {*_commits_named(theirs, kinds.keys() - base.logged)} & kinds.keys()
     with suppress(GitFailed):  # if one is not whole, all are listed
-        new &= set(_listed(theirs, list(new), [*filter(None, tips), *_known(base)]))
-    yield from ((f"the commit {commit[:12]}", commit) for commit in sorted(new))
+        kept = [*filter(None, [commits.commit]), *refs.values(), *_known(base)]
+        new &= set(_listed(theirs, list(new), kept))
+    yield from ((f"the {kinds[commit]} {commit[:12]}", commit) for commit in sorted(new))
+
+
+def _new_worktrees(draft: Draft, base: Repository) -> list[str]:
+    with suppress(OSError):
+        names = draft.files.names(folder := f"{base.common}/worktrees")
+        new = (x for x in names if f"{folder}/{x}/gitdir" not in draft.base.files)
+        return [f"{folder}/{name}" for name in islice(new, MAX_LOGGED)]
+    return []
+
+
+def _start_of(draft: Draft, path: str) -> bytes:
+    with suppress(OSError), draft.files.open(path) as file:
+        return file.read(4096)
+    return b""
 
 
 def _commits_named(git: Git, objects: Collection[str]) -> list[str]:
@@ -138,23 +160,30 @@ def _commits_named(git: Git, objects: Collection[str]) -> list[str]:
     return ["" if " " in line else line for line in found.decode().splitlines()]
 
 
-def _was_there(draft: Draft, path: str) -> bool:
-    return any(is_within(each, path) for each in draft.base.files)
+def _operation_state(draft: Draft, base: Repository) -> tuple[bool, bool]:
+    """Whether the jail has stopped in a merge or a rebase, and whether it has ended the user's."""
+    tops = [f"{base.git}/{name}" for name in UNFINISHED]
+    walks = (draft.files.walk(top, lambda x: x.count("/") < MAX_DEPTH) for top in tops)
+    state = dict(each for walk in walks for each in walk)
+    given = {x: y for x, y in draft.base.files.items() if any(is_within(x, top) for top in tops)}
+    is_as_given = all(x in given and given[x].is_at(draft.files, x, y) for x, y in state.items())
+    return not is_as_given, bool(given and not state)
 
 
-def _only_staged(draft: Draft, commits: Commits) -> Iterator[str]:
-    """The index does not cross, and is read only so that nothing in it is lost unlisted."""
-    base, index = commits.base, b""
+def _index_of(draft: Draft, base: Repository) -> bytes:
     with suppress(OSError), draft.files.open(f"{base.git}/index") as file:
-        index = file.read(_MAX_INDEX_BYTES)
+        return file.read(_MAX_INDEX_BYTES)
+    return b""
+
+
+def _only_staged(
+    draft: Draft, base: Repository, staged: dict[str, str], tree: dict[str, str]
+) -> Iterator[str]:
+    """The index does not cross, so what only it has is listed."""
     known = {x.split()[1] for x in base.index.values()}
-    known |= {
-        hashlib.new(kind, b"blob 0\0").hexdigest() for kind in ("sha1", "sha256")
-    }  # as add -N stages
-    new = {path: name for path, name in staged_objects(index).items() if name not in known}
-    committed = commits.checked.tree(commits.commit) if new else {}
-    for path, name in ((os.fsdecode(x), y) for x, y in new.items()):
-        if committed.get(path, "").endswith(name) or ".." in path.split("/"):
+    known |= {hashlib.new(x, b"blob 0\0").hexdigest() for x in ("sha1", "sha256")}  # of add -N
+    for path, name in staged.items():
+        if name in known or tree.get(path, "").endswith(name) or ".." in path.split("/"):
             continue
         with suppress(OSError), draft.files.open(f"{base.top}/{path}") as file:
             data, kind = file.read(_MAX_INDEX_BYTES), "sha1" if len(name) == 40 else "sha256"

@@ -14,6 +14,8 @@ _SECTIONS = (
     *("branch", "core", "diff", "extensions", "feature", "filter", "index", "lfs", "merge"),
     *("pull", "push", "rebase", "remote", "submodule", "user"),
 )
+# The index has the originals' inodes and times of change, so git would take every copy for changed.
+_FOR_COPIES = ("core.checkstat", "minimal"), ("core.trustctime", "false")
 _USER_IN_URL = re.compile(rb"(?i)(?<=://)(?:(?<=http://)|(?<=https://)|(?=[^/@\s]*:))[^/\s]*@")
 _GITS_OWN = re.compile(
     r"[A-Z_]+|config(\.worktree)?|commondir|description|gitdir|hooks|index|info|lfs|locked|logs"
@@ -45,13 +47,13 @@ def without_credentials(path: str) -> bytes | None:
         with suppress(GitFailed):  # then we cannot tell what is in it
             settings = Git(os.devnull).settings(file=path) if has_git() else []
         kept = (x for x in settings if x[0].partition(".")[0] in _SECTIONS)
-        return _USER_IN_URL.sub(b"", os.fsencode(setting_lines(kept)))
+        return _USER_IN_URL.sub(b"", os.fsencode(setting_lines((*kept, *_FOR_COPIES))))
     with PROJECT.open(path) as file:
         return _USER_IN_URL.sub(b"", file.read())
 
 
-def cleaned_files_in(top: str) -> Iterator[tuple[str, bytes]]:
-    """Those of every repository in a folder, with their texts."""
+def cleaned_files_in(top: str) -> Iterator[tuple[str, bytes | None]]:
+    """Those of every repository in a folder, with their texts. What is not git's own has none."""
     ahead = [(top, False)]
     while ahead:
         folder, is_in_git = ahead.pop()
@@ -59,6 +61,9 @@ def cleaned_files_in(top: str) -> Iterator[tuple[str, bytes]]:
         with suppress(OSError):  # a file, gone, or another user's
             entries = list(os.scandir(folder))
         is_in_git = is_in_git or any(x.name == "HEAD" for x in entries)
+        if is_in_git and "/.git/" in f"{folder}/" and is_a_git_folder(folder):
+            yield from ((x.path, None) for x in entries if not is_gits_own(x.name))
+            entries = [x for x in entries if is_gits_own(x.name)]
         ahead += ((x.path, is_in_git) for x in entries if x.is_dir(follow_symlinks=False))
         for entry in (x for x in entries if is_in_git and x.is_file(follow_symlinks=False)):
             with suppress(FileNotFoundError, PermissionError):

@@ -93,6 +93,8 @@ def _history(changes: Changes, commits: Commits) -> Iterator[str]:
     if commits.branch != base.branch:
         target = printable(commits.branch.removeprefix(BRANCHES)) or commits.commit
         yield f"HEAD{where} goes to {target}"
+    if (lost := commits.left_on_no_branch()) and not commits.ends_operation:
+        yield f"HEAD{where} LOSES {counted(len(lost), 'commit')} that no branch has: {lost[0]}"
     for ref in commits.tips:
         name, lost = printable(ref.removeprefix(BRANCHES)), commits.leaving(ref)
         what = "gains these" if ref in base.refs or ref == "HEAD" else "is a new branch"

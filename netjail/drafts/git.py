@@ -6,6 +6,7 @@ import shutil
 import stat
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import IO, NamedTuple
 
 from netjail.errors import PolicyError, SetupError
@@ -22,6 +23,7 @@ _VARIABLES = {
     "GIT_OPTIONAL_LOCKS": "0",
 }
 SETTINGS_SECONDS = 20
+MAX_LOGGED = 1_000
 _MAX_POINTER_BYTES = 1024 * 1024
 
 
@@ -52,6 +54,7 @@ class Git:
     def to_change(cls, checkout: Checkout) -> "Git":
         """Writing the index can run a filter, and newer versions take hooks from the settings."""
         git = cls(checkout.git, checkout.top)
+        git._settings["core.fsync"] = "all"  # the draft is about to go
         for name in {key.rpartition(".")[0] for key, _ in git.settings()}:
             if name.startswith("hook."):
                 git._settings[f"{name}.enabled"] = "false"
@@ -124,6 +127,18 @@ class Git:
         return self.text("symbolic-ref", "-q", "HEAD"), self.text(
             "rev-parse", "-q", "--verify", "HEAD"
         )
+
+    def stashes(self) -> list[str]:
+        with suppress(GitFailed):  # there is none
+            return self.text("rev-list", "-g", f"-n{MAX_LOGGED}", "refs/stash").split()
+        return []
+
+    def left_detached(self) -> list[str]:
+        """The commits that HEAD has left when it had no branch."""
+        with suppress(GitFailed):  # there is no commit yet
+            log = self.text("log", "-g", f"-n{MAX_LOGGED}", "--no-show-signature", "--format=%gs")
+            return re.findall(r"(?m)^checkout: moving from ([0-9a-f]{40,64}) ", log)
+        return []
 
     def index(self, *paths: str) -> dict[str, str]:
         """The mode and the object of each path. One that is unmerged has its stage too."""

@@ -15,7 +15,7 @@ from itertools import islice
 
 from netjail.drafts.credentials import is_a_git_folder, is_gits_own, without_credentials
 from netjail.drafts.git import Checkout, Git, GitFailed, checkout_at
-from netjail.drafts.store import IGNORED, PROJECT, Base, Copy, Draft, Repository, digest_of
+from netjail.drafts.store import CACHES, IGNORED, PROJECT, Base, Copy, Draft, Repository, digest_of
 from netjail.errors import PolicyError, SetupError
 from netjail.linux.folders import open_content
 from netjail.linux.mounts import is_within
@@ -87,6 +87,8 @@ class _Copier:
             self._lend_objects(path)
         elif (wanted is None or path in wanted) and not is_gits:
             self._copy(path, entry, source, target, wanted)
+        elif entry.name in CACHES and self._small_names > _ALL_SMALL_NAMES:
+            return  # were it shared, its package could not be moved
         elif not self._shares(path):
             known = len(self._base.repositories)
             self._copy(path, entry, source, target, wanted)
@@ -173,8 +175,9 @@ class _Copier:
                 if x in ("extensions.objectformat", "extensions.refstorage")
             }
             is_sparse = dict(settings).get("core.sparsecheckout") == "true"
+            logged = git.stashes() + git.left_detached()
             self._base.repositories.append(
-                Repository(*checkout, *git.head(), git.refs(), index, formats, is_sparse)
+                Repository(*checkout, *git.head(), git.refs(), index, formats, is_sparse, logged)
             )
             others = git.fields("ls-files", "--others", "--exclude-standard", "-z")
         except GitFailed as failure:

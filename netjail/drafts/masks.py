@@ -34,7 +34,9 @@ class Mask:
         closed = {_first_missing(x) for x in hidden if is_within(x, part)}
         self._cover(closed | self._unshared_in(self._passed))
         for path, text in (each for top in shared for each in cleaned_files_in(top)):
-            if path not in self._covered and self._make_way_to(path):
+            if text is None:
+                self._cover({path})
+            elif path not in self._covered and self._make_way_to(path):
                 self._mask.write(path.removeprefix(part), text)
 
     def follow(self) -> None:

@@ -20,17 +20,21 @@ from netjail.drafts.git import Checkout, Git
 from netjail.errors import NetjailError, SetupError
 from netjail.linux.folders import Folder, made_folder, remove, state_folder
 from netjail.linux.mounts import is_within
+from netjail.linux.paths import Resolver
 from netjail.text import printable, quoted
 
 VERSION = 1
 FILE, PROGRAM, LINK = 0o100644, 0o100755, 0o120000  # git's modes, which are all that crosses
 PROJECT = Folder("/")
 # git keeps these for as long as an operation waits for its user.
-UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
-_AND_THEIR_NOTES = ("MERGE_MSG", "MERGE_MODE", "MERGE_AUTOSTASH", "REBASE_HEAD", "sequencer")
-OPERATION = (*UNFINISHED, *_AND_THEIR_NOTES)
+UNFINISHED = (
+    *("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD"),
+    *("rebase-merge", "rebase-apply", "sequencer"),
+)
+CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}  # no work is lost in them
 IGNORED = "the project ignores it"
 HIDDEN, READ_ONLY = "the policy hides it", "the policy makes it read-only"
+_NO_DRAFT = "this project has no draft; see: netjail drafts"
 _RECORD = "/draft.json"
 
 
@@ -68,6 +72,7 @@ class Repository:
     index: dict[str, str]
     formats: dict[str, str]  # of its objects and its refs, as its settings name them
     is_sparse: bool
+    logged: list[str]  # the stashes, and the commits that HEAD has left on no branch
 
     @property
     def checkout(self) -> Checkout:
@@ -179,7 +184,7 @@ def find_draft(name: str | None, here: str) -> Draft:
     unnamed = [x for x in fitting if x.name == default_name(nearest)]
     match unnamed or [x for x in fitting if not x.base.left_by] or fitting:
         case []:
-            raise NetjailError("this project has no draft; see: netjail drafts")
+            raise NetjailError(_NO_DRAFT)
         case [draft]:
             return draft
         case several:
@@ -193,11 +198,14 @@ def find_with_leftovers(name: str | None, here: str) -> list[Draft]:
     for draft in all_drafts():
         key = draft.base.left_by or draft.name, draft.base.parts[0]
         families.setdefault(key, []).append(draft)
-    is_there = any(draft.name == name for each in families.values() for draft in each)
+    top = Resolver().checkout_of(here) or "/"  # one within the project has drafts of its own
+    near = [x for x in families if is_within(here, x[1]) and not top.startswith(f"{x[1]}/")]
     named = [x for x in families if x[0] == name]
-    fitting = [x for x in (families if name is None else named) if is_within(here, x[1])] or named
-    if len(fitting) == 1 and not is_there:
+    fitting = near if name is None else [x for x in named if x in near] or named
+    if len(fitting) == 1:
         return families[fitting[0]]
+    if name is None and not near:
+        raise NetjailError(_NO_DRAFT)
     owner = find_draft(name, here)
     return [owner] if owner.base.left_by else families[owner.name, owner.base.parts[0]]
 

@@ -248,20 +248,6 @@ def test_diff_can_be_cut_short(in_draft, sh):
     assert sh(f"{NETJAIL} diff 2>&1 | head -n 1").count("\n") == 1
 
 
-FORK = """git switch -qc other; echo other > src/a; git commit -qam Other; git switch -q main
-echo main > src/a; git commit -qam Main"""
-
-
-def test_a_stopped_rebase_is_not_applied_until_it_is_finished(in_draft, sh, netjail):
-    sh(f"{FORK}; echo precious > src/b")
-    in_draft("fails git rebase --autostash other")
-    assert "the jail stopped in a merge or a rebase" in netjail("apply", status=1)
-    netjail("apply", "--branch", "j", status=125)
-    in_draft("echo both > src/a; git add src/a; git -c core.editor=true rebase --continue")
-    netjail("apply")
-    assert sh("git log --format=%s; cat src/*") == "Main\nOther\nFirst\nboth\nprecious\n"
-
-
 def test_what_is_only_staged_is_listed(in_draft, netjail):
     in_draft("echo work | tee c d; echo more >> c; git add c d; rm c")
     said = netjail("apply")
@@ -328,15 +314,6 @@ def test_odd_names_cross(in_draft, sh, netjail):
     assert sh("git status --short; git log -n1 --format=%s") == "Odd\n"
 
 
-def test_files_are_not_applied_into_the_users_rebase(in_draft, direct, sh, project, work):
-    sh(FORK)
-    in_draft("echo work > src/b")
-    sh("! git rebase other")
-    done = direct.run([NETJAIL, "apply"], cwd=project)
-    sh("git rebase --abort")
-    assert (done.returncode, bool(stored(work))) == (1, True), sh("cat src/b")
-
-
 def test_a_branch_does_not_move_under_an_ignored_worktree(in_draft, sh, netjail):
     sh("echo .trees >> .gitignore; git commit -qam Trees; git worktree add -q .trees/w")
     in_draft("git commit -q --allow-empty -m Top")
@@ -357,35 +334,6 @@ def test_no_hook_crosses_through_a_link_above_its_folder(in_draft, sh, netjail, 
     netjail("apply")
     sh("git commit -q --allow-empty -m Mine")
     assert not (work / "ran").exists()
-
-
-@pytest.mark.parametrize(
-    ("begin", "end", "log"),
-    [
-        ("merge", "echo both > src/a; git commit -qam Merge", "Merge"),
-        ("merge", "git checkout --ours src/a; git commit -qam Merge", "Merge"),
-        ("merge", "git merge --abort", "Main"),
-        (
-            "rebase",
-            "echo both > src/a; git add -u; git -c core.editor=true rebase --continue",
-            "Main",
-        ),
-    ],
-)
-def test_the_jail_can_end_the_users_operation(in_draft, sh, netjail, begin, end, log):
-    sh(f"{FORK}; ! git {begin} other")
-    inside = in_draft(f"{end} > /dev/null; git status; git rev-parse HEAD").stdout
-    assert "your merge or rebase ends" in netjail("diff")
-    netjail("apply")
-    assert sh("git status; git rev-parse HEAD") == inside
-    assert sh("git log -n1 --format=%s") == f"{log}\n"
-
-
-def test_the_jail_can_resolve_a_conflict_for_the_user_to_commit(in_draft, sh, netjail):
-    sh(f"{FORK}; ! git merge other")
-    in_draft("echo both > src/a")
-    netjail("apply")
-    assert sh("git commit -qam Merge; git show HEAD:src/a HEAD^2:src/a") == "both\nother\n"
 
 
 def test_a_submodule_that_the_jail_unregisters_stays(in_draft, sh, netjail):
@@ -414,3 +362,25 @@ def test_a_moved_project_is_named_as_the_cause(in_draft, sh, netjail, work):
 def test_output_that_fails_ends_in_no_traceback(in_draft, direct, project, command):
     in_draft("touch c")
     assert "Traceback" not in direct.run(f"{NETJAIL} {command}", cwd=project).stderr
+
+
+def test_the_users_detached_commit_is_not_lost_unlisted(in_draft, sh, netjail):
+    sh("""git init -q ../lib; git -C ../lib commit -q --allow-empty -m Lib
+    git -c protocol.file.allow=always submodule -q add ../lib lib; git commit -qm Lib
+    cd lib; git switch -q --detach; echo mine > f; git add f; git commit -qm Precious""")
+    in_draft("git submodule -q update")
+    assert "HEAD in lib LOSES 1 commit" in netjail("diff")
+
+
+def test_head_does_not_go_to_a_branch_that_the_user_has_deleted(in_draft, sh, netjail):
+    sh("git branch old")
+    in_draft("git switch -q old; echo work > c")
+    sh("git branch -qd old")
+    assert "HEAD of ." in netjail("apply", status=1)
+
+
+def test_a_staged_change_that_the_jail_takes_back_is_not_left_staged(in_draft, sh, netjail):
+    sh("echo mine > src/a; git add src/a")
+    in_draft("git checkout -q HEAD -- src/a; echo work > src/b; git commit -qam Work")
+    netjail("apply")
+    assert sh("git status -s") == ""

@@ -328,3 +328,21 @@ def test_a_work_tree_within_its_git_folder_is_refused(jail, sh, work):
     sh("git clone -q --bare . ../bare; git -C ../bare worktree add -q main")
     done = jail.run("true", policy=DRAFT, cwd=work / "bare/main")
     assert (done.returncode, "git worktree move" in done.stderr) == (125, True), done.stderr
+
+
+def test_any_package_can_be_moved_beside_many_small_ignored_folders(in_draft, sh):
+    sh("""echo __pycache__/ >> .gitignore
+    for p in $(seq 60); do mkdir -p p$p/__pycache__; touch p$p/m.py
+    (cd p$p/__pycache__; seq 99 | xargs touch); done; git add .; git commit -qm More""")
+    in_draft("for p in $(seq 60); do git mv p$p q$p; done")
+
+
+@pytest.mark.parametrize("clone", ["small.log", "node_modules/clone"])
+def test_an_ignored_clone_has_only_gits_own_names(in_draft, sh, clone):
+    sh(f"git init -q {clone}; echo https://me:{SECRET}@example.com > {clone}/.git/credentials")
+    assert SECRET not in in_draft(f"cat {clone}/.git/credentials || true", WORKSPACE).stdout
+
+
+def test_a_clean_project_is_clean_to_gits_plumbing(in_draft, sh):
+    sh("sleep 1; git status -s; git diff-index --quiet HEAD")
+    in_draft("git diff-index --quiet HEAD")

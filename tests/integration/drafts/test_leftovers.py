@@ -74,3 +74,42 @@ def test_a_full_disk_does_not_orphan_what_was_left_out(direct, jail, sh, netjail
 def test_a_file_that_is_only_to_be_added_leaves_nothing_out(in_draft, netjail):
     in_draft("echo new > c; git add -N c")
     assert "left out" not in netjail("apply")
+
+
+def test_a_branch_from_what_was_set_aside_keeps_its_files(in_draft, sh, netjail):
+    in_draft("echo work > src/a; git commit -qam Work")
+    netjail("apply", "--exclude", ".git")
+    name = in_draft("true").stderr.split()[-1]
+    netjail("apply", name, "--include", ".git", "--branch", "rescued")
+    assert sh("git show rescued:src/a || git log --stat -1 rescued") == "work\n"
+
+
+def test_discard_in_a_worktree_spares_the_project_around_it(in_draft, direct, sh, project, work):
+    sh("echo .worktrees/ >> .git/info/exclude; git worktree add -q .worktrees/w")
+    in_draft("echo work > c")
+    in_draft("true", cwd=project / ".worktrees/w")
+    done = direct.run([NETJAIL, "discard"], cwd=project / ".worktrees/w")
+    assert stored(work), done.stdout
+
+
+def test_discard_as_advised_spares_another_project(direct, sh, netjail, work):
+    direct.write("p.yaml", DRAFT)
+    run = f"{NETJAIL} run --policy ~/p.yaml --name work --"
+    sh(f"{run} touch c results.log")
+    assert "netjail discard work" in netjail("apply")
+    sh(f"mkdir ../other; cd ../other; {run} touch precious")
+    said = direct.run([NETJAIL, "discard", "work"], cwd=work / "project").stdout
+    assert "/other " in netjail("drafts"), said
+
+
+def test_popping_the_users_stash_leaves_nothing_out(in_draft, sh, netjail):
+    sh("echo 1 > src/a; git stash -q; echo 2 > src/b; git stash -q")
+    in_draft("git stash pop -q")
+    assert "left out" not in netjail("apply")
+
+
+def test_uncommitted_work_in_the_jails_worktree_is_listed(direct, sh, netjail):
+    run = f"{NETJAIL} run --policy builtin:workspace -- sh -ec"
+    sh(f"{run} 'git worktree add -q ../w; cd ../w; echo work > c; git add c'")
+    said = netjail("apply")
+    assert "left out" in said, sh(f"{run} 'ls ../w; git -C ../w status 2>&1 || true'")
