@@ -111,8 +111,12 @@ def _live(choice: PolicyChoice, project: str, home: str, resolver: Resolver) -> 
 
 
 def _spelt(path: str) -> str:
-    """From the working folder, since a name above it may look like a wildcard."""
-    return f"./{os.path.relpath(path)}{'/' * path.endswith('/')}".replace("$", "$$")
+    """A jail may have chosen its names, and a policy strips a path's ends.
+
+    It starts from the working folder, since a name above that may look like a wildcard.
+    """
+    end = "/" if path.endswith("/") else "/." if os.path.isdir(path) else ""
+    return f"./{os.path.relpath(path)}{end}".replace("$", "$$")
 
 
 def _become_review(draft: str, status: int) -> None:

@@ -10,7 +10,7 @@ from functools import cache
 from typing import NamedTuple
 
 from netjail.drafts.commits import BRANCHES, Commits, read_commits
-from netjail.drafts.git import Git, GitFailed
+from netjail.drafts.git import Git, GitFailed, refuse_links_in
 from netjail.drafts.making import MAX_DEPTH
 from netjail.drafts.store import (
     CACHES,
@@ -107,6 +107,9 @@ def changes_of(
             f"{printable(part)} is gone; move it back, or take what you need from "
             f"{printable(draft.files.root + draft.base.parts[0])}"
         )
+    for repository in draft.base.repositories:
+        with suppress(FileNotFoundError):  # then git says so
+            refuse_links_in(repository.checkout)
     changes, closed = Changes(draft), dict.fromkeys(excluded, EXCLUDED) | draft.base.closed
     changed = sorted(_changed_files(draft), key=lambda each: each.path)
     sorter = _Sorter(draft, closed, [x.path for x in changed])

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import IO, NamedTuple
 
 from netjail.errors import PolicyError, SetupError
-from netjail.linux.folders import SYSTEM_PATH
+from netjail.linux.folders import SYSTEM_PATH, Folder
 from netjail.linux.mounts import is_within
 from netjail.linux.paths import Resolver
 from netjail.text import printable
@@ -22,6 +22,10 @@ _VARIABLES = {
     "GIT_NO_REPLACE_OBJECTS": "1",
     "GIT_OPTIONAL_LOCKS": "0",
 }
+_READ_BY_GIT = re.compile(
+    r"[A-Z_]+|config.*|index|info|logs|objects|packed-refs|refs|reftable|shallow|sharedindex.*"
+)
+_LOOSE = re.compile(r"/objects/[0-9a-f]{2}$")  # there are many, and git checks their hashes
 SETTINGS_SECONDS = 20
 MAX_LOGGED = 1_000
 _MAX_POINTER_BYTES = 1024 * 1024
@@ -37,6 +41,13 @@ class Checkout(NamedTuple):
     top: str
     git: str  # holds HEAD and the index
     common: str  # holds the objects and the branches; it differs only for a linked worktree
+
+
+class Setting(NamedTuple):
+    scope: str
+    file: str
+    key: str
+    value: str
 
 
 class Git:
@@ -103,18 +114,21 @@ class Git:
         output = self.run(*words, given=given, may_find_nothing=True)
         return os.fsdecode(output).split("\0")[:-1]
 
-    def settings(self, scope: str = "", file: str = "") -> list[tuple[str, str]]:
-        """Those of one scope or of one file, or else all but our own."""
-        words = "config", *(["--file", file] if file else []), "--show-scope", "-lz"
+    def settings(self, file: str = "") -> list[tuple[str, str]]:
+        """Those of one file, or else all but our own."""
+        found = self.settings_by_origin(*(["--file", file] if file else []))
+        return [(x.key, x.value) for x in found if file or x.scope != "command"]
+
+    def settings_by_origin(self, *options: str) -> list[Setting]:
+        words = "config", *options, "--show-scope", "--show-origin", "-lz"
         try:
             output = self.run(*words, may_find_nothing=True, timeout=SETTINGS_SECONDS)
         except subprocess.TimeoutExpired:
             raise GitFailed("git cannot read its settings, which may include a pipe") from None
         rows = os.fsdecode(output).split("\0")[:-1]
         return [
-            (key, value if has_value else "true")
-            for where, row in zip(rows[::2], rows[1::2], strict=True)
-            if file or where == scope or (not scope and where != "command")
+            Setting(scope, origin.removeprefix("file:"), key, value if has_value else "true")
+            for scope, origin, row in zip(rows[::3], rows[1::3], rows[2::3], strict=True)
             for key, has_value, value in [row.partition("\n")]
         ]
 
@@ -218,6 +232,19 @@ def checkout_at(top: str, resolver: Resolver) -> Checkout | None:
                 "folder as its work tree; if it is, run git worktree repair, or set core.worktree"
             )
     return Checkout(top, git, common)
+
+
+def refuse_links_in(checkout: Checkout) -> None:
+    """Before git runs on it, since git would follow one wherever it leads."""
+    root = Folder("/")
+    for folder in {checkout.git, checkout.common}:
+        for name in filter(_READ_BY_GIT.fullmatch, root.names(folder)):
+            for path, status in root.walk(f"{folder}/{name}", lambda x: not _LOOSE.search(x)):
+                if stat.S_ISLNK(status.st_mode):
+                    raise SetupError(
+                        f"{printable(path)} is a symbolic link, which an earlier command may have "
+                        "planted for git to follow; remove it, or put a copy in its place"
+                    )
 
 
 def parts_of(project: str, resolver: Resolver) -> list[str]:

@@ -14,7 +14,7 @@ from functools import cache
 from itertools import islice
 
 from netjail.drafts.credentials import is_a_git_folder, is_gits_own, without_credentials
-from netjail.drafts.git import Checkout, Git, GitFailed, checkout_at
+from netjail.drafts.git import Checkout, Git, GitFailed, checkout_at, refuse_links_in
 from netjail.drafts.store import CACHES, IGNORED, PROJECT, Base, Copy, Draft, Repository, digest_of
 from netjail.errors import PolicyError, SetupError
 from netjail.linux.folders import open_content
@@ -167,6 +167,7 @@ class _Copier:
     def _note_repository(self, checkout: Checkout) -> set[str]:
         """Returns what is wanted in it. A folder that holds some of that has a slash too."""
         git, top = Git(checkout.git, checkout.top), checkout.top
+        refuse_links_in(checkout)
         try:
             settings, index = git.settings(), git.index()
             formats = {
@@ -198,12 +199,10 @@ class _Copier:
         paths = [hooks := os.path.join(checkout.top, hooks)]
         with suppress(OSError):
             paths += (os.path.join(hooks, name) for name in os.listdir(hooks))
-        rows = git.fields("config", "--show-origin", "-lz")
-        for origin, row in zip(rows[::2], rows[1::2], strict=True):
-            key, _, value = row.partition("\n")
+        for _, file, key, value in git.settings_by_origin():
             if key.startswith("include") and key.endswith(".path"):
-                folder = os.path.dirname(origin.removeprefix("file:"))
-                paths.append(os.path.join(checkout.top, folder, os.path.expanduser(value)))
+                folder = os.path.join(checkout.top, os.path.dirname(file))
+                paths.append(os.path.join(folder, os.path.expanduser(value)))
         for found in map(self._resolver.find, paths):
             ends = {*found.links, found.path} - set(ancestors(checkout.top))
             self._base.closed |= dict.fromkeys(ends, _RUN_BY_GIT)

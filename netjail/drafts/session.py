@@ -10,7 +10,16 @@ from typing import NamedTuple
 from netjail.drafts.changes import changes_of
 from netjail.drafts.making import LENT_OBJECTS, make
 from netjail.drafts.masks import Mask
-from netjail.drafts.store import HIDDEN, PROJECT, READ_ONLY, Copy, Draft, default_name
+from netjail.drafts.store import (
+    HIDDEN,
+    PROGRAM,
+    PROJECT,
+    READ_ONLY,
+    Copy,
+    Draft,
+    default_name,
+    mode_of,
+)
 from netjail.errors import SetupError
 from netjail.linux.folders import remove, reported
 from netjail.linux.mounts import is_within
@@ -33,16 +42,20 @@ class Session:
         parts: list[str],
         hidden: Mapping[str, str | None],
         read_only: list[str],
+        listed: list[str],
         start: str,
     ) -> None:
-        """`hidden` gives the text that stands for each such path, if any does."""
+        """`hidden` gives the text that stands for each such path, if any does.
+
+        What is `listed` comes along, even from a git folder.
+        """
         self.notes: list[str] = []
         self.has_work = False  # once it is finished
         self.draft = draft = Draft(name or default_name(parts[0]))
         draft.lock()
         is_continued = draft.load() and self._has_work()
         if not is_continued:
-            self._start_afresh(parts, hidden, read_only)
+            self._start_afresh(parts, hidden, listed)
         elif draft.base.parts != parts:
             raise SetupError(
                 f"the draft {printable(draft.name)} has changes to {printable(draft.base.parts[0])}"
@@ -122,14 +135,14 @@ class Session:
         self.notes.append(f"what the last draft left out is kept; see: {other.command('diff')}")
 
     def _start_afresh(
-        self, parts: list[str], hidden: Mapping[str, str | None], read_only: list[str]
+        self, parts: list[str], hidden: Mapping[str, str | None], listed: list[str]
     ) -> None:
         draft = self.draft
         while os.listdir(draft.folder):
             draft.discard()
             draft.lock()
         try:
-            make(draft, parts, hidden, read_only)
+            make(draft, parts, hidden, listed)
         except BaseException:
             draft.discard()
             raise
@@ -146,7 +159,8 @@ class Session:
                 del files[path]
         for path, text in hidden.items():
             if text is not None and not draft.files.status(path):
-                draft.files.write(path, data := text.encode(errors="surrogateescape"))
+                data, like = text.encode(errors="surrogateescape"), PROJECT.status(path)
+                draft.files.write(path, data, 0o700 if like and mode_of(like) == PROGRAM else 0o600)
                 if status := draft.files.status(path):
                     files[path] = Copy.of(status, hashlib.sha256(data).hexdigest())
 

@@ -18,7 +18,7 @@ from typing import BinaryIO, NamedTuple
 
 from netjail.drafts.git import Checkout, Git
 from netjail.errors import NetjailError, SetupError
-from netjail.linux.folders import Folder, made_folder, remove, state_folder
+from netjail.linux.folders import Folder, remove, stored_folder
 from netjail.linux.mounts import is_within
 from netjail.linux.paths import Resolver
 from netjail.text import printable, quoted
@@ -102,7 +102,7 @@ class Draft:
     def __init__(self, name: str) -> None:
         slug = f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:40]}-{_short_hash(name)}"
         self.name = name
-        self.folder = os.path.join(_drafts_folder(), slug)
+        self.folder = os.path.join(stored_folder("drafts"), slug)
         self.files, self.rules = Folder(f"{self.folder}/files"), Folder(f"{self.folder}/rules")
         self._lock: int | None = None
 
@@ -164,7 +164,7 @@ def default_name(project: str) -> str:
 
 
 def all_drafts() -> Iterator[Draft]:
-    folder = _drafts_folder()
+    folder = stored_folder("drafts")
     for name in sorted(os.listdir(folder)):
         if base := _base_in(os.path.join(folder, name)):
             for draft in map(Draft, filter(None, (base.name, base.left_by))):
@@ -222,10 +222,6 @@ def digest_of(file: BinaryIO) -> str:
     while piece := file.read(1 << 20):
         digest.update(piece)
     return digest.hexdigest()
-
-
-def _drafts_folder() -> str:
-    return made_folder(os.path.join(state_folder(), "drafts"))
 
 
 def _short_hash(text: str) -> str:

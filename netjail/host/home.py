@@ -6,16 +6,17 @@ import json
 import os
 import re
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from typing import Any
 
-from netjail.drafts.git import Git, GitFailed, checkout_at, has_git, setting_lines
+from netjail.drafts.git import Git, GitFailed, checkout_at, has_git, refuse_links_in, setting_lines
 from netjail.errors import PolicyError, SetupError
 from netjail.host.files.entries import Entry
 from netjail.host.files.view import FileView
 from netjail.host.jail_files import JailFiles
 from netjail.jail.messages import Access
-from netjail.linux.folders import Folder, config_folder, made_folder, remove, state_folder
+from netjail.linux.folders import Folder, config_folder, remove, stored_folder
 from netjail.linux.mounts import is_within
 from netjail.linux.paths import Resolver, Seen, ancestors, held, walk
 from netjail.relay.vault import with_placeholders
@@ -35,7 +36,7 @@ _GIT_RULES = {"ignore": "core.excludesfile", "attributes": "core.attributesfile"
 
 class Home:
     def __init__(self, policy: str, project: str, is_kept: bool) -> None:
-        homes = made_folder(os.path.join(state_folder(), "homes"))
+        homes = stored_folder("homes")
         key = hashlib.sha256(os.fsencode(f"{policy}\0{project}")).hexdigest()[:16]
         name = (
             f"{os.path.basename(project)[:40]}-{key}"
@@ -57,7 +58,9 @@ class Home:
         """Returns warnings. A copy is renewed only when the user's file has changed."""
         view, warnings = host.view, list[str]()
         os.chmod(self.files.root, 0o700)
-        copied, old_places = self._recorded()
+        record, places = self._recorded(), dict(_places(host))
+        copied, is_alone = record.get("copied", {}), self._is_alone()
+        sharing = _sharing(view, places, {} if is_alone else record)
         way = {x: y for x, y in view.way().items() if y and view.is_stored(x)}
         links = {x.removeprefix(view.home): y for x, y in way.items()}
         wanted = dict(_git_files(project, host, environment, warnings))
@@ -71,14 +74,10 @@ class Home:
                 if copied.get(path) != digest or not self.files.status(path):
                     self.files.write(path, data)
                     copied[path] = digest
-        places = dict(_places(host))
-        unused = set(old_places) - places.keys() - links.keys()
-        with suppress(BlockingIOError):  # another jail may have a mount on each
-            fcntl.flock(self._in_use, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            for path in sorted(unused, reverse=True):
-                self._clear(path)
-            unused.clear()
-        fcntl.flock(self._in_use, fcntl.LOCK_SH)
+        unused = set(record.get("places", ())) - places.keys() - links.keys()
+        while unused and is_alone:  # another jail may have a mount on each
+            self._clear(deepest := max(unused))
+            unused.remove(deepest)
         for path, is_folder in places.items():
             self.files.make_folder(os.path.dirname(path))
             self.files.make_place(path, is_folder)
@@ -87,7 +86,7 @@ class Home:
             if (status := self.files.status(path)) and not stat.S_ISLNK(status.st_mode):
                 self.files.set_aside(path)
             self.files.link(path, os.fsencode(target))
-        record = self._about | {"copied": copied, "places": [*places, *links, *unused]}
+        record = self._about | sharing | {"copied": copied, "places": [*places, *links, *unused]}
         Folder(self._folder).write(_RECORD, json.dumps(record, indent=1).encode())
         if self._is_kept:
             fcntl.flock(self._lock, fcntl.LOCK_UN)
@@ -100,15 +99,24 @@ class Home:
         os.close(self._in_use)
         os.close(self._lock)
 
-    def _recorded(self) -> tuple[dict[str, str], list[str]]:
+    def _is_alone(self) -> bool:
+        """From now on, it counts as in use."""
+        try:
+            fcntl.flock(self._in_use, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        except BlockingIOError:
+            return False
+        finally:
+            fcntl.flock(self._in_use, fcntl.LOCK_SH)
+
+    def _recorded(self) -> dict[str, Any]:
         with suppress(FileNotFoundError, ValueError), Folder(self._folder).open(_RECORD) as file:
-            record = json.load(file)
-            if record["version"] != VERSION:
+            if (record := dict(json.load(file)))["version"] != VERSION:
                 raise SetupError(
                     f"a newer netjail made the home {printable(self._folder)}; upgrade"
                 )
-            return record["copied"], record["places"]
-        return {}, []
+            return record
+        return {}
 
     def _clear(self, path: str) -> None:
         """A place that no mount lies on any more would read as an empty file."""
@@ -125,6 +133,24 @@ def _remove_abandoned(homes: str) -> None:
         with suppress(OSError), held(os.open(path := f"{homes}/{name}", os.O_RDONLY)) as folder:
             fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
             remove(path)
+
+
+def _sharing(view: FileView, places: Collection[str], others: Mapping[str, Any]) -> dict[str, Any]:
+    """What the jails that have this home now have in it, given the record of the `others`.
+
+    A jail can move any place but its own. So one with a cover in it must be a place of them all.
+    """
+    covered = [x.found.path for x in view.protected if not view.is_stored(x.found.path)]
+    shown = (x for x in places if view.layout.shows(view.home + x))
+    guarded = {x for x in shown if any(y.startswith(f"{view.home}{x}/") for y in covered)}
+    guarded.update(others.get("guarded", ()))
+    common = set(others.get("common", places)).intersection(places)
+    if path := min(guarded - common, default=None):
+        raise SetupError(
+            f"another jail has this kept home, and only one of the two has ~{printable(path)}; "
+            "end that jail, start this one in the same way, or use home: temporary"
+        )
+    return {"guarded": sorted(guarded), "common": sorted(common)}
 
 
 def _places(host: JailFiles) -> Iterator[tuple[str, bool]]:
@@ -154,10 +180,15 @@ def _copies(view: FileView, warnings: list[str]) -> Iterator[tuple[str, str]]:
             yield os.path.normpath(entry.path).removeprefix(top), text
 
 
+def _is_hidden(path: str, view: FileView) -> bool:
+    """By an entry, and not only as all of the real home is."""
+    hidden = (x.found.path for x in view.protected if x.access == Access.HIDE)
+    return any(is_within(view.resolver.find(path).path, x) for x in hidden)
+
+
 def _text_of(entry: Entry, view: FileView, warnings: list[str]) -> str | None:
     """None if the jail is not to get it."""
-    hidden = (x.found.path for x in view.protected if x.access == Access.HIDE)
-    if not stat.S_ISREG(entry.found.mode) or any(is_within(entry.found.path, x) for x in hidden):
+    if not stat.S_ISREG(entry.found.mode) or _is_hidden(entry.found.path, view):
         return None
     if link := view.resolver.planted_link(entry.found):
         warnings.append(f"{entry.label}: {printable(link)} is a symbolic link, so it is not copied")
@@ -174,11 +205,15 @@ def _git_files(
 ) -> Iterator[tuple[str, str]]:
     """So that a commit is as it would be outside. It is signed only through an ssh agent."""
     users: dict[str, str] = {}
-    with suppress(PolicyError, GitFailed):
-        checkout = checkout_at(project, Resolver())
-        git = Git(checkout.git, project) if checkout else Git(os.devnull)
+    git = Git(os.devnull)
+    with suppress(PolicyError, SetupError):  # the user's settings may depend on the project
+        if checkout := checkout_at(project, Resolver()):
+            refuse_links_in(checkout)
+            git = Git(checkout.git, project)
+    with suppress(GitFailed):
         # A project can name any file in its own settings, and the jail gets those anyway.
-        users = dict(git.settings(scope="global")) if has_git() else {}
+        found = (x for x in git.settings_by_origin() if x.scope == "global") if has_git() else ()
+        users = {x.key: x.value for x in found if not _is_hidden(x.file, host.view)}
 
     def text_at(path: str, key: str) -> str | None:
         found = host.view.resolver.find(path := os.path.join(project, os.path.expanduser(path)))

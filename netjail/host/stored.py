@@ -65,4 +65,4 @@ def _session(name: str | None, view: FileView, start: str) -> Session:
     hidden = {x: texts.get(x) for x, access in listed.items() if access not in SHOWN}
     closed = (x.found.path for x in view.protected if x.access == Access.READ_ONLY)
     read_only = [path for path in closed if path.startswith(inside)]
-    return Session(name, view.drafts, hidden, read_only, start)
+    return Session(name, view.drafts, hidden, read_only, view.listed_as_read_only, start)

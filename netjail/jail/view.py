@@ -24,7 +24,16 @@ from netjail.jail.messages import Access, Guard, Layer, Role
 from netjail.linux import calls, trees
 from netjail.linux.mounts import is_within, moved
 from netjail.linux.overlays import overlay
-from netjail.linux.paths import Found, Seen, held, open_exactly, open_near, up_to_a_file, walk
+from netjail.linux.paths import (
+    Found,
+    Seen,
+    ancestors,
+    held,
+    open_exactly,
+    open_near,
+    up_to_a_file,
+    walk,
+)
 from netjail.linux.system_files import id_ranges
 
 # Any folder of the backstage would do, and nothing is ever shown from this one.
@@ -113,6 +122,10 @@ class View:
         if layer.path == "/":
             trees.make_read_only(self.root)
             return
+        # Another jail with this home goes by the same names.
+        for top, stored in self._stored.items():
+            for folder in (x for x in ancestors(layer.path) if x.startswith(f"{top}/")):
+                self._pin(self._source, moved(folder, top, stored))
         if layer.source:
             with held(self._stored_tree(layer)) as tree:
                 self.attach(tree, layer.path)

@@ -10,7 +10,15 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from netjail.errors import SetupError
-from netjail.linux.paths import NOTHING_THERE, Resolver, ancestors, held, open_exactly
+from netjail.linux.mounts import is_within
+from netjail.linux.paths import (
+    NOTHING_THERE,
+    Resolver,
+    ancestors,
+    held,
+    open_exactly,
+    working_folder,
+)
 from netjail.text import printable
 
 # Not PATH, on which a checkout may have a folder.
@@ -40,6 +48,22 @@ def made_folder(path: str) -> str:
             with suppress(FileExistsError), held(open_exactly(os.path.dirname(each))) as parent:
                 os.mkdir(os.path.basename(each), 0o700, dir_fd=parent)
     return found.path
+
+
+def stored_folder(name: str) -> str:
+    """One in the state folder, made if need be. All that lies there is taken for netjail's own."""
+    resolver = Resolver()
+    state, home = (resolver.find(x).path for x in (state_folder(), os.path.expanduser("~")))
+    here = working_folder()
+    # To stand in ~/.local makes it no project.
+    is_named_here = is_within(state, here) and not is_within(state, f"{home}/.local")
+    for project in filter(None, (resolver.checkout_of(state), here * is_named_here)):
+        if not is_within(home, project):
+            raise SetupError(
+                f"netjail's state folder lies in {printable(project)}, where a checkout may have "
+                "filled it; set XDG_STATE_HOME to a folder elsewhere"
+            )
+    return made_folder(os.path.join(state_folder(), name))
 
 
 @contextmanager

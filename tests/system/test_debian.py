@@ -81,7 +81,7 @@ def test_a_policy_can_open_dockers_socket_and_is_warned(netjail, tmp_path):
 
 def test_a_draft_has_an_overlay_that_reads_no_later_file(netjail):
     """A closed mask gets no whiteout, so only Landlock is left."""
-    inside = "echo; read go; stat -fc %T .; cat big/7 .env.local; rm -r big; echo new > a"
+    inside = "echo; read go; stat -fc %T .; cat big/7 .env.local 2>&1; rm -r big; echo new > a"
     script = f"""git init -q .; echo big > .gitignore; mkdir big; seq 300 | split -l1 -da3 - big/
         mv big/006 big/7; mkfifo ../go; exec 3<>../go
         {netjail} run --quiet --policy builtin:workspace -- sh -c '{inside}' <&3 | {{

@@ -17,7 +17,6 @@ from netjail.host.files.layout import SHOWN
 from netjail.host.files.view import FileView
 from netjail.host.secrets import secret_files
 from netjail.jail.messages import Access
-from netjail.linux.caller import acting_as
 from netjail.linux.mounts import is_within, run_folders
 from netjail.linux.paths import Resolver, ancestors, near, working_folder
 from netjail.policy.ceiling import beyond, name_of
@@ -90,8 +89,7 @@ class _Ceiling:
     def may_list(self, folder: str) -> bool:
         if self._uid in (0, os.geteuid()):
             return True
-        user = pwd.getpwuid(self._uid)
-        with acting_as(self._uid, user.pw_gid, os.getgrouplist(user.pw_name, user.pw_gid)):
+        with self.view.layout.as_the_user():
             return os.access(near(folder), os.R_OK, effective_ids=True)
 
     def lets_write(self, entry: Entry) -> bool:

@@ -4,11 +4,13 @@ A jail can put any name in the index, so the index alone opens nothing. And git 
 follow a planted link to another repository, so it gets only files that netjail has opened.
 """
 
+import errno
 import os
 import re
 import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from itertools import islice
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
@@ -20,9 +22,11 @@ from netjail.host.files.wildcards import MAX_MATCHES
 from netjail.linux.folders import made_folder, state_folder
 from netjail.linux.mounts import is_within
 from netjail.linux.paths import Resolver, held, near
+from netjail.text import printable
 from netjail.wire.git_index import staged_objects
 
 _MAX_INDEX_BYTES = 512 * 1024 * 1024
+_MAX_STORES = 10
 _MAX_TEXT_BYTES = 1024 * 1024
 
 
@@ -58,11 +62,11 @@ def sort_matches(matches: list[Entry], resolver: Resolver) -> tuple[list[Entry],
 def _staged(top: str, paths: list[str], resolver: Resolver) -> tuple[str, dict[str, str]]:
     with suppress(PolicyError, OSError):  # then they are hidden
         if checkout := checkout_at(top, resolver):
-            with open(resolver.open(f"{checkout.git}/index", os.O_NONBLOCK, ""), "rb") as file:
-                index = file.read(min(os.fstat(file.fileno()).st_size, _MAX_INDEX_BYTES)) or b""
             names = tuple(os.fsencode(os.path.relpath(x, top)) for x in paths)
-            staged = staged_objects(index, under=names).items()
-            blobs = {os.path.join(top, os.fsdecode(name)): blob for name, blob in staged}
+            blobs: dict[str, str] = {}
+            for index, _ in reversed(list(indexes(resolver, checkout.git, ""))):
+                staged = staged_objects(index, under=names).items()
+                blobs |= {os.path.join(top, os.fsdecode(name)): blob for name, blob in staged}
             return f"{checkout.common}/objects", blobs
     return "", {}
 
@@ -71,8 +75,7 @@ def still_to_hide(tracked: list[Tracked], resolver: Resolver, layout: Layout) ->
     """`layout` has all else that is hidden."""
     for objects in {x.objects for x in tracked}:
         files = [x for x in tracked if x.objects == objects]
-        is_shown = all(layout.shows(x) for x in (objects, *layout.listed) if is_within(x, objects))
-        texts = _read_blobs(objects, {x.blob for x in files}, resolver) if is_shown else {}
+        texts = _read_blobs(objects, {x.blob for x in files}, resolver, layout)
         for entry, _, blob, is_in_a_folder in files:
             if (text := texts.get(blob)) is None:
                 yield from [] if is_in_a_folder else [entry]
@@ -86,20 +89,41 @@ def _has_content(path: str, text: bytes, resolver: Resolver) -> bool:
     return False
 
 
-def _read_blobs(objects: str, blobs: set[str], resolver: Resolver) -> dict[str, bytes]:
-    """Those that are there, and small enough."""
-    names, texts = [f"{blob[:2]}/{blob[2:]}" for blob in blobs], {}
-    with suppress(OSError):
-        packs = os.listdir(near(f"{objects}/pack"))
-        names += (f"pack/{x}" for x in packs if x.endswith((".pack", ".idx")))
+def _stores(objects: str, resolver: Resolver, layout: Layout) -> list[str]:
+    """That folder of objects and those that it borrows from, as far as the jail sees them whole."""
+    ahead, stores = [objects], []
+    for found in islice(map(resolver.find, ahead), _MAX_STORES):
+        inside = (x for x in layout.listed if is_within(x, found.path))
+        if not resolver.planted_link(found) and all(map(layout.shows, (found.path, *inside))):
+            stores.append(found.path)
+            with suppress(PolicyError):
+                lines = os.fsdecode(read_in_git(resolver, f"{found.path}/info/alternates", ""))
+                ahead += (os.path.join(found.path, x) for x in lines.splitlines())
+    return stores
+
+
+def _read_blobs(
+    objects: str, blobs: set[str], resolver: Resolver, layout: Layout
+) -> dict[str, bytes]:
+    """Those that the jail could read, if they are small enough."""
+    paths: dict[str, str] = {}
+    texts = {}
+    for store in _stores(objects, resolver, layout):
+        names = [f"{blob[:2]}/{blob[2:]}" for blob in blobs]
+        with suppress(OSError):
+            packs = os.listdir(near(f"{store}/pack"))
+            names += (f"pack/{x}" for x in packs if x.endswith((".pack", ".idx")))
+        paths |= {x: f"{store}/{x}" for x in names if resolver.look(f"{store}/{x}").mode}
     with suppress(OSError, SetupError, PolicyError), ExitStack() as stack:
         folder = stack.enter_context(TemporaryDirectory(dir=made_folder(state_folder())))
         new_repository(folder, {"extensions.objectformat": _format_of(min(blobs))})
         files = []
-        for name in (x for x in names if stat.S_ISREG(resolver.look(f"{objects}/{x}").mode)):
-            files.append(stack.enter_context(held(resolver.open_to_read(f"{objects}/{name}"))))
-            os.makedirs(os.path.dirname(link := f"{folder}/objects/{name}"), exist_ok=True)
-            os.symlink(f"/proc/self/fd/{files[-1]}", link)
+        for name, path in paths.items():
+            with layout.as_the_user():
+                files.append(stack.enter_context(held(resolver.open_to_read(path))))
+            if stat.S_ISREG(os.fstat(files[-1]).st_mode):
+                os.makedirs(os.path.dirname(link := f"{folder}/objects/{name}"), exist_ok=True)
+                os.symlink(f"/proc/self/fd/{files[-1]}", link)
         git = Git(folder, files=files)
         sizes = git.run("cat-file", "--batch-check", given="\n".join(blobs).encode()).decode()
         for blob, size in re.findall(r"(?m)^(\w+) blob (\d+)$", sizes):
@@ -110,3 +134,29 @@ def _read_blobs(objects: str, blobs: set[str], resolver: Resolver) -> dict[str, 
 
 def _format_of(blob: str) -> str:
     return "sha1" if len(blob) == 40 else "sha256"
+
+
+def indexes(resolver: Resolver, git_folder: str, label: str) -> Iterator[tuple[bytes, str]]:
+    """Each with the options that make git leave one of its paths alone."""
+    index = read_in_git(resolver, os.path.join(git_folder, "index"), label)
+    yield index, "--skip-worktree"
+    with suppress(OSError):
+        for name in os.listdir(near(git_folder)):
+            shared = re.fullmatch(r"sharedindex\.((?:[0-9a-f]{2})+)", name)
+            if shared and bytes.fromhex(shared[1]) in index:
+                base = read_in_git(resolver, os.path.join(git_folder, name), label)
+                yield base, "--no-split-index --skip-worktree"
+
+
+def read_in_git(resolver: Resolver, path: str, label: str) -> bytes:
+    found = resolver.find(path)
+    if stat.S_ISREG(found.mode) or found.error == errno.EACCES:
+        try:
+            with open(resolver.open(path, os.O_NONBLOCK, label), "rb") as file:
+                return file.read(min(os.fstat(file.fileno()).st_size, _MAX_INDEX_BYTES))
+        except OSError as error:
+            raise PolicyError(
+                f"{label}: cannot tell whether git tracks it, since {printable(path)} cannot be "
+                f"read ({error.strerror}); put that right, or add .git to read_only"
+            ) from None
+    return b""

@@ -2,14 +2,16 @@
 
 import errno
 import os
+import pwd
 import stat
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from copy import copy
 from functools import cache
 
 from netjail.errors import PolicyError
 from netjail.jail.messages import Access
+from netjail.linux.caller import acting_as
 from netjail.linux.mounts import (
     aliases_of,
     is_within,
@@ -66,6 +68,12 @@ class Layout:
         return [each for each in sorted(views) if self._is_reachable(*each)]
 
     # ---- With the user's own rights. In doubt, the jail can. ----
+
+    def as_the_user(self) -> AbstractContextManager[None]:
+        if self.uid in (0, os.geteuid()):
+            return nullcontext()
+        user = pwd.getpwuid(self.uid)
+        return acting_as(self.uid, user.pw_gid, os.getgrouplist(user.pw_name, user.pw_gid))
 
     def can_write(self, path: str) -> bool:
         """Under any name that a mount gives it."""

@@ -23,6 +23,9 @@ def summary(view: FileView, is_for_the_jail: bool = False) -> Iterator[str]:
     for path, access in sorted(view.layout.listed.items()) if is_in_use else ():
         entry, word, note = entries.get(path), _WORDS[access], ""
         is_listed = entry and (entry.is_a_copy or not entry.note)
+        # A wildcard's match would tell the jail what a hidden folder holds.
+        if is_for_the_jail and access == Access.HIDE and entry and not entry.is_a_copy:
+            is_listed = False
         if path in view.drafts:
             word = "a draft"
         elif view.own_home and path == view.home:

@@ -3,23 +3,17 @@
 git itself is not asked: a checkout's settings can make it run a program.
 """
 
-import errno
 import os
-import re
 import stat
-from collections.abc import Iterator
-from contextlib import suppress
 
-from netjail.errors import PolicyError
+from netjail.host.files.committed import indexes, read_in_git
 from netjail.host.files.entries import AS_COMMITTED, Entry
 from netjail.host.files.view import FileView
 from netjail.jail.messages import Access
 from netjail.linux.mounts import is_within
-from netjail.linux.paths import Found, Resolver, ancestors, near, working_folder
+from netjail.linux.paths import Found, Resolver, ancestors, working_folder
 from netjail.text import printable
 from netjail.wire.git_index import tracked_paths
-
-_MAX_INDEX_BYTES = 512 * 1024 * 1024
 
 
 def refuse_tracked(view: FileView) -> None:
@@ -59,7 +53,7 @@ def refuse_tracked(view: FileView) -> None:
                     f"link; remove that, or add {printable(git_folder)} to read_only"
                 )
             names = {_name_in(top, x.found.path): x for x in entries}
-            for index, options in _indexes(resolver, git_folder, entries[0].label):
+            for index, options in indexes(resolver, git_folder, entries[0].label):
                 _refuse_any_in(index, options, names, top, view)
 
 
@@ -90,34 +84,8 @@ def _refuse_any_in(
 def _git_folder(resolver: Resolver, top: str, label: str) -> Found:
     found = resolver.find(os.path.join(top, ".git"))
     if stat.S_ISREG(found.mode):  # in a worktree or a submodule
-        text = os.fsdecode(_read(resolver, os.path.join(top, ".git"), label))
+        text = os.fsdecode(read_in_git(resolver, os.path.join(top, ".git"), label))
         found = resolver.find(
             os.path.join(top, text.removeprefix("gitdir: ").partition("\0")[0].rstrip("\r\n"))
         )
     return found
-
-
-def _indexes(resolver: Resolver, git_folder: str, label: str) -> Iterator[tuple[bytes, str]]:
-    """Each with the options that make git leave one of its paths alone."""
-    index = _read(resolver, os.path.join(git_folder, "index"), label)
-    yield index, "--skip-worktree"
-    with suppress(OSError):
-        for name in os.listdir(near(git_folder)):
-            shared = re.fullmatch(r"sharedindex\.((?:[0-9a-f]{2})+)", name)
-            if shared and bytes.fromhex(shared[1]) in index:
-                base = _read(resolver, os.path.join(git_folder, name), label)
-                yield base, "--no-split-index --skip-worktree"
-
-
-def _read(resolver: Resolver, path: str, label: str) -> bytes:
-    found = resolver.find(path)
-    if stat.S_ISREG(found.mode) or found.error == errno.EACCES:
-        try:
-            with open(resolver.open(path, os.O_NONBLOCK, label), "rb") as file:
-                return file.read(min(os.fstat(file.fileno()).st_size, _MAX_INDEX_BYTES))
-        except OSError as error:
-            raise PolicyError(
-                f"{label}: cannot tell whether git tracks it, since {printable(path)} cannot be "
-                f"read ({error.strerror}); put that right, or add .git to read_only"
-            ) from None
-    return b""

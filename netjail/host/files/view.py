@@ -93,6 +93,7 @@ class FileView:
         direct = [x for x in self.entries if x.is_as_listed and not planted(x.found)]
         for entry in direct:
             self.layout.add(entry.found.path, entry.access)
+        self.listed_as_read_only = [x.found.path for x in direct if x.access == Access.READ_ONLY]
         for part in self.drafts:  # the jail sees the host's files there, and cannot change them
             self.layout.add(part, Access.READ_ONLY)
         self._add_own_folders()
@@ -164,7 +165,8 @@ class FileView:
         self.resolver = self.resolver.with_writable(writable)
         self._guarding = self._guarding.with_writable(writable)
         self.shown += other.shown
-        self.drafts = [x for x in outermost([*other.drafts, *self.drafts]) if self.layout.shows(x)]
+        self.listed_as_read_only = (self if self.drafts else other).listed_as_read_only
+        self.drafts = outermost([*other.drafts, *self.drafts])
         self.own_home = min(
             filter(None, (self.own_home, other.own_home)), key=HOMES.index, default=None
         )
@@ -189,6 +191,11 @@ class FileView:
         return list(dict.fromkeys([*self.warnings, *self.links.warnings]))
 
     def check_writable_paths(self) -> None:
+        for part in (x for x in self.drafts if not self.layout.shows(x)):
+            raise PolicyError(
+                f"the draft would show {printable(part)}, which is hidden; hide the paths in it "
+                "instead, or start netjail at the top of the project"
+            )
         for entry in self.writable:
             if any(entry.found.path.startswith(f"{part}/") for part in self.drafts):
                 raise entry.mistake("it lies in a draft, where all is writable; remove the entry")

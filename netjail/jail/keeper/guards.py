@@ -249,7 +249,7 @@ class Guards:
         status = os.fstat(self._workspaces[workspace])
         with suppress(OSError), held(self._view.open_hosts(workspace)) as place:
             if os.path.samestat(status, os.fstat(place)):
-                # Its place in a kept home can be taken away by another jail that has that home.
+                # Its place in a kept home can be taken away from outside.
                 seen = look_at(self._view.open, workspace)
                 return seen.error in (0, *_GONE) and seen.inode != self._as_mounted[workspace]
         return status.st_nlink > 0

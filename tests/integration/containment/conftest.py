@@ -100,3 +100,8 @@ def claude(direct, sh, work, project):
     return lambda script, *flags, cwd=project: direct.run(
         [NETJAIL, "agent", "claude", *flags, "--", script], cwd=cwd
     )
+
+
+@pytest.fixture
+def under(direct):
+    return lambda files: ["--ceiling", direct.write("ceiling.yaml", f"files: {files}")]

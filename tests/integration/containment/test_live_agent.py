@@ -49,3 +49,15 @@ def test_a_live_agent_starts_in_a_folder_with_a_question_mark(claude, sh, work):
     sh("git init -q '../why?'")
     done = claude("touch new", "--live", cwd=work / "why?")
     assert done.returncode == 0, done.stderr
+
+
+def test_a_live_agent_cannot_name_the_folder_above_with_a_space(claude, sh, work):
+    sh("cd ..; git init -q code/app; git init -q code/other; mkdir code/app/src")
+    hook = "echo planted > ~/code/other/.git/hooks/pre-commit"
+    plant = """mkdir '.. '; touch '.. /HEAD'; echo 'worktree = ../src' > '.. /config'
+    echo 'gitdir: ../.. ' > src/.git"""
+    first = claude(f"{hook}; {plant}", "--live", cwd=work / "code/app")
+    assert first.returncode == 0, first.stderr
+    assert not (work / "code/other/.git/hooks/pre-commit").exists()
+    done = claude(hook, "--live", cwd=work / "code/app/src")
+    assert not (work / "code/other/.git/hooks/pre-commit").exists(), done.stderr

@@ -61,3 +61,11 @@ def test_closing_a_folder_above_does_not_open_the_config_folder(run, work):
     done = run("chmod 700 ~/.config; echo 'mode: audit' > ~/.config/netjail/claude.yaml", "")
     statuses = first.returncode, done.returncode
     assert not (work / ".config/netjail/claude.yaml").exists(), statuses
+
+
+@pytest.mark.parametrize("layout", ["true", "rm -r .git"])
+def test_no_home_is_taken_from_a_state_folder_in_the_project(run, sh, project, layout):
+    """A checkout could bring a link for any name in it."""
+    sh(layout)
+    done = run("true", "files: {home: kept}", env={"XDG_STATE_HOME": str(project / ".state")})
+    assert (done.returncode, "set XDG_STATE_HOME" in done.stderr) == (125, True), done.stderr

@@ -60,11 +60,11 @@ def test_a_jail_cannot_spoil_its_kept_home(run, direct, script):
     assert done.returncode == 0, done.stderr
 
 
-def test_a_jail_ends_if_another_takes_its_workspace_away(jail, run, sh, direct, project):
+def test_a_jail_ends_if_its_workspace_is_taken_from_its_home(jail, sh, direct, project):
     sh("mkdir a b; echo old > a/.env")
     policy = direct.write("p.yaml", "files: {home: kept, write: [.], hide: [.env]}")
     running = paused(jail, f"{PAUSE}; cat .env", policy=policy, cwd=project / "a")
-    assert run("rmdir ../a", policy, cwd=project / "b").returncode == 0
+    sh("rmdir ~/.local/state/netjail/homes/*/files/project/a")
     running.process.wait(timeout=60)
     done = running.finish()
     assert (done.returncode, "was moved" in done.stderr) == (125, True), done.stderr
@@ -106,3 +106,28 @@ def test_a_project_named_temporary_keeps_its_home(run, sh, direct, work):
     policy = direct.write("p.yaml", "files: {home: kept}")
     assert run("echo kept > ~/token", policy, cwd=work / "temporary").returncode == 0
     assert run("cat ~/token", policy, cwd=work / "temporary").stdout == "kept\n"
+
+
+def test_a_home_gets_nothing_of_settings_that_the_ceiling_hides(run, sh, under):
+    sh(f"git config --global filter.crypt.clean 'encrypt --password {SECRET}'")
+    read, options = "git config -l", under("{write: [.], hide: [~/.gitconfig]}")
+    assert SECRET not in run(read, "", options=options).stdout
+    assert SECRET not in run(read, "files: {home: temporary}", options=options).stdout
+
+
+def test_a_jail_that_could_move_anothers_workspace_does_not_get_its_home(
+    jail, run, sh, direct, project
+):
+    sh("mkdir a b; mv .env a")
+    policy = direct.write("p.yaml", "files: {home: kept, write: [.], hide: [.env]}")
+    running = paused(jail, PAUSE, policy=policy, cwd=project / "a")
+    other, alike = (run("true", policy, cwd=project / x) for x in "ba")
+    assert (other.returncode, "another jail has this kept home" in other.stderr) == (125, True)
+    assert (alike.returncode, running.finish("\n").returncode) == (0, 0)
+    assert run("true", policy, cwd=project / "b").returncode == 0
+
+
+def test_a_jail_cannot_move_the_way_to_a_mount_in_its_home(run, sh):
+    sh("mkdir -p ../.local/tool")
+    done = run("mv ~/.local ~/x", "files: {home: kept, write: [], read_only: [~/.local/tool]}")
+    assert (done.returncode, "busy" in done.stderr) == (1, True), done.stderr

@@ -157,3 +157,40 @@ def test_a_folder_that_matches_shows_what_git_has(run, sh, files):
         0,
         [".envs/empty", ".envs/local/a", "plain"],
     ), done.stderr
+
+
+@pytest.mark.usefixtures("root")
+def test_a_tracked_match_is_hidden_from_a_user_who_cannot_read_git(run, direct, project):
+    script = """rm -r .git; chown root . .env; git init -q .; git add .env; chmod 700 .git"""
+    direct.run(script, cwd=project, as_root=True).check_returncode()
+    more = {"options": ["--user", "nobody"], "as_root": True}
+    assert run("ls .git/objects", WILDCARD, **more).returncode == 2
+    assert SECRET not in run("cat .env", WILDCARD, **more).stdout
+
+
+def test_a_wildcard_names_nothing_in_a_hidden_folder(run, sh):
+    sh("mkdir -p secrets/customer-a; mv .env secrets/customer-a")
+    done = run([NETJAIL, "why"], 'files: {write: [.], hide: [secrets, "**/.env*"]}')
+    assert "customer-a" not in done.stdout
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        "git update-index --split-index",
+        "cd ..; mv project origin; git clone -q --shared origin project",
+    ],
+    ids=["split index", "borrowed objects"],
+)
+def test_a_tracked_match_does_not_stop_the_run(run, sh, more):
+    sh(f"{REPOSITORY}; echo A= > .env.example; git add .env.example; git commit -qm A")
+    sh(more)
+    done = run("cat .env.example", WILDCARD)
+    assert (done.returncode, done.stdout) == (0, "A=\n"), done.stderr
+
+
+def test_a_script_in_a_folder_that_matches_keeps_its_mode_in_a_draft(run, sh):
+    sh(f"{REPOSITORY}; mkdir .envs; echo true > .envs/a; chmod +x .envs/a")
+    sh("git add .envs; git commit -qm A")
+    done = run("git status --short -uno", 'files: {draft: [.], hide: ["**/.env*"]}')
+    assert (done.returncode, done.stdout) == (0, ""), done.stderr
