@@ -1,31 +1,38 @@
-"""Finds a project's git folders, and runs git's plumbing so that no setting can start a program."""
+"""Finds a project's git folders, and runs git's plumbing so that no setting can start a program.
+
+A repository's settings can name a program in more ways than anyone can list, so the kernel lets
+this git start none. The settings here only keep it from trying.
+"""
 
 import os
 import re
 import shutil
 import stat
 import subprocess
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain, islice
 from typing import IO, NamedTuple
 
 from netjail.errors import PolicyError, SetupError
 from netjail.linux.folders import SYSTEM_PATH, Folder
 from netjail.linux.mounts import is_within
-from netjail.linux.paths import Resolver
+from netjail.linux.paths import Found, Resolver
+from netjail.linux.seccomp import no_children
+from netjail.linux.steps import StepFailed
 from netjail.text import printable
 
 _SETTINGS = {"core.fsmonitor": "false", "core.hooksPath": os.devnull, "core.commitGraph": "false"}
 _VARIABLES = {
     "PATH": SYSTEM_PATH,
-    "GIT_ALLOW_PROTOCOL": "none",  # a partial clone would fetch, by a command from its settings
+    "GIT_NO_LAZY_FETCH": "1",
     "GIT_NO_REPLACE_OBJECTS": "1",
     "GIT_OPTIONAL_LOCKS": "0",
 }
 _READ_BY_GIT = re.compile(
     r"[A-Z_]+|config.*|index|info|logs|objects|packed-refs|refs|reftable|shallow|sharedindex.*"
 )
-_LOOSE = re.compile(r"/objects/[0-9a-f]{2}$")  # there are many, and git checks their hashes
+MAX_STORES = 10
 SETTINGS_SECONDS = 20
 MAX_LOGGED = 1_000
 _MAX_POINTER_BYTES = 1024 * 1024
@@ -84,7 +91,11 @@ class Git:
     ) -> bytes:
         if not has_git():
             raise SetupError("git is needed for this repository; install it in /usr/bin")
-        own = {x: os.environ[x] for x in ("HOME", "XDG_CONFIG_HOME") if x in os.environ}
+        own = {
+            x: os.environ[x]
+            for x in ("HOME", "XDG_CONFIG_HOME")
+            if os.path.isabs(os.environ.get(x, ""))
+        }
         own["GIT_CONFIG_COUNT"] = str(len(self._settings))
         for number, (key, value) in enumerate(self._settings.items()):
             own |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
@@ -97,6 +108,7 @@ class Git:
             stderr=subprocess.PIPE,
             cwd=self._start,
             timeout=timeout,
+            preexec_fn=_childless(),
             pass_fds=self._files,
             env=own | _VARIABLES | self._variables | dict(variables or {}),
         )
@@ -164,6 +176,13 @@ class Git:
         """In the form of `index`."""
         rows = (x.split("\t", 1) for x in self.fields("ls-tree", "-rz", commit)) if commit else ()
         return {path: " ".join(entry.split()[::2]) for entry, path in rows}
+
+
+def _childless() -> Callable[[], None]:
+    try:
+        return no_children()
+    except StepFailed:
+        raise SetupError("libseccomp is needed to run git safely; see: netjail doctor") from None
 
 
 def new_repository(folder: str, formats: Mapping[str, str]) -> None:
@@ -236,15 +255,40 @@ def checkout_at(top: str, resolver: Resolver) -> Checkout | None:
 
 def refuse_links_in(checkout: Checkout) -> None:
     """Before git runs on it, since git would follow one wherever it leads."""
-    root = Folder("/")
-    for folder in {checkout.git, checkout.common}:
-        for name in filter(_READ_BY_GIT.fullmatch, root.names(folder)):
-            for path, status in root.walk(f"{folder}/{name}", lambda x: not _LOOSE.search(x)):
-                if stat.S_ISLNK(status.st_mode):
-                    raise SetupError(
-                        f"{printable(path)} is a symbolic link, which an earlier command may have "
-                        "planted for git to follow; remove it, or put a copy in its place"
-                    )
+    root, resolver = Folder("/"), Resolver()
+    folders = {checkout.git, checkout.common}
+    tops = {
+        f"{x}/{name}" for x in folders for name in root.names(x) if _READ_BY_GIT.fullmatch(name)
+    }
+    stores = list(stores_of(f"{checkout.common}/objects", resolver))
+    if len(stores) > MAX_STORES:
+        raise SetupError(
+            f"{printable(checkout.common)} has alternates that are quoted or too many; "
+            "run git repack -a there, and remove objects/info/alternates"
+        )
+    # There are many of those, and git checks each against its hash.
+    loose = {f"{x.path}/{number:02x}" for x in stores for number in range(256)}
+    tops.update(x.path for x in stores if stat.S_ISDIR(x.mode))
+    inside = (each for top in tops for each in root.walk(top, lambda x: x not in loose))
+    links = (path for path, status in inside if stat.S_ISLNK(status.st_mode))
+    for link in chain(filter(None, map(resolver.planted_link, stores)), links):
+        raise SetupError(
+            f"{printable(link)} is a symbolic link, which an earlier command may have planted for "
+            "git to follow; remove it, or put a copy in its place"
+        )
+
+
+def stores_of(objects: str, resolver: Resolver) -> Iterator[Found]:
+    """That folder of objects, and those that it borrows from. One too many ends the search."""
+    ahead = [objects]
+    for found in islice(map(resolver.find, ahead), MAX_STORES + 1):
+        yield found
+        if stat.S_ISDIR(found.mode) and not resolver.planted_link(found):
+            with suppress(PolicyError):
+                lines = _text(f"{found.path}/info/alternates", resolver).split("\n")
+                if any(x.startswith('"') or "\0" in x for x in lines):
+                    lines = [os.devnull] * MAX_STORES  # git would read other names than we do
+                ahead += (os.path.join(found.path, x) for x in lines if x[:1] not in ("", "#"))
 
 
 def parts_of(project: str, resolver: Resolver) -> list[str]:

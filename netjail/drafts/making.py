@@ -161,13 +161,20 @@ class _Copier:
             if (checkout := checkout_at(top, self._resolver)) and checkout.common != top:
                 is_hidden = any(x in self._hidden for x in ancestors(checkout.git))
                 is_drafted = any(is_within(checkout.common, x) for x in self._base.parts)
-                return checkout if is_drafted and not is_hidden else None
+                if is_drafted and not is_hidden and self._has_no_links(checkout):
+                    return checkout
         return None
+
+    def _has_no_links(self, checkout: Checkout) -> bool:
+        """A clone within the project that has one counts as plain files."""
+        with suppress(*[] if checkout.top in self._base.parts else [SetupError]):
+            refuse_links_in(checkout)
+            return True
+        return False
 
     def _note_repository(self, checkout: Checkout) -> set[str]:
         """Returns what is wanted in it. A folder that holds some of that has a slash too."""
         git, top = Git(checkout.git, checkout.top), checkout.top
-        refuse_links_in(checkout)
         try:
             settings, index = git.settings(), git.index()
             formats = {

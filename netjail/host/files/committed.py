@@ -10,11 +10,10 @@ import re
 import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from itertools import islice
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from netjail.drafts.git import Git, checkout_at, new_repository
+from netjail.drafts.git import Git, checkout_at, new_repository, stores_of
 from netjail.errors import PolicyError, SetupError
 from netjail.host.files.entries import AS_COMMITTED, Entry
 from netjail.host.files.layout import Layout
@@ -26,7 +25,6 @@ from netjail.text import printable
 from netjail.wire.git_index import staged_objects
 
 _MAX_INDEX_BYTES = 512 * 1024 * 1024
-_MAX_STORES = 10
 _MAX_TEXT_BYTES = 1024 * 1024
 
 
@@ -89,17 +87,14 @@ def _has_content(path: str, text: bytes, resolver: Resolver) -> bool:
     return False
 
 
-def _stores(objects: str, resolver: Resolver, layout: Layout) -> list[str]:
-    """That folder of objects and those that it borrows from, as far as the jail sees them whole."""
-    ahead, stores = [objects], []
-    for found in islice(map(resolver.find, ahead), _MAX_STORES):
+def _shown_stores(objects: str, resolver: Resolver, layout: Layout) -> Iterator[str]:
+    """As far as the jail sees them whole."""
+    for found in stores_of(objects, resolver):
         inside = (x for x in layout.listed if is_within(x, found.path))
-        if not resolver.planted_link(found) and all(map(layout.shows, (found.path, *inside))):
-            stores.append(found.path)
-            with suppress(PolicyError):
-                lines = os.fsdecode(read_in_git(resolver, f"{found.path}/info/alternates", ""))
-                ahead += (os.path.join(found.path, x) for x in lines.splitlines())
-    return stores
+        if not all(map(layout.shows, (found.path, *inside))):
+            return  # what it borrows from is a secret too
+        if stat.S_ISDIR(found.mode) and not resolver.planted_link(found):
+            yield found.path
 
 
 def _read_blobs(
@@ -108,7 +103,7 @@ def _read_blobs(
     """Those that the jail could read, if they are small enough."""
     paths: dict[str, str] = {}
     texts = {}
-    for store in _stores(objects, resolver, layout):
+    for store in _shown_stores(objects, resolver, layout):
         names = [f"{blob[:2]}/{blob[2:]}" for blob in blobs]
         with suppress(OSError):
             packs = os.listdir(near(f"{store}/pack"))

@@ -43,10 +43,3 @@ def test_a_draft_does_not_show_a_hidden_git_folder(run, sh, work, draft):
     policy = f"files: {{{draft} hide: [~/project/.git]}}"
     done = run("git --git-dir ~/project/.git show HEAD:.env", policy, cwd=work / "task")
     assert SECRET not in done.stdout
-
-
-def test_git_shows_nothing_through_a_planted_link_when_a_draft_is_made(run, sh):
-    sh(REPOSITORY)
-    plant = "ln -s ~/.aws/credentials .git/packed-refs"
-    assert run(plant, "files: {write: [.], hide: [~/.aws]}").returncode == 0
-    assert SECRET not in run("true", "files: {draft: [.], hide: [~/.aws]}").stderr

@@ -131,3 +131,19 @@ def test_a_jail_cannot_move_the_way_to_a_mount_in_its_home(run, sh):
     sh("mkdir -p ../.local/tool")
     done = run("mv ~/.local ~/x", "files: {home: kept, write: [], read_only: [~/.local/tool]}")
     assert (done.returncode, "busy" in done.stderr) == (1, True), done.stderr
+
+
+def test_a_jail_in_the_dotfiles_cannot_choose_what_its_home_gets(claude, sh):
+    sh("mv ../.gitconfig gitconfig; ln -s project/gitconfig ../.gitconfig")
+    plant = "git config -f gitconfig core.excludesFile '~/.aws/credentials'"
+    first = claude(f"cat ~/.aws/credentials; {plant}", "--live")
+    assert (first.returncode, SECRET in first.stdout) == (0, False), first.stderr
+    assert SECRET not in claude("cat ~/.config/git/ignore").stdout
+
+
+@pytest.mark.parametrize("folder", ["~/.config", ".config"])
+def test_a_checkout_cannot_choose_what_its_home_gets(claude, sh, direct, folder):
+    sh(f"""mkdir -p './{folder}/git'
+    git config -f './{folder}/git/config' core.excludesFile '~/.aws/credentials'""")
+    direct.environment["XDG_CONFIG_HOME"] = folder
+    assert SECRET not in claude("cat ~/.config/git/ignore").stdout

@@ -194,3 +194,10 @@ def test_a_script_in_a_folder_that_matches_keeps_its_mode_in_a_draft(run, sh):
     sh("git add .envs; git commit -qm A")
     done = run("git status --short -uno", 'files: {draft: [.], hide: ["**/.env*"]}')
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
+
+
+def test_a_nul_among_the_alternates_is_no_crash(run, sh):
+    sh(f"{REPOSITORY}; echo a > .env.example; git add .env.example")
+    sh(r"printf 'a\0b\n' > .git/objects/info/alternates")
+    done = run("true", "files: {write: [.], hide: ['**/.env*']}")
+    assert done.returncode == 0, done.stderr
