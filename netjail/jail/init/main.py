@@ -15,6 +15,7 @@ from netjail.linux import calls
 from netjail.linux.caller import Inheritance
 from netjail.linux.channel import Channel
 from netjail.linux.paths import held
+from netjail.linux.seccomp import number_of
 from netjail.linux.steps import Step, step
 from netjail.linux.system_files import read_system_file
 
@@ -27,7 +28,7 @@ def main(supervisor: Channel, inheritance: Inheritance) -> None:
         own_program = os.readlink(EXE)
     view = mounting.set_up(jail)
     with step(Step.PROCESS):
-        interpreter = Interpreter(own_program, jail.uid, seccomp.number_of("execveat"))
+        interpreter = Interpreter(own_program, jail.uid, number_of("execveat"))
         with held(os.open("/proc/self/ns/mnt", os.O_RDONLY)) as namespace:
             supervisor.send(ViewMade(), [view.root, view.backstage, view.here, namespace])
         view.close()  # no process of the jail may hold a way backstage
