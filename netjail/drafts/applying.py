@@ -50,7 +50,7 @@ def conflicts(changes: Changes) -> Iterator[str]:
 def apply(changes: Changes) -> None:
     """The draft is locked, and there is no conflict."""
     draft, base = changes.draft, changes.draft.base
-    gits = [Git.to_change(each.base.checkout) for each in changes.repositories]
+    gits = [Git.to_change(each.base.checkout, draft.folder) for each in changes.repositories]
     for commits, git in zip(changes.repositories, gits, strict=True):
         _take_objects(commits, git)
     applied = {}
@@ -81,7 +81,7 @@ def apply_to_branch(changes: Changes, name: str) -> list[str]:
     for base in sorted(draft.base.repositories, key=lambda each: each.top):
         files = {x.path: x.after for x in changes.files if owners[x.path] is base}
         commits = next((x for x in changes.repositories if x.base is base), None)
-        git = Git.to_change(base.checkout)
+        git = Git.to_change(base.checkout, draft.folder)
         if commits:
             if commits.is_unfinished:
                 raise NetjailError(_STOPPED)

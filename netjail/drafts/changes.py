@@ -10,7 +10,7 @@ from functools import cache
 from typing import NamedTuple
 
 from netjail.drafts.commits import BRANCHES, Commits, read_commits
-from netjail.drafts.git import Git, GitFailed, refuse_links_in
+from netjail.drafts.git import Git, GitFailed
 from netjail.drafts.making import MAX_DEPTH
 from netjail.drafts.store import (
     CACHES,
@@ -107,9 +107,6 @@ def changes_of(
             f"{printable(part)} is gone; move it back, or take what you need from "
             f"{printable(draft.files.root + draft.base.parts[0])}"
         )
-    for repository in draft.base.repositories:
-        with suppress(FileNotFoundError):  # then git says so
-            refuse_links_in(repository.checkout)
     changes, closed = Changes(draft), dict.fromkeys(excluded, EXCLUDED) | draft.base.closed
     changed = sorted(_changed_files(draft), key=lambda each: each.path)
     sorter = _Sorter(draft, closed, [x.path for x in changed])
@@ -287,7 +284,7 @@ class _Sorter:
             inside = {x.removeprefix(f"{base.top}/") for x in paths if is_within(x, base.top)}
             paths = [x for x in paths if not is_within(x, base.top)]
             if asked := [x for x in inside if x not in base.index and x != base.top]:
-                git = Git(base.git, self._draft.rules.root + base.top)
+                git = Git(base.git, self._draft.rules.root + base.top).beside(base.checkout)
                 given = os.fsencode("".join(f"./{x}\0" for x in asked))
                 found = git.fields("check-ignore", "--no-index", "--stdin", "-z", given=given)
                 yield from (f"{base.top}/{x.removeprefix('./')}" for x in found)

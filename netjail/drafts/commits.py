@@ -77,8 +77,9 @@ def read_commits(
 
     `closed` gives the branches that stay behind, and why.
     """
-    theirs = _gathered(draft, base, f"{scratch}/theirs")
-    refs, checked = theirs.refs(), Git(_borrowing(base, f"{scratch}/checked"))
+    folders = _gathered(draft, base, f"{scratch}/theirs"), _borrowing(base, f"{scratch}/checked")
+    theirs, checked = (Git(x).beside(base.checkout, [scratch]) for x in folders)
+    refs = theirs.refs()
     found = Commits(base, *theirs.head(), checked, f"{scratch}/pack")
     changed = {ref: tip for ref, tip in refs.items() if tip != base.refs.get(ref)}
     found.moved = {x: y for x, y in changed.items() if x.startswith(BRANCHES) and x not in closed}
@@ -210,15 +211,15 @@ def _lines(words: list[str]) -> bytes:
     return "".join(f"{word}\n" for word in words).encode()
 
 
-def _gathered(draft: Draft, base: Repository, folder: str) -> Git:
+def _gathered(draft: Draft, base: Repository, folder: str) -> str:
     _borrowing(base, folder)
     _link_in(draft, base.common, (*_REFS, "objects"), folder)
     if base.git == base.common:
-        return Git(folder)
+        return folder
     os.makedirs(own := f"{folder}/worktrees/own")
     _write(f"{own}/commondir", b"../..\n")
     _link_in(draft, base.git, ("HEAD", "logs", "reftable"), own)
-    return Git(own)
+    return own
 
 
 def _link_in(draft: Draft, source: str, names: tuple[str, ...], target: str) -> None:

@@ -42,14 +42,15 @@ def without_credentials(path: str) -> bytes | None:
     match = _WITH_URLS.fullmatch(path)
     if not (match and is_a_git_folder(folder := match[1] or match[2])):
         return None
+    with PROJECT.open(path) as file:
+        text = file.read()
     if path in (f"{folder}/{name}" for name in _SETTINGS):
         settings = []
         with suppress(GitFailed):  # then we cannot tell what is in it
-            settings = Git(os.devnull).settings(file=path) if has_git() else []
+            settings = Git(os.devnull).settings(text) if has_git() else []
         kept = (x for x in settings if x[0].partition(".")[0] in _SECTIONS)
-        return _USER_IN_URL.sub(b"", os.fsencode(setting_lines((*kept, *_FOR_COPIES))))
-    with PROJECT.open(path) as file:
-        return _USER_IN_URL.sub(b"", file.read())
+        text = os.fsencode(setting_lines((*kept, *_FOR_COPIES)))
+    return _USER_IN_URL.sub(b"", text)
 
 
 def cleaned_files_in(top: str) -> Iterator[tuple[str, bytes | None]]:

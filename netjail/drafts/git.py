@@ -1,7 +1,7 @@
-"""Finds a project's git folders, and runs git's plumbing so that no setting can start a program.
+"""Finds a project's git folders, and runs git's plumbing on them.
 
-A repository's settings can name a program in more ways than anyone can list, so the kernel lets
-this git start none. The settings here only keep it from trying.
+A repository can name a program or a path in more ways than anyone can list. So the kernel lets this
+git start no program, follow no link in the project, and write only where it is meant to.
 """
 
 import os
@@ -11,11 +11,13 @@ import stat
 import subprocess
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import chain, islice
+from functools import partial
+from itertools import islice
 from typing import IO, NamedTuple
 
 from netjail.errors import PolicyError, SetupError
-from netjail.linux.folders import SYSTEM_PATH, Folder
+from netjail.linux.confinement import confine
+from netjail.linux.folders import SYSTEM_PATH
 from netjail.linux.mounts import is_within
 from netjail.linux.paths import Found, Resolver
 from netjail.linux.seccomp import no_children
@@ -29,13 +31,14 @@ _VARIABLES = {
     "GIT_NO_REPLACE_OBJECTS": "1",
     "GIT_OPTIONAL_LOCKS": "0",
 }
-_READ_BY_GIT = re.compile(
-    r"[A-Z_]+|config.*|index|info|logs|objects|packed-refs|refs|reftable|shallow|sharedindex.*"
-)
-MAX_STORES = 10
+_MAX_STORES = 10
 SETTINGS_SECONDS = 20
 MAX_LOGGED = 1_000
 _MAX_POINTER_BYTES = 1024 * 1024
+_CANNOT_CONFINE = (
+    "git cannot be run safely here, which takes Linux 5.14, user namespaces and libseccomp; "
+    "see: netjail doctor"
+)
 
 
 class GitFailed(SetupError):
@@ -59,19 +62,35 @@ class Setting(NamedTuple):
 
 class Git:
     def __init__(self, folder: str, top: str | None = None, files: Sequence[int] = ()) -> None:
-        """Nothing is left for git to discover, since a project can mislead that.
+        """On a repository of netjail's own. It inherits the descriptors in `files`.
 
-        It inherits the descriptors in `files`.
+        Nothing is left for git to discover, since a project can mislead that.
         """
         self._files = files
         self._variables = {"GIT_DIR": folder, **({"GIT_WORK_TREE": top} if top else {})}
         self._start = top or "/"
         self._settings = dict(_SETTINGS)
+        self._confine: Callable[[], None] = lambda: None
+
+    def beside(self, checkout: Checkout | None, writable: Sequence[str] = ()) -> "Git":
+        """The same one, for a project's files and with the user's settings."""
+        stores = stores_of(f"{checkout.common}/objects", Resolver()) if checkout else ()
+        untrusted = [*(checkout or ()), *(x.path for x in stores if stat.S_ISDIR(x.mode))]
+        self._confine = partial(confine, untrusted, writable)
+        homes = {x: os.environ.get(x, "") for x in ("HOME", "XDG_CONFIG_HOME")}
+        self._variables |= {name: path for name, path in homes.items() if os.path.isabs(path)}
+        return self
 
     @classmethod
-    def to_change(cls, checkout: Checkout) -> "Git":
+    def to_read(cls, checkout: Checkout) -> "Git":
+        return cls(checkout.git, checkout.top).beside(checkout)
+
+    @classmethod
+    def to_change(cls, checkout: Checkout, scratch: str) -> "Git":
         """Writing the index can run a filter, and newer versions take hooks from the settings."""
-        git = cls(checkout.git, checkout.top)
+        git = cls(checkout.git, checkout.top).beside(
+            checkout, [checkout.git, checkout.common, scratch]
+        )
         git._settings["core.fsync"] = "all"  # the draft is about to go
         for name in {key.rpartition(".")[0] for key, _ in git.settings()}:
             if name.startswith("hook."):
@@ -91,31 +110,38 @@ class Git:
     ) -> bytes:
         if not has_git():
             raise SetupError("git is needed for this repository; install it in /usr/bin")
-        own = {
-            x: os.environ[x]
-            for x in ("HOME", "XDG_CONFIG_HOME")
-            if os.path.isabs(os.environ.get(x, ""))
-        }
-        own["GIT_CONFIG_COUNT"] = str(len(self._settings))
+        own = {"GIT_CONFIG_COUNT": str(len(self._settings))}
         for number, (key, value) in enumerate(self._settings.items()):
             own |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-        done = subprocess.run(
-            # An older git ignores those variables, but not these options.
-            ["git", *(x for each in _SETTINGS.items() for x in ("-c", "=".join(each))), *words],
-            input=given if isinstance(given, bytes) else None,
-            stdin=None if isinstance(given, bytes) else given,
-            stdout=into or subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            cwd=self._start,
-            timeout=timeout,
-            preexec_fn=_childless(),
-            pass_fds=self._files,
-            env=own | _VARIABLES | self._variables | dict(variables or {}),
-        )
+        # An older git ignores those variables, but not these options.
+        options = (x for each in _SETTINGS.items() for x in ("-c", "=".join(each)))
+        try:
+            done = subprocess.run(
+                ["git", *options, *words],
+                input=given if isinstance(given, bytes) else None,
+                stdin=None if isinstance(given, bytes) else given,
+                stdout=into or subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                timeout=timeout,
+                preexec_fn=partial(self._prepare_child, no_children()),
+                pass_fds=self._files,
+                env=own | _VARIABLES | self._variables | dict(variables or {}),
+            )
+        except subprocess.TimeoutExpired:
+            raise GitFailed(
+                f"git {words[0]} hangs, so a file that it reads may be a pipe"
+            ) from None
+        except (subprocess.SubprocessError, StepFailed):
+            raise SetupError(_CANNOT_CONFINE) from None
         if done.returncode not in (0, int(may_find_nothing)):
             cause = printable(" ".join(os.fsdecode(done.stderr[-500:]).split()))
             raise GitFailed(f"git {words[0]} failed ({cause})")
         return done.stdout or b""
+
+    def _prepare_child(self, install_filter: Callable[[], None]) -> None:
+        self._confine()
+        os.chdir(self._start)
+        install_filter()
 
     def text(self, *words: str) -> str:
         """Empty if git finds nothing."""
@@ -126,17 +152,17 @@ class Git:
         output = self.run(*words, given=given, may_find_nothing=True)
         return os.fsdecode(output).split("\0")[:-1]
 
-    def settings(self, file: str = "") -> list[tuple[str, str]]:
-        """Those of one file, or else all but our own."""
-        found = self.settings_by_origin(*(["--file", file] if file else []))
-        return [(x.key, x.value) for x in found if file or x.scope != "command"]
+    def settings(self, text: bytes | None = None) -> list[tuple[str, str]]:
+        """Those in a file's text, or else all but our own."""
+        found = self.settings_by_origin(text)
+        return [(x.key, x.value) for x in found if text is not None or x.scope != "command"]
 
-    def settings_by_origin(self, *options: str) -> list[Setting]:
-        words = "config", *options, "--show-scope", "--show-origin", "-lz"
-        try:
-            output = self.run(*words, may_find_nothing=True, timeout=SETTINGS_SECONDS)
-        except subprocess.TimeoutExpired:
-            raise GitFailed("git cannot read its settings, which may include a pipe") from None
+    def settings_by_origin(self, text: bytes | None = None) -> list[Setting]:
+        source = [] if text is None else ["--no-includes", "--file", "-"]
+        words = "config", *source, "--show-scope", "--show-origin", "-lz"
+        output = self.run(
+            *words, given=text or b"", may_find_nothing=True, timeout=SETTINGS_SECONDS
+        )
         rows = os.fsdecode(output).split("\0")[:-1]
         return [
             Setting(scope, origin.removeprefix("file:"), key, value if has_value else "true")
@@ -176,13 +202,6 @@ class Git:
         """In the form of `index`."""
         rows = (x.split("\t", 1) for x in self.fields("ls-tree", "-rz", commit)) if commit else ()
         return {path: " ".join(entry.split()[::2]) for entry, path in rows}
-
-
-def _childless() -> Callable[[], None]:
-    try:
-        return no_children()
-    except StepFailed:
-        raise SetupError("libseccomp is needed to run git safely; see: netjail doctor") from None
 
 
 def new_repository(folder: str, formats: Mapping[str, str]) -> None:
@@ -253,41 +272,14 @@ def checkout_at(top: str, resolver: Resolver) -> Checkout | None:
     return Checkout(top, git, common)
 
 
-def refuse_links_in(checkout: Checkout) -> None:
-    """Before git runs on it, since git would follow one wherever it leads."""
-    root, resolver = Folder("/"), Resolver()
-    folders = {checkout.git, checkout.common}
-    tops = {
-        f"{x}/{name}" for x in folders for name in root.names(x) if _READ_BY_GIT.fullmatch(name)
-    }
-    stores = list(stores_of(f"{checkout.common}/objects", resolver))
-    if len(stores) > MAX_STORES:
-        raise SetupError(
-            f"{printable(checkout.common)} has alternates that are quoted or too many; "
-            "run git repack -a there, and remove objects/info/alternates"
-        )
-    # There are many of those, and git checks each against its hash.
-    loose = {f"{x.path}/{number:02x}" for x in stores for number in range(256)}
-    tops.update(x.path for x in stores if stat.S_ISDIR(x.mode))
-    inside = (each for top in tops for each in root.walk(top, lambda x: x not in loose))
-    links = (path for path, status in inside if stat.S_ISLNK(status.st_mode))
-    for link in chain(filter(None, map(resolver.planted_link, stores)), links):
-        raise SetupError(
-            f"{printable(link)} is a symbolic link, which an earlier command may have planted for "
-            "git to follow; remove it, or put a copy in its place"
-        )
-
-
 def stores_of(objects: str, resolver: Resolver) -> Iterator[Found]:
-    """That folder of objects, and those that it borrows from. One too many ends the search."""
+    """That folder of objects, and the first few that it borrows from."""
     ahead = [objects]
-    for found in islice(map(resolver.find, ahead), MAX_STORES + 1):
+    for found in islice(map(resolver.find, ahead), _MAX_STORES):
         yield found
         if stat.S_ISDIR(found.mode) and not resolver.planted_link(found):
             with suppress(PolicyError):
                 lines = _text(f"{found.path}/info/alternates", resolver).split("\n")
-                if any(x.startswith('"') or "\0" in x for x in lines):
-                    lines = [os.devnull] * MAX_STORES  # git would read other names than we do
                 ahead += (os.path.join(found.path, x) for x in lines if x[:1] not in ("", "#"))
 
 

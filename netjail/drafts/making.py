@@ -14,7 +14,7 @@ from functools import cache
 from itertools import islice
 
 from netjail.drafts.credentials import is_a_git_folder, is_gits_own, without_credentials
-from netjail.drafts.git import Checkout, Git, GitFailed, checkout_at, refuse_links_in
+from netjail.drafts.git import Checkout, Git, GitFailed, checkout_at
 from netjail.drafts.store import CACHES, IGNORED, PROJECT, Base, Copy, Draft, Repository, digest_of
 from netjail.errors import PolicyError, SetupError
 from netjail.linux.folders import open_content
@@ -161,20 +161,12 @@ class _Copier:
             if (checkout := checkout_at(top, self._resolver)) and checkout.common != top:
                 is_hidden = any(x in self._hidden for x in ancestors(checkout.git))
                 is_drafted = any(is_within(checkout.common, x) for x in self._base.parts)
-                if is_drafted and not is_hidden and self._has_no_links(checkout):
-                    return checkout
+                return checkout if is_drafted and not is_hidden else None
         return None
-
-    def _has_no_links(self, checkout: Checkout) -> bool:
-        """A clone within the project that has one counts as plain files."""
-        with suppress(*[] if checkout.top in self._base.parts else [SetupError]):
-            refuse_links_in(checkout)
-            return True
-        return False
 
     def _note_repository(self, checkout: Checkout) -> set[str]:
         """Returns what is wanted in it. A folder that holds some of that has a slash too."""
-        git, top = Git(checkout.git, checkout.top), checkout.top
+        git, top = Git.to_read(checkout), checkout.top
         try:
             settings, index = git.settings(), git.index()
             formats = {

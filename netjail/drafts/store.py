@@ -80,7 +80,7 @@ class Repository:
 
     @property
     def in_project(self) -> Git:
-        return Git(self.git, self.top)
+        return Git.to_read(self.checkout)
 
 
 @dataclass

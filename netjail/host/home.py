@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from netjail.drafts.git import Git, GitFailed, checkout_at, has_git, refuse_links_in, setting_lines
+from netjail.drafts.git import Git, GitFailed, checkout_at, has_git, setting_lines
 from netjail.errors import PolicyError, SetupError
 from netjail.host.files.entries import Entry
 from netjail.host.files.view import FileView
@@ -31,6 +31,7 @@ _GIT = "/.config/git"
 _GIT_KEYS = re.compile(
     r"user\.(name|email)|init\.defaultbranch|core\.(autocrlf|eol|safecrlf)|filter\..*"
 )
+_NAMED_AS_GITS = re.compile(r"(?i)ignore|exclude|attributes|\.pub$")
 _GIT_RULES = {"ignore": "core.excludesfile", "attributes": "core.attributesfile"}
 
 
@@ -186,14 +187,6 @@ def _is_hidden(path: str, view: FileView) -> bool:
     return any(is_within(view.resolver.find(path).path, x) for x in hidden)
 
 
-def _may_be_a_jails(path: str, project: str, view: FileView) -> bool:
-    """As in a repository of dotfiles. Such settings could name any file to be copied."""
-    found = view.resolver.find(path)
-    is_writable = view.is_confined and view.layout.can_write(found.path)
-    is_in_project = is_within(found.path, project) and not is_within(view.home, project)
-    return is_writable or is_in_project or bool(view.resolver.planted_link(found))
-
-
 def _text_of(entry: Entry, view: FileView, warnings: list[str]) -> str | None:
     """None if the jail is not to get it."""
     if not stat.S_ISREG(entry.found.mode) or _is_hidden(entry.found.path, view):
@@ -213,22 +206,22 @@ def _git_files(
 ) -> Iterator[tuple[str, str]]:
     """So that a commit is as it would be outside. It is signed only through an ssh agent."""
     users: dict[str, str] = {}
-    git = Git(os.devnull)
-    with suppress(
-        OSError, PolicyError, SetupError
-    ):  # the user's settings may depend on the project
-        if checkout := checkout_at(project, Resolver()):
-            refuse_links_in(checkout)
-            git = Git(checkout.git, project)
-    with suppress(GitFailed):
+    with suppress(PolicyError, GitFailed):
+        checkout = checkout_at(project, Resolver())  # the user's settings may depend on it
+        git = Git.to_read(checkout) if checkout else Git(os.devnull).beside(None)
         # A project can name any file in its own settings, and the jail gets those anyway.
-        found = [x for x in git.settings_by_origin() if x.scope == "global"] if has_git() else []
+        found = (x for x in git.settings_by_origin() if x.scope == "global") if has_git() else ()
         users = {x.key: x.value for x in found if not _is_hidden(x.file, host.view)}
-        if any(_may_be_a_jails(file, project, host.view) for file in {x.file for x in found}):
-            users = {x: users[x] for x in ("user.name", "user.email") if x in users}
 
     def text_at(path: str, key: str) -> str | None:
+        """A jail in a repository of dotfiles may have written the setting."""
         found = host.view.resolver.find(path := os.path.join(project, os.path.expanduser(path)))
+        if stat.S_ISREG(found.mode) and not _NAMED_AS_GITS.search(os.path.basename(found.path)):
+            warnings.append(
+                f"git's {key}: {printable(found.path)} is not copied, since its name does not "
+                "tell that it is git's; put ignore or attributes in its name"
+            )
+            return None
         return _text_of(Entry(Access.WRITE, path, found, f"git's {key}"), host.view, warnings)
 
     for name, key in _GIT_RULES.items():

@@ -11,7 +11,7 @@ from contextlib import suppress
 from itertools import chain
 
 from netjail.linux import trees
-from netjail.linux.calls import CLONE_NEWNS, CLONE_NEWUSER, unshare, write_setting
+from netjail.linux.calls import CLONE_NEWNS, unshare_as_oneself
 from netjail.linux.landlock import READ_FILE, give_up
 from netjail.linux.paths import held, open_exactly
 
@@ -51,11 +51,7 @@ def can_overlay(lower: str, folder: str) -> bool:
         return os.waitpid(child, 0)[1] == 0
     try:
         os.setxattr(upper, "user.netjail", b"")  # without those it mounts, and fails later
-        ids = {"uid": os.geteuid(), "gid": os.getegid()}
-        unshare(CLONE_NEWUSER | CLONE_NEWNS)
-        write_setting("/proc/self/setgroups", "deny")
-        for kind, number in ids.items():
-            write_setting(f"/proc/self/{kind}_map", f"{number} {number} 1")
+        unshare_as_oneself(CLONE_NEWNS)
         os.mknod(f"{mask}/whiteout", stat.S_IFCHR, 0)
         for name in "open", "closed":
             os.mknod(f"{sample}/{name}")

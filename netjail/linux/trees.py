@@ -19,7 +19,7 @@ _MOVE_MOUNT_BY_DESCRIPTORS = 0x44
 _MOVE_MOUNT_BENEATH = 0x200
 _FSCONFIG_SET_FLAG, _FSCONFIG_SET_STRING, _FSCONFIG_CMD_CREATE = 0, 1, 6
 _CLOEXEC = 1
-_READ_ONLY = 1
+_READ_ONLY, _NO_SYMFOLLOW = 1, 0x200000
 _NO_SUID_OR_DEVICES = 2 | 4
 
 
@@ -59,7 +59,15 @@ def attach(tree: int, target: int, is_beneath: bool = False) -> None:
 
 
 def make_read_only(mount: int, is_recursive: bool = True) -> None:
-    change = struct.pack("=4Q", _READ_ONLY, 0, 0, 0)
+    _set(mount, _READ_ONLY, is_recursive)
+
+
+def follow_no_links(mount: int) -> None:
+    _set(mount, _NO_SYMFOLLOW, is_recursive=True)
+
+
+def _set(mount: int, attribute: int, is_recursive: bool) -> None:
+    change = struct.pack("=4Q", attribute, 0, 0, 0)
     flags = _AT_EMPTY_PATH | _AT_RECURSIVE * is_recursive
     syscall(_MOUNT_SETATTR, mount, b"", flags, change, len(change))
 

@@ -3,11 +3,28 @@
 import pytest
 
 from tests.integration.containment.tools import REPOSITORY, SECRET
-from tests.lab import PYTHON
+from tests.lab import NETJAIL, PYTHON
 
 DRAFT = "files: {draft: [.], hide: [~/.aws]}"
 WRITE = "files: {write: [.], hide: [~/.aws]}"
 TOKEN = "5ec2e7" * 6 + "abcd"
+ALTERNATES = ".git/objects/info/alternates"
+DOTFILES = "mv ../.gitconfig gitconfig; ln -s project/gitconfig ../.gitconfig"
+
+STORES = {
+    "plain": ("store", f"echo ../../store > {ALTERNATES}"),
+    "named as if loose": (".git/objects/ab", f"echo ab > {ALTERNATES}"),
+    "past the first MiB": (
+        "store",
+        f"(head -c 1100000 /dev/zero | tr '\\0' '#'; echo; echo ../../store) > {ALTERNATES}",
+    ),
+}
+REFS = {
+    "plain": "ln -s ~/.aws/token .git/refs/heads/x",
+    "symbolic ref": "ln -s ~/.aws .git/x; echo 'ref: x/token' > .git/refs/heads/x",
+    "refs as a store": f"""mkdir .git/refs/heads/ab; ln -s ~/.aws/token .git/refs/heads/ab/x
+    echo ../refs/heads > {ALTERNATES}""",
+}
 
 
 def test_git_runs_no_alias_for_a_missing_object(run, sh, work):
@@ -29,26 +46,86 @@ def test_git_shows_nothing_through_a_planted_link_when_a_draft_is_made(run, sh):
     assert SECRET not in run("true", "files: {draft: [.], hide: [~/.aws]}").stderr
 
 
-def test_git_shows_nothing_through_a_link_in_a_borrowed_store(run, sh):
-    sh(REPOSITORY)
-    plant = """set -e; mkdir -p store/info; ln -s ~/.aws/credentials store/info/alternates
-    echo ../../store > .git/objects/info/alternates"""
-    assert run(plant, WRITE).returncode == 0
-    done = run(f"echo {'1' * 40} > .git/refs/heads/x", DRAFT)
-    assert SECRET not in done.stderr
-
-
-@pytest.mark.parametrize("folder", ["other/ab", "objects/ab"], ids=["twin", "as if loose"])
-def test_git_reads_nothing_through_a_link_among_the_refs(run, sh, direct, folder):
-    sh(f"{REPOSITORY}; echo {TOKEN} > ../.aws/token")
-    plant = f"mkdir -p .git/refs/heads/{folder}; ln -s ~/.aws/token .git/refs/heads/{folder}/x"
-    assert run(plant, WRITE).returncode == 0
-    run("touch new", DRAFT)
-    assert direct.run(f"grep -rl {TOKEN} ~/.local/state/netjail").stdout == ""
-
-
 def test_a_link_in_an_ignored_clone_does_not_stop_a_draft(run, sh):
     sh(f"""{REPOSITORY}; echo vendor/ >> .git/info/exclude; git init -q vendor/lib
     touch ../ignore; ln -sf ~/ignore vendor/lib/.git/info/exclude""")
     done = run("true", DRAFT)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("way", STORES)
+def test_git_shows_nothing_through_a_link_in_a_store(run, sh, way):
+    sh(REPOSITORY)
+    store, borrow = STORES[way]
+    plant = f"""set -e; mkdir -p {store}/info; ln -s ~/.aws/credentials {store}/info/alternates
+    {borrow}; echo {"1" * 40} > .git/refs/stash"""
+    assert run(plant, WRITE).returncode == 0
+    assert SECRET not in run(f"echo {'2' * 40} > .git/refs/heads/x", DRAFT).stderr
+
+
+@pytest.mark.parametrize("way", REFS)
+def test_git_reads_no_ref_through_a_link(run, sh, direct, way):
+    sh(f"{REPOSITORY}; echo {TOKEN} > ../.aws/token")
+    assert run(f"set -e; {REFS[way]}", WRITE).returncode == 0
+    assert TOKEN not in run("touch new", DRAFT).stderr
+    assert direct.run(f"grep -rl {TOKEN} ~/.local/state/netjail").stdout == ""
+
+
+def test_git_reads_no_settings_through_a_link(run, sh):
+    sh(f"{REPOSITORY}; printf '[core]\\nbare = {SECRET}\\n' > ../.aws/settings")
+    plant = "ln -s ~/.aws/settings more; git config include.path ../more"
+    assert run(plant, WRITE).returncode == 0
+    assert SECRET not in run("true", DRAFT).stderr
+
+
+def test_git_writes_no_file_that_a_jail_names(claude, sh, work):
+    sh(DOTFILES)
+    plant = """git config -f gitconfig x.y "$(printf '\\necho planted\\n#')"
+    git config -f gitconfig trace2.configParams x.y
+    git config -f gitconfig trace2.normalTarget ~/.profile"""
+    assert claude(plant, "--live").returncode == 0
+    assert (work / ".profile").read_text() == ""
+    claude("true")
+    assert "\necho planted\n" not in (work / ".profile").read_text()
+
+
+def test_a_jail_in_the_dotfiles_cannot_choose_what_another_home_gets(claude, sh, work):
+    sh(f"{DOTFILES}; git init -q ../other")
+    plant = "git config -f gitconfig core.excludesFile '~/.aws/credentials'"
+    assert claude(plant, "--live").returncode == 0
+    assert SECRET not in claude("cat ~/.config/git/ignore", cwd=work / "other").stdout
+
+
+def test_a_commit_in_a_submodule_with_a_link_is_not_lost(run, sh, direct, project):
+    sh(f"""{REPOSITORY}; git init -q ../lib; git -C ../lib commit -q --allow-empty -m First
+    git -c protocol.file.allow=always submodule add -q ~/lib lib; git commit -qm Lib""")
+    sh("touch ../ignore; ln -sf ~/ignore .git/modules/lib/info/exclude")
+    work = """set -e; cd lib; git switch -qc fix; echo a > a; git add a; git commit -qm Precious
+    git switch -q -"""
+    done = run(work, DRAFT)
+    assert done.returncode == 0, done.stderr
+    applied = direct.run([NETJAIL, "apply"], cwd=project)
+    log = direct.run("git -C lib log --all --oneline", cwd=project).stdout
+    assert "Precious" in log, (done.stderr, applied.stdout, applied.stderr)
+
+
+def test_a_hook_of_a_submodule_with_a_link_is_left_out(run, sh, direct, project):
+    sh(f"""{REPOSITORY}; git init -q ../lib; mkdir ../lib/h; echo true > ../lib/h/pre-commit
+    git -C ../lib add .; git -C ../lib commit -qm First
+    git -c protocol.file.allow=always submodule add -q ~/lib lib; git commit -qm Lib
+    git -C lib config core.hooksPath h""")
+    sh("touch ../ignore; ln -sf ~/ignore .git/modules/lib/info/exclude")
+    assert run("echo planted > lib/h/pre-commit", DRAFT).returncode == 0
+    direct.run([NETJAIL, "apply"], cwd=project)
+    assert (project / "lib/h/pre-commit").read_text() == "true\n"
+
+
+def test_git_writes_no_ref_through_a_link(run, sh, direct, work, project):
+    sh(REPOSITORY)
+    plant = "ln -s ~ .git/x; echo 'ref: x/planted' > .git/refs/heads/new"
+    assert run(plant, WRITE).returncode == 0
+    commit = """rm .git/refs/heads/new
+    git branch new $(git commit-tree -p HEAD -m Work 'HEAD^{tree}')"""
+    run(commit, DRAFT)
+    direct.run([NETJAIL, "apply"], cwd=project)
+    assert not (work / "planted").exists()
