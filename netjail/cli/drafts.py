@@ -1,6 +1,7 @@
 """netjail drafts, diff, apply and discard"""
 
 import os
+import signal
 import sys
 import termios
 from collections.abc import Iterator
@@ -143,6 +144,9 @@ def _changes(
     action: str,
     is_locked: bool,
 ) -> Iterator[Changes]:
+    signal.signal(
+        signal.SIGCHLD, signal.SIG_DFL
+    )  # were it ignored, every git would seem to succeed
     try:
         with reported(action):
             draft = find_draft(name, working_folder())

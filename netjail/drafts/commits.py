@@ -101,7 +101,8 @@ def read_commits(
     tips = list(found.tips.values())
     with open(found.pack, "w+b") as pack:
         if tips and (new := _listed(theirs, tips, _known(base), "--objects")):
-            theirs.run("pack-objects", "--stdout", "-q", given=_lines(new), into=pack)
+            # What the project borrows may be hidden from the jail, so none of that is copied.
+            theirs.run("pack-objects", "--local", "--stdout", "-q", given=_lines(new), into=pack)
             pack.seek(0)
             checked.run("index-pack", "--strict", "--stdin", given=pack)
     for tip in set(tips):

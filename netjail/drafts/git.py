@@ -17,9 +17,9 @@ from typing import IO, NamedTuple
 
 from netjail.errors import PolicyError, SetupError
 from netjail.linux.confinement import confine
-from netjail.linux.folders import SYSTEM_PATH
+from netjail.linux.folders import SYSTEM_PATH, state_folder
 from netjail.linux.mounts import is_within
-from netjail.linux.paths import Found, Resolver
+from netjail.linux.paths import Found, Resolver, ancestors
 from netjail.linux.seccomp import no_children
 from netjail.linux.steps import StepFailed
 from netjail.text import printable
@@ -35,6 +35,9 @@ _MAX_STORES = 10
 SETTINGS_SECONDS = 20
 MAX_LOGGED = 1_000
 _MAX_POINTER_BYTES = 1024 * 1024
+_PASSED_OVER = re.compile(
+    r"unable to access '(.*)': (?:Too many levels of symbolic links|Symbolic)"
+)
 _CANNOT_CONFINE = (
     "git cannot be run safely here, which takes Linux 5.14, user namespaces and libseccomp; "
     "see: netjail doctor"
@@ -66,6 +69,7 @@ class Git:
 
         Nothing is left for git to discover, since a project can mislead that.
         """
+        self.unread: set[str] = set()  # the links that it has passed over
         self._files = files
         self._variables = {"GIT_DIR": folder, **({"GIT_WORK_TREE": top} if top else {})}
         self._start = top or "/"
@@ -75,7 +79,8 @@ class Git:
     def beside(self, checkout: Checkout | None, writable: Sequence[str] = ()) -> "Git":
         """The same one, for a project's files and with the user's settings."""
         stores = stores_of(f"{checkout.common}/objects", Resolver()) if checkout else ()
-        untrusted = [*(checkout or ()), *(x.path for x in stores if stat.S_ISDIR(x.mode))]
+        untrusted = [x.path for x in stores if stat.S_ISDIR(x.mode)]
+        untrusted += (*checkout, *_projects_around(checkout)) if checkout else ()
         self._confine = partial(confine, untrusted, writable)
         homes = {x: os.environ.get(x, "") for x in ("HOME", "XDG_CONFIG_HOME")}
         self._variables |= {name: path for name, path in homes.items() if os.path.isabs(path)}
@@ -136,6 +141,7 @@ class Git:
         if done.returncode not in (0, int(may_find_nothing)):
             cause = printable(" ".join(os.fsdecode(done.stderr[-500:]).split()))
             raise GitFailed(f"git {words[0]} failed ({cause})")
+        self.unread.update(_PASSED_OVER.findall(os.fsdecode(done.stderr)))
         return done.stdout or b""
 
     def _prepare_child(self, install_filter: Callable[[], None]) -> None:
@@ -270,6 +276,17 @@ def checkout_at(top: str, resolver: Resolver) -> Checkout | None:
                 "folder as its work tree; if it is, run git worktree repair, or set core.worktree"
             )
     return Checkout(top, git, common)
+
+
+def _projects_around(checkout: Checkout) -> Iterator[str]:
+    """Its settings may lead into the one that it lies in, or into a worktree's main one."""
+    resolver = Resolver()
+    here = os.readlink("/proc/self/cwd")  # it may be gone by now
+    own = [resolver.find(x).path for x in (os.path.expanduser("~"), state_folder())]
+    for folder in {*ancestors(checkout.top), *ancestors(checkout.common)}:
+        is_a_project = resolver.look(f"{folder}/.git").mode or folder == here
+        if is_a_project and not any(is_within(x, folder) for x in own):
+            yield folder
 
 
 def stores_of(objects: str, resolver: Resolver) -> Iterator[Found]:

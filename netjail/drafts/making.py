@@ -33,8 +33,10 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _RUN_BY_GIT = "git runs it, or takes settings from it"
 
 
-def make(draft: Draft, parts: list[str], hidden: Collection[str], listed: Collection[str]) -> None:
-    """The draft is locked, and its folder is empty."""
+def make(
+    draft: Draft, parts: list[str], hidden: Collection[str], listed: Collection[str]
+) -> list[str]:
+    """Returns warnings. The draft is locked, and its folder is empty."""
     for folder in draft.files.root, draft.rules.root:
         os.mkdir(folder)
     draft.base = Base(draft.name, parts, made_at=os.stat(draft.files.root).st_ctime_ns)
@@ -43,6 +45,7 @@ def make(draft: Draft, parts: list[str], hidden: Collection[str], listed: Collec
         draft.files.make_folder(os.path.dirname(part))
         with PROJECT.parent(part) as (source, name), draft.files.parent(part) as (target, _):
             copier.folder(part, name, source, target, wanted=None)
+    return copier.warnings
 
 
 class _Copier:
@@ -50,6 +53,7 @@ class _Copier:
         self._draft, self._base, self._hidden = draft, draft.base, hidden
         self._listed = {x for path in listed for x in ancestors(path)}
         self._resolver = Resolver(draft.base.parts)
+        self.warnings: list[str] = []
         self._small_names = 0
         self._can_share = cache(self._can_overlay)
 
@@ -164,7 +168,7 @@ class _Copier:
                 return checkout if is_drafted and not is_hidden else None
         return None
 
-    def _note_repository(self, checkout: Checkout) -> set[str]:
+    def _note_repository(self, checkout: Checkout) -> set[str] | None:
         """Returns what is wanted in it. A folder that holds some of that has a slash too."""
         git, top = Git.to_read(checkout), checkout.top
         try:
@@ -176,12 +180,23 @@ class _Copier:
             }
             is_sparse = dict(settings).get("core.sparsecheckout") == "true"
             logged = git.stashes() + git.left_detached()
-            self._base.repositories.append(
-                Repository(*checkout, *git.head(), git.refs(), index, formats, is_sparse, logged)
+            found = Repository(
+                *checkout, *git.head(), git.refs(), index, formats, is_sparse, logged
             )
             others = git.fields("ls-files", "--others", "--exclude-standard", "-z")
         except GitFailed as failure:
-            raise SetupError(f"in {printable(top)}, {failure}; mend that repository") from None
+            problem = f"in {printable(top)}, {failure}"
+            if top in self._base.parts or not is_within(checkout.common, top):
+                raise SetupError(f"{problem}; mend that repository") from None
+            self.warnings.append(f"{problem}, so changes there are left out")
+            self._base.closed[top] = "git cannot read this repository"
+            return None
+        self._base.repositories.append(found)
+        self.warnings += (
+            f"{printable(os.path.join(top, x))} is a symbolic link, so its rules do not hold for "
+            "the draft; put a copy in its place"
+            for x in sorted(git.unread)
+        )
         self._close_what_git_runs(checkout, git, settings)
         os.makedirs(self._draft.rules.root + top, exist_ok=True)
         wanted = {f"{top}/{x.rstrip('/')}" for x in (*index, *others, ".git")} | {checkout.common}

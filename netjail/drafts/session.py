@@ -50,6 +50,7 @@ class Session:
         What is `listed` comes along, even from a git folder.
         """
         self.notes: list[str] = []
+        self.warnings: list[str] = []
         self.has_work = False  # once it is finished
         self.draft = draft = Draft(name or default_name(parts[0]))
         draft.lock()
@@ -142,7 +143,7 @@ class Session:
             draft.discard()
             draft.lock()
         try:
-            make(draft, parts, hidden, listed)
+            self.warnings = make(draft, parts, hidden, listed)
         except BaseException:
             draft.discard()
             raise

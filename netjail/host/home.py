@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from netjail.drafts.git import Git, GitFailed, checkout_at, has_git, setting_lines
+from netjail.drafts.git import Git, GitFailed, Setting, checkout_at, has_git, setting_lines
 from netjail.errors import PolicyError, SetupError
 from netjail.host.files.entries import Entry
 from netjail.host.files.view import FileView
@@ -201,17 +201,27 @@ def _text_of(entry: Entry, view: FileView, warnings: list[str]) -> str | None:
     return os.fsdecode(data)
 
 
+def _git_settings(project: str, warnings: list[str]) -> list[Setting]:
+    """In the project if that can be done, since the user's may depend on it."""
+    if not has_git():
+        return []
+    with suppress(PolicyError, GitFailed):
+        if checkout := checkout_at(project, Resolver()):
+            return Git.to_read(checkout).settings_by_origin()
+    try:
+        return Git(os.devnull).beside(None).settings_by_origin()
+    except GitFailed as failure:
+        warnings.append(f"{failure}, so the jail's git does not know you; mend your settings")
+        return []
+
+
 def _git_files(
     project: str, host: JailFiles, environment: Mapping[str, str], warnings: list[str]
 ) -> Iterator[tuple[str, str]]:
     """So that a commit is as it would be outside. It is signed only through an ssh agent."""
-    users: dict[str, str] = {}
-    with suppress(PolicyError, GitFailed):
-        checkout = checkout_at(project, Resolver())  # the user's settings may depend on it
-        git = Git.to_read(checkout) if checkout else Git(os.devnull).beside(None)
-        # A project can name any file in its own settings, and the jail gets those anyway.
-        found = (x for x in git.settings_by_origin() if x.scope == "global") if has_git() else ()
-        users = {x.key: x.value for x in found if not _is_hidden(x.file, host.view)}
+    found = (x for x in _git_settings(project, warnings) if x.scope == "global")
+    # A project can name any file in its own settings, and the jail gets those anyway.
+    users = {x.key: x.value for x in found if not _is_hidden(x.file, host.view)}
 
     def text_at(path: str, key: str) -> str | None:
         """A jail in a repository of dotfiles may have written the setting."""

@@ -27,8 +27,8 @@ from netjail.jail.messages import (
 )
 from netjail.linux import caller, calls
 from netjail.linux.channel import Channel, Message, Received, fork
+from netjail.linux.identities import map_ids
 from netjail.linux.steps import Step, StepFailed, step
-from netjail.linux.system_files import id_ranges
 
 
 class JailHandle:
@@ -51,7 +51,8 @@ class JailHandle:
             raise diagnose(failure) from None
         try:
             _reply(self._keeper, Done)
-            _map_ids(self.keeper_pid)
+            with step(Step.ID_MAP):
+                map_ids(self.keeper_pid)
             self._keeper.send(IdsMapped())
         except StepFailed as failure:
             self._failure = failure  # `--help` and policy errors come first
@@ -197,14 +198,3 @@ def _reply(channel: Channel, *expected: type[Message]) -> Received[Message]:
         return channel.receive(*expected)
     except EOFError:
         raise StepFailed("keep the jail", "one of its processes was killed") from None
-
-
-def _map_ids(pid: int) -> None:
-    """The caller's own ids or, for root, every id. Only a process outside the namespace may."""
-    with step(Step.ID_MAP):
-        if os.geteuid() != 0:
-            calls.write_setting(f"/proc/{pid}/setgroups", "deny")
-        for kind, own in (("uid", os.geteuid()), ("gid", os.getegid())):
-            ranges = id_ranges(kind) if os.geteuid() == 0 else [range(own, own + 1)]
-            lines = "".join(f"{ids.start} {ids.start} {len(ids)}\n" for ids in ranges)
-            calls.write_setting(f"/proc/{pid}/{kind}_map", lines)

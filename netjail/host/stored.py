@@ -36,6 +36,8 @@ class Stored:
         if view.drafts:
             with reported("make the draft"):
                 self._session = _session(options.name, view, start)
+            for warning in self._session.warnings:
+                say(f"warning: {warning}")
             for note in self._session.notes:
                 self._say(note)
             for path, source, is_read_only, overlay, shared in self._session.mounts:

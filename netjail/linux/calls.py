@@ -45,15 +45,6 @@ def unshare(flags: int) -> None:
     _checked(_libc.unshare(flags))
 
 
-def unshare_as_oneself(flags: int) -> None:
-    """With a user namespace, which has only this process's own ids."""
-    ids = {"uid": os.geteuid(), "gid": os.getegid()}
-    unshare(CLONE_NEWUSER | flags)
-    write_setting("/proc/self/setgroups", "deny")
-    for kind, number in ids.items():
-        write_setting(f"/proc/self/{kind}_map", f"{number} {number} 1")
-
-
 def enter_namespace(descriptor: int, kind: int) -> None:
     _checked(_libc.setns(descriptor, kind))
 

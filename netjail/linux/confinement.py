@@ -4,6 +4,7 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from netjail.linux import calls, trees
+from netjail.linux.identities import unshare_with_ids
 from netjail.linux.mounts import is_within
 from netjail.linux.paths import held, open_exactly
 
@@ -14,9 +15,9 @@ def confine(untrusted: Collection[str], writable: Collection[str]) -> None:
     For a child, before it runs the program. Every path is real. Needs Linux 5.14.
     """
     try:
-        calls.unshare(calls.CLONE_NEWNS)  # so root keeps its rights to other users' files
+        calls.unshare(calls.CLONE_NEWNS)
     except PermissionError:
-        calls.unshare_as_oneself(calls.CLONE_NEWNS)
+        unshare_with_ids(calls.CLONE_NEWNS)
     calls.mount("", "/", flags=calls.MS_REC | calls.MS_PRIVATE)
     copies = {}
     for path in sorted({*untrusted, *writable}):

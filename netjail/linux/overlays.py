@@ -11,7 +11,8 @@ from contextlib import suppress
 from itertools import chain
 
 from netjail.linux import trees
-from netjail.linux.calls import CLONE_NEWNS, unshare_as_oneself
+from netjail.linux.calls import CLONE_NEWNS
+from netjail.linux.identities import unshare_with_ids
 from netjail.linux.landlock import READ_FILE, give_up
 from netjail.linux.paths import held, open_exactly
 
@@ -51,7 +52,7 @@ def can_overlay(lower: str, folder: str) -> bool:
         return os.waitpid(child, 0)[1] == 0
     try:
         os.setxattr(upper, "user.netjail", b"")  # without those it mounts, and fails later
-        unshare_as_oneself(CLONE_NEWNS)
+        unshare_with_ids(CLONE_NEWNS)
         os.mknod(f"{mask}/whiteout", stat.S_IFCHR, 0)
         for name in "open", "closed":
             os.mknod(f"{sample}/{name}")

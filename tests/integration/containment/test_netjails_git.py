@@ -3,10 +3,11 @@
 import pytest
 
 from tests.integration.containment.tools import REPOSITORY, SECRET
-from tests.lab import NETJAIL, PYTHON
+from tests.lab import NETJAIL, PYTHON, require
 
-DRAFT = "files: {draft: [.], hide: [~/.aws]}"
-WRITE = "files: {write: [.], hide: [~/.aws]}"
+DRAFT = "files: {draft: [.], hide: [~/.aws, ~/private]}"
+WRITE = "files: {write: [.], hide: [~/.aws, ~/private]}"
+SETTINGS = f"printf '[core]\\nbare = {SECRET}\\n' > ../.aws/settings"
 TOKEN = "5ec2e7" * 6 + "abcd"
 ALTERNATES = ".git/objects/info/alternates"
 DOTFILES = "mv ../.gitconfig gitconfig; ln -s project/gitconfig ../.gitconfig"
@@ -129,3 +130,60 @@ def test_git_writes_no_ref_through_a_link(run, sh, direct, work, project):
     run(commit, DRAFT)
     direct.run([NETJAIL, "apply"], cwd=project)
     assert not (work / "planted").exists()
+
+
+def test_git_follows_no_link_of_the_project_for_a_repository_within_it(run, sh):
+    sh(f"{REPOSITORY}; {SETTINGS}")
+    plant = """set -e; git init -q lib; ln -s ~/.aws/settings more
+    git -C lib config include.path ../../more"""
+    assert run(plant, WRITE).returncode == 0
+    assert SECRET not in run("true", DRAFT).stderr
+
+
+def test_git_follows_no_link_of_the_main_checkout_from_a_worktree(run, sh, work):
+    sh(f"""{REPOSITORY}; {SETTINGS}; git config include.path ../.gitconfig
+    git worktree add -q ../second""")
+    policy = "files: {write: [.], read_only: [.git], hide: [~/.aws]}"
+    assert run("ln -s ~/.aws/settings .gitconfig", policy).returncode == 0
+    assert SECRET not in run("true", DRAFT, cwd=work / "second").stderr
+
+
+def test_git_brings_no_object_from_a_hidden_repository(run, sh, direct, project):
+    sh(f"""{REPOSITORY}; git init -q ../private; cd ../private; echo {SECRET} > key
+    git add key; git commit -qm Key; git rev-parse HEAD > ../project/pinned""")
+    borrow = "echo ~/private/.git/objects > .git/objects/info/alternates"
+    read = "git show $(cat pinned):key"
+    assert SECRET not in run(f"{borrow}; {read}", WRITE).stdout
+    assert SECRET not in run(f"cp pinned .git/refs/heads/x; {read}", DRAFT).stdout
+    direct.run([NETJAIL, "apply"], cwd=project)
+    assert SECRET not in run(read, DRAFT).stdout
+
+
+def test_an_ignored_clone_with_linked_settings_does_not_stop_a_draft(run, sh):
+    sh(f"""{REPOSITORY}; echo vendor/ >> .git/info/exclude; git init -q vendor/lib
+    mv vendor/lib/.git/config vendor/config; ln -s ../../config vendor/lib/.git/config
+    git -C vendor/lib status""")
+    done = run("true", DRAFT)
+    assert done.returncode == 0, done.stderr
+
+
+def test_linked_ignore_rules_are_named(run, sh):
+    sh(f"{REPOSITORY}; echo local.mk > ../ignore; ln -sf ~/ignore .git/info/exclude")
+    done = run("echo planted > local.mk", DRAFT)
+    assert "info/exclude is a symbolic link" in done.stderr
+
+
+def test_a_linked_include_does_not_cost_the_home_its_identity(run, sh):
+    sh(f"""{REPOSITORY}; touch ../team; ln -s ../team .gitconfig
+    git config include.path ../.gitconfig""")
+    done = run("cat ~/.config/git/config", "files: {home: temporary, write: [.]}")
+    assert "Tester" in done.stdout, done.stderr
+
+
+def test_root_without_sys_admin_applies_commits_to_a_users_project(root, run, sh, direct, project):
+    sh(f"{REPOSITORY}; git config --global safe.directory '*'")
+    netjail = [require("setpriv"), "--bounding-set=-sys_admin", "--inh-caps=-sys_admin", NETJAIL]
+    done = run("git commit -q --allow-empty -m Work", DRAFT, netjail=netjail, as_root=True)
+    assert done.returncode == 0, done.stderr
+    applied = direct.run([*netjail, "apply"], cwd=project, as_root=True)
+    assert applied.returncode == 0, applied.stderr

@@ -384,3 +384,12 @@ def test_a_staged_change_that_the_jail_takes_back_is_not_left_staged(in_draft, s
     in_draft("git checkout -q HEAD -- src/a; echo work > src/b; git commit -qam Work")
     netjail("apply")
     assert sh("git status -s") == ""
+
+
+def test_a_git_that_fails_is_noticed_though_the_caller_ignores_children(
+    in_draft, direct, sh, project, work
+):
+    in_draft("git commit -q --allow-empty -m Work")
+    sh("touch .git/refs/heads/main.lock")
+    done = direct.run(["env", "--ignore-signal=CHLD", NETJAIL, "apply"], cwd=project)
+    assert (done.returncode, bool(stored(work))) == (125, True), done.stdout
