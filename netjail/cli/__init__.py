@@ -38,6 +38,8 @@ def _run(wanted: str) -> int:
     early_start = None
     if wanted in _NEED_A_JAIL:
         early_start = _start_early(wanted)
+    elif wanted != "exec":  # which hands the caller's choice on to its command
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it is ignored, a child's status is lost
     from netjail.cli.group import dispatch
 
     try:

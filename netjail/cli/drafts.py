@@ -1,7 +1,6 @@
 """netjail drafts, diff, apply and discard"""
 
 import os
-import signal
 import sys
 import termios
 from collections.abc import Iterator
@@ -144,9 +143,6 @@ def _changes(
     action: str,
     is_locked: bool,
 ) -> Iterator[Changes]:
-    signal.signal(
-        signal.SIGCHLD, signal.SIG_DFL
-    )  # were it ignored, every git would seem to succeed
     try:
         with reported(action):
             draft = find_draft(name, working_folder())

@@ -50,7 +50,10 @@ def conflicts(changes: Changes) -> Iterator[str]:
 def apply(changes: Changes) -> None:
     """The draft is locked, and there is no conflict."""
     draft, base = changes.draft, changes.draft.base
-    gits = [Git.to_change(each.base.checkout, draft.folder) for each in changes.repositories]
+    gits = [
+        Git.to_change(each.base.checkout, each.base.around, draft.folder)
+        for each in changes.repositories
+    ]
     for commits, git in zip(changes.repositories, gits, strict=True):
         _take_objects(commits, git)
     applied = {}
@@ -81,7 +84,7 @@ def apply_to_branch(changes: Changes, name: str) -> list[str]:
     for base in sorted(draft.base.repositories, key=lambda each: each.top):
         files = {x.path: x.after for x in changes.files if owners[x.path] is base}
         commits = next((x for x in changes.repositories if x.base is base), None)
-        git = Git.to_change(base.checkout, draft.folder)
+        git = Git.to_change(base.checkout, base.around, draft.folder)
         if commits:
             if commits.is_unfinished:
                 raise NetjailError(_STOPPED)
@@ -108,7 +111,7 @@ def apply_to_branch(changes: Changes, name: str) -> list[str]:
         if BRANCHES + branch in git.refs():
             raise NetjailError(f"there is a branch {quoted(branch)} already; choose another name")
     for (_, branch), (git, tip) in wanted.items():
-        git.run("update-ref", "-m", _REASON, BRANCHES + branch, tip, "")
+        git.set_ref("-m", _REASON, BRANCHES + branch, tip, "")
     return [f"{printable(branch)} in {printable(common)}" for common, branch in wanted]
 
 
@@ -267,7 +270,7 @@ def _end_operation(draft: Draft, base: Repository, git: Git) -> None:
         if PROJECT.status(path):
             with PROJECT.open(path) as file:
                 stash = os.fsdecode(file.read(100)).strip()
-            git.run("update-ref", "--create-reflog", "-m", "autostash", "--", STASH, stash)
+            git.set_ref("--create-reflog", "-m", "autostash", "--", STASH, stash)
     tops = [f"{base.git}/{name}" for name in (*UNFINISHED, *_NOTES_OF_AN_OPERATION)]
     for top in tops:
         remove(top)
@@ -291,11 +294,11 @@ def _move_refs(commits: Commits, git: Git) -> None:
             git.run("update-index", "--skip-worktree", "-z", "--stdin", given=given)
     for ref, tip in commits.moved.items():
         if refs.get(ref) != tip:
-            git.run("update-ref", "-m", _REASON, ref, tip, base.refs.get(ref, ""))
+            git.set_ref("-m", _REASON, ref, tip, base.refs.get(ref, ""))
     if commits.branch and commits.branch != base.branch:
         git.run("symbolic-ref", "-m", _REASON, "HEAD", commits.branch)
     elif commits.has_new_head and not commits.branch and commits.commit:
-        git.run("update-ref", "-m", _REASON, "--no-deref", "HEAD", commits.commit)
+        git.set_ref("-m", _REASON, "HEAD", commits.commit)
     base.refs |= commits.moved
     base.branch, base.commit = commits.branch, commits.commit
     base.index = {x: y for x, y in (base.index | entries).items() if y}

@@ -284,7 +284,7 @@ class _Sorter:
             inside = {x.removeprefix(f"{base.top}/") for x in paths if is_within(x, base.top)}
             paths = [x for x in paths if not is_within(x, base.top)]
             if asked := [x for x in inside if x not in base.index and x != base.top]:
-                git = Git(base.git, self._draft.rules.root + base.top).beside(base.checkout)
+                git = Git(base.git, self._draft.rules.root + base.top).beside(base.around)
                 given = os.fsencode("".join(f"./{x}\0" for x in asked))
                 found = git.fields("check-ignore", "--no-index", "--stdin", "-z", given=given)
                 yield from (f"{base.top}/{x.removeprefix('./')}" for x in found)

@@ -9,17 +9,16 @@ import re
 import shutil
 import stat
 import subprocess
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import islice
 from typing import IO, NamedTuple
 
 from netjail.errors import PolicyError, SetupError
 from netjail.linux.confinement import confine
-from netjail.linux.folders import SYSTEM_PATH, state_folder
+from netjail.linux.folders import SYSTEM_PATH, config_folder, state_folder
 from netjail.linux.mounts import is_within
-from netjail.linux.paths import Found, Resolver, ancestors
+from netjail.linux.paths import Resolver, ancestors
 from netjail.linux.seccomp import no_children
 from netjail.linux.steps import StepFailed
 from netjail.text import printable
@@ -31,7 +30,7 @@ _VARIABLES = {
     "GIT_NO_REPLACE_OBJECTS": "1",
     "GIT_OPTIONAL_LOCKS": "0",
 }
-_MAX_STORES = 10
+_MAX_STORES, _MAX_ALTERNATES_BYTES = 10, 64 * 1024
 SETTINGS_SECONDS = 20
 MAX_LOGGED = 1_000
 _MAX_POINTER_BYTES = 1024 * 1024
@@ -76,25 +75,22 @@ class Git:
         self._settings = dict(_SETTINGS)
         self._confine: Callable[[], None] = lambda: None
 
-    def beside(self, checkout: Checkout | None, writable: Sequence[str] = ()) -> "Git":
+    def beside(self, untrusted: Sequence[str], writable: Sequence[str] = ()) -> "Git":
         """The same one, for a project's files and with the user's settings."""
-        stores = stores_of(f"{checkout.common}/objects", Resolver()) if checkout else ()
-        untrusted = [x.path for x in stores if stat.S_ISDIR(x.mode)]
-        untrusted += (*checkout, *_projects_around(checkout)) if checkout else ()
         self._confine = partial(confine, untrusted, writable)
         homes = {x: os.environ.get(x, "") for x in ("HOME", "XDG_CONFIG_HOME")}
         self._variables |= {name: path for name, path in homes.items() if os.path.isabs(path)}
         return self
 
     @classmethod
-    def to_read(cls, checkout: Checkout) -> "Git":
-        return cls(checkout.git, checkout.top).beside(checkout)
+    def to_read(cls, checkout: Checkout, around: Sequence[str]) -> "Git":
+        return cls(checkout.git, checkout.top).beside(around)
 
     @classmethod
-    def to_change(cls, checkout: Checkout, scratch: str) -> "Git":
+    def to_change(cls, checkout: Checkout, around: Sequence[str], scratch: str) -> "Git":
         """Writing the index can run a filter, and newer versions take hooks from the settings."""
         git = cls(checkout.git, checkout.top).beside(
-            checkout, [checkout.git, checkout.common, scratch]
+            around, [checkout.git, checkout.common, scratch]
         )
         git._settings["core.fsync"] = "all"  # the draft is about to go
         for name in {key.rpartition(".")[0] for key, _ in git.settings()}:
@@ -179,6 +175,10 @@ class Git:
     def refs(self) -> dict[str, str]:
         lines = self.text("for-each-ref", "--format=%(refname) %(objectname)").split("\n")
         return dict(line.rsplit(" ", 1) for line in lines if line)
+
+    def set_ref(self, *words: str) -> None:
+        """A symbolic ref that was planted could lead to any file in the git folder."""
+        self.run("update-ref", "--no-deref", *words)
 
     def head(self) -> tuple[str, str]:
         """The branch and the commit. Either may be empty."""
@@ -278,26 +278,34 @@ def checkout_at(top: str, resolver: Resolver) -> Checkout | None:
     return Checkout(top, git, common)
 
 
-def _projects_around(checkout: Checkout) -> Iterator[str]:
-    """Its settings may lead into the one that it lies in, or into a worktree's main one."""
+def untrusted_around(checkout: Checkout) -> list[str]:
+    """Its own folders, its stores, and the projects that it or its main work tree lies in."""
     resolver = Resolver()
-    here = os.readlink("/proc/self/cwd")  # it may be gone by now
-    own = [resolver.find(x).path for x in (os.path.expanduser("~"), state_folder())]
-    for folder in {*ancestors(checkout.top), *ancestors(checkout.common)}:
-        is_a_project = resolver.look(f"{folder}/.git").mode or folder == here
-        if is_a_project and not any(is_within(x, folder) for x in own):
-            yield folder
+    users = (os.path.expanduser("~"), config_folder(), state_folder())
+    spared = {x for path in users for x in ancestors(resolver.find(path).path)}
+    above = {*ancestors(checkout.top), *ancestors(checkout.common)} - spared
+    projects = (x for x in above if resolver.look(f"{x}/.git").mode)
+    return [*checkout, *stores_of(checkout, resolver), *projects]
 
 
-def stores_of(objects: str, resolver: Resolver) -> Iterator[Found]:
-    """That folder of objects, and the first few that it borrows from."""
-    ahead = [objects]
-    for found in islice(map(resolver.find, ahead), _MAX_STORES):
-        yield found
-        if stat.S_ISDIR(found.mode) and not resolver.planted_link(found):
-            with suppress(PolicyError):
-                lines = _text(f"{found.path}/info/alternates", resolver).split("\n")
-                ahead += (os.path.join(found.path, x) for x in lines if x[:1] not in ("", "#"))
+def stores_of(checkout: Checkout, resolver: Resolver) -> list[str]:
+    """Its folder of objects, and those that it borrows from.
+
+    Raises PolicyError if git might come to others than these.
+    """
+    ahead, stores = [f"{checkout.common}/objects"], []
+    for path in ahead:
+        resolver.refuse_planted_link(found := resolver.find(path), printable(path))
+        text = _text(f"{found.path}/info/alternates", resolver)
+        is_plain = not re.search(r'(?m)\0|^"', text) and len(text) < _MAX_ALTERNATES_BYTES
+        if not is_plain or "/proc" in found.way or len(ahead) > _MAX_STORES:
+            raise PolicyError(
+                f"{printable(checkout.common)} has alternates that netjail cannot follow; "
+                "run git repack -a there, and remove objects/info/alternates"
+            )
+        stores += [found.path] if stat.S_ISDIR(found.mode) else []
+        ahead += (os.path.join(found.path, x) for x in text.split("\n") if x[:1] not in ("", "#"))
+    return stores
 
 
 def parts_of(project: str, resolver: Resolver) -> list[str]:

@@ -14,7 +14,7 @@ from functools import cache
 from itertools import islice
 
 from netjail.drafts.credentials import is_a_git_folder, is_gits_own, without_credentials
-from netjail.drafts.git import Checkout, Git, GitFailed, checkout_at
+from netjail.drafts.git import Checkout, Git, GitFailed, checkout_at, untrusted_around
 from netjail.drafts.store import CACHES, IGNORED, PROJECT, Base, Copy, Draft, Repository, digest_of
 from netjail.errors import PolicyError, SetupError
 from netjail.linux.folders import open_content
@@ -168,9 +168,10 @@ class _Copier:
                 return checkout if is_drafted and not is_hidden else None
         return None
 
-    def _note_repository(self, checkout: Checkout) -> set[str] | None:
+    def _note_repository(self, checkout: Checkout) -> set[str]:
         """Returns what is wanted in it. A folder that holds some of that has a slash too."""
-        git, top = Git.to_read(checkout), checkout.top
+        around = [*self._base.parts, *untrusted_around(checkout)]
+        git, top = Git.to_read(checkout, around), checkout.top
         try:
             settings, index = git.settings(), git.index()
             formats = {
@@ -181,16 +182,12 @@ class _Copier:
             is_sparse = dict(settings).get("core.sparsecheckout") == "true"
             logged = git.stashes() + git.left_detached()
             found = Repository(
-                *checkout, *git.head(), git.refs(), index, formats, is_sparse, logged
+                *checkout, *git.head(), git.refs(), index, formats, is_sparse, logged, around
             )
             others = git.fields("ls-files", "--others", "--exclude-standard", "-z")
         except GitFailed as failure:
-            problem = f"in {printable(top)}, {failure}"
-            if top in self._base.parts or not is_within(checkout.common, top):
-                raise SetupError(f"{problem}; mend that repository") from None
-            self.warnings.append(f"{problem}, so changes there are left out")
-            self._base.closed[top] = "git cannot read this repository"
-            return None
+            fix = "mend that repository" + ", or hide it" * (top not in self._base.parts)
+            raise SetupError(f"in {printable(top)}, {failure}; {fix}") from None
         self._base.repositories.append(found)
         self.warnings += (
             f"{printable(os.path.join(top, x))} is a symbolic link, so its rules do not hold for "

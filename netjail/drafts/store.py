@@ -73,6 +73,7 @@ class Repository:
     formats: dict[str, str]  # of its objects and its refs, as its settings name them
     is_sparse: bool
     logged: list[str]  # the stashes, and the commits that HEAD has left on no branch
+    around: list[str]  # the folders in which its git must follow no link
 
     @property
     def checkout(self) -> Checkout:
@@ -80,7 +81,7 @@ class Repository:
 
     @property
     def in_project(self) -> Git:
-        return Git.to_read(self.checkout)
+        return Git.to_read(self.checkout, self.around)
 
 
 @dataclass

@@ -10,7 +10,15 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from netjail.drafts.git import Git, GitFailed, Setting, checkout_at, has_git, setting_lines
+from netjail.drafts.git import (
+    Git,
+    GitFailed,
+    Setting,
+    checkout_at,
+    has_git,
+    setting_lines,
+    untrusted_around,
+)
 from netjail.errors import PolicyError, SetupError
 from netjail.host.files.entries import Entry
 from netjail.host.files.view import FileView
@@ -207,9 +215,10 @@ def _git_settings(project: str, warnings: list[str]) -> list[Setting]:
         return []
     with suppress(PolicyError, GitFailed):
         if checkout := checkout_at(project, Resolver()):
-            return Git.to_read(checkout).settings_by_origin()
+            return Git.to_read(checkout, untrusted_around(checkout)).settings_by_origin()
     try:
-        return Git(os.devnull).beside(None).settings_by_origin()
+        is_a_project = not is_within(os.path.realpath(os.path.expanduser("~")), project)
+        return Git(os.devnull).beside([project] * is_a_project).settings_by_origin()
     except GitFailed as failure:
         warnings.append(f"{failure}, so the jail's git does not know you; mend your settings")
         return []

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from netjail.drafts.git import project_of
+from netjail.drafts.git import project_of, stores_of
 from netjail.drafts.session import Session
 from netjail.errors import PolicyError
 from netjail.host.files.layout import SHOWN
@@ -12,8 +12,9 @@ from netjail.host.jail_files import JailFiles
 from netjail.host.options import Options
 from netjail.jail.messages import Access, Layer
 from netjail.linux.folders import reported
-from netjail.linux.paths import working_folder
+from netjail.linux.paths import Resolver, working_folder
 from netjail.policy.plan import Plan
+from netjail.text import printable
 
 
 class Stored:
@@ -36,6 +37,7 @@ class Stored:
         if view.drafts:
             with reported("make the draft"):
                 self._session = _session(options.name, view, start)
+            self._refuse_hidden_stores(self._session, view)
             for warning in self._session.warnings:
                 say(f"warning: {warning}")
             for note in self._session.notes:
@@ -50,6 +52,18 @@ class Stored:
                 for warning in self._home.furnish(files, environment, project):
                     say(f"warning: {warning}")
             self.layers.append(Layer(view.home, Access.OWN, source=self._home.files.root))
+
+    def _refuse_hidden_stores(self, session: Session, view: FileView) -> None:
+        """The jail could name a commit there, and `apply` would bring its names to the project."""
+        for each in session.draft.base.repositories:
+            for store in stores_of(each.checkout, Resolver())[1:]:
+                if not view.layout.shows(store):
+                    session.finish()
+                    raise PolicyError(
+                        f"{printable(each.top)} borrows objects from {printable(store)}, which the "
+                        "jail cannot see; list that under read_only, or run git repack -a and "
+                        "remove objects/info/alternates"
+                    )
 
     def finish(self) -> str | None:
         """Returns the draft's name, if it has anything to apply."""

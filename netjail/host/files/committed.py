@@ -13,7 +13,7 @@ from contextlib import ExitStack, suppress
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from netjail.drafts.git import Git, checkout_at, new_repository, stores_of
+from netjail.drafts.git import Checkout, Git, checkout_at, new_repository, stores_of
 from netjail.errors import PolicyError, SetupError
 from netjail.host.files.entries import AS_COMMITTED, Entry
 from netjail.host.files.layout import Layout
@@ -30,7 +30,7 @@ _MAX_TEXT_BYTES = 1024 * 1024
 
 class Tracked(NamedTuple):
     entry: Entry
-    objects: str  # git's folder of them
+    checkout: Checkout
     blob: str
     is_in_a_folder: bool = False  # one that is hidden
 
@@ -42,22 +42,22 @@ def sort_matches(matches: list[Entry], resolver: Resolver) -> tuple[list[Entry],
         by_top.setdefault(resolver.checkout_of(os.path.dirname(each.found.path)), []).append(each)
     hidden, tracked = by_top.pop(None, []), []
     for top, entries in by_top.items():
-        objects, blobs = _staged(top or "/", [x.found.path for x in entries], resolver)
+        checkout, blobs = _staged(top or "/", [x.found.path for x in entries], resolver)
         for entry in entries:
             if stat.S_ISREG(entry.found.mode) and entry.found.path in blobs:
-                tracked.append(Tracked(entry, objects, blobs[entry.found.path]))
+                tracked.append(Tracked(entry, checkout, blobs[entry.found.path]))
                 continue
             hidden.append(entry)
             for path in (x for x in blobs if x.startswith(f"{entry.found.path}/")):
                 if (found := resolver.find(path)).path == path and stat.S_ISREG(found.mode):
                     inner = entry._replace(path=path, found=found)
-                    tracked.append(Tracked(inner, objects, blobs[path], is_in_a_folder=True))
+                    tracked.append(Tracked(inner, checkout, blobs[path], is_in_a_folder=True))
             if len(tracked) > MAX_MATCHES:
                 raise entry.mistake(f"git tracks more than {MAX_MATCHES} matches; narrow it")
     return hidden, tracked
 
 
-def _staged(top: str, paths: list[str], resolver: Resolver) -> tuple[str, dict[str, str]]:
+def _staged(top: str, paths: list[str], resolver: Resolver) -> tuple[Checkout, dict[str, str]]:
     with suppress(PolicyError, OSError):  # then they are hidden
         if checkout := checkout_at(top, resolver):
             names = tuple(os.fsencode(os.path.relpath(x, top)) for x in paths)
@@ -65,15 +65,15 @@ def _staged(top: str, paths: list[str], resolver: Resolver) -> tuple[str, dict[s
             for index, _ in reversed(list(indexes(resolver, checkout.git, ""))):
                 staged = staged_objects(index, under=names).items()
                 blobs |= {os.path.join(top, os.fsdecode(name)): blob for name, blob in staged}
-            return f"{checkout.common}/objects", blobs
-    return "", {}
+            return checkout, blobs
+    return Checkout(top, top, top), {}
 
 
 def still_to_hide(tracked: list[Tracked], resolver: Resolver, layout: Layout) -> Iterator[Entry]:
     """`layout` has all else that is hidden."""
-    for objects in {x.objects for x in tracked}:
-        files = [x for x in tracked if x.objects == objects]
-        texts = _read_blobs(objects, {x.blob for x in files}, resolver, layout)
+    for checkout in {x.checkout for x in tracked}:
+        files = [x for x in tracked if x.checkout == checkout]
+        texts = _read_blobs(checkout, {x.blob for x in files}, resolver, layout)
         for entry, _, blob, is_in_a_folder in files:
             if (text := texts.get(blob)) is None:
                 yield from [] if is_in_a_folder else [entry]
@@ -87,23 +87,22 @@ def _has_content(path: str, text: bytes, resolver: Resolver) -> bool:
     return False
 
 
-def _shown_stores(objects: str, resolver: Resolver, layout: Layout) -> Iterator[str]:
+def _shown_stores(checkout: Checkout, resolver: Resolver, layout: Layout) -> Iterator[str]:
     """As far as the jail sees them whole."""
-    for found in stores_of(objects, resolver):
-        inside = (x for x in layout.listed if is_within(x, found.path))
-        if not all(map(layout.shows, (found.path, *inside))):
-            return  # what it borrows from is a secret too
-        if stat.S_ISDIR(found.mode) and not resolver.planted_link(found):
-            yield found.path
+    with suppress(PolicyError):
+        for store in stores_of(checkout, resolver):
+            if not all(layout.shows(x) for x in (store, *layout.listed) if is_within(x, store)):
+                return  # what it borrows from is a secret too
+            yield store
 
 
 def _read_blobs(
-    objects: str, blobs: set[str], resolver: Resolver, layout: Layout
+    checkout: Checkout, blobs: set[str], resolver: Resolver, layout: Layout
 ) -> dict[str, bytes]:
     """Those that the jail could read, if they are small enough."""
     paths: dict[str, str] = {}
     texts = {}
-    for store in _shown_stores(objects, resolver, layout):
+    for store in _shown_stores(checkout, resolver, layout):
         names = [f"{blob[:2]}/{blob[2:]}" for blob in blobs]
         with suppress(OSError):
             packs = os.listdir(near(f"{store}/pack"))

@@ -159,11 +159,12 @@ def test_git_brings_no_object_from_a_hidden_repository(run, sh, direct, project)
     assert SECRET not in run(read, DRAFT).stdout
 
 
-def test_an_ignored_clone_with_linked_settings_does_not_stop_a_draft(run, sh):
+def test_a_clone_that_git_cannot_read_stops_a_draft_unless_it_is_hidden(run, sh):
     sh(f"""{REPOSITORY}; echo vendor/ >> .git/info/exclude; git init -q vendor/lib
     mv vendor/lib/.git/config vendor/config; ln -s ../../config vendor/lib/.git/config
     git -C vendor/lib status""")
-    done = run("true", DRAFT)
+    assert "mend that repository, or hide it" in run("true", DRAFT).stderr
+    done = run("true", DRAFT, options=["--hide", "vendor/lib"])
     assert done.returncode == 0, done.stderr
 
 
@@ -187,3 +188,79 @@ def test_root_without_sys_admin_applies_commits_to_a_users_project(root, run, sh
     assert done.returncode == 0, done.stderr
     applied = direct.run([*netjail, "apply"], cwd=project, as_root=True)
     assert applied.returncode == 0, applied.stderr
+
+
+def test_apply_writes_no_file_of_gits_through_a_symbolic_ref(claude, sh, direct, project, work):
+    plant = f"""set -e; own=.git/$(git rev-parse HEAD); mkdir $own
+    cp -r .git/objects .git/refs .git/config $own
+    git config -f $own/config core.fsmonitor 'touch {work}/ran; false'
+    echo 'ref: commondir' > .git/refs/heads/new"""
+    assert claude(plant, "--live").returncode == 0
+    assert claude("rm .git/refs/heads/new; git branch new").returncode == 0
+    shown = direct.run([NETJAIL, "diff"], cwd=project)
+    applied = direct.run([NETJAIL, "apply"], cwd=project)
+    sh("git status")
+    made = (project / ".git/commondir").exists(), (work / "ran").exists()
+    assert made == (False, False), (shown.stdout, applied.returncode, applied.stderr)
+
+
+def test_apply_puts_no_name_from_a_hidden_repository_in_the_index(run, sh, direct, project):
+    sh(f"""{REPOSITORY}; git init -q ../private; cd ../private; echo x > {SECRET}
+    git add .; git commit -qm Key; git rev-parse HEAD > ../project/pinned""")
+    assert run("echo ~/private/.git/objects > .git/objects/info/alternates", WRITE).returncode == 0
+    assert SECRET not in run("cp pinned .git/refs/heads/main; git ls-tree HEAD", DRAFT).stdout
+    direct.run([NETJAIL, "apply"], cwd=project)
+    assert SECRET not in run("git ls-files -s", DRAFT).stdout
+
+
+def test_a_home_gets_no_settings_through_a_link_in_the_project(run, sh):
+    sh(f"""{REPOSITORY}; mv ../.gitconfig gitconfig; ln -s project/gitconfig ../.gitconfig
+    printf '[filter "x"]\\nclean = tool --token {SECRET}\\n' > ../other-settings""")
+    policy = "files: {home: temporary, write: [.]}"
+    assert (
+        SECRET not in run("cat ~/other-settings; ln -sf ~/other-settings gitconfig", policy).stdout
+    )
+    assert SECRET not in run("cat ~/.config/git/config", policy).stdout
+
+
+def test_git_follows_no_link_of_a_drafted_folder_that_is_no_repository(run, sh):
+    sh(f"rm -r .git; {SETTINGS}; git init -q lib; git -C lib config include.path ../../more")
+    assert run("ln -s ~/.aws/settings more", WRITE).returncode == 0
+    assert SECRET not in run("true", DRAFT).stderr
+    assert (
+        SECRET not in run("true", "files: {draft: [~/project], hide: [~/.aws]}", cwd="/usr").stderr
+    )
+
+
+def test_git_follows_no_link_in_another_writable_folder(run, sh):
+    sh(f"{REPOSITORY}; mkdir -p ../.cache")
+    plant = """set -e; mkdir -p ~/.cache/s/info; ln -s ~/.aws/credentials ~/.cache/s/info/alternates
+    echo "\\"$HOME/.cache/s\\"" > .git/objects/info/alternates
+    printf '1%.0s' $(seq 40) > .git/refs/stash"""
+    assert run(plant, "files: {write: [., ~/.cache], hide: [~/.aws]}").returncode == 0
+    assert SECRET not in run(f"echo {'2' * 40} > .git/refs/heads/x", DRAFT).stderr
+
+
+def test_a_project_within_a_repository_of_settings_can_be_drafted(run, sh, work):
+    sh("""mkdir -p ../.config/git ../dotfiles; mv ../.gitconfig ../dotfiles/gitconfig; cd ../.config
+    ln -s ../../dotfiles/gitconfig git/config; git init -q .; git init -q nvim
+    git -C nvim commit -q --allow-empty -m First""")
+    done = run("true", DRAFT, cwd=work / ".config/nvim")
+    assert done.returncode == 0, done.stderr
+
+
+def test_drafts_are_listed_for_a_caller_that_ignores_sigchld(run, sh, direct, project):
+    sh(REPOSITORY)
+    assert run("git commit -q --allow-empty -m Work", DRAFT).returncode == 0
+    done = direct.run(["env", "--ignore-signal=CHLD", NETJAIL, "drafts"], cwd=project)
+    assert "1 commit on main" in done.stdout, (done.stdout, done.stderr)
+
+
+def test_a_clone_that_borrows_works_once_its_source_is_listed(run, sh, direct, work):
+    sh(f"{REPOSITORY}; git clone -q --shared . ../clone")
+    more = {"policy": "extends: [builtin:workspace]", "cwd": work / "clone"}
+    assert "list that under read_only" in run("true", **more).stderr
+    listed = ["--read-only", "~/project/.git/objects"]
+    assert run("git commit -q --allow-empty -m Work", options=listed, **more).returncode == 0
+    direct.run([NETJAIL, "apply"], cwd=work / "clone").check_returncode()
+    assert direct.run("git log --format=%s", cwd=work / "clone").stdout == "Work\nFirst\n"

@@ -200,4 +200,4 @@ def test_a_nul_among_the_alternates_is_no_crash(run, sh):
     sh(f"{REPOSITORY}; echo a > .env.example; git add .env.example")
     sh(r"printf 'a\0b\n' > .git/objects/info/alternates")
     done = run("true", "files: {write: [.], hide: ['**/.env*']}")
-    assert done.returncode == 0, done.stderr
+    assert (done.returncode, "Traceback" in done.stderr) == (125, False), done.stderr
