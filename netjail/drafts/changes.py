@@ -10,7 +10,7 @@ from functools import cache
 from typing import NamedTuple
 
 from netjail.drafts.commits import BRANCHES, Commits, read_commits
-from netjail.drafts.git import Git, GitFailed
+from netjail.drafts.git import Git, GitFailed, stores_of
 from netjail.drafts.making import MAX_DEPTH
 from netjail.drafts.store import (
     CACHES,
@@ -25,10 +25,10 @@ from netjail.drafts.store import (
     digest_of,
     mode_of,
 )
-from netjail.errors import SetupError
+from netjail.errors import PolicyError, SetupError
 from netjail.linux.folders import remove
 from netjail.linux.mounts import is_within
-from netjail.linux.paths import ancestors
+from netjail.linux.paths import Resolver, ancestors
 from netjail.text import counted, printable
 
 EXCLUDED = "you left it out"
@@ -107,6 +107,8 @@ def changes_of(
             f"{printable(part)} is gone; move it back, or take what you need from "
             f"{printable(draft.files.root + draft.base.parts[0])}"
         )
+    for repository in draft.base.repositories:
+        _refuse_new_stores(repository)
     changes, closed = Changes(draft), dict.fromkeys(excluded, EXCLUDED) | draft.base.closed
     changed = sorted(_changed_files(draft), key=lambda each: each.path)
     sorter = _Sorter(draft, closed, [x.path for x in changed])
@@ -135,6 +137,19 @@ def changes_of(
         yield changes
     finally:
         remove(scratch)
+
+
+def _refuse_new_stores(base: Repository) -> None:
+    """The launch has seen to it that the jail could read the others."""
+    try:
+        stores = stores_of(base.checkout, Resolver())
+    except PolicyError as error:
+        raise SetupError(str(error)) from None
+    for store in (x for x in stores if x not in base.around):
+        raise SetupError(
+            f"{printable(base.top)} has come to borrow objects from {printable(store)} since the "
+            "draft was made; take that out of its objects/info/alternates, until the draft is gone"
+        )
 
 
 def _add_commits(

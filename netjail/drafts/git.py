@@ -1,7 +1,7 @@
 """Finds a project's git folders, and runs git's plumbing on them.
 
 A repository can name a program or a path in more ways than anyone can list. So the kernel lets this
-git start no program, follow no link in the project, and write only where it is meant to.
+git start no program, open no socket, follow no link in the project, and write only where it must.
 """
 
 import os
@@ -19,7 +19,7 @@ from netjail.linux.confinement import confine
 from netjail.linux.folders import SYSTEM_PATH, config_folder, state_folder
 from netjail.linux.mounts import is_within
 from netjail.linux.paths import Resolver, ancestors
-from netjail.linux.seccomp import no_children
+from netjail.linux.seccomp import no_children_or_sockets
 from netjail.linux.steps import StepFailed
 from netjail.text import printable
 
@@ -29,6 +29,7 @@ _VARIABLES = {
     "GIT_NO_LAZY_FETCH": "1",
     "GIT_NO_REPLACE_OBJECTS": "1",
     "GIT_OPTIONAL_LOCKS": "0",
+    **dict.fromkeys(("GIT_TRACE2", "GIT_TRACE2_EVENT", "GIT_TRACE2_PERF"), "0"),  # to any file
 }
 _MAX_STORES, _MAX_ALTERNATES_BYTES = 10, 64 * 1024
 SETTINGS_SECONDS = 20
@@ -124,7 +125,7 @@ class Git:
                 stdout=into or subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 timeout=timeout,
-                preexec_fn=partial(self._prepare_child, no_children()),
+                preexec_fn=partial(self._prepare_child, no_children_or_sockets()),
                 pass_fds=self._files,
                 env=own | _VARIABLES | self._variables | dict(variables or {}),
             )

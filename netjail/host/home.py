@@ -189,18 +189,18 @@ def _copies(view: FileView, warnings: list[str]) -> Iterator[tuple[str, str]]:
             yield os.path.normpath(entry.path).removeprefix(top), text
 
 
-def _is_hidden(path: str, view: FileView) -> bool:
-    """By an entry, and not only as all of the real home is."""
+def _may_be_copied(entry: Entry, view: FileView, warnings: list[str]) -> bool:
     hidden = (x.found.path for x in view.protected if x.access == Access.HIDE)
-    return any(is_within(view.resolver.find(path).path, x) for x in hidden)
+    if not stat.S_ISREG(entry.found.mode) or any(is_within(entry.found.path, x) for x in hidden):
+        return False
+    if link := view.resolver.planted_link(entry.found):
+        warnings.append(f"{entry.label}: {printable(link)} is a symbolic link, so it is not copied")
+    return not link
 
 
 def _text_of(entry: Entry, view: FileView, warnings: list[str]) -> str | None:
     """None if the jail is not to get it."""
-    if not stat.S_ISREG(entry.found.mode) or _is_hidden(entry.found.path, view):
-        return None
-    if link := view.resolver.planted_link(entry.found):
-        warnings.append(f"{entry.label}: {printable(link)} is a symbolic link, so it is not copied")
+    if not _may_be_copied(entry, view, warnings):
         return None
     with open(view.resolver.open_to_read(entry.found.path), "rb") as file:
         data = file.read(MAX_COPIED_BYTES + 1)
@@ -228,9 +228,12 @@ def _git_files(
     project: str, host: JailFiles, environment: Mapping[str, str], warnings: list[str]
 ) -> Iterator[tuple[str, str]]:
     """So that a commit is as it would be outside. It is signed only through an ssh agent."""
-    found = (x for x in _git_settings(project, warnings) if x.scope == "global")
     # A project can name any file in its own settings, and the jail gets those anyway.
-    users = {x.key: x.value for x in found if not _is_hidden(x.file, host.view)}
+    settings = [x for x in _git_settings(project, warnings) if x.scope == "global"]
+    files = {x.file: host.view.resolver.find(x.file) for x in settings}
+    entries = (Entry(Access.WRITE, x, y, "git's settings") for x, y in files.items())
+    copied = {x.path for x in entries if _may_be_copied(x, host.view, warnings)}
+    users = {x.key: x.value for x in settings if x.file in copied}
 
     def text_at(path: str, key: str) -> str | None:
         """A jail in a repository of dotfiles may have written the setting."""

@@ -57,7 +57,7 @@ class Stored:
         """The jail could name a commit there, and `apply` would bring its names to the project."""
         for each in session.draft.base.repositories:
             for store in stores_of(each.checkout, Resolver())[1:]:
-                if not view.layout.shows(store):
+                if not view.layout.shows_all_of(store):
                     session.finish()
                     raise PolicyError(
                         f"{printable(each.top)} borrows objects from {printable(store)}, which the "

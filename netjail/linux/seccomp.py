@@ -59,11 +59,11 @@ def filter_of(refusals: Iterable[Refusal]) -> Callable[[], None]:
 
 
 @cache
-def no_children() -> Callable[[], None]:
-    """A filter that leaves only threads. Given ENOSYS for clone3, the C library uses clone."""
+def no_children_or_sockets() -> Callable[[], None]:
+    """Threads stay possible. Given ENOSYS for clone3, the C library uses clone."""
     is_a_process = Condition(FLAGS_OF_CLONE, MASKED_EQUAL, _CLONE_THREAD, 0)
-    forks: list[Refusal] = [(name, EPERM, []) for name in ("fork", "vfork")]
-    return filter_of([*forks, ("clone", EPERM, [is_a_process]), ("clone3", ENOSYS, [])])
+    always: list[Refusal] = [(name, EPERM, []) for name in ("fork", "vfork", "socket")]
+    return filter_of([*always, ("clone", EPERM, [is_a_process]), ("clone3", ENOSYS, [])])
 
 
 def _check(result: int) -> None:

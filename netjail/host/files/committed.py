@@ -19,7 +19,6 @@ from netjail.host.files.entries import AS_COMMITTED, Entry
 from netjail.host.files.layout import Layout
 from netjail.host.files.wildcards import MAX_MATCHES
 from netjail.linux.folders import made_folder, state_folder
-from netjail.linux.mounts import is_within
 from netjail.linux.paths import Resolver, held, near
 from netjail.text import printable
 from netjail.wire.git_index import staged_objects
@@ -91,7 +90,7 @@ def _shown_stores(checkout: Checkout, resolver: Resolver, layout: Layout) -> Ite
     """As far as the jail sees them whole."""
     with suppress(PolicyError):
         for store in stores_of(checkout, resolver):
-            if not all(layout.shows(x) for x in (store, *layout.listed) if is_within(x, store)):
+            if not layout.shows_all_of(store):
                 return  # what it borrows from is a secret too
             yield store
 

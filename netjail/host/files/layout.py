@@ -56,6 +56,9 @@ class Layout:
     def shows(self, path: str) -> bool:
         return self.access_at(path) in SHOWN
 
+    def shows_all_of(self, folder: str) -> bool:
+        return all(self.shows(x) for x in (folder, *self.listed) if is_within(x, folder))
+
     def is_in_sight(self, path: str) -> bool:
         """Whether it is shown, or lies on the way to what is."""
         return any(self.shows(x) for x in (path, *self.listed) if is_within(x, path))

@@ -264,3 +264,57 @@ def test_a_clone_that_borrows_works_once_its_source_is_listed(run, sh, direct, w
     assert run("git commit -q --allow-empty -m Work", options=listed, **more).returncode == 0
     direct.run([NETJAIL, "apply"], cwd=work / "clone").check_returncode()
     assert direct.run("git log --format=%s", cwd=work / "clone").stdout == "Work\nFirst\n"
+
+
+def test_apply_uses_no_hidden_store_that_was_named_after_the_launch(run, sh, direct, project):
+    sh(f"""{REPOSITORY}; git init -q ../private; cd ../private; echo x > {SECRET}
+    git add .; git commit -qm Key; git rev-parse HEAD > ../project/pinned""")
+    assert run("cp pinned .git/refs/heads/main", DRAFT).returncode == 0
+    assert run(f"echo ~/private/.git/objects > {ALTERNATES}", WRITE).returncode == 0
+    direct.run([NETJAIL, "apply"], cwd=project)
+    assert SECRET not in run("git ls-files -s", WRITE).stdout
+
+
+def test_diff_follows_no_link_in_a_store_that_was_named_after_the_launch(run, sh, direct, project):
+    sh(f"{REPOSITORY}; mkdir -p ../.cache")
+    assert run(f"echo {'2' * 40} > .git/refs/heads/x", DRAFT).returncode == 0
+    plant = f"""set -e; mkdir -p ~/.cache/s/info; echo ~/.cache/s > {ALTERNATES}
+    ln -s ~/.aws/credentials ~/.cache/s/info/alternates"""
+    assert run(plant, "files: {write: [., ~/.cache], hide: [~/.aws]}").returncode == 0
+    done = direct.run([NETJAIL, "diff"], cwd=project)
+    assert SECRET not in done.stdout + done.stderr
+
+
+def test_a_home_gets_no_settings_through_a_link_in_another_checkout(run, sh, work):
+    sh(f"""{REPOSITORY}; {DOTFILES}; git init -q ../other
+    printf '[filter "x"]\\nclean = tool --token {SECRET}\\n' > ../other-settings""")
+    policy = "files: {home: temporary, write: [.]}"
+    planted = run("cat ~/other-settings; ln -sf ~/other-settings gitconfig", policy)
+    assert (planted.returncode, planted.stdout) == (0, "")
+    assert SECRET not in run("cat ~/.config/git/config", policy, cwd=work / "other").stdout
+
+
+def test_apply_writes_no_trace_into_a_protected_file(claude, sh, direct, project):
+    sh(f"{DOTFILES}; printf '#!/bin/sh\\n' > .git/hooks/pre-push; chmod +x .git/hooks/pre-push")
+    plant = """set -e; if echo >> .git/hooks/pre-push; then exit 1; fi
+    git config -f gitconfig x.y "$(printf '\\necho planted\\n#')"
+    git config -f gitconfig trace2.configParams x.y
+    git config -f gitconfig trace2.normalTarget $PWD/.git/hooks/pre-push"""
+    assert claude(plant, "--live").returncode == 0
+    assert claude("git commit -q --allow-empty -m Work").returncode == 0
+    assert (project / ".git/hooks/pre-push").read_text() == "#!/bin/sh\n"
+    direct.run([NETJAIL, "apply"], cwd=project)
+    assert "\necho planted\n" not in (project / ".git/hooks/pre-push").read_text()
+
+
+def test_git_sends_nothing_to_a_socket_that_a_jail_names(claude, sh, work, daemon):
+    sh(DOTFILES)
+    mock = daemon(work / "mock.sock")
+    plant = f"git config -f gitconfig trace2.normalTarget af_unix:stream:{mock.path}"
+    assert claude(plant, "--live").returncode == 0
+    assert not mock.was_called()
+    done = claude("true", "--live")
+    was_called = mock.was_called()
+    sh("git version")
+    assert mock.was_called()  # so the setting works
+    assert not was_called, done.stderr

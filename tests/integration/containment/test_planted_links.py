@@ -125,6 +125,7 @@ NOT_PATHS = """
     GIT_DISCOVERY_ACROSS_FILESYSTEM KUBERNETES_SERVICE_HOST LOCALDOMAIN LOGNAME NO_COLOR USER
     --branch agent arguments status env inspect files.home secrets.optional secrets.allow_if_unset
     CODEX_API_KEY GIT_NO_LAZY_FETCH GIT_CONFIG_COUNT GIT_CONFIG_KEY GIT_CONFIG_VALUE
+    GIT_TRACE2 GIT_TRACE2_EVENT GIT_TRACE2_PERF
     GIT_NO_REPLACE_OBJECTS GIT_OPTIONAL_LOCKS TERM_PROGRAM TERM_PROGRAM_VERSION
 """
 # These only say which sockets to close, or are read by Python and the loader before netjail runs.
