@@ -10,7 +10,7 @@ from functools import cache
 from typing import NamedTuple
 
 from netjail.drafts.commits import BRANCHES, Commits, read_commits
-from netjail.drafts.git import Git, GitFailed, stores_of
+from netjail.drafts.git import Git, GitFailed, common_of, stores_of
 from netjail.drafts.making import MAX_DEPTH
 from netjail.drafts.store import (
     CACHES,
@@ -108,7 +108,7 @@ def changes_of(
             f"{printable(draft.files.root + draft.base.parts[0])}"
         )
     for repository in draft.base.repositories:
-        _refuse_new_stores(repository)
+        _refuse_new_folders(repository)
     changes, closed = Changes(draft), dict.fromkeys(excluded, EXCLUDED) | draft.base.closed
     changed = sorted(_changed_files(draft), key=lambda each: each.path)
     sorter = _Sorter(draft, closed, [x.path for x in changed])
@@ -139,12 +139,18 @@ def changes_of(
         remove(scratch)
 
 
-def _refuse_new_stores(base: Repository) -> None:
-    """The launch has seen to it that the jail could read the others."""
+def _refuse_new_folders(base: Repository) -> None:
+    """The launch has checked those that git came to then."""
     try:
-        stores = stores_of(base.checkout, Resolver())
+        resolver = Resolver()
+        common, stores = common_of(base.git, resolver), stores_of(base.checkout, resolver)
     except PolicyError as error:
         raise SetupError(str(error)) from None
+    if common != base.common and resolver.look(base.git).mode:
+        raise SetupError(
+            f"{printable(base.git)}/commondir has come to lead to {printable(common)} since the "
+            "draft was made; put it back as it was"
+        )
     for store in (x for x in stores if x not in base.around):
         raise SetupError(
             f"{printable(base.top)} has come to borrow objects from {printable(store)} since the "

@@ -18,7 +18,7 @@ from netjail.errors import PolicyError, SetupError
 from netjail.linux.confinement import confine
 from netjail.linux.folders import SYSTEM_PATH, config_folder, state_folder
 from netjail.linux.mounts import is_within
-from netjail.linux.paths import Resolver, ancestors
+from netjail.linux.paths import NOTHING_THERE, Found, Resolver, ancestors
 from netjail.linux.seccomp import no_children_or_sockets
 from netjail.linux.steps import StepFailed
 from netjail.text import printable
@@ -31,7 +31,7 @@ _VARIABLES = {
     "GIT_OPTIONAL_LOCKS": "0",
     **dict.fromkeys(("GIT_TRACE2", "GIT_TRACE2_EVENT", "GIT_TRACE2_PERF"), "0"),  # to any file
 }
-_MAX_STORES, _MAX_ALTERNATES_BYTES = 10, 64 * 1024
+_MAX_STORES = 10
 SETTINGS_SECONDS = 20
 MAX_LOGGED = 1_000
 _MAX_POINTER_BYTES = 1024 * 1024
@@ -252,13 +252,12 @@ def project_of(path: str, resolver: Resolver, home: str) -> str:
 
 def checkout_at(top: str, resolver: Resolver) -> Checkout | None:
     """Raises PolicyError if its .git leads to a folder that may be another project's."""
-    git = common = os.path.join(top, ".git")
+    git = os.path.join(top, ".git")
     if not stat.S_ISDIR(mode := resolver.look(git).mode):
         if not mode:
             return None
-        git = common = _named_in(git, resolver, top, prefix="gitdir: ")
-    if resolver.look(f"{git}/commondir").mode:
-        common = _named_in(f"{git}/commondir", resolver, git)
+        git = _named_in(git, resolver, top, prefix="gitdir: ")
+    common = common_of(git, resolver)
     if not resolver.look(f"{git}/HEAD").mode:
         return None
     if not (is_within(git, top) and is_within(common, top)):
@@ -279,6 +278,10 @@ def checkout_at(top: str, resolver: Resolver) -> Checkout | None:
     return Checkout(top, git, common)
 
 
+def common_of(git: str, resolver: Resolver) -> str:
+    return _named_in(f"{git}/commondir", resolver, git)
+
+
 def untrusted_around(checkout: Checkout) -> list[str]:
     """Its own folders, its stores, and the projects that it or its main work tree lies in."""
     resolver = Resolver()
@@ -296,10 +299,9 @@ def stores_of(checkout: Checkout, resolver: Resolver) -> list[str]:
     """
     ahead, stores = [f"{checkout.common}/objects"], []
     for path in ahead:
-        resolver.refuse_planted_link(found := resolver.find(path), printable(path))
+        found = _end_of(path, ahead[0], resolver)
         text = _text(f"{found.path}/info/alternates", resolver)
-        is_plain = not re.search(r'(?m)\0|^"', text) and len(text) < _MAX_ALTERNATES_BYTES
-        if not is_plain or "/proc" in found.way or len(ahead) > _MAX_STORES:
+        if re.search('(?m)^"', text) or len(ahead) > _MAX_STORES:
             raise PolicyError(
                 f"{printable(checkout.common)} has alternates that netjail cannot follow; "
                 "run git repack -a there, and remove objects/info/alternates"
@@ -316,20 +318,31 @@ def parts_of(project: str, resolver: Resolver) -> list[str]:
 
 
 def _named_in(file: str, resolver: Resolver, start: str, prefix: str = "") -> str:
-    text = _text(file, resolver).removeprefix(prefix).partition("\0")[0].rstrip("\r\n")
-    found = resolver.find(os.path.join(start, text))
-    resolver.refuse_planted_link(found, printable(file))
-    return found.path
+    text = _text(file, resolver).removeprefix(prefix).rstrip("\r\n")
+    return _end_of(os.path.join(start, text), file, resolver).path
+
+
+def _end_of(path: str, file: str, resolver: Resolver) -> Found:
+    """Of a path that this file of git's names. Through /proc, git would come to another."""
+    resolver.refuse_planted_link(found := resolver.find(path), printable(file))
+    if "/proc" in found.way:
+        raise PolicyError(f"{printable(file)} leads through /proc; give it a plain path")
+    return found
 
 
 def _text(path: str, resolver: Resolver) -> str:
+    """Empty if it is missing. Raises PolicyError if git might read it in another way."""
     resolver.refuse_planted_link(found := resolver.find(path), printable(path))
-    if not stat.S_ISREG(found.mode):
+    if not found.mode and found.error in NOTHING_THERE:
         return ""
     try:
         with open(resolver.open_to_read(found.path), "rb") as file:
-            return os.fsdecode(file.read(_MAX_POINTER_BYTES))
+            is_plain = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+            data = file.read(_MAX_POINTER_BYTES + 1) if is_plain else b""
     except OSError as error:
         raise PolicyError(
             f"cannot read {printable(path)} ({error.strerror}); put that right"
         ) from None
+    if not is_plain or len(data) > _MAX_POINTER_BYTES or b"\0" in data:
+        raise PolicyError(f"{printable(path)} is no short, plain text; mend it, or remove it")
+    return os.fsdecode(data)

@@ -194,7 +194,10 @@ def _may_be_copied(entry: Entry, view: FileView, warnings: list[str]) -> bool:
     if not stat.S_ISREG(entry.found.mode) or any(is_within(entry.found.path, x) for x in hidden):
         return False
     if link := view.resolver.planted_link(entry.found):
-        warnings.append(f"{entry.label}: {printable(link)} is a symbolic link, so it is not copied")
+        warnings.append(
+            f"{entry.label}: {printable(link)} is a symbolic link, so it is not copied to the "
+            "jail's home; put a copy in its place"
+        )
     return not link
 
 

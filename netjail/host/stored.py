@@ -55,14 +55,17 @@ class Stored:
 
     def _refuse_hidden_stores(self, session: Session, view: FileView) -> None:
         """The jail could name a commit there, and `apply` would bring its names to the project."""
-        for each in session.draft.base.repositories:
-            for store in stores_of(each.checkout, Resolver())[1:]:
-                if not view.layout.shows_all_of(store):
+        base = session.draft.base
+        for each in base.repositories:
+            for store in stores_of(each.checkout, Resolver()):
+                is_gits = session.draft.is_in_git(store) or "/.git/" in store
+                is_taken = store in base.objects or store in view.listed_as_read_only
+                is_left_out = view.is_drafted(store) and is_gits and not is_taken
+                if is_left_out or not view.layout.shows_all_of(store):
                     session.finish()
                     raise PolicyError(
-                        f"{printable(each.top)} borrows objects from {printable(store)}, which the "
-                        "jail cannot see; list that under read_only, or run git repack -a and "
-                        "remove objects/info/alternates"
+                        f"{printable(each.top)} has objects in {printable(store)}, which the jail "
+                        "cannot see; list that under read_only, or hide the whole git folder"
                     )
 
     def finish(self) -> str | None:
