@@ -141,8 +141,14 @@ def changes_of(
 
 def _refuse_new_folders(base: Repository) -> None:
     """The launch has checked those that git came to then."""
+    resolver = Resolver()
+    for git, found in ((x, resolver.find(x)) for x in (base.git, base.common)):
+        if found.links or (found.mode and not stat.S_ISDIR(found.mode)):
+            raise SetupError(
+                f"{printable(git)} is no longer a folder, as it was when the draft was made; "
+                "put it back until the draft is gone"
+            )
     try:
-        resolver = Resolver()
         common, stores = common_of(base.git, resolver), stores_of(base.checkout, resolver)
     except PolicyError as error:
         raise SetupError(str(error)) from None

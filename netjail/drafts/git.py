@@ -1,7 +1,8 @@
 """Finds a project's git folders, and runs git's plumbing on them.
 
 A repository can name a program or a path in more ways than anyone can list. So the kernel lets this
-git start no program, open no socket, follow no link in the project, and write only where it must.
+git start no program, open no socket, follow no link in the project, and read and write only
+where it must.
 """
 
 import os
@@ -9,13 +10,14 @@ import re
 import shutil
 import stat
 import subprocess
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
+from itertools import chain
 from typing import IO, NamedTuple
 
 from netjail.errors import PolicyError, SetupError
-from netjail.linux.confinement import confine
+from netjail.linux.confinement import confine, limit_reading_to
 from netjail.linux.folders import SYSTEM_PATH, config_folder, state_folder
 from netjail.linux.mounts import is_within
 from netjail.linux.paths import NOTHING_THERE, Found, Resolver, ancestors
@@ -23,7 +25,10 @@ from netjail.linux.seccomp import no_children_or_sockets
 from netjail.linux.steps import StepFailed
 from netjail.text import printable
 
-_SETTINGS = {"core.fsmonitor": "false", "core.hooksPath": os.devnull, "core.commitGraph": "false"}
+_SETTINGS = {
+    **dict.fromkeys(("core.fsmonitor", "core.commitGraph", "core.multiPackIndex"), "false"),
+    "core.hooksPath": os.devnull,
+}
 _VARIABLES = {
     "PATH": SYSTEM_PATH,
     "GIT_NO_LAZY_FETCH": "1",
@@ -32,6 +37,7 @@ _VARIABLES = {
     **dict.fromkeys(("GIT_TRACE2", "GIT_TRACE2_EVENT", "GIT_TRACE2_PERF"), "0"),  # to any file
 }
 _MAX_STORES = 10
+RULE_FILES = {"ignore": "core.excludesfile", "attributes": "core.attributesfile"}
 SETTINGS_SECONDS = 20
 MAX_LOGGED = 1_000
 _MAX_POINTER_BYTES = 1024 * 1024
@@ -74,11 +80,11 @@ class Git:
         self._variables = {"GIT_DIR": folder, **({"GIT_WORK_TREE": top} if top else {})}
         self._start = top or "/"
         self._settings = dict(_SETTINGS)
-        self._confine: Callable[[], None] = lambda: None
+        self._folders: tuple[Sequence[str], Sequence[str]] | None = None  # as given to `beside`
 
     def beside(self, untrusted: Sequence[str], writable: Sequence[str] = ()) -> "Git":
         """The same one, for a project's files and with the user's settings."""
-        self._confine = partial(confine, untrusted, writable)
+        self._folders = untrusted, writable
         homes = {x: os.environ.get(x, "") for x in ("HOME", "XDG_CONFIG_HOME")}
         self._variables |= {name: path for name, path in homes.items() if os.path.isabs(path)}
         return self
@@ -117,6 +123,8 @@ class Git:
             own |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
         # An older git ignores those variables, but not these options.
         options = (x for each in _SETTINGS.items() for x in ("-c", "=".join(each)))
+        # Only by reading its settings can we tell which files hold them.
+        readable = self._readable if self._folders and words[0] != "config" else None
         try:
             done = subprocess.run(
                 ["git", *options, *words],
@@ -125,7 +133,7 @@ class Git:
                 stdout=into or subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 timeout=timeout,
-                preexec_fn=partial(self._prepare_child, no_children_or_sockets()),
+                preexec_fn=partial(self._prepare_child, readable, no_children_or_sockets()),
                 pass_fds=self._files,
                 env=own | _VARIABLES | self._variables | dict(variables or {}),
             )
@@ -141,9 +149,28 @@ class Git:
         self.unread.update(_PASSED_OVER.findall(os.fsdecode(done.stderr)))
         return done.stdout or b""
 
-    def _prepare_child(self, install_filter: Callable[[], None]) -> None:
-        self._confine()
+    @cached_property
+    def _readable(self) -> list[str]:
+        """Beside its folders: its installation, its settings, and the rules that they name."""
+        settings = self.settings_by_origin()
+        rules = {
+            x.key: os.path.expanduser(x.value) for x in settings if x.key in RULE_FILES.values()
+        }
+        program = os.path.realpath(shutil.which("git", path=SYSTEM_PATH) or "/usr/bin/git")
+        usual = (f"{os.path.dirname(config_folder())}/git/{x}" for x in ("config", *RULE_FILES))
+        files = {*rules.values(), *usual, os.path.expanduser("~/.gitconfig")}
+        files.update(included_by(settings))
+        plain = (x for x in files if os.path.isfile(os.path.join(self._start, x)))
+        return [*plain, self._start * (self._start != "/"), re.sub("/bin/git$", "", program)]
+
+    def _prepare_child(
+        self, readable: list[str] | None, install_filter: Callable[[], None]
+    ) -> None:
+        if self._folders:
+            confine(*self._folders)
         os.chdir(self._start)
+        if self._folders and readable is not None:
+            limit_reading_to(chain(*self._folders, readable))
         install_filter()
 
     def text(self, *words: str) -> str:
@@ -209,6 +236,13 @@ class Git:
         """In the form of `index`."""
         rows = (x.split("\t", 1) for x in self.fields("ls-tree", "-rz", commit)) if commit else ()
         return {path: " ".join(entry.split()[::2]) for entry, path in rows}
+
+
+def included_by(settings: list[Setting]) -> Iterator[str]:
+    """Under any condition. A relative path starts from the top of the work tree."""
+    for _, file, key, value in settings:
+        if key.startswith("include") and key.endswith(".path"):
+            yield os.path.join(os.path.dirname(file), os.path.expanduser(value))
 
 
 def new_repository(folder: str, formats: Mapping[str, str]) -> None:

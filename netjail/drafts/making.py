@@ -14,7 +14,7 @@ from functools import cache
 from itertools import islice
 
 from netjail.drafts.credentials import is_a_git_folder, is_gits_own, without_credentials
-from netjail.drafts.git import Checkout, Git, GitFailed, checkout_at, untrusted_around
+from netjail.drafts.git import Checkout, Git, GitFailed, checkout_at, included_by, untrusted_around
 from netjail.drafts.store import CACHES, IGNORED, PROJECT, Base, Copy, Draft, Repository, digest_of
 from netjail.errors import PolicyError, SetupError
 from netjail.linux.folders import open_content
@@ -210,10 +210,7 @@ class _Copier:
         paths = [hooks := os.path.join(checkout.top, hooks)]
         with suppress(OSError):
             paths += (os.path.join(hooks, name) for name in os.listdir(hooks))
-        for _, file, key, value in git.settings_by_origin():
-            if key.startswith("include") and key.endswith(".path"):
-                folder = os.path.join(checkout.top, os.path.dirname(file))
-                paths.append(os.path.join(folder, os.path.expanduser(value)))
+        paths += (os.path.join(checkout.top, x) for x in included_by(git.settings_by_origin()))
         for found in map(self._resolver.find, paths):
             ends = {*found.links, found.path} - set(ancestors(checkout.top))
             self._base.closed |= dict.fromkeys(ends, _RUN_BY_GIT)

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from netjail.drafts.git import (
+    RULE_FILES,
     Git,
     GitFailed,
     Setting,
@@ -40,7 +41,6 @@ _GIT_KEYS = re.compile(
     r"user\.(name|email)|init\.defaultbranch|core\.(autocrlf|eol|safecrlf)|filter\..*"
 )
 _NAMED_AS_GITS = re.compile(r"(?i)ignore|exclude|attributes|\.pub$")
-_GIT_RULES = {"ignore": "core.excludesfile", "attributes": "core.attributesfile"}
 
 
 class Home:
@@ -249,7 +249,7 @@ def _git_files(
             return None
         return _text_of(Entry(Access.WRITE, path, found, f"git's {key}"), host.view, warnings)
 
-    for name, key in _GIT_RULES.items():
+    for name, key in RULE_FILES.items():
         usual = f"{os.path.dirname(config_folder())}/git/{name}"
         if (text := text_at(users.get(key, usual), key)) is not None:
             yield f"{_GIT}/{name}", text

@@ -12,6 +12,7 @@ from netjail.host.jail_files import JailFiles
 from netjail.host.options import Options
 from netjail.jail.messages import Access, Layer
 from netjail.linux.folders import reported
+from netjail.linux.mounts import is_within
 from netjail.linux.paths import Resolver, working_folder
 from netjail.policy.plan import Plan
 from netjail.text import printable
@@ -60,6 +61,8 @@ class Stored:
             for store in stores_of(each.checkout, Resolver()):
                 is_gits = session.draft.is_in_git(store) or "/.git/" in store
                 is_taken = store in base.objects or store in view.listed_as_read_only
+                is_shared = any(is_within(store, x) for x in base.shared)
+                is_taken |= is_shared and store.endswith("/.git/objects")
                 is_left_out = view.is_drafted(store) and is_gits and not is_taken
                 if is_left_out or not view.layout.shows_all_of(store):
                     session.finish()

@@ -1,12 +1,15 @@
 """For a program that netjail runs outside the jail, on files that a jail or a checkout has had."""
 
-from collections.abc import Collection
+import os
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 
-from netjail.linux import calls, trees
+from netjail.linux import calls, landlock, trees
 from netjail.linux.identities import unshare_with_ids
 from netjail.linux.mounts import is_within
 from netjail.linux.paths import held, open_exactly
+
+_SYSTEM = ("/bin", "/etc", "/lib", "/lib64", "/nix", "/usr", "/sys", "/dev/null", "/dev/urandom")
 
 
 def confine(untrusted: Collection[str], writable: Collection[str]) -> None:
@@ -21,7 +24,10 @@ def confine(untrusted: Collection[str], writable: Collection[str]) -> None:
     calls.mount("", "/", flags=calls.MS_REC | calls.MS_PRIVATE)
     copies = {}
     for path in sorted({*untrusted, *writable}):
-        with suppress(FileNotFoundError, PermissionError), held(open_exactly(path)) as place:
+        with (
+            suppress(FileNotFoundError, NotADirectoryError, PermissionError),
+            held(open_exactly(path)) as place,
+        ):
             copies[path] = trees.copy_of(place)
     trees.make_read_only(open_exactly("/"))
     for path, tree in copies.items():
@@ -30,3 +36,13 @@ def confine(untrusted: Collection[str], writable: Collection[str]) -> None:
         if not any(is_within(path, x) for x in writable):
             trees.make_read_only(tree)
         trees.attach(tree, open_exactly(path))
+
+
+def limit_reading_to(paths: Iterable[str]) -> None:
+    """And the system's own files. Without Landlock, this does nothing."""
+    places = []
+    for path in *_SYSTEM, *paths:
+        with suppress(OSError, ValueError):
+            places.append((os.open(path, os.O_PATH), landlock.READ_FILE))
+    if landlock.abi():
+        landlock.give_up(landlock.READ_FILE, places)

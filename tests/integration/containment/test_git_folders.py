@@ -2,8 +2,9 @@
 
 import pytest
 
+from netjail.linux import landlock
 from tests.integration.containment.tools import REPOSITORY, SECRET
-from tests.lab import NETJAIL
+from tests.lab import NETJAIL, PYTHON
 
 DRAFT = "files: {draft: [.], hide: [~/.aws, ~/private]}"
 WRITE = "files: {write: [., ~/.cache/], hide: [~/.aws, ~/private]}"
@@ -67,3 +68,72 @@ def test_apply_puts_no_name_from_a_store_that_the_draft_lacks(run, sh, direct, p
     assert first.stdout == ""
     direct.run([NETJAIL, "apply"], cwd=project)
     assert SECRET not in run("git ls-files -s", DRAFT).stdout
+
+
+@pytest.mark.parametrize("verb", ["diff", "apply"])
+def test_git_follows_no_link_once_a_git_folder_has_become_a_file(run, sh, direct, project, verb):
+    sh(f"{REPOSITORY}; printf '[core]\\nbare = {SECRET}\\n' > ../.aws/settings")
+    no_store = """set -e; git init -q lib; rm -r lib/.git/objects
+    touch lib/.git/objects; chmod +x lib/.git/objects"""
+    assert run(no_store, WRITE).returncode == 0
+    assert run("touch lib/new", DRAFT).returncode == 0
+    plant = """set -e; mv lib/.git ~/.cache/g; ln -sf ~/.aws/settings ~/.cache/g/config
+    echo "gitdir: $HOME/.cache/g" > lib/.git"""
+    assert run(plant, WRITE).returncode == 0
+    done = direct.run([NETJAIL, verb], cwd=project)
+    assert SECRET not in done.stdout + done.stderr
+
+
+def test_diff_does_not_blame_the_kernel_for_an_absorbed_git_folder(run, sh, direct, project):
+    sh(f"""{REPOSITORY}; git init -q lib; git -C lib commit -q --allow-empty -m First
+    git submodule add -q ./lib lib; git commit -qm Lib""")
+    assert run("touch new", DRAFT).returncode == 0
+    sh("git submodule absorbgitdirs")
+    assert "is no longer a folder" in direct.run([NETJAIL, "diff"], cwd=project).stderr
+
+
+def test_a_project_can_borrow_from_a_large_ignored_clone_within_it(run, sh):
+    sh(f"""{REPOSITORY}; echo vendor/ >> .git/info/exclude; git init -q vendor/lib
+    (cd vendor/lib; touch $(seq 300))
+    echo $PWD/vendor/lib/.git/objects > .git/objects/info/alternates""")
+    done = run("true", DRAFT)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    "without", ["del git._SETTINGS['core.multiPackIndex']", "landlock.abi = int"]
+)
+def test_apply_puts_no_name_from_a_pack_that_an_index_of_packs_names(
+    run, sh, direct, project, without
+):
+    """Either guard is enough. The first is the one that holds for any pointer of git's."""
+    if "del" in without and not landlock.abi():
+        pytest.skip("this kernel has no Landlock")
+    sh(f"""{REPOSITORY}; {PRIVATE}; git repack -qad; cd .git/objects/pack
+    for x in idx pack; do mv pack-*.$x pack-{"0" * 40}.$x; done; cd ../../..
+    git multi-pack-index write; cp .git/objects/pack/multi-pack-index ../project/known""")
+    name = f"pack-{'0' * 40}.idx"
+    way = f"../../../../private/.git/objects/pack/{name}"
+    data = bytearray((project / "known").read_bytes())
+    for place in range(28, 12 * (data[6] + 2), 12):  # the chunks after the names move
+        offset = int.from_bytes(data[place : place + 8], "big") + 40
+        data[place : place + 8] = offset.to_bytes(8, "big")
+    longer = way.encode().ljust(len(name) + 40, b"\0")
+    (project / "known").write_bytes(data.replace(name.encode(), longer))
+    assert run("cp known .git/objects/pack/multi-pack-index", WRITE).returncode == 0
+    assert SECRET not in run("cp pinned .git/refs/heads/main; git ls-tree HEAD", DRAFT).stdout
+    imports = """from netjail import cli; from netjail.drafts import git
+from netjail.linux import landlock"""
+    done = direct.run(
+        [PYTHON, "-P", "-c", f"{imports}; {without}; cli.main()", "apply"], cwd=project
+    )
+    assert "commits cannot be read" in done.stderr
+    assert SECRET not in run("git ls-files -s", DRAFT).stdout
+
+
+def test_the_users_included_and_empty_settings_can_be_read(run, sh, direct, project):
+    sh(f"""{REPOSITORY}; mkdir -p ../.config/git; touch ../.config/git/config ../empty
+    echo local.mk > ../ignored; git config -f ../work core.excludesFile '~/ignored'
+    git config --global include.path work; git config include.path '~/empty'""")
+    assert run("touch local.mk new", DRAFT).returncode == 0
+    assert "left out: local.mk" in direct.run([NETJAIL, "apply"], cwd=project).stdout
