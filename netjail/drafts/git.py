@@ -13,7 +13,7 @@ import subprocess
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from itertools import chain
+from itertools import chain, islice
 from typing import IO, NamedTuple
 
 from netjail.errors import PolicyError, SetupError
@@ -36,7 +36,7 @@ _VARIABLES = {
     "GIT_OPTIONAL_LOCKS": "0",
     **dict.fromkeys(("GIT_TRACE2", "GIT_TRACE2_EVENT", "GIT_TRACE2_PERF"), "0"),  # to any file
 }
-_MAX_STORES = 10
+_MAX_STORES, _MAX_INCLUDES = 10, 100
 RULE_FILES = {"ignore": "core.excludesfile", "attributes": "core.attributesfile"}
 SETTINGS_SECONDS = 20
 MAX_LOGGED = 1_000
@@ -159,9 +159,20 @@ class Git:
         program = os.path.realpath(shutil.which("git", path=SYSTEM_PATH) or "/usr/bin/git")
         usual = (f"{os.path.dirname(config_folder())}/git/{x}" for x in ("config", *RULE_FILES))
         files = {*rules.values(), *usual, os.path.expanduser("~/.gitconfig")}
-        files.update(included_by(settings))
+        files.update(x.file for x in settings if x.file)
+        files.update(self._included_under_any_condition(settings))
         plain = (x for x in files if os.path.isfile(os.path.join(self._start, x)))
         return [*plain, self._start * (self._start != "/"), re.sub("/bin/git$", "", program)]
+
+    def _included_under_any_condition(self, settings: list[Setting]) -> list[str]:
+        """git reads some that do not apply, and so does not list what they include in turn."""
+        listed, files = {x.file for x in settings}, list(included_by(settings))
+        for file in islice(files, _MAX_INCLUDES):
+            if file not in listed and os.path.isfile(os.path.join(self._start, file)):
+                listed.add(file)
+                with suppress(GitFailed):
+                    files += included_by(self.settings_by_origin("--file", file))
+        return files
 
     def _prepare_child(
         self, readable: list[str] | None, install_filter: Callable[[], None]
@@ -184,15 +195,15 @@ class Git:
 
     def settings(self, text: bytes | None = None) -> list[tuple[str, str]]:
         """Those in a file's text, or else all but our own."""
-        found = self.settings_by_origin(text)
-        return [(x.key, x.value) for x in found if text is not None or x.scope != "command"]
+        if text is None:
+            return [(x.key, x.value) for x in self.settings_by_origin() if x.scope != "command"]
+        return [(x.key, x.value) for x in self.settings_by_origin("--file", "-", given=text)]
 
-    def settings_by_origin(self, text: bytes | None = None) -> list[Setting]:
-        source = [] if text is None else ["--no-includes", "--file", "-"]
-        words = "config", *source, "--show-scope", "--show-origin", "-lz"
-        output = self.run(
-            *words, given=text or b"", may_find_nothing=True, timeout=SETTINGS_SECONDS
-        )
+    def settings_by_origin(self, *source: str, given: bytes = b"") -> list[Setting]:
+        """If a `source` is named, what it includes is not read."""
+        includes = "--no-includes" if source else "--includes"
+        words = "config", includes, *source, "--show-scope", "--show-origin", "-lz"
+        output = self.run(*words, given=given, may_find_nothing=True, timeout=SETTINGS_SECONDS)
         rows = os.fsdecode(output).split("\0")[:-1]
         return [
             Setting(scope, origin.removeprefix("file:"), key, value if has_value else "true")

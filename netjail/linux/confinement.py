@@ -40,9 +40,10 @@ def confine(untrusted: Collection[str], writable: Collection[str]) -> None:
 
 def limit_reading_to(paths: Iterable[str]) -> None:
     """And the system's own files. Without Landlock, this does nothing."""
-    places = []
+    if landlock.abi() < 2:  # the first version would forbid every move between folders
+        return
+    places = [(open_exactly("/"), landlock.REFER)]
     for path in *_SYSTEM, *paths:
         with suppress(OSError, ValueError):
             places.append((os.open(path, os.O_PATH), landlock.READ_FILE))
-    if landlock.abi():
-        landlock.give_up(landlock.READ_FILE, places)
+    landlock.give_up(landlock.READ_FILE | landlock.REFER, places)

@@ -107,7 +107,7 @@ def test_apply_puts_no_name_from_a_pack_that_an_index_of_packs_names(
     run, sh, direct, project, without
 ):
     """Either guard is enough. The first is the one that holds for any pointer of git's."""
-    if "del" in without and not landlock.abi():
+    if "del" in without and landlock.abi() < 2:
         pytest.skip("this kernel has no Landlock")
     sh(f"""{REPOSITORY}; {PRIVATE}; git repack -qad; cd .git/objects/pack
     for x in idx pack; do mv pack-*.$x pack-{"0" * 40}.$x; done; cd ../../..
@@ -137,3 +137,19 @@ def test_the_users_included_and_empty_settings_can_be_read(run, sh, direct, proj
     git config --global include.path work; git config include.path '~/empty'""")
     assert run("touch local.mk new", DRAFT).returncode == 0
     assert "left out: local.mk" in direct.run([NETJAIL, "apply"], cwd=project).stdout
+
+
+def test_git_can_move_objects_between_its_folders(run, sh, direct, project):
+    sh(f"{REPOSITORY}; git config --global core.fsyncMethod batch")
+    assert run("echo a > new", DRAFT).returncode == 0
+    done = direct.run([NETJAIL, "apply", "--branch", "work"], cwd=project)
+    assert done.returncode == 0, done.stderr
+    assert direct.run("git show work:new", cwd=project).stdout == "a\n"
+
+
+def test_a_draft_starts_with_an_include_in_another_accounts_settings(run, sh):
+    sh(f"""{REPOSITORY}; git config -f ../signing commit.gpgsign false
+    git config -f ../job include.path signing
+    git config --global 'includeIf.hasconfig:remote.*.url:https://job.example/**.path' job""")
+    done = run("true", DRAFT)
+    assert done.returncode == 0, done.stderr
