@@ -12,7 +12,7 @@ from netjail.audit.saying import say
 from netjail.cli.early_start import EarlyStart
 from netjail.cli.run import chosen_options, exit_status, jail_options
 from netjail.config.choice import BUILTIN, PolicyChoice
-from netjail.drafts.git import checkout_at, parts_of, project_of
+from netjail.drafts.checkouts import checkout_at, parts_of, project_of
 from netjail.errors import NetjailError
 from netjail.host.supervisor import supervise
 from netjail.linux import caller

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
+from netjail.drafts.checkouts import common_of, stores_of
 from netjail.drafts.commits import BRANCHES, Commits, read_commits
-from netjail.drafts.git import Git, GitFailed, common_of, stores_of
+from netjail.drafts.git import Git, GitFailed
 from netjail.drafts.making import MAX_DEPTH
 from netjail.drafts.store import (
     CACHES,

@@ -1,14 +1,13 @@
-"""Finds a project's git folders, and runs git's plumbing on them.
+"""Runs git's plumbing.
 
 A repository can name a program or a path in more ways than anyone can list. So the kernel lets this
-git start no program, open no socket, follow no link in the project, and read and write only
+git start no program, open no socket and follow no link in the project. It reads and writes only
 where it must.
 """
 
 import os
 import re
 import shutil
-import stat
 import subprocess
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -16,11 +15,10 @@ from functools import cached_property, partial
 from itertools import chain, islice
 from typing import IO, NamedTuple
 
-from netjail.errors import PolicyError, SetupError
+from netjail.drafts.checkouts import Checkout
+from netjail.errors import SetupError
 from netjail.linux.confinement import confine, limit_reading_to
-from netjail.linux.folders import SYSTEM_PATH, config_folder, state_folder
-from netjail.linux.mounts import is_within
-from netjail.linux.paths import NOTHING_THERE, Found, Resolver, ancestors
+from netjail.linux.folders import SYSTEM_PATH, config_folder
 from netjail.linux.seccomp import no_children_or_sockets
 from netjail.linux.steps import StepFailed
 from netjail.text import printable
@@ -36,11 +34,10 @@ _VARIABLES = {
     "GIT_OPTIONAL_LOCKS": "0",
     **dict.fromkeys(("GIT_TRACE2", "GIT_TRACE2_EVENT", "GIT_TRACE2_PERF"), "0"),  # to any file
 }
-_MAX_STORES, _MAX_INCLUDES = 10, 100
+_MAX_INCLUDES = 100
 RULE_FILES = {"ignore": "core.excludesfile", "attributes": "core.attributesfile"}
 SETTINGS_SECONDS = 20
 MAX_LOGGED = 1_000
-_MAX_POINTER_BYTES = 1024 * 1024
 _PASSED_OVER = re.compile(
     r"unable to access '(.*)': (?:Too many levels of symbolic links|Symbolic)"
 )
@@ -52,14 +49,6 @@ _CANNOT_CONFINE = (
 
 class GitFailed(SetupError):
     """With git's own words for the cause."""
-
-
-class Checkout(NamedTuple):
-    """Every path is real."""
-
-    top: str
-    git: str  # holds HEAD and the index
-    common: str  # holds the objects and the branches; it differs only for a linked worktree
 
 
 class Setting(NamedTuple):
@@ -287,107 +276,3 @@ def _in_quotes(text: str) -> str:
 
 def has_git() -> bool:
     return bool(shutil.which("git", path=SYSTEM_PATH))
-
-
-def project_of(path: str, resolver: Resolver, home: str) -> str:
-    """The work tree that holds a real path, unless that is one for dotfiles."""
-    top = resolver.checkout_of(path)
-    return top if top and not is_within(home, top) else path
-
-
-def checkout_at(top: str, resolver: Resolver) -> Checkout | None:
-    """Raises PolicyError if its .git leads to a folder that may be another project's."""
-    git = os.path.join(top, ".git")
-    if not stat.S_ISDIR(mode := resolver.look(git).mode):
-        if not mode:
-            return None
-        git = _named_in(git, resolver, top, prefix="gitdir: ")
-    common = common_of(git, resolver)
-    if not resolver.look(f"{git}/HEAD").mode:
-        return None
-    if not (is_within(git, top) and is_within(common, top)):
-        if git == common:  # as a submodule's does
-            named = re.search(r"(?m)^\s*worktree = (.*)", _text(f"{git}/config", resolver))
-            leads_back = named and resolver.find(os.path.join(git, named[1])).path == top
-            leads_back = leads_back and not is_within(top, git)
-        else:
-            # A jail may have written all that lies in the work tree, so that vouches for nothing.
-            is_its_own = os.path.dirname(git) == f"{common}/worktrees" and not is_within(git, top)
-            is_its_own &= all(resolver.look(f"{common}/{x}").mode for x in ("HEAD", "objects"))
-            leads_back = is_its_own and _named_in(f"{git}/gitdir", resolver, git) == f"{top}/.git"
-        if not leads_back:
-            raise PolicyError(
-                f"{printable(top)}/.git leads to {printable(common)}, which does not name this "
-                "folder as its work tree; if it is, run git worktree repair, or set core.worktree"
-            )
-    return Checkout(top, git, common)
-
-
-def common_of(git: str, resolver: Resolver) -> str:
-    return _named_in(f"{git}/commondir", resolver, git)
-
-
-def untrusted_around(checkout: Checkout) -> list[str]:
-    """Its own folders, its stores, and the projects that it or its main work tree lies in."""
-    resolver = Resolver()
-    users = (os.path.expanduser("~"), config_folder(), state_folder())
-    spared = {x for path in users for x in ancestors(resolver.find(path).path)}
-    above = {*ancestors(checkout.top), *ancestors(checkout.common)} - spared
-    projects = (x for x in above if resolver.look(f"{x}/.git").mode)
-    return [*checkout, *stores_of(checkout, resolver), *projects]
-
-
-def stores_of(checkout: Checkout, resolver: Resolver) -> list[str]:
-    """Its folder of objects, and those that it borrows from.
-
-    Raises PolicyError if git might come to others than these.
-    """
-    ahead, stores = [f"{checkout.common}/objects"], []
-    for path in ahead:
-        found = _end_of(path, ahead[0], resolver)
-        text = _text(f"{found.path}/info/alternates", resolver)
-        if re.search('(?m)^"', text) or len(ahead) > _MAX_STORES:
-            raise PolicyError(
-                f"{printable(checkout.common)} has alternates that netjail cannot follow; "
-                "run git repack -a there, and remove objects/info/alternates"
-            )
-        stores += [found.path] if stat.S_ISDIR(found.mode) else []
-        ahead += (os.path.join(found.path, x) for x in text.split("\n") if x[:1] not in ("", "#"))
-    return stores
-
-
-def parts_of(project: str, resolver: Resolver) -> list[str]:
-    checkout = checkout_at(project, resolver)
-    is_outside = checkout and not is_within(checkout.common, project)
-    return [project, checkout.common] if checkout and is_outside else [project]
-
-
-def _named_in(file: str, resolver: Resolver, start: str, prefix: str = "") -> str:
-    text = _text(file, resolver).removeprefix(prefix).rstrip("\r\n")
-    return _end_of(os.path.join(start, text), file, resolver).path
-
-
-def _end_of(path: str, file: str, resolver: Resolver) -> Found:
-    """Of a path that this file of git's names. Through /proc, git would come to another."""
-    resolver.refuse_planted_link(found := resolver.find(path), printable(file))
-    if "/proc" in found.way:
-        raise PolicyError(f"{printable(file)} leads through /proc; give it a plain path")
-    return found
-
-
-def _text(path: str, resolver: Resolver) -> str:
-    """Empty if it is missing. Raises PolicyError if git might read it in another way."""
-    resolver.refuse_planted_link(found := resolver.find(path), printable(path))
-    if not found.mode and found.error in NOTHING_THERE:
-        return ""
-    try:
-        with open(resolver.open_to_read(found.path), "rb") as file:
-            is_plain = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
-            data = file.read(_MAX_POINTER_BYTES + 1) if is_plain else b""
-    except OSError as error:
-        raise PolicyError(
-            f"cannot read {printable(path)} ({error.strerror}); put that right"
-        ) from None
-    if not is_plain or len(data) > _MAX_POINTER_BYTES or b"\0" in data:
-        raise PolicyError(f"{printable(path)} is no short, plain text; mend it, or remove it")
-    return os.fsdecode(data)

@@ -13,8 +13,9 @@ from contextlib import suppress
 from functools import cache
 from itertools import islice
 
+from netjail.drafts.checkouts import Checkout, checkout_at, untrusted_around
 from netjail.drafts.credentials import is_a_git_folder, is_gits_own, without_credentials
-from netjail.drafts.git import Checkout, Git, GitFailed, checkout_at, included_by, untrusted_around
+from netjail.drafts.git import Git, GitFailed, included_by
 from netjail.drafts.store import CACHES, IGNORED, PROJECT, Base, Copy, Draft, Repository, digest_of
 from netjail.errors import PolicyError, SetupError
 from netjail.linux.folders import open_content

@@ -16,7 +16,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import BinaryIO, NamedTuple
 
-from netjail.drafts.git import Checkout, Git
+from netjail.drafts.checkouts import Checkout
+from netjail.drafts.git import Git
 from netjail.errors import NetjailError, SetupError
 from netjail.linux.folders import Folder, remove, stored_folder
 from netjail.linux.mounts import is_within

@@ -10,16 +10,8 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from netjail.drafts.git import (
-    RULE_FILES,
-    Git,
-    GitFailed,
-    Setting,
-    checkout_at,
-    has_git,
-    setting_lines,
-    untrusted_around,
-)
+from netjail.drafts.checkouts import checkout_at, untrusted_around
+from netjail.drafts.git import RULE_FILES, Git, GitFailed, Setting, has_git, setting_lines
 from netjail.errors import PolicyError, SetupError
 from netjail.host.files.entries import Entry
 from netjail.host.files.view import FileView

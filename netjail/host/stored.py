@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from netjail.drafts.git import project_of, stores_of
+from netjail.drafts.checkouts import project_of, stores_of
 from netjail.drafts.session import Session
 from netjail.errors import PolicyError
 from netjail.host.files.layout import SHOWN

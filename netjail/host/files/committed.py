@@ -13,7 +13,8 @@ from contextlib import ExitStack, suppress
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from netjail.drafts.git import Checkout, Git, checkout_at, new_repository, stores_of
+from netjail.drafts.checkouts import Checkout, checkout_at, stores_of
+from netjail.drafts.git import Git, new_repository
 from netjail.errors import PolicyError, SetupError
 from netjail.host.files.entries import AS_COMMITTED, Entry
 from netjail.host.files.layout import Layout

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import takewhile
 
-from netjail.drafts.git import parts_of, project_of
+from netjail.drafts.checkouts import parts_of, project_of
 from netjail.errors import PolicyError
 from netjail.host.files.committed import sort_matches, still_to_hide
 from netjail.host.files.entries import (
