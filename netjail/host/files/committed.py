@@ -4,7 +4,6 @@ A jail can put any name in the index, so the index alone opens nothing. And git 
 follow a planted link to another repository, so it gets only files that netjail has opened.
 """
 
-import errno
 import os
 import re
 import stat
@@ -17,14 +16,13 @@ from netjail.drafts.checkouts import Checkout, checkout_at, stores_of
 from netjail.drafts.git import Git, new_repository
 from netjail.errors import PolicyError, SetupError
 from netjail.host.files.entries import AS_COMMITTED, Entry
+from netjail.host.files.git_indexes import indexes
 from netjail.host.files.layout import Layout
 from netjail.host.files.wildcards import MAX_MATCHES
 from netjail.linux.folders import made_folder, state_folder
 from netjail.linux.paths import Resolver, held, near
-from netjail.text import printable
 from netjail.wire.git_index import staged_objects
 
-_MAX_INDEX_BYTES = 512 * 1024 * 1024
 _MAX_TEXT_BYTES = 1024 * 1024
 
 
@@ -128,29 +126,3 @@ def _read_blobs(
 
 def _format_of(blob: str) -> str:
     return "sha1" if len(blob) == 40 else "sha256"
-
-
-def indexes(resolver: Resolver, git_folder: str, label: str) -> Iterator[tuple[bytes, str]]:
-    """Each with the options that make git leave one of its paths alone."""
-    index = read_in_git(resolver, os.path.join(git_folder, "index"), label)
-    yield index, "--skip-worktree"
-    with suppress(OSError):
-        for name in os.listdir(near(git_folder)):
-            shared = re.fullmatch(r"sharedindex\.((?:[0-9a-f]{2})+)", name)
-            if shared and bytes.fromhex(shared[1]) in index:
-                base = read_in_git(resolver, os.path.join(git_folder, name), label)
-                yield base, "--no-split-index --skip-worktree"
-
-
-def read_in_git(resolver: Resolver, path: str, label: str) -> bytes:
-    found = resolver.find(path)
-    if stat.S_ISREG(found.mode) or found.error == errno.EACCES:
-        try:
-            with open(resolver.open(path, os.O_NONBLOCK, label), "rb") as file:
-                return file.read(min(os.fstat(file.fileno()).st_size, _MAX_INDEX_BYTES))
-        except OSError as error:
-            raise PolicyError(
-                f"{label}: cannot tell whether git tracks it, since {printable(path)} cannot be "
-                f"read ({error.strerror}); put that right, or add .git to read_only"
-            ) from None
-    return b""

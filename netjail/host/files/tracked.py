@@ -6,8 +6,8 @@ git itself is not asked: a checkout's settings can make it run a program.
 import os
 import stat
 
-from netjail.host.files.committed import indexes, read_in_git
 from netjail.host.files.entries import AS_COMMITTED, Entry
+from netjail.host.files.git_indexes import indexes, read_in_git
 from netjail.host.files.view import FileView
 from netjail.jail.messages import Access
 from netjail.linux.mounts import is_within

@@ -8,7 +8,6 @@ from itertools import takewhile
 
 from netjail.drafts.checkouts import parts_of, project_of
 from netjail.errors import PolicyError
-from netjail.host.files.committed import sort_matches, still_to_hide
 from netjail.host.files.entries import (
     NETJAILS_FOLDER,
     Entry,
@@ -77,10 +76,13 @@ class FileView:
             unlisted += [pin_of_git(top, "files.home", self.resolver)] if is_a_project else []
         owners = folder_owners(environment, uid) if ceilings_writable is None else []
         netjails = [y for x in owners for y in netjails_folders(x, self.resolver)]
-        matches = [x for x in unlisted if x.access == Access.HIDE]
-        untracked, tracked = sort_matches(matches, self.resolver)
+        if matches := [x for x in unlisted if x.access == Access.HIDE]:
+            from netjail.host.files import committed  # no other policy pays for running git
+
+            untracked, tracked = committed.sort_matches(matches, self.resolver)
+            self.entries += untracked
         # As if they were listed, so that no link brings a part of one into sight.
-        self.entries += (*untracked, *(x for x in netjails if x.access == Access.HIDE))
+        self.entries += (x for x in netjails if x.access == Access.HIDE)
 
         # First what the policy says by itself. No planted link has a part in that.
         for entry in self.entries:
@@ -128,7 +130,9 @@ class FileView:
             self.resolver.refuse_planted_link(entry.found, entry.label)
         self._close_with_targets(read_only)
         self.shown += (entry.found for entry in listed if entry.access in SHOWN)
-        for entry in still_to_hide(tracked, self.resolver, self.layout):
+        for entry in (
+            committed.still_to_hide(tracked, self.resolver, self.layout) if matches else ()
+        ):
             self.links.refuse_prying(entry, entry.found, planted(entry.found))
             self.protect(entry)
         pins = (x for x in unlisted if not self.is_drafted(x.path))
