@@ -141,7 +141,7 @@ class Git:
     @cached_property
     def _readable(self) -> list[str]:
         """Beside its folders: its installation, its settings, and the rules that they name."""
-        settings = self.settings_by_origin()
+        settings = self.all_settings
         rules = {
             x.key: os.path.expanduser(x.value) for x in settings if x.key in RULE_FILES.values()
         }
@@ -160,7 +160,7 @@ class Git:
             if file not in listed and os.path.isfile(os.path.join(self._start, file)):
                 listed.add(file)
                 with suppress(GitFailed):
-                    files += included_by(self.settings_by_origin("--file", file))
+                    files += included_by(self._read_settings("--file", file))
         return files
 
     def _prepare_child(
@@ -185,10 +185,14 @@ class Git:
     def settings(self, text: bytes | None = None) -> list[tuple[str, str]]:
         """Those in a file's text, or else all but our own."""
         if text is None:
-            return [(x.key, x.value) for x in self.settings_by_origin() if x.scope != "command"]
-        return [(x.key, x.value) for x in self.settings_by_origin("--file", "-", given=text)]
+            return [(x.key, x.value) for x in self.all_settings if x.scope != "command"]
+        return [(x.key, x.value) for x in self._read_settings("--file", "-", given=text)]
 
-    def settings_by_origin(self, *source: str, given: bytes = b"") -> list[Setting]:
+    @cached_property
+    def all_settings(self) -> list[Setting]:
+        return self._read_settings()
+
+    def _read_settings(self, *source: str, given: bytes = b"") -> list[Setting]:
         """If a `source` is named, what it includes is not read."""
         includes = "--no-includes" if source else "--includes"
         words = "config", includes, *source, "--show-scope", "--show-origin", "-lz"
@@ -226,10 +230,9 @@ class Git:
             return re.findall(r"(?m)^checkout: moving from ([0-9a-f]{40,64}) ", log)
         return []
 
-    def index(self, *paths: str) -> dict[str, str]:
+    def index(self) -> dict[str, str]:
         """The mode and the object of each path. One that is unmerged has its stage too."""
-        exactly = (f":(literal){path}" for path in paths)
-        rows = (x.split("\t", 1) for x in self.fields("ls-files", "-sz", "--", *exactly))
+        rows = (x.split("\t", 1) for x in self.fields("ls-files", "-sz"))
         return {path: entry.removesuffix(" 0") for entry, path in rows}
 
     def tree(self, commit: str) -> dict[str, str]:

@@ -211,7 +211,7 @@ class _Copier:
         paths = [hooks := os.path.join(checkout.top, hooks)]
         with suppress(OSError):
             paths += (os.path.join(hooks, name) for name in os.listdir(hooks))
-        paths += (os.path.join(checkout.top, x) for x in included_by(git.settings_by_origin()))
+        paths += (os.path.join(checkout.top, x) for x in included_by(git.all_settings))
         for found in map(self._resolver.find, paths):
             ends = {*found.links, found.path} - set(ancestors(checkout.top))
             self._base.closed |= dict.fromkeys(ends, _RUN_BY_GIT)

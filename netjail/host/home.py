@@ -210,10 +210,10 @@ def _git_settings(project: str, warnings: list[str]) -> list[Setting]:
         return []
     with suppress(PolicyError, GitFailed):
         if checkout := checkout_at(project, Resolver()):
-            return Git.to_read(checkout, untrusted_around(checkout)).settings_by_origin()
+            return Git.to_read(checkout, untrusted_around(checkout)).all_settings
     try:
         is_a_project = not is_within(os.path.realpath(os.path.expanduser("~")), project)
-        return Git(os.devnull).beside([project] * is_a_project).settings_by_origin()
+        return Git(os.devnull).beside([project] * is_a_project).all_settings
     except GitFailed as failure:
         warnings.append(f"{failure}, so the jail's git does not know you; mend your settings")
         return []

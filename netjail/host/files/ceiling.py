@@ -96,9 +96,7 @@ class _Ceiling:
         return self._access_at(entry.found.path) == Access.WRITE and self._lets_make(entry)
 
     def lets_draft(self, part: str) -> bool:
-        is_drafted = any(is_within(part, x) for x in self.view.drafts) and self.view.layout.shows(
-            part
-        )
+        is_drafted = self.view.is_drafted(part) and self.view.layout.shows(part)
         return is_drafted or self._access_at(part) == Access.WRITE
 
     def narrowed_by(self, own: FileView) -> FileView:
