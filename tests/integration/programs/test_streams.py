@@ -11,7 +11,8 @@ WEBSOCKET = [PYTHON, SAMPLES / "websocket_echo.py"]
 
 @pytest.mark.parametrize(
     ("port", "is_secure"),
-    [(50051, False), (50051, True), (443, True)],
+    # Below the ports that the kernel gives to clients, and not those of the case before.
+    [(5051, False), (5061, True), (443, True)],
     ids=["clear", "mutual-tls", "mutual-tls-on-443"],
 )
 def test_grpc_streams(lab, world, run_beside_neighbours, port, is_secure):
