@@ -23,6 +23,11 @@ def inert_path(text: str) -> str:
     return re.sub(r"[^/@+]+", lambda match: inert(match[0]), text)
 
 
+def inert_words(text: str) -> str:
+    """For a few such words, as in an action."""
+    return re.sub(r"[^ ,]+", lambda match: inert_path(match[0]), text)
+
+
 def quoted(text: str, limit: int = 100) -> str:
     """Quote untrusted text for a message, cut to a readable length."""
     return f'"{printable(text[:limit])}{"..." if len(text) > limit else ""}"'

@@ -53,6 +53,16 @@ class Event:
         return _if_text(self.details.get("process"))
 
     @property
+    def service(self) -> str | None:
+        """The service that judged this request."""
+        return _if_text(self.details.get("service"))
+
+    @property
+    def action(self) -> str | None:
+        """What that service says the request does. The jail chose parts of it."""
+        return _if_text(self.details.get("action"))
+
+    @property
     def parents(self) -> list[str]:
         """The names of that process's parents, the nearest first."""
         names = self.details.get("parents")

@@ -11,7 +11,7 @@ from netjail.policy.rules import Rule
 from netjail.policy.spelling import rule_as_hint
 from netjail.policy.suggestion import suggest
 from netjail.policy.target import Reason
-from netjail.text import inert, inert_path, printable
+from netjail.text import inert, inert_path, inert_words, printable
 
 _MAX_PATH_SHOWN = 200
 _MAX_PARENTS_SHOWN = 3
@@ -42,6 +42,7 @@ _CAUSES: dict[str | None, str] = {
         "rule of its own, or if the proxy refuses private and metadata addresses itself, add to "
         "the policy and to any ceiling: trust_proxy: true"
     ),
+    Reason.SERVICE: "the rule's service does not allow it",
     Reason.LOST: "refusals came too fast to record each one",
 }
 
@@ -56,7 +57,8 @@ def destination(event: Event) -> str:
 def subject(event: Event) -> str:
     if event.method is None:
         return destination(event)
-    return f"{inert(event.method)} {destination(event)}{_plain_path(event)}"
+    action = f" ({inert_words(event.action)})" if event.action else ""
+    return f"{inert(event.method)} {destination(event)}{_plain_path(event)}{action}"
 
 
 def _plain_path(event: Event) -> str:
@@ -72,6 +74,10 @@ def from_whom(event: Event) -> str:
 
 
 def needed_rule(event: Event, rulebook: Rulebook) -> Rule | None:
+    if missing := event.details.get("missing"):
+        from netjail.policy.services import rule_for  # no other policy pays for the import
+
+        return rule_for(rulebook, target_of(event), missing)
     return suggest(rulebook, target_of(event), event.reason)
 
 

@@ -10,6 +10,7 @@ from netjail.audit.recorder import target_of
 from netjail.policy.addresses import endpoint
 from netjail.policy.decision import Rulebook, decide, is_ignored
 from netjail.policy.dry_run import dry_run
+from netjail.policy.precedence import service_rules
 from netjail.policy.rules import Rule, parse_rule
 from netjail.policy.spelling import rule_as_yaml
 from netjail.policy.suggestion import suggest
@@ -48,8 +49,10 @@ class _Use:
 
 
 class Learner:
-    def __init__(self, known: Rulebook) -> None:
-        """`known` holds the rules that the file has already."""
+    def __init__(self, known: Rulebook, running: Rulebook | None = None) -> None:
+        """`known` holds the rules that the file has already, and `running` all of the jail's."""
+        self._running = running or known
+        self._requests: dict[Rule, _Use] = defaultdict(_Use)
         self.is_full = False
         self._known = known
         self._connections: dict[Rule, _Use] = defaultdict(_Use)
@@ -63,6 +66,8 @@ class Learner:
             self._note_closed(parse_rule(rule_for_unserved(event)))
         if event.event == "close":
             self._add_sent(target_of(event), event.details["sent"])
+        if event.event == "decision" and event.service:
+            self._learn_request(event)
         if event.event != "decision" or event.method:
             return
         target = target_of(event)
@@ -81,6 +86,8 @@ class Learner:
         entries = {
             rule_as_yaml(rule): use.comment("connection") for rule, use in self._connections.items()
         }
+        for joined, use in _joined_by_last_key(self._requests).items():
+            entries[rule_as_yaml(joined)] = use.comment("request")
         for name in self._lookups.keys() - self._connected_names:
             if rule := self._rule_for(Target("dns", name)):
                 entries[rule_as_yaml(rule)] = (
@@ -99,12 +106,26 @@ class Learner:
             self.is_full = True
         elif target.protocol == "dns":
             self._lookups[str(target.host)].add(event)
+        elif rules := service_rules(self._running.allow, target):  # a plain rule would be wider
+            self._connected_names.add(str(target.host))
+            for each in rules:
+                self._connections[each].add(event)
         elif rule := self._rule_for(target):
             self._connected_names.add(str(target.host))
             self._connections[rule].add(event)
         else:
             where = endpoint(target.host or str(target.address), target.port)
             self._note(f"{where} was reached, but no single rule fits it; add one by hand")
+
+    def _learn_request(self, event: Event) -> None:
+        if not (rule := needed_rule(event, self._running)):
+            return
+        if len(self._requests) >= MAX_RULES:
+            self.is_full = True
+        elif event.verdict == "block":
+            self._note_closed(rule)
+        else:
+            self._requests[rule].add(event)
 
     def _add_sent(self, target: Target, sent: int) -> None:
         if (rule := self._rule_for(target)) and rule in self._connections:
@@ -121,3 +142,19 @@ class Learner:
     def _note(self, text: str) -> None:
         if len(self._notes) < MAX_NOTES:
             self._notes.add(text)
+
+
+def _joined_by_last_key(uses: dict[Rule, _Use]) -> dict[Rule, _Use]:
+    """Rules that differ in one list only can be one rule, and allow no more than before."""
+    names: dict[Rule, set[str]] = defaultdict(set)
+    totals: dict[Rule, _Use] = defaultdict(_Use)
+    for rule, use in uses.items():
+        *others, (key, listed) = rule.terms
+        common = rule._replace(terms=(*others, (key, ())))
+        names[common].update(listed)
+        totals[common].count += use.count
+        totals[common].processes = list(dict.fromkeys(totals[common].processes + use.processes))
+    return {
+        rule._replace(terms=(*rule.terms[:-1], (rule.terms[-1][0], tuple(sorted(names[rule]))))): x
+        for rule, x in totals.items()
+    }

@@ -27,7 +27,7 @@ class Recorder:
         self.blocked = 0
         self.would_block = 0
         self.sent = self.received = 0  # by the connections that have closed
-        self._repeats: dict[tuple[Event, str | None, Process | None], int] = {}
+        self._repeats: dict[tuple[Event, str | None, str | None, Process | None], int] = {}
 
     @property
     def has_failed(self) -> bool:
@@ -99,7 +99,7 @@ class Recorder:
 
     def _is_folded(self, event: Event, process: Process | None) -> bool:
         # Events compare equal whatever their details.
-        key = event, event.details.get("detail"), process
+        key = event, event.details.get("detail"), event.action, process
         if key in self._repeats:
             self._repeats[key] += event.count
             return True
@@ -119,6 +119,9 @@ class Recorder:
 
 def decision_event(target: Target, decision: Decision, count: int = 1, **details: Any) -> Event:
     details["detail"] = decision.detail
+    if served := decision.served:
+        missing = {key: list(names) for key, names in served.missing}
+        details.update(service=served.service, action=served.action, missing=missing)
     return _event(
         "decision",
         target,

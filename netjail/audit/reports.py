@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 from netjail.audit.events import Event, is_violation, is_would_be_violation
 from netjail.policy.addresses import endpoint
-from netjail.text import inert, inert_path, size_text
+from netjail.text import inert, inert_path, inert_words, size_text
 
 _BATCH = 5000
 _MAX_OPEN = 100_000  # a killed jail leaves connections that never close
-_KEY = "labels, host, port, protocol, verdict, reason, ignored, process, program"
+_KEY = "labels, host, port, protocol, verdict, reason, ignored, process, program, service, action"
 _ADD = f"""
-    INSERT INTO tally VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+    INSERT INTO tally VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
     ON CONFLICT ({_KEY}) DO UPDATE SET
     count = count + excluded.count, sent = sent + excluded.sent,
     received = received + excluded.received
@@ -27,7 +27,7 @@ _ROWS = """
         SELECT 1 FROM tally WHERE labels = this.labels AND host = this.host AND port != 0
         AND verdict = this.verdict AND process = this.process AND program = this.program)
     ORDER BY labels = '', labels, process = '', process, program,
-        verdict = 'allow', verdict, count DESC, host, port
+        verdict = 'allow', verdict, count DESC, host, port, action
 """
 
 MAX_MARKDOWN_ROWS = 1000  # a job summary may take 1 MiB
@@ -60,6 +60,8 @@ class Row(NamedTuple):
     ignored: bool
     process: str
     program: str
+    service: str
+    action: str
     address: str
     count: int  # type: ignore[assignment]
     sent: int
@@ -120,7 +122,7 @@ def _as_asked_for(events: Iterable[Event]) -> Iterator[Event]:
 
 
 def row_of(event: Event, grouping: Grouping = BY_DESTINATION) -> Row:
-    is_allowed_request = event.method is not None and event.verdict == "allow"
+    is_allowed_request = event.method is not None and event.verdict == "allow" and not event.action
     is_counted = event.event == "decision" and not is_allowed_request  # its connection is
     return Row(
         _chosen_labels(event.labels, grouping.label_keys) if grouping.is_by_label else "",
@@ -132,6 +134,8 @@ def row_of(event: Event, grouping: Grouping = BY_DESTINATION) -> Row:
         bool(event.details.get("ignored")),
         inert_path(event.process or "") if grouping.is_by_program else "",
         inert_path(event.program or "") if grouping.is_by_program else "",
+        inert(event.service or ""),
+        inert_words(event.action or ""),
         inert(event.address or ""),
         _amount(event.count) if is_counted else 0,
         _amount(event.details.get("sent")),
@@ -151,6 +155,8 @@ def _amount(value: Any) -> int:
 def cells(row: Row) -> tuple[str, ...]:
     reason = f"{row.reason} (ignored)" if row.ignored else row.reason
     destination = endpoint(row.host or "-", row.port or None)
+    if row.action:
+        destination += f" ({row.service}: {row.action})"
     amounts = f"{row.count:,}", _size(row.sent), _size(row.received)
     return row.verdict or "-", destination, row.protocol or "-", reason or "-", *amounts
 
@@ -204,6 +210,8 @@ def as_json(tally: Tally) -> Iterator[str]:
         named = ("verdict", "protocol", "host", "address", "port", "reason")
         entry = {name: getattr(event, name) for name in named} | {"ignored": bool(row.ignored)}
         entry |= {"count": row.count, "sent": row.sent, "received": row.received}
+        if row.service:
+            entry |= {"service": row.service, "action": row.action or None}
         if tally.grouping.is_by_label:
             entry["labels"] = row.label_values
         if tally.grouping.is_by_program:

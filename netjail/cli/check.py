@@ -111,6 +111,8 @@ def _verdict_line(target: Target, decision: Decision, rulebook: Rulebook) -> str
     is_allowed = decision.verdict is Verdict.ALLOW
     why = f"by the rule {decision.rule}" if is_allowed else advice(event, rulebook)
     origin = f" ({decision.rule.origin})" if decision.rule else ""
+    if is_allowed and decision.detail:
+        origin += f"; {decision.detail}"
     return printable(
         f"{decision.verdict} {subject(event)} [{target.protocol}, {decision.reason}]: {why}{origin}"
     )

@@ -61,7 +61,7 @@ def learn(early_start: EarlyStart, /, output: str, **given: Any) -> None:
         # Presets count as files.
         spare_files = MAX_FILES - len(plan.policy_files) - len(preset_names())
         file = LearntFile(output, resolver, spare_files)
-        learner = Learner(rulebook_of(known))
+        learner = Learner(rulebook_of(known), rulebook)
         try:
             outcome = supervise(
                 early_start.jail,

@@ -98,7 +98,14 @@ Size = Annotated[
 ]
 
 
+def _add_services(schema: dict[str, Any]) -> None:
+    from netjail.policy.services import add_to_schema  # no other use pays for the import
+
+    add_to_schema(schema)
+
+
 class LongRule(Section):
+    model_config = ConfigDict(json_schema_extra=_add_services)
     keeps_nulls: ClassVar[bool] = True  # a bare `methods:` must not quietly mean every method
 
     host: str
@@ -138,7 +145,17 @@ def _rule(entry: Any) -> Rule:
         raise ValueError("a rule is one word, such as api.example.com")
     if len(entry) == 1 and re.search(r"[.:]|^localhost$", str(*entry)):
         raise ValueError("YAML read this entry as a key; put no space or line end after its colon")
+    if "service" in entry:
+        return _service_rule(dict(entry))
     return LongRule.model_validate(entry).as_rule()
+
+
+def _service_rule(entry: dict[str, Any]) -> Rule:
+    """The keys that no other rule has are the service's."""
+    from netjail.policy.services import with_service  # no other policy pays for the import
+
+    common = {key: entry.pop(key) for key in LongRule.model_fields if key in entry}
+    return with_service(LongRule.model_validate(common).as_rule(), entry.pop("service"), entry)
 
 
 def _rule_schema(_core_schema: object, handler: GetJsonSchemaHandler) -> dict[str, Any]:
@@ -147,6 +164,8 @@ def _rule_schema(_core_schema: object, handler: GetJsonSchemaHandler) -> dict[st
 
 
 def _check_inspectable(rule: Rule) -> Rule:
+    if rule.service and rule.networks:
+        raise ValueError("a service needs a host name; name one")
     if rule.is_inspected and rule.networks:
         raise ValueError("methods, paths and inspect need a host name; name one, or remove them")
     if rule.is_inspected and rule.scheme in (ANY_PROTOCOL, UDP):
@@ -178,6 +197,8 @@ def _variable_name(name: str) -> str:
 
 
 def _check_deniable(rule: Rule) -> Rule:
+    if rule.service:
+        raise ValueError("a service lists what is allowed; put this rule in allow")
     if rule.private or rule.inspect:
         raise ValueError('"private" and "inspect" mean nothing here; remove them')
     return _check_has_no_budget(rule)

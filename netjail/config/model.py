@@ -121,7 +121,7 @@ _KNOWN_KEYS = {
     "files": [*Files.model_fields, *LongPath.model_fields],
     "env": list(Env.model_fields),
     "limits": list(Limits.model_fields),
-    **{key: list(LongRule.model_fields) for key in _RULE_LISTS},
+    **{key: [*LongRule.model_fields, "service"] for key in _RULE_LISTS},
 }
 
 

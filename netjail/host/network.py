@@ -26,7 +26,7 @@ from netjail.net.poller import Poller
 from netjail.net.socket_tables import SocketTables
 from netjail.policy import paths
 from netjail.policy.addresses import DNS_PORT, RELAY_PORT, Address
-from netjail.policy.decision import Rulebook
+from netjail.policy.decision import Rulebook, services_in
 from netjail.policy.plan import AUTO, Plan
 from netjail.policy.proxy import Proxies
 from netjail.relay.admission import Admission
@@ -85,7 +85,9 @@ class Network:
         hosts, jail_id = self._plan.inspected_hosts, self._recorder.jail_id
         view = files.view
         roots = RootFiles(view.resolver, view.layout.shows, view.sight(), environment, ids)
-        self._inspection = inspector = Inspector(hosts, files.secrets.vault, jail_id, roots)
+        services = services_in(self.rulebook)
+        inspector = Inspector(hosts, files.secrets.vault, jail_id, roots, services)
+        self._inspection = inspector
         return inspector.files, inspector.variables
 
     async def build(self, spec: JailSpec, closed: list[str]) -> None:

@@ -1,5 +1,6 @@
 """Counts what a jail makes the supervisor hold, and refuses new work past a total."""
 
+import asyncio
 import gc
 from typing import Self
 
@@ -19,6 +20,12 @@ INSPECTED_TLS_BYTES = 160 * KIB
 HTTP2_STREAM_BYTES = 6 * KIB
 FIELD_BYTES = 128
 
+SMALL_BODY_BYTES = 12 * MIB
+SMALL_BODIES_TOTAL = 32 * MIB
+LARGE_BODY_BYTES = 128 * MIB
+LARGE_BODIES = 2
+
+_TINY_BODY_BYTES = 256 * KIB
 _MIN_STATE_TOTAL = 160 * MIB
 _READ_AHEAD_BYTES = 256 * KIB
 
@@ -93,11 +100,61 @@ class Share:
         self.set(size)
 
 
+class Bodies:
+    """For the bodies that handlers hold. Small ones share a total, and the others take turns."""
+
+    def __init__(self) -> None:
+        self.small = Pool(SMALL_BODIES_TOTAL, "")
+        self.large = asyncio.Semaphore(LARGE_BODIES)
+
+    def has_room_for_small(self, size: int, growth: int) -> bool:
+        """A quarter is kept for tiny ones, so that they do not queue behind the large."""
+        kept = 0 if size <= _TINY_BODY_BYTES else SMALL_BODIES_TOTAL // 4
+        return size <= SMALL_BODY_BYTES and self.small.has_room(growth + kept)
+
+
+class Room:
+    """For one body and what is made of it. Once it is large it waits no more, so none deadlocks."""
+
+    __slots__ = ("_bodies", "_is_large", "_share", "size")
+
+    def __init__(self, bodies: Bodies) -> None:
+        self._bodies = bodies
+        self._share = Share(bodies.small)
+        self._is_large = False
+        self.size = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.empty()
+
+    async def grow(self, growth: int) -> None:
+        size = self.size + growth
+        if size > LARGE_BODY_BYTES:
+            raise OverLimit(
+                f"reading one body may take {LARGE_BODY_BYTES // MIB} MiB; send less at once"
+            )
+        if growth and not (self._is_large or self._bodies.has_room_for_small(size, growth)):
+            await self._bodies.large.acquire()
+            self._is_large = True
+        self.size = size
+        self._share.set(0 if self._is_large else size)
+
+    def empty(self) -> None:
+        if self._is_large:
+            self._bodies.large.release()
+        self._is_large, self.size = False, 0
+        self._share.set(0)
+
+
 class Memory:
     def __init__(self, max_connections: int) -> None:
         state_total = max(_MIN_STATE_TOTAL, max_connections * CONNECTION_BYTES)
         self.state = Pool(state_total, "of connections and streams; raise limits.connections")
         self.buffers = Pool(BUFFER_TOTAL, "of unfinished heads and unread data; send fewer at once")
+        self.bodies = Bodies()
         self.garbage = Garbage()
 
     def read_size(self, most: int) -> int:

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from netjail.policy.addresses import Address, AddressClass
-from netjail.policy.decision import Rulebook, decide, needs_inspection
+from netjail.policy.decision import Rulebook, decide, needs_inspection, services_on
 from netjail.policy.flow import Flow
 from netjail.policy.proxy import Proxy
 from netjail.policy.rules import WEB_PORTS, Rule
 from netjail.policy.spelling import spelt_size
-from netjail.policy.target import Decision, Reason, Target, block
+from netjail.policy.target import Decision, Reason, Served, Target, block
 
 QUIC_PORT = 443
 _ABOUT_QUIC_ALONE = (
@@ -28,6 +28,7 @@ class RequestFacts(NamedTuple):
     names_own_host: bool  # its Host is the one that the connection was admitted for
     overrides: Sequence[Target] = ()  # what a server that honours override headers would see
     has_other_credentials: bool = False  # where the policy requires its own secret
+    served: Served | None = None  # once its service has read it
 
 
 def decide_request(rulebook: Rulebook, request: RequestFacts) -> tuple[Target, Decision]:
@@ -40,8 +41,15 @@ def decide_request(rulebook: Rulebook, request: RequestFacts) -> tuple[Target, D
     for override in request.overrides:
         if not (as_overridden := decide(rulebook, override.name_only)).passes:
             return override, as_overridden
+        if services_on(rulebook, override) or services_on(rulebook, request.target):
+            detail = "it overrides its method or its path; send the real ones"
+            return request.target, block(Reason.SERVICE, detail=detail)
     if request.has_other_credentials:
         return request.target, block(Reason.OTHER_CREDENTIALS)
+    if request.served:
+        from netjail.policy.services import ServiceRules  # no other policy pays for the import
+
+        decision = ServiceRules(rulebook, request.target).decide(request.served, decision)
     return request.target, decision
 
 
@@ -139,6 +147,9 @@ def decide_after_change(before: Rulebook, after: Rulebook, target: Target) -> De
         return decision._replace(detail=detail)
     if needs_inspection(after, target) and not needs_inspection(before, target):
         return block(Reason.UNINSPECTABLE, detail=detail)  # its requests are passing unread
+    was_judged = {(rule.service, rule.paths) for rule in services_on(before, target)}
+    if any((rule.service, rule.paths) not in was_judged for rule in services_on(after, target)):
+        return block(Reason.SERVICE, detail=detail)  # a request may be under way, unjudged
     return None
 
 

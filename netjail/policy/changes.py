@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from netjail.errors import PolicyError
 from netjail.policy.comparison import is_shut_out
-from netjail.policy.decision import Rulebook
+from netjail.policy.decision import Rulebook, services_in
 from netjail.policy.index import RuleIndex
 from netjail.policy.patterns import expanded
 from netjail.policy.review import denial_of
@@ -23,6 +23,10 @@ def changed(
         if rule.is_inspected and not is_certified:
             raise PolicyError(
                 f"{rule}: inspection is set up at launch; put it in the policy and restart"
+            )
+        if rule.service and rule.service not in services_in(rulebook):
+            raise PolicyError(
+                f"{rule}: a service is set up at launch; put it in the policy and restart"
             )
     if action == "deny":
         return rulebook._replace(deny=_with(rulebook.deny, rules))

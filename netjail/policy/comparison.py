@@ -112,6 +112,8 @@ def _is_open_somehow(rule: Rule, ceiling: Rulebook, host: Target) -> bool:
 
 def admits_as_much(wide: Rule, narrow: Rule) -> bool:
     """On a port that both open: whether `wide` admits every request and address of `narrow`."""
+    if (wide.service, wide.terms) != (narrow.service, narrow.terms):
+        return False
     has_methods = _lists_all(wide.methods, narrow.methods)
     return has_methods and _lists_all(wide.paths, narrow.paths) and wide.private >= narrow.private
 

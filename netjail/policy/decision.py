@@ -15,6 +15,7 @@ from netjail.policy.precedence import (
     covers_port,
     name_rule,
     rules_in_force,
+    service_rules,
 )
 from netjail.policy.proxy import NO_PROXIES, Proxies
 from netjail.policy.rules import UDP, WEB_PORTS, Rule
@@ -185,6 +186,8 @@ def needs_inspection(rulebook: Rulebook, target: Target) -> bool:
         return True
     if any(rule.is_inspected for rule in rules_in_force(rulebook.allow, target)):
         return True
+    if service_rules(rulebook.allow, target):
+        return True
     denials = (rule for rule in rulebook.deny.matching(target.host, None) if rule.is_inspected)
     # Without a port of its own, such a rule leaves alone an opaque port of the same host.
     is_opaque_port = target.protocol == "tcp" and target.port not in WEB_PORTS
@@ -218,6 +221,15 @@ def rules_about(rulebook: Rulebook, name: str) -> Iterator[Rule]:
     for each in rulebook.with_ceiling:
         for rules in each.allow, each.deny, each.secret_hosts:
             yield from rules.matching(name, None)
+
+
+def services_on(rulebook: Rulebook, target: Target) -> list[Rule]:
+    """The rules whose service judges this target, the ceiling's included."""
+    return [rule for each in rulebook.with_ceiling for rule in service_rules(each.allow, target)]
+
+
+def services_in(rulebook: Rulebook) -> set[str]:
+    return {x.service for each in rulebook.with_ceiling for x in each.allow.rules if x.service}
 
 
 def budgets_on(rulebook: Rulebook, target: Target) -> list[Rule]:

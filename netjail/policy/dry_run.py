@@ -5,7 +5,7 @@ import string
 from urllib.parse import quote
 
 from netjail.policy.cases import RequestFacts, decide_greeting, decide_nameless, decide_request
-from netjail.policy.decision import Rulebook, decide, needs_inspection
+from netjail.policy.decision import Rulebook, decide, needs_inspection, services_on
 from netjail.policy.flow import Flow
 from netjail.policy.names import bracketed_if_ipv6
 from netjail.policy.paths import checked_path
@@ -22,7 +22,7 @@ _SCHEMES = {
 }
 _ABOUT_THE_NAME = (Reason.DENIED, Reason.CEILING)
 _URL = re.compile(
-    r"(?:([A-Za-z][A-Za-z0-9+.-]*)://)?(?:[^/?#\\]*@)?([^/?#\\]*)([^?#]*).*", re.DOTALL
+    r"(?:([A-Za-z][A-Za-z0-9+.-]*)://)?(?:[^/?#\\]*@)?([^/?#\\]*)([^?#]*)\??([^#]*).*", re.DOTALL
 )
 
 
@@ -47,7 +47,12 @@ def judge(rulebook: Rulebook, text: str, method: str = "GET") -> tuple[Target, D
         path = checked_path(quote(match[3] or "/", safe=string.punctuation))
         targets = [target._replace(method=method, path=path) for target in targets]
     judged = [(target, dry_run(rulebook, target)) for target in targets]
-    return max(judged, key=lambda pair: pair[1].is_by_rule)
+    target, decision = max(judged, key=lambda pair: pair[1].is_by_rule)
+    if decision.passes and target.method and services_on(rulebook, target):
+        from netjail.policy.services import decide_unseen  # no other policy pays for the import
+
+        decision = decide_unseen(rulebook, target, match[4], decision)
+    return target, decision
 
 
 def dry_run(rulebook: Rulebook, target: Target) -> Decision:

@@ -65,7 +65,7 @@ def name_rules(allow: RuleIndex, target: Target) -> list[Rule]:
     return [
         rule
         for rule in about_requests or in_force
-        if _admits_protocol(rule, target) and _admits_request(rule, target)
+        if _admits_protocol(rule, target) and admits_request(rule, target)
     ]
 
 
@@ -80,6 +80,28 @@ def rules_in_force(allow: RuleIndex, target: Target) -> list[Rule]:
         if on_port or (is_about_requests and target.port in WEB_PORTS):
             return on_port
     return []
+
+
+def service_rules(allow: RuleIndex, target: Target) -> list[Rule]:
+    """The rules whose service judges this request, whichever rule admits it.
+
+    They are read as widely as deny rules: on both web ports, and for any reading of the path.
+    """
+    for rules in allow.for_name(str(target.host)):
+        in_force = [rule for rule in rules if _admits_port(rule, target)]
+        if target.port in WEB_PORTS:
+            in_force += (x for x in rules if x.is_about_requests and _is_on_a_web_port(x))
+        if in_force:
+            return [x for x in dict.fromkeys(in_force) if x.service and _may_have_path(x, target)]
+    return []
+
+
+def _is_on_a_web_port(rule: Rule) -> bool:
+    return not rule.ports or any(map(rule.lists_port, WEB_PORTS))
+
+
+def _may_have_path(rule: Rule, target: Target) -> bool:
+    return not rule.paths or target.path is None or paths.may_match(rule.paths, target.path)
 
 
 def budgeted_rules(allow: RuleIndex, target: Target) -> list[Rule]:
@@ -122,7 +144,7 @@ def _covers_request(rule: Rule, target: Target) -> bool:
     return has_method and (not rule.paths or paths.may_match(rule.paths, target.path))
 
 
-def _admits_request(rule: Rule, target: Target) -> bool:
+def admits_request(rule: Rule, target: Target) -> bool:
     if target.method is None or target.path is None:
         return True
     has_method = not rule.methods or target.method in rule.methods

@@ -41,7 +41,7 @@ def warnings(rulebook: Rulebook) -> Iterator[tuple[Rule, str]]:
         shadow = None if rule.origin.startswith("preset ") else _shadow(rule, rulebook)
         if warning := shadow or _width(rule) or _mistaken_for_a_list(rule):
             yield rule, warning
-        if warning := _shared_budget(rule, rulebook):
+        if warning := _shared_budget(rule, rulebook) or _rival_service(rule, rulebook, ceiling):
             yield rule, warning
 
 
@@ -100,6 +100,19 @@ def _shared_budget(rule: Rule, rulebook: Rulebook) -> str | None:
                 f"has a max_upload that also counts what is sent under {other} ({other.origin}), "
                 "since the two share their connections; give both the same"
             )
+    return None
+
+
+def _rival_service(rule: Rule, rulebook: Rulebook, ceiling: Rulebook | None) -> str | None:
+    for book in filter(None, (rulebook, ceiling) if rule.service else ()):
+        for other in islice(_as_wide(book.allow, rule), MAX_RULES_COMPARED):
+            is_beside = (book is ceiling or other.host == rule.host) and _has_ports(other, rule)
+            shares_paths = not other.paths or set(other.paths) & set(rule.paths)
+            if other.service not in (None, rule.service) and is_beside and shares_paths:
+                return (
+                    f"shares requests with {other} ({other.origin}), and those are refused; "
+                    "give each service its own paths"
+                )
     return None
 
 

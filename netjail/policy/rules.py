@@ -40,6 +40,8 @@ EVERY_PORT = range(1, 65536)
 WEB_PORTS = {80: "http", 443: "tls"}
 MAX_LOOPBACK_PORTS = 256
 
+Terms = tuple[tuple[str, str | tuple[str, ...]], ...]
+
 
 class Rule(NamedTuple):
     host: str  # a name, a pattern, "localhost", an address or a range, normalised
@@ -52,10 +54,13 @@ class Rule(NamedTuple):
     inspect: bool = False
     max_upload: int | None = None  # bytes, in the jail's whole life
     origin: str = ""  # where it was written, such as "p.yaml:7"
+    service: str | None = None
+    terms: Terms = ()  # the service's own keys, with their values
 
     def __str__(self) -> str:
         methods, paths = ",".join(self.methods), ",".join(self.paths)
-        return f"{methods} {self.destination}{paths}".lstrip()
+        service = f" as {self.service}" if self.service else ""
+        return f"{methods} {self.destination}{paths}{service}".lstrip()
 
     @property
     def destination(self) -> str:
@@ -84,7 +89,7 @@ class Rule(NamedTuple):
 
     @property
     def is_about_requests(self) -> bool:
-        return bool(self.methods or self.paths)
+        return bool(self.methods or self.paths or self.service)
 
     @property
     def is_inspected(self) -> bool:

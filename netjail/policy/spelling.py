@@ -41,6 +41,9 @@ def written(rule: Rule) -> str | dict[str, Any]:
     """The rule as a policy file holds it."""
     extras = {name: getattr(rule, name) for name in ("private", "methods", "paths", "inspect")}
     given = {name: value for name, value in extras.items() if value}
+    if rule.service:
+        given["service"] = rule.service
+        given |= {key: x if isinstance(x, str) else list(x) for key, x in rule.terms}
     if rule.max_upload:
         given["max_upload"] = spelt_size(rule.max_upload)
     return {"host": rule.destination, **given} if given else rule.destination

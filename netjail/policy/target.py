@@ -1,11 +1,12 @@
 """The question that is put to the rulebook, and its answer."""
 
+from collections.abc import Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
 from netjail.policy.addresses import Address, AddressClass, classify
 from netjail.policy.index import RuleIndex
-from netjail.policy.rules import Rule
+from netjail.policy.rules import Rule, Terms
 
 
 class Process(NamedTuple):
@@ -58,6 +59,7 @@ class Reason(StrEnum):
     UNVETTED = "unvetted"
     BUDGET = "budget"
     CEILING = "ceiling"
+    SERVICE = "service"
 
 
 INWARD_REASONS = (Reason.PRIVATE, Reason.THIS_HOST)  # the address is closed, but a rule can open it
@@ -109,12 +111,22 @@ class Target(NamedTuple):
         return listed
 
 
+class Served(NamedTuple):
+    """What a service has made of a request."""
+
+    service: str
+    action: str
+    needs: tuple[Mapping[str, str], ...] = ()
+    missing: Terms = ()  # what one more rule would have to list
+
+
 class Decision(NamedTuple):
     verdict: Verdict
     reason: Reason
     rule: Rule | None = None
     detail: str = ""
     is_open_ended_by_ceiling: bool = False
+    served: Served | None = None
 
     @property
     def is_by_rule(self) -> bool:

@@ -17,6 +17,7 @@ from netjail.policy.proxy import Proxy
 from netjail.policy.target import Decision, Reason, Target, block
 from netjail.relay.grant import Grant
 from netjail.wire import WireError
+from netjail.wire.http import Answer
 
 _STATUSES = {Reason.MALFORMED: 400, Reason.PROXY_DOWN: 502}
 
@@ -28,6 +29,7 @@ class Refused(Exception):
         self.target = target
         self.decision = decision
         self.is_recorded = False
+        self.answer: Answer | None = None  # a handler's own, in place of netjail's usual one
 
 
 class ProxyDown(Exception):
@@ -121,11 +123,14 @@ class DecisionLog:
         except ENDS_IN_A_REFUSAL as failure:
             raise self.failed(failure, target()) from None
 
-    def as_http(self, refusal: Refused) -> tuple[int, str]:
-        """The status and the text that tell the program."""
+    def as_text(self, refusal: Refused) -> str:
         event = decision_event(refusal.target, refusal.decision)
+        return f"netjail: {explain(event, self._rulebook())}"
+
+    def as_http(self, refusal: Refused) -> Answer:
+        """What tells the program."""
         status = _STATUSES.get(refusal.decision.reason, 403)
-        return status, f"netjail: {explain(event, self._rulebook())}\n"
+        return refusal.answer or Answer.of_text(status, f"{self.as_text(refusal)}\n")
 
     def _require_log(self) -> None:
         if self.recorder.has_failed:

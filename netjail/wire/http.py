@@ -52,6 +52,18 @@ class Response(NamedTuple):
     body: int | Framing
 
 
+class Answer(NamedTuple):
+    """A short response from netjail itself."""
+
+    status: int
+    content_type: str
+    body: bytes
+
+    @classmethod
+    def of_text(cls, status: int, text: str) -> "Answer":
+        return cls(status, "text/plain; charset=utf-8", text.encode())
+
+
 class HeadReader:
     """Finds where a head ends in a growing buffer, in linear time."""
 
@@ -175,12 +187,11 @@ def head_with(request: Request, target: bytes, headers: Headers) -> bytes:
     return edited(request.raw, request_line(request, target), changed, plus)
 
 
-def own_response(status: int, text: str) -> bytes:
-    """A whole response from netjail itself."""
-    body = text.encode()
+def own_response(answer: Answer) -> bytes:
+    status, content_type, body = answer
     head = (
         f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\n"
-        "Content-Type: text/plain; charset=utf-8\r\nX-Content-Type-Options: nosniff\r\n"
+        f"Content-Type: {content_type}\r\nX-Content-Type-Options: nosniff\r\n"
         f"Content-Length: {len(body)}\r\nConnection: close\r\n\r\n"
     )
     return head.encode() + body

@@ -1,28 +1,25 @@
 """One request and its response as a handler sees them, whichever protocol carries them."""
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Protocol
 
 from netjail.net.errors import OverLimit
-from netjail.net.memory import Share
+from netjail.net.memory import Room
+from netjail.net.stream import Stream
 from netjail.policy.target import Target
 from netjail.relay.grant import CheckedRequest
+from netjail.relay.http.bodies import Body, HeldBody, Send, declared_size
 from netjail.relay.refusals import DecisionLog, Uninspectable, describe
 from netjail.wire import WireError
 from netjail.wire.http import MAX_METHOD_BYTES, Headers, values, without
 
-
-class Body(Protocol):
-    """A request's body, as an adapter gives it."""
-
-    share: Share  # counts what has been read, until the adapter has passed it on
-
-    async def invite(self) -> None:
-        """Answer `Expect: 100-continue` in the server's place."""
-
-    async def read(self) -> bytes:
-        """The next piece, without its framing. It is empty at the end, after any trailers."""
+Rewrite = Callable[[Body, Send], Awaitable[None]]
+# Of a response's head, these do not hold for a body that is rewritten.
+ABOUT_THE_OLD_BODY = (
+    *(b"content-length", b"content-encoding", b"transfer-encoding", b"trailer", b"accept-ranges"),
+    *(b"etag", b"last-modified", b"digest", b"content-digest", b"repr-digest", b"content-md5"),
+)
 
 
 class Filter(Protocol):
@@ -35,6 +32,22 @@ class Filter(Protocol):
         """For a piece of the body. It may hold the last bytes back."""
 
     def flush(self) -> bytes: ...
+
+
+class Reader(Protocol):
+    def choose(self, status: int, headers: Headers) -> Rewrite | None:
+        """What is to read the response's body, and send an uncompressed one in its place.
+
+        The head goes out at the first send, so until then it may refuse. The filter comes after.
+        """
+
+
+class Switched(Protocol):
+    """Carries a connection on after a 101, which otherwise passes unread."""
+
+    async def upload(self, client: Stream, server: Stream) -> None: ...
+
+    async def download(self, server: Stream, client: Stream, through: Filter | None) -> None: ...
 
 
 class Exchange:
@@ -54,53 +67,62 @@ class Exchange:
         self.headers = headers  # as the server is to get them, with names in lower case
         self.checked: CheckedRequest | None = None  # once the rules have passed it
         self.filter: Filter | None = None
+        self.reader: Reader | None = None
+        self.rewrite: Rewrite | None = None  # what the reader chose
+        self.switched: Switched | None = None
         self._source = body
-        self._body: bytes | None = None
-        self._has_begun_to_read = False
+        self._held: HeldBody | None = None
 
-    async def body(self, limit: int) -> bytes:
+    @property
+    def room(self) -> Room | None:
+        """That of the request's body. Count there what is made of it, since a second could wait."""
+        return self._source.room if self._source else None
+
+    async def body(self, limit: int) -> bytes | bytearray:
         """The server then gets these very bytes, and no trailers. Raises OverLimit past `limit`."""
-        if self._source is None:
-            return b""
-        if not self._has_begun_to_read:
-            self._has_begun_to_read = True
-            self._body = await self._read(self._source, limit)
-        body = self._whole_body()
+        _require_within(declared_size(self.headers), limit)
+        body = await self.start(limit + 1)
+        if self._held and len(body) > limit:
+            self._held.has_failed = True
         _require_within(len(body), limit)
         return body
 
-    def hand_over(self) -> bytes | None:
-        """For the adapter, which has the head by now. Returns the body, if a handler read it."""
-        body = self._whole_body() if self._has_begun_to_read else None
+    async def start(self, size: int) -> bytes | bytearray:
+        """At least so much of the body, if it has that. The rest then streams, with no trailers."""
+        if self._source is None:
+            return b""
+        if self._held is None:
+            self._held = HeldBody(self._source, self.headers)
+            if b"100-continue" in map(bytes.lower, values(self.headers, b"expect")):
+                self.headers = without(self.headers, b"expect")
+                await self._source.invite()
+        return await self._held.read(size)
+
+    async def discard_body(self) -> None:
+        """Before a refusal, for a client that has begun to send and will not listen until done."""
+        if self._held:
+            with suppress(WireError, OSError):
+                await self._held.discard()
+
+    def hand_over(self) -> HeldBody | None:
+        """For the adapter, which has the head by now. Returns what a handler read, if one did."""
+        held = self._held
+        if held and held.has_failed:
+            raise WireError("the request's body could not be read to its end")
         self.forget_request()
-        return body
+        return held
 
     def forget_request(self) -> None:
         """Many exchanges may await their responses, and they are not counted as memory."""
         self.method, self.target, self.authority = self.method[:MAX_METHOD_BYTES], b"", b""
-        self.headers, self._source, self._body = [], None, None
-
-    async def _read(self, source: Body, limit: int) -> bytes:
-        for length in filter(bytes.isdigit, values(self.headers, b"content-length")):
-            _require_within(int(length[:20]), limit)
-        if b"100-continue" in map(bytes.lower, values(self.headers, b"expect")):
-            self.headers = without(self.headers, b"expect")
-            await source.invite()
-        body = bytearray()
-        while piece := await source.read():
-            _require_within(len(body) + len(piece), limit)
-            source.share.claim(len(body) + len(piece))
-            body += piece
-        return bytes(body)
-
-    def _whole_body(self) -> bytes:
-        if self._body is None:  # a handler gave up on it, and the rest alone must not go out
-            raise WireError("the request's body could not be read to its end")
-        return self._body
+        self.headers, self._source, self._held = [], None, None
 
 
 class Handler:
-    """Raise Refused, or any failure that ends in a refusal, and nothing more is passed on."""
+    """Raise Refused, or any failure that ends in a refusal, and nothing more is passed on.
+
+    To answer in a form of its own, a handler sets the refusal's `answer`.
+    """
 
     # Set where a response could hold a secret, so that none may pass unread. Gives the failure.
     refuse_unread: Callable[[WireError], Exception] | None = None
@@ -139,6 +161,8 @@ class Chain:
     def on_response(self, exchange: Exchange, status: int, headers: Headers) -> None:
         for handler in self._handlers:
             handler.on_response(exchange, status, headers)
+        if exchange.reader:
+            exchange.rewrite = exchange.reader.choose(status, headers)
 
     @contextmanager
     def handling(self, exchange: Exchange) -> Iterator[None]:
@@ -148,6 +172,14 @@ class Chain:
                 yield
             except OSError as error:  # as a handler's time limit is; it is not the connection's
                 raise Uninspectable(f"the request could not be judged: {describe(error)}") from None
+
+    async def rewrite(self, exchange: Exchange, body: Body, send: Send) -> None:
+        """Runs the exchange's `rewrite`, and then its filter. Records a refusal."""
+        assert exchange.rewrite is not None
+        through = exchange.filter
+        with body.room, self.log.refusals(lambda: exchange.destination):
+            await exchange.rewrite(body, lambda data: send(through.feed(data) if through else data))
+            await send(through.flush() if through else b"")
 
     def refusals(self) -> AbstractContextManager[None]:
         return self.log.refusals(lambda: self.destination)

@@ -7,12 +7,14 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from netjail.net.memory import FIELD_BYTES, Share
+from netjail.net.memory import FIELD_BYTES, Room
 from netjail.net.pump import bridge, copy, race
 from netjail.net.stream import Stream, discard
 from netjail.net.tcp_stream import READ_BYTES
 from netjail.net.time_limits import handshake_deadline
-from netjail.relay.http.exchange import Chain, Exchange, Filter
+from netjail.relay.http.bodies import Body, HeldBody
+from netjail.relay.http.exchange import ABOUT_THE_OLD_BODY, Chain, Exchange, Filter, Switched
+from netjail.relay.refusals import Refused
 from netjail.wire import WireError, proxy_http
 from netjail.wire.chunked import MAX_LINE_BYTES, ChunkedBody
 from netjail.wire.http import (
@@ -21,6 +23,7 @@ from netjail.wire.http import (
     Request,
     Response,
     check_unambiguous,
+    edited,
     head_with,
     parse_request,
     parse_response,
@@ -37,6 +40,7 @@ IDLE_NOTICE = re.compile(rb"HTTP/1\.[01] 408")
 class _Unanswered(NamedTuple):
     exchange: Exchange
     asks_upgrade: bool
+    takes_chunks: bool
 
 
 class _CutShort(WireError):
@@ -82,6 +86,7 @@ class Http1Relay:
         self._filter: Filter | None = None  # of the latest answer
         self._follows_answers = True  # whether we know where the server's next answer starts
         self._has_switched = False
+        self._switched: Switched | None = None
         self._has_strayed = False
 
     async def run(self, first: Request | None) -> None:
@@ -106,7 +111,9 @@ class Http1Relay:
             if asks_upgrade(request):
                 await self._until_unanswered(0)
             if self._has_switched:
-                await copy(self._client, self._server)
+                await (self._switched.upload if self._switched else copy)(
+                    self._client, self._server
+                )
                 return
             if self._is_once:
                 await discard(self._client)
@@ -136,22 +143,24 @@ class Http1Relay:
                 head = head_with(request, exchange.target, exchange.headers)
                 judged = exchange.hand_over()
             if self._follows_answers:
-                self._unanswered.append(_Unanswered(exchange, asks_upgrade(request)))
+                takes_chunks = request.raw.partition(b"\r\n")[0].endswith(b"1.1")
+                self._unanswered.append(_Unanswered(exchange, asks_upgrade(request), takes_chunks))
             elif chain.refuse_unread:  # the last answer ends only with the connection
                 await discard(self._client)
                 return False
             await self._server.send(head)
-            if body is None or judged is None:
-                return await self._stream_body(request.body)
-            await body.send(judged, self._server)
-            return True
+            return await self._stream_body(request.body, body, judged)
         finally:
             exchange.forget_request()
             if body:
-                body.share.set(0)
+                body.room.empty()
 
-    async def _stream_body(self, framing: int | Framing) -> bool:
+    async def _stream_body(
+        self, framing: int | Framing, body: "_Body | None", judged: HeldBody | None
+    ) -> bool:
         try:
+            if body and judged:
+                return await body.send(judged, self._server)
             if isinstance(framing, int):
                 return await copy(self._client, self._server, framing)
             chunks = ChunkedBody(self._chain.on_trailer)
@@ -182,7 +191,9 @@ class Http1Relay:
             self._follows_answers = False
             self._unanswered.clear()
             self._answered.set()
-        if is_more:
+        if self._switched:
+            await self._switched.download(self._server, self._client, self._filter)
+        elif is_more:
             await self._pass_body(Framing.UNTIL_CLOSE)
 
     async def _pass_answers(self) -> bool:
@@ -193,16 +204,21 @@ class Http1Relay:
         ):
             is_whole = response.status >= 200 and response.body == 0
             head = self._head_for_client(response)
-            await self._client.send(head + self._take_stray_bytes() if is_whole else head)
-            if response.status == 101:
-                self._has_switched = True
-                return True
-            if response.body is Framing.UNTIL_CLOSE:
-                return True
-            if response.status < 200:
-                continue
-            if not await self._pass_body(response.body):
-                break
+            asked = self._unanswered[0]
+            if asked.exchange.rewrite and response.body != 0:
+                if not await self._pass_rewritten(asked, head, response.body):
+                    return False
+            else:
+                await self._client.send(head + self._take_stray_bytes() if is_whole else head)
+                if response.status == 101:
+                    self._has_switched, self._switched = True, asked.exchange.switched
+                    return True
+                if response.body is Framing.UNTIL_CLOSE:
+                    return True
+                if response.status < 200:
+                    continue
+                if not await self._pass_body(response.body):
+                    break
             if self._is_once:
                 return False
             if self._has_strayed:
@@ -221,6 +237,30 @@ class Http1Relay:
             self._chain.on_response(exchange, response.status, response.headers)
         head = proxy_http.as_last(response) if self._is_once else response.raw
         return self._filter.whole(head) if self._filter else head
+
+    async def _pass_rewritten(
+        self, asked: _Unanswered, head: bytes, framing: int | Framing
+    ) -> bool:
+        """Returns whether the connection can go on."""
+        is_chunked = asked.takes_chunks and head.startswith(b"HTTP/1.1")
+        plus = (b"Transfer-Encoding", b"chunked") if is_chunked else (b"Connection", b"close")
+        head = edited(head, minus=ABOUT_THE_OLD_BODY, plus=[plus])
+
+        async def send(data: bytes) -> None:
+            nonlocal head
+            data, head = head + (_chunk(data) if is_chunked else data), b""
+            await self._client.poller.turns.take(is_long=len(data) > _TAIL_BYTES)
+            await self._client.send(data)
+
+        try:
+            await self._chain.rewrite(asked.exchange, _Body(self._server, framing), send)
+        except Refused:
+            if head:
+                raise
+            return False  # too late for an answer; the missing last chunk tells the client
+        if is_chunked:
+            await self._client.send(b"0\r\n\r\n")
+        return is_chunked and framing is not Framing.UNTIL_CLOSE
 
     async def _pass_body(self, framing: int | Framing) -> bool:
         """Returns False if the server ends before the body does."""
@@ -301,7 +341,7 @@ class _Body:
         framing: int | Framing,
         on_trailer: Callable[[bytes], None] = lambda name: None,
     ) -> None:
-        self.share = Share(stream.poller.memory.buffers)
+        self.room = Room(stream.poller.memory.bodies)
         self.ending = b""  # the last chunk and the trailers, as they came
         self._stream = stream
         self._chunks = ChunkedBody(on_trailer) if framing is Framing.CHUNKED else None
@@ -327,14 +367,22 @@ class _Body:
         return data
 
     def framed(self, data: bytes) -> bytes:
-        return b"%x\r\n%b\r\n" % (len(data), data) if self._chunks and data else data
+        return _chunk(data) if self._chunks else data
 
-    async def send(self, body: bytes, sink: Stream) -> None:
-        for start in range(0, len(body), READ_BYTES):
-            await sink.poller.turns.take(is_long=True)
-            await sink.send(self.framed(body[start : start + READ_BYTES]))
+    async def send(self, held: HeldBody, sink: Stream) -> bool:
+        """Returns False if the source ends before the body does."""
+
+        async def send_piece(data: bytes) -> None:
+            await sink.poller.turns.take(is_long=len(data) > _TAIL_BYTES)
+            await sink.send(self.framed(data))
+
+        try:
+            await held.pass_on(send_piece)
+        except _CutShort:
+            return False
         if self._chunks:
             await sink.send(b"0\r\n\r\n")
+        return True
 
     async def _read_line(self, chunks: ChunkedBody) -> None:
         buffer = self._stream.buffer
@@ -347,6 +395,33 @@ class _Body:
             self.ending += line
             buffer.keep(max(buffer.kept, len(self.ending)))
             await buffer.turn()
+
+
+async def ask_once(
+    server: Stream, chain: Chain, exchange: Exchange, room: Room
+) -> tuple[Response, Body]:
+    """For a request of netjail's own, with no body. It passes the handlers like any other."""
+    with chain.handling(exchange):
+        for waiting in chain.on_request(exchange):
+            await waiting
+    line = b"%b %b HTTP/1.1" % (exchange.method, exchange.target)
+    head = edited(line, plus=exchange.headers)
+    if len(parse_request(head).headers) != len(exchange.headers):
+        raise WireError("a header holds a line end")
+    await server.send(head)
+    response = parse_response(await read_head(server) or b"", exchange.method)
+    while response.status < 200:
+        await server.buffer.turn()
+        response = parse_response(await read_head(server) or b"", exchange.method)
+    check_unambiguous(response)
+    chain.on_response(exchange, response.status, response.headers)
+    body = _Body(server, response.body)
+    body.room = room
+    return response, body
+
+
+def _chunk(data: bytes) -> bytes:
+    return b"%x\r\n%b\r\n" % (len(data), data) if data else b""
 
 
 def asks_upgrade(request: Request) -> bool:

@@ -4,7 +4,8 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from h2 import events
@@ -12,14 +13,15 @@ from h2.errors import ErrorCodes
 from h2.exceptions import H2Error, ProtocolError, StreamClosedError
 
 from netjail.net.errors import OverLimit
-from netjail.net.memory import FIELD_BYTES, HTTP2_STREAM_BYTES, Share
+from netjail.net.memory import FIELD_BYTES, HTTP2_STREAM_BYTES, Room, Share
 from netjail.net.pump import bridge, race
 from netjail.net.stream import Stream, say_last
-from netjail.relay.http.exchange import Chain, Exchange, Filter
+from netjail.relay.http.bodies import HeldBody
+from netjail.relay.http.exchange import ABOUT_THE_OLD_BODY, Chain, Exchange, Filter
 from netjail.relay.http.http2_streams import DEFAULT_WINDOW, Lane, Side, is_valid_answer
 from netjail.relay.refusals import ENDS_IN_A_REFUSAL, Refused
 from netjail.wire import WireError
-from netjail.wire.http import Headers, check_field_count, values
+from netjail.wire.http import Headers, check_field_count, values, without
 
 MAX_RESETS = 200  # in one period; each costs the server work and the client nothing
 _RESET_PERIOD_SECONDS = 10.0
@@ -28,10 +30,10 @@ _SHORT_STEP_BYTES = 256  # one byte of HPACK can stand for a whole field
 
 
 class _Body:
-    """A request's, for a handler."""
+    """A lane, for a handler."""
 
-    def __init__(self, lane: Lane, progress: asyncio.Event, wake: Callable[[int], None]) -> None:
-        self.share = Share(lane.source.stream.poller.memory.buffers)
+    def __init__(self, lane: Lane, progress: asyncio.Event, wake: Callable[[], None]) -> None:
+        self.room = Room(lane.source.stream.poller.memory.bodies)
         self._lane = lane
         self._progress = progress
         self._wake = wake  # only the relay may write to a socket, since a handler may be cancelled
@@ -39,14 +41,32 @@ class _Body:
     async def invite(self) -> None:
         with suppress(StreamClosedError):
             self._lane.source.h2.send_headers(self._lane.source_id, [(":status", "100")])
-        self._wake(self._lane.source_id)
+        self._wake()
 
     async def read(self) -> bytes:
-        self._wake(self._lane.source_id)  # the last piece has made room for more
+        self._wake()  # the last piece has made room for more
         while (piece := self._lane.read()) is None:
-            self._progress.clear()
-            await self._progress.wait()
+            await self._until_progress()
         return piece
+
+    async def send(self, data: bytes) -> None:
+        """One piece at a time, so that the rest waits where it is counted."""
+        while self._lane.given:
+            await self._until_progress()
+        if not self._lane.is_done:
+            self._lane.given = data
+        self._wake()
+
+    async def pass_on(self, held: HeldBody) -> None:
+        await held.pass_on(self.send)
+        self.end()
+
+    def end(self) -> None:
+        self._lane.has_given_all = True
+
+    async def _until_progress(self) -> None:
+        self._progress.clear()
+        await self._progress.wait()
 
 
 @dataclass
@@ -60,6 +80,8 @@ class _Call:
     waits: Iterator[Awaitable[None]]  # the handlers that have yet to see it
     waiting: asyncio.Future[None] | None = None  # the one that has it now
     reset_when_done: int | None = None
+    senders: list[asyncio.Future[None]] = field(default_factory=list)  # for lanes taken over
+    has_sent_head: bool = False
 
 
 class Http2Relay:
@@ -70,6 +92,7 @@ class Http2Relay:
         self._calls: dict[tuple[Side, int], _Call] = {}  # under both of its ids
         self._moved: dict[int, _Call] = {}
         self._woken: asyncio.Queue[int] = asyncio.Queue()  # the client's ids
+        self._awake: set[int] = set()  # those in that queue
         self._is_draining = self._has_client_ended = self._has_failed = False
         self._progress = asyncio.Event()
         self._resets, self._period_ends = 0, 0.0
@@ -85,7 +108,8 @@ class Http2Relay:
             except Refused:
                 await say_last(client.stream, client.h2.data_to_send())
             finally:
-                self._forget_held()
+                for call in list(self._calls.values()):
+                    self._forget(call)
 
     async def _bridge(self) -> None:
         client, server = self._client, self._server
@@ -101,12 +125,14 @@ class Http2Relay:
         while True:
             stream_id = await self._woken.get()
             await self._client.stream.poller.turns.take(is_long=True)
+            self._awake.remove(stream_id)
             call = self._calls.get((self._client, stream_id))
             if call and not self._has_failed:
                 self._moved[stream_id] = call
                 with self._ending_on_failure():
                     if call.waiting and call.waiting.done():
                         self._run_handlers(call)
+                    self._end_senders(call)
                     self._advance()
                     for side in self._server, self._client:
                         with suppress(OSError):  # its reader finds out
@@ -221,13 +247,21 @@ class Http2Relay:
         up = Lane(client, stream_id, server, 0)
         down = Lane(server, 0, client, stream_id, self._memory.read_ahead())
         up.is_done = is_whole
-        body = None if is_whole else _Body(up, self._progress, self._woken.put_nowait)
+        body = None if is_whole else self._body_of(up, stream_id)
         exchange = Exchange(chain.destination, method, path, authority or host, headers, body)
         lengths = values(headers, b"content-length")
         call = _Call(exchange, up, down, body, lengths, head_bytes, chain.on_request(exchange))
         self._calls[client, stream_id] = call
         self._head_bytes += head_bytes
         self._run_handlers(call)
+
+    def _body_of(self, lane: Lane, stream_id: int) -> _Body:
+        return _Body(lane, self._progress, partial(self._wake, stream_id))
+
+    def _wake(self, stream_id: int, *_: object) -> None:
+        if stream_id not in self._awake:
+            self._awake.add(stream_id)
+            self._woken.put_nowait(stream_id)
 
     def _server_takes_more(self) -> bool:
         h2 = self._server.h2
@@ -244,7 +278,7 @@ class Http2Relay:
                     waited.result()
                 if waiting := next(call.waits, None):
                     call.waiting = asyncio.ensure_future(waiting)
-                    call.waiting.add_done_callback(lambda _: self._woken.put_nowait(stream_id))
+                    call.waiting.add_done_callback(partial(self._wake, stream_id))
                     return
                 headers = _with_path(exchange.headers, exchange.target)
                 judged = exchange.hand_over()
@@ -260,20 +294,56 @@ class Http2Relay:
         else:
             self._forward(call, headers, judged)
 
-    def _forward(self, call: _Call, headers: Headers, judged: bytes | None) -> None:
+    def _forward(self, call: _Call, headers: Headers, judged: HeldBody | None) -> None:
         server_id = self._server.h2.get_next_available_stream_id()
         self._server.h2.send_headers(server_id, headers, end_stream=call.body is None)
         call.up.sink_id = call.down.source_id = server_id
         kept = sum(len(value) for _, value in headers)  # the exchange has only some of these left
         if kept < call.head_bytes:
             self._head_bytes, call.head_bytes = self._head_bytes - call.head_bytes + kept, kept
-        if call.body and judged is not None:
-            call.body.share.set(0)  # the lane counts it from here
-            call.up.put_back(judged)
+        if call.body and judged:
+            call.up.take_over()
+            self._start_sender(call, call.body.pass_on(judged))
+        elif call.body:
+            call.body.room.empty()
+        call.down.hold_back(call.exchange.reader is not None)
         self._calls[self._server, server_id] = self._moved[call.up.source_id] = call
 
+    def _start_sender(self, call: _Call, sender: Awaitable[None]) -> None:
+        call.senders.append(asyncio.ensure_future(sender))
+        call.senders[-1].add_done_callback(partial(self._wake, call.up.source_id))
+
+    def _end_senders(self, call: _Call) -> None:
+        for sender in [each for each in call.senders if each.done()]:
+            call.senders.remove(sender)
+            if isinstance(refusal := sender.exception(), Refused):
+                self._refuse_response(call, refusal)
+                return
+            sender.result()
+
+    def _refuse_response(self, call: _Call, refusal: Refused) -> None:
+        self._server.reset(call.up.sink_id, ErrorCodes.CANCEL)
+        if call.has_sent_head:
+            self._client.reset(call.up.source_id, ErrorCodes.INTERNAL_ERROR)
+        else:
+            self._refuse(call.up.source_id, refusal, has_body=True)
+        self._forget(call)
+
+    async def _rewrite(self, call: _Call, headers: Headers) -> None:
+        body = self._body_of(call.down, call.up.source_id)
+
+        async def send(data: bytes) -> None:
+            if not call.has_sent_head:
+                call.has_sent_head = True
+                self._send_head(call, without(headers, *ABOUT_THE_OLD_BODY), is_whole=False)
+            await self._client.stream.poller.turns.take(is_long=len(data) > _SHORT_STEP_BYTES)
+            await body.send(data)
+
+        await self._chain.rewrite(call.exchange, body, send)
+        body.end()
+
     def _on_stream_event(self, call: _Call, lane: Lane, event: Any) -> None:
-        through = call.exchange.filter if lane is call.down else None
+        through = call.exchange.filter if lane is call.down and not call.exchange.rewrite else None
         if isinstance(event, events.DataReceived):
             lane.put(through.feed(event.data) if through else event.data)
         elif isinstance(event, events.StreamEnded):
@@ -300,10 +370,15 @@ class Http2Relay:
                 code = int(status) if len(status) == 3 and status.isdigit() else 0
                 self._chain.on_response(call.exchange, code, headers)
         except Refused as refusal:
-            self._server.reset(call.up.sink_id, ErrorCodes.CANCEL)
-            self._refuse(call.up.source_id, refusal, has_body=True)
-            self._forget(call)
+            self._refuse_response(call, refusal)
             return
+        if is_whole or call.exchange.method == b"HEAD" or code == 204:
+            call.exchange.rewrite = None
+        if call.exchange.rewrite:
+            call.down.take_over()
+            self._start_sender(call, self._rewrite(call, headers))
+            return
+        call.down.hold_back(False)
         call.down.is_done = is_whole
         self._send_head(call, headers, is_whole)
 
@@ -361,10 +436,11 @@ class Http2Relay:
         call.up.drop()
         call.down.drop()
         call.exchange.forget_request()
-        if call.waiting:
-            call.waiting.cancel()
+        for task in filter(None, (call.waiting, *call.senders)):
+            if not (task.cancel() or task.cancelled()):
+                task.exception()  # it is on record, and asyncio would report it again
         if call.body:
-            call.body.share.set(0)
+            call.body.room.empty()
         if self._calls.pop((self._client, call.up.source_id), None):
             self._head_bytes -= call.head_bytes
         self._calls.pop((self._server, call.up.sink_id), None)
@@ -376,12 +452,16 @@ class Http2Relay:
     def _refuse(self, stream_id: int, refusal: Refused, has_body: bool) -> None:
         h2 = self._client.h2
         self._client.stop_checking_length(stream_id)
-        status, text = self._log.as_http(refusal)
-        headers = [(":status", str(status)), ("content-type", "text/plain; charset=utf-8")]
+        status, content_type, body = self._log.as_http(refusal)
+        headers = [(":status", str(status)), ("content-type", content_type)]
         with suppress(StreamClosedError):
             room = max(0, h2.local_flow_control_window(stream_id)) if has_body else 0
             h2.send_headers(stream_id, headers)
-            h2.send_data(stream_id, text.encode()[:room], end_stream=True)
+            body, size = body[:room], h2.max_outbound_frame_size
+            while len(body) > size:
+                h2.send_data(stream_id, body[:size])
+                body = body[size:]
+            h2.send_data(stream_id, body, end_stream=True)
 
     def _count_reset(self) -> None:
         if time.monotonic() > self._period_ends:

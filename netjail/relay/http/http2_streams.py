@@ -30,6 +30,7 @@ _SERVERS_FIRST_WINDOW = 4096
 _MAX_WINDOW = 8 * 1024 * 1024  # a peer can take back what it gave, and leave us holding this much
 _MAX_BACKLOG = 64 * 1024
 _PREFACE_BYTES = 24
+_MAX_AHEAD_OF_HANDLERS = 1024 * 1024
 
 
 class DataJoiner:
@@ -225,6 +226,7 @@ class Lane:
 
     So what the sink has not asked for stays with its sender, and takes nothing from other streams.
     While handlers have the request, the server's stream has the id 0, and nothing is sent.
+    Once a handler has taken a lane over, the sink gets only what that gives, and no trailers.
     """
 
     def __init__(
@@ -238,6 +240,9 @@ class Lane:
         self._queue = bytearray()
         self._trailer_bytes = 0
         self._is_read = False  # by a handler
+        self._is_held_back = False
+        self.given = b""  # by that handler, and not yet sent
+        self.has_given_all = False
         self._ahead = ahead
         source.ahead += ahead
 
@@ -254,29 +259,38 @@ class Lane:
     def advance(self) -> None:
         try:
             if self.sink_id and not self.is_done:
-                self._send()
+                (self._send_given if self._is_read else self._send)()
         except StreamClosedError:
             self.is_done = True
         if self.is_done:
             self.drop()
         if self.ending is None:
-            is_taken_here = self.is_done or self._is_read
+            is_taken_here = self.is_done or self._is_read or self._is_held_back
             room = DEFAULT_WINDOW if is_taken_here else self.sink.window_given(self.sink_id)
             self.source.open_window(room + self._ahead - len(self._queue), self.source_id)
 
     def read(self) -> bytes | None:
         """For a handler. None if more must come first, and empty at the end."""
-        self._is_read = True
+        self.take_over()
         return self._take(len(self._queue)) if self._queue or self.ending is not None else None
 
-    def put_back(self, body: bytes) -> None:
-        """What a handler has read. It has seen no trailers, so none follow."""
-        self.put(body)
-        self.ending = []
+    def take_over(self) -> None:
+        self._is_read = True
+
+    def hold_back(self, is_held_back: bool) -> None:
+        """For a response that may have to wait for memory.
+
+        All such lanes together must not fill the connection's window, which the others need.
+        """
+        self._is_held_back = is_held_back
+        if is_held_back and self.source.ahead > _MAX_AHEAD_OF_HANDLERS:
+            self.source.ahead -= self._ahead
+            self._ahead = 0
 
     def drop(self) -> None:
         self.is_done = True
         self._take(len(self._queue))
+        self.given = b""
         self.source.queued -= self._trailer_bytes
         self.source.ahead -= self._ahead
         self._trailer_bytes = self._ahead = 0
@@ -295,6 +309,16 @@ class Lane:
                 h2.send_headers(self.sink_id, self.ending, end_stream=True)
             else:
                 h2.end_stream(self.sink_id)
+
+    def _send_given(self) -> None:
+        h2 = self.sink.h2
+        while self.given and (window := h2.local_flow_control_window(self.sink_id)) > 0:
+            size = min(window, h2.max_outbound_frame_size)
+            h2.send_data(self.sink_id, self.given[:size])
+            self.given = self.given[size:]
+        if self.has_given_all and not self.given:
+            self.is_done = True
+            h2.end_stream(self.sink_id)
 
     def _take(self, size: int) -> bytes:
         chunk = bytes(self._queue[:size])

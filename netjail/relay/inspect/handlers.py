@@ -39,14 +39,14 @@ _ENCODINGS = (
 
 
 def handlers_for(
-    admission: Admission, target: Target, credentials: Sequence[Credential]
+    admission: Admission, target: Target, credentials: Sequence[Credential], *judging: Handler
 ) -> list[Handler]:
     """`credentials` are those that the policy names this connection's host for.
 
-    A new handler goes after the rules. It then sees no request that they refuse and no real
+    Those in `judging` go after the rules. Each then sees no request that they refuse and no real
     secret, and what it refuses is never logged as allowed.
     """
-    handlers = [Rules(admission, credentials), Record(admission)]
+    handlers = [Rules(admission, credentials), *judging, Record(admission)]
     if any(each.is_required for each in credentials):
         handlers.append(NoSessions())
     if credentials and target.protocol == "tls":

@@ -96,3 +96,11 @@ class Carrier:
         if not is_vetted:  # it came from an earlier lookup, or may have been denied meanwhile
             admission.check(self.target)
         return self.server
+
+
+class OwnCarrier(Carrier):
+    """For a connection that netjail makes on a client's behalf. The client gets none of it."""
+
+    @property
+    def received(self) -> int:
+        return 0

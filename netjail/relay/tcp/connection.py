@@ -235,7 +235,7 @@ class Connection:
         if protocol == "tls":
             await say_last(self._client, ACCESS_DENIED_ALERT)
         elif protocol == "http":
-            await say_last(self._client, own_response(*self._admission.log.as_http(refusal)))
+            await say_last(self._client, own_response(self._admission.log.as_http(refusal)))
         else:
             await self._client.reset()
 

@@ -1,0 +1,1 @@
+"""The relay's side of `netjail.services`: it hands them bytes, and acts on what they say."""
