@@ -1,6 +1,7 @@
 """Counts what a jail makes the supervisor hold, and refuses new work past a total."""
 
 import asyncio
+import ctypes
 import gc
 from typing import Self
 
@@ -22,9 +23,11 @@ FIELD_BYTES = 128
 
 SMALL_BODY_BYTES = 12 * MIB
 SMALL_BODIES_TOTAL = 32 * MIB
-LARGE_BODY_BYTES = 128 * MIB
+LARGE_BODY_BYTES = 48 * MIB
 LARGE_BODIES = 2
+HUGE_BODY_BYTES = 128 * MIB  # one of the large may grow to this
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _TINY_BODY_BYTES = 256 * KIB
 _MIN_STATE_TOTAL = 160 * MIB
 _READ_AHEAD_BYTES = 256 * KIB
@@ -106,6 +109,7 @@ class Bodies:
     def __init__(self) -> None:
         self.small = Pool(SMALL_BODIES_TOTAL, "")
         self.large = asyncio.Semaphore(LARGE_BODIES)
+        self.huge = asyncio.Semaphore(1)
 
     def has_room_for_small(self, size: int, growth: int) -> bool:
         """A quarter is kept for tiny ones, so that they do not queue behind the large."""
@@ -113,15 +117,22 @@ class Bodies:
         return size <= SMALL_BODY_BYTES and self.small.has_room(growth + kept)
 
 
-class Room:
-    """For one body and what is made of it. Once it is large it waits no more, so none deadlocks."""
+def map_large_blocks() -> None:
+    """Left to itself, glibc keeps blocks of up to 32 MiB in its heap, and copies them to grow."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 2 * MIB)
+        mallopt(_M_TRIM_THRESHOLD, 4 * MIB)
 
-    __slots__ = ("_bodies", "_is_large", "_share", "size")
+
+class Room:
+    """For one body and what is made of it. None waits for a smaller one, so none deadlocks."""
+
+    __slots__ = ("_bodies", "_is_huge", "_is_large", "_share", "size")
 
     def __init__(self, bodies: Bodies) -> None:
         self._bodies = bodies
         self._share = Share(bodies.small)
-        self._is_large = False
+        self._is_large = self._is_huge = False
         self.size = 0
 
     def __enter__(self) -> Self:
@@ -132,20 +143,25 @@ class Room:
 
     async def grow(self, growth: int) -> None:
         size = self.size + growth
-        if size > LARGE_BODY_BYTES:
+        if size > HUGE_BODY_BYTES:
             raise OverLimit(
-                f"reading one body may take {LARGE_BODY_BYTES // MIB} MiB; send less at once"
+                f"reading one body may take {HUGE_BODY_BYTES // MIB} MiB; send less at once"
             )
         if growth and not (self._is_large or self._bodies.has_room_for_small(size, growth)):
             await self._bodies.large.acquire()
             self._is_large = True
+        if size > LARGE_BODY_BYTES and not self._is_huge:
+            await self._bodies.huge.acquire()
+            self._is_huge = True
         self.size = size
         self._share.set(0 if self._is_large else size)
 
     def empty(self) -> None:
         if self._is_large:
             self._bodies.large.release()
-        self._is_large, self.size = False, 0
+        if self._is_huge:
+            self._bodies.huge.release()
+        self._is_large, self._is_huge, self.size = False, False, 0
         self._share.set(0)
 
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from netjail.policy.decision import Rulebook, guards_a_secret
+from netjail.policy.decision import Rulebook
 from netjail.policy.precedence import admits_request, service_rules
 from netjail.policy.rules import Rule, Terms
 from netjail.policy.spelling import as_yaml
@@ -70,7 +70,7 @@ class ServiceRules:
     def _is_waived(self, book: Rulebook) -> bool:
         name = str(self._target.host)
         has_secret = any(any(x.secret_hosts.matching(name, None)) for x in self._own.with_ceiling)
-        return book.is_audit and not (has_secret or guards_a_secret(book, name))
+        return book.is_audit and not has_secret
 
 
 def served_by(service: str, action: Action) -> Served:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from netjail.services.reading import STEP_BYTES, Buffer, Unreadable
-from netjail.text import quoted
+from netjail.text import inert
 from netjail.wire.http import Headers, values
 
 if sys.version_info >= (3, 14):
@@ -26,7 +26,7 @@ class Decoder:
         coding = b",".join(values(headers, b"content-encoding")).decode("latin-1").lower()
         self.is_plain = coding in ("", "identity")
         if not self.is_plain and not (coding in accepted and coding in CODINGS):
-            raise Unreadable(f"the body is compressed as {quoted(coding, 20)}; send it plain")
+            raise Unreadable(f"the body is compressed as {inert(coding[:20])}; send it plain")
         self._coding = coding
         self.held = 0 if self.is_plain else 1 << (_ZSTD_WINDOW_LOG if coding == "zstd" else 16)
         self._state: Any = None

@@ -8,7 +8,6 @@ from urllib.parse import unquote, unquote_plus
 from netjail.services.codings import CODINGS, Decoder
 from netjail.services.reading import Buffer, Pace, TooLarge, Unreadable
 from netjail.services.strict_json import read_json
-from netjail.text import quoted
 from netjail.wire.http import Headers, values
 
 _JSON_TYPE = re.compile(r"application/(?:[a-z0-9.-]+\+)?json")
@@ -156,5 +155,5 @@ class Request(Message):
             raise Unreadable("the body is not declared as JSON; send it as application/json")
         for each in (self.header("content-type") or "").lower().split(";")[1:]:
             if "charset" in each and not _UTF_8.fullmatch(each.strip()):
-                raise Unreadable(f"the body has {quoted(each.strip(), 30)}; send it as UTF-8")
+                raise Unreadable("the body has another character set; send it as UTF-8")
         return await read_json(await self.body(limit, codings), self.pace, depth, brief)

@@ -53,7 +53,7 @@ class Closed(Exception):
     """No key of the service could allow this, so it is refused in audit mode too."""
 
     def __init__(self, action: str, why: str, error: Callable[[str], Answer] | None = None) -> None:
-        """`why` gives the cause, and says what is allowed."""
+        """`why` gives the cause and what is allowed. Pass the jail's words through `inert`."""
         super().__init__(why)
         self.action, self.error = action, error
 

@@ -22,7 +22,7 @@ _LONGEST_ESCAPE = len(r"\ud83d\ude00")
 _SPACE = re.compile(r"[ \t\n\r]*")
 # Whole escapes only, and never the first half of a pair alone at the window's end.
 _IN_STRING = re.compile(
-    r'(?:[^"\\]++|\\[^u]|\\u(?![dD][89abAB]).{4}|\\u.{4}(?=[^\\]|\\[^u]|\\u.{4}))*+', re.DOTALL
+    r'(?:[^"\\]+|\\[^u]|\\u(?![dD][89abAB]).{4}|\\u.{4}(?=[^\\]|\\[^u]|\\u.{4}))*', re.DOTALL
 )
 
 
@@ -87,7 +87,7 @@ def member(value: Any, key: str) -> Any:
     folded = key.casefold()
     for other in value:
         if other != key and other[: len(key) + 1].partition("\0")[0].casefold() == folded:
-            raise Unreadable(f"some servers read {quoted(other)} as {quoted(key)}; spell it so")
+            raise Unreadable(f"some servers would read another key as {quoted(key)}; spell it so")
     return value.get(key)
 
 

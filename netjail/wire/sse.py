@@ -2,7 +2,7 @@
 
 import re
 
-_LINE_END = rb"(?>\r\n|\n|\r)"
+_LINE_END = rb"(?:\r\n|\n|\r(?!\n))"
 _EVENT_END = re.compile(_LINE_END * 2)
 _BOM = b"\xef\xbb\xbf"
 

@@ -29,6 +29,8 @@ from netjail.wire.git_index import tracked_paths
 from netjail.wire.http import parse_request, parse_response, without_tunnels
 from netjail.wire.packets import parse_syn
 from netjail.wire.quic_hellos import QuicHellos
+from tests.fuzz import services
+from tests.fuzz.registry import TARGETS, target
 from tests.unit.inspect import test_data_frames
 from tests.unit.relay.rig import Rig, rulebook_for
 from tests.unit.wire import (
@@ -41,21 +43,13 @@ from tests.unit.wire import (
     test_server_hello,
 )
 
-TARGETS = {}
+__all__ = ["TARGETS", "services"]
 _PASSED_TYPES = ("TXT", "MX", "SRV", "CNAME")
 _RULEBOOK = rulebook_for(allow=["a.example", "*.b.example"])
 _HELLO = test_client_hello.hello(test_client_hello.sni(b"a.example"), record_size=40)
 _REQUEST = (
     b"POST http://a.example/b HTTP/1.1\r\nHost: a\r\nUpgrade: h2c\r\nContent-Length: 1\r\n\r\n"
 )
-
-
-def target(*seeds):
-    def register(function):
-        TARGETS[function.__name__] = function, seeds
-        return function
-
-    return register
 
 
 def _in_two(data):

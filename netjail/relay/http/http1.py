@@ -253,7 +253,9 @@ class Http1Relay:
             await self._client.send(data)
 
         try:
-            await self._chain.rewrite(asked.exchange, _Body(self._server, framing), send)
+            await self._chain.rewrite(asked.exchange, _AnswersBody(self._server, framing), send)
+        except EOFError:
+            return False
         except Refused:
             if head:
                 raise
@@ -395,6 +397,14 @@ class _Body:
             self.ending += line
             buffer.keep(max(buffer.kept, len(self.ending)))
             await buffer.turn()
+
+
+class _AnswersBody(_Body):
+    async def read(self) -> bytes:
+        try:
+            return await super().read()
+        except _CutShort:  # as a stream of events is when its client leaves; that is no refusal
+            raise EOFError from None
 
 
 async def ask_once(

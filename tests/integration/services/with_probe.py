@@ -11,6 +11,7 @@ from netjail.services.service import Action, Closed, Remembered, Service, json_a
 from netjail.services.strict_json import write_json
 
 LIMIT = 64 * MIB
+FORBIDDEN = b"the crown jewels"  # as in the model test
 
 
 class Probe(Service):
@@ -38,6 +39,10 @@ class Probe(Service):
                 return Action("connect", on_message=_judge_message)
             case ["open"]:
                 return Action("open")
+            case ["open", *_]:  # for the model test
+                if FORBIDDEN in await request.body(LIMIT):
+                    return saying("jewels")
+                return Action("pass", on_body=_read_whole)
         raise Closed("something else", "only the probe's paths are open")
 
     def error(self, request, message):
@@ -53,6 +58,10 @@ class Probe(Service):
 
 def saying(word):
     return Action(f"say {word}", [{"words": word}])
+
+
+async def _read_whole(response):
+    return [await response.body(LIMIT)]
 
 
 async def _without_bad_event(event):

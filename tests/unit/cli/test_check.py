@@ -118,3 +118,20 @@ def test_a_deleted_working_folder_is_only_a_warning(netjail, tmp_path, monkeypat
 def test_a_path_that_this_machine_lacks_is_only_a_warning(netjail):
     done = netjail("check", "--write", "missing")
     assert (done.returncode, "a run would stop here" in done.stderr) == (0, True)
+
+
+def test_a_service_rule_is_explained_and_fits_the_schema(netjail):
+    rule = {"host": "a.example.com", "service": "mcp", "tools": ["get_*"]}
+    Path("p.yaml").write_text(json.dumps({"allow": [rule]}))
+    done = netjail(
+        "check", "--policy", "p.yaml", "--show", "--method", "POST", "https://a.example.com"
+    )
+    assert (
+        "by the rule a.example.com as mcp (p.yaml:1); mcp then judges it by its body" in done.stdout
+    )
+    assert "tools:\n  - get_*" in done.stdout
+    schema = json.loads(netjail("check", "--schema").stdout)
+    jsonschema.validate({"allow": [rule]}, schema)
+    del rule["service"]
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({"allow": [rule]}, schema)

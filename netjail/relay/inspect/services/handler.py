@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 
-from netjail.net.memory import Room
+from netjail.net.memory import Room, map_large_blocks
 from netjail.policy.decision import services_on
 from netjail.policy.services import ServiceRules, closed, served_by
 from netjail.policy.target import Decision, Reason
@@ -34,6 +34,7 @@ ErrorForm = Callable[[str], Answer]
 
 def start_services(names: Iterable[str]) -> dict[str, Service]:
     """For one jail, before its command starts."""
+    map_large_blocks()
     return {name: service_named(name)() for name in names}
 
 

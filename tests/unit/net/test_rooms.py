@@ -1,0 +1,29 @@
+import asyncio
+
+import pytest
+
+from netjail.net.errors import OverLimit
+from netjail.net.memory import HUGE_BODY_BYTES, LARGE_BODIES, LARGE_BODY_BYTES, MIB, Bodies, Room
+
+
+def test_large_bodies_take_turns_and_a_tiny_one_passes_them():
+    async def main():
+        bodies = Bodies()
+        rooms = [Room(bodies) for _ in range(40)]
+        growing = [asyncio.ensure_future(room.grow(MIB)) for room in rooms]
+        await asyncio.sleep(0)
+        assert sum(x.done() for x in growing) == 24 + LARGE_BODIES
+        with Room(bodies) as tiny:
+            await asyncio.wait_for(tiny.grow(1000), 5)
+        with pytest.raises(OverLimit):
+            await rooms[24].grow(HUGE_BODY_BYTES)
+        await rooms[24].grow(LARGE_BODY_BYTES)
+        growing[25] = asyncio.ensure_future(rooms[25].grow(LARGE_BODY_BYTES))
+        await asyncio.sleep(0)
+        assert not growing[25].done()
+        for room, task in zip(rooms, growing, strict=True):
+            await asyncio.wait_for(task, 5)
+            room.empty()
+        assert (bodies.small.held, bodies.large.locked()) == (0, False)
+
+    asyncio.run(main())
