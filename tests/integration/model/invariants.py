@@ -53,6 +53,8 @@ def _leaks(conversation):
 def _spoilt_exchanges(conversation):
     credential = conversation.echo
     for exchange in conversation.scenario.exchanges:
+        if conversation.mode.has_service and exchange.oddity == "declined-upgrade":
+            return  # a service refuses it, which ends the connection
         if exchange.path not in conversation.client.answers:
             yield f"{exchange.path} was not answered"
             return
@@ -61,5 +63,7 @@ def _spoilt_exchanges(conversation):
             yield f"the body of {exchange.path} did not reach the server as it was"
         if (status, body) != (exchange.status, answer_body(exchange, credential.encode())):
             yield f"the answer to {exchange.path} did not reach the client as it was"
+        elif conversation.mode.has_service and exchange.echo == "trailers":
+            continue  # an answer that is rewritten has none
         elif not body.endswith(credential.encode()) and ("echo", credential) not in fields:
             yield f"the answer to {exchange.path} lost its echo"

@@ -29,6 +29,7 @@ class Mode(NamedTuple):
     has_rules: bool = False
     has_secret: bool = False
     has_handler: bool = False  # which waits for each body, and refuses some
+    has_service: bool = False  # which does that in its place, and rewrites each answer
 
     @property
     def swaps_secret(self):
@@ -41,6 +42,7 @@ class Mode(NamedTuple):
     @property
     def policy(self):
         rule = {"host": NAME, "methods": METHODS, "paths": ["/open/**"]}
+        rule |= {"service": "probe"} if self.has_service else {}
         policy = {
             "allow": [rule if self.has_rules else NAME, OTHER_NAME],
             "deny": [{"host": NAME, "paths": ["/open/private/**"]}] if self.has_rules else [],
@@ -57,6 +59,7 @@ class Mode(NamedTuple):
         return is_sound and (_fits_rules(request) or not self.has_rules)
 
 
+_WITH_SERVICE = dict.fromkeys(["has_rules", "has_secret", "has_handler", "has_service"], True)
 MODES = [
     Mode("plain"),
     Mode("plain-rules", has_rules=True, has_secret=True),
@@ -65,6 +68,8 @@ MODES = [
     Mode("http2-secret", is_tls=True, is_http2=True, has_rules=True, has_secret=True),
     Mode("tls-handler", is_tls=True, has_rules=True, has_secret=True, has_handler=True),
     Mode("http2-handler", True, is_http2=True, has_rules=True, has_secret=True, has_handler=True),
+    Mode("tls-service", is_tls=True, **_WITH_SERVICE),
+    Mode("http2-service", is_tls=True, is_http2=True, **_WITH_SERVICE),
     Mode("tls-uninspected", is_tls=True),
     Mode("http2-uninspected", is_tls=True, is_http2=True),
 ]

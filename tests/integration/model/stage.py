@@ -12,6 +12,7 @@ from tests.integration.inspection import with_handler
 from tests.integration.model import invariants
 from tests.integration.model.conversation import Conversation
 from tests.integration.model.modes import NAME, OTHER_NAME, SECRET
+from tests.integration.services import with_probe
 from tests.lab import NETJAIL, PYTHON, SPARE, wait_until
 from tests.lab.jail import Event
 
@@ -29,6 +30,7 @@ class Stage:
         with theirs:
             environment = {"KEY": SECRET.decode()}
             netjail = [PYTHON, with_handler.__file__] if mode.has_handler else [NETJAIL]
+            netjail = [PYTHON, with_probe.__file__] if mode.has_service else netjail
             running = jail.popen(
                 SCRIPT,
                 policy=mode.policy,

@@ -10,6 +10,7 @@ import pytest
 from websockets.sync.server import serve as serve_websockets
 
 from netjail.services.codings import zstd
+from tests.integration.services import with_probe
 from tests.integration.services.mock_api import CLIENTS, NAME, PROTOCOLS, MockApi
 from tests.integration.services.with_probe import LIMIT
 from tests.lab import PYTHON, SPARE
@@ -129,6 +130,38 @@ def test_a_response_is_rewritten_and_learnt_from(probed, api, work, client, comp
     assert "etag" not in (work / "heads").read_text().lower()
     assert (api.calls[0].headers["accept"], api.calls[0].headers.get("range")) == ("a/b", None)
     assert len({x.flow for x in done.allowed if x.get("path")}) == 1  # the connection lives on
+
+
+@each_protocol
+def test_the_head_of_any_response_can_be_learnt_from(probed, api, client):
+    api.answer = lambda call: (302, {"word": "good"}, b"moved")
+    done = probed(f"for path in learnt moved learnt; do {CURL} {client}/$path; done")
+    assert statuses(done) == [418, 302, 302]
+
+
+@each_protocol
+def test_a_large_body_that_is_given_up_gives_its_turn_back(probed, api, work, client):
+    (work / "body").write_bytes(said("good", 20_000_000))
+    slowly = f"{POST} @body --limit-rate 1M -m 0.5 {client}/whole >/dev/null"
+    done = probed(f"{slowly} & {slowly} & {slowly} & wait; {POST} @body -m 20 {client}/whole")
+    assert (statuses(done), len(api.calls)) == ([200], 1)
+
+
+def test_a_rule_that_comes_while_a_service_waits_holds(jail, api):
+    client = f"""
+import socket
+connection = socket.create_connection(("{NAME}", 80))
+head = "POST /start HTTP/1.1", "Host: {NAME}", "Content-Length: 4", "Expect: 100-continue", "", ""
+connection.sendall("\\r\\n".join(head).encode())
+input(connection.recv(999).decode().split()[1] + "\\n")
+connection.sendall(b"good")
+print(connection.recv(999).decode().split()[1])
+"""
+    options = {"options": ["--name", "a"], "netjail": [PYTHON, with_probe.__file__]}
+    running = jail.popen([PYTHON, "-c", client], policy=f"allow: [{RULE}]", **options)
+    assert running.process.stdout.readline() == "100\n"
+    assert jail.netjail("deny", "a", f"http://{NAME}/start").returncode == 0
+    assert (running.finish("\n").stdout, api.calls) == ("418\n", [])
 
 
 @each_protocol

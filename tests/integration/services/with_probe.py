@@ -28,6 +28,8 @@ class Probe(Service):
                 return saying((await request.start(4)).decode())
             case ["index"]:
                 return Action("index", headers={"accept": "a/b"}, on_body=self._without_bad)
+            case ["moved"]:
+                return Action("moved", on_head=lambda x: self._learnt.put("word", x.header("word")))
             case ["learnt"]:
                 return saying(self._learnt.get("word") or "nothing")
             case ["events"]:
