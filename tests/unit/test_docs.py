@@ -7,6 +7,7 @@ import yaml
 
 from netjail.config.model import Policy, effective, rulebook_of
 from netjail.policy.dry_run import judge
+from netjail.services import SERVICES
 from tests.lab import REPOSITORY
 
 
@@ -32,6 +33,14 @@ def test_the_readmes_policy_lets_the_agent_read_but_not_write():
     rulebook = rulebook_of(policy_in((REPOSITORY / "README.md").read_text()))
     assert judge(rulebook, "https://api.github.com/x", "GET")[1].passes
     assert not judge(rulebook, "https://api.github.com/x", "POST")[1].passes
+
+
+def test_each_service_has_a_section_and_each_example_is_valid():
+    text = (REPOSITORY / "docs/services.md").read_text()
+    headings = " ".join(re.findall(r"(?m)^## (.*)", text))
+    assert set(SERVICES) <= set(re.findall(r"\w+", headings))
+    for example in re.findall(r"(?s)```yaml\n(.*?)```", text):
+        assert any(rule.service for rule in effective(Policy(**yaml.safe_load(example))).allow)
 
 
 READING_LIST = re.search(
