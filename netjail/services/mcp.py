@@ -81,7 +81,7 @@ def _id_of(message: Any) -> int | str | None:
 
 
 def _error(request_id: int | str | None, message: str) -> Answer:
-    """Clients take a 403 for a failed login, or end the session. So a call fails with a 200."""
+    """A request fails as it would at the server, with a 200, so that its session goes on."""
     error = {"jsonrpc": "2.0", "id": request_id, "error": {"code": _REFUSED, "message": message}}
     return json_answer(403 if request_id is None else 200, error)
 

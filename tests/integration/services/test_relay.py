@@ -147,6 +147,11 @@ def test_a_large_body_that_is_given_up_gives_its_turn_back(probed, api, work, cl
     assert (statuses(done), len(api.calls)) == ([200], 1)
 
 
+def test_a_service_that_recurses_too_far_refuses(probed, api):
+    done = probed(f"{CURL} https://{NAME}/deep")
+    assert (statuses(done), [x.reason for x in done.blocked]) == ([418], ["malformed"])
+
+
 def test_a_rule_that_comes_while_a_service_waits_holds(jail, api):
     client = f"""
 import socket

@@ -28,6 +28,8 @@ class Probe(Service):
                 return saying((await request.start(4)).decode())
             case ["index"]:
                 return Action("index", headers={"accept": "a/b"}, on_body=self._without_bad)
+            case ["deep"]:
+                return await self.judge(request, rules)
             case ["moved"]:
                 return Action("moved", on_head=lambda x: self._learnt.put("word", x.header("word")))
             case ["learnt"]:

@@ -140,7 +140,7 @@ class _Trial:
                 except Closed as error:
                     form = error.error or form
                     raise Refused(target, _decision_for(error, self._name, error.action)) from None
-                except Unreadable as error:
+                except (Unreadable, RecursionError) as error:
                     raise Refused(target, _decision_for(error, self._name, action)) from None
         except Refused as refusal:
             refusal.answer = form(log.as_text(refusal))
@@ -148,6 +148,8 @@ class _Trial:
 
 
 def _decision_for(error: Exception, service: str, action: str) -> Decision:
+    if isinstance(error, RecursionError):  # the reader can go deeper than a service's own walk
+        error = Unreadable("the body is nested too deeply; flatten it")
     reason = Reason.SERVICE if isinstance(error, Closed) else Reason.MALFORMED
     reason = Reason.LIMIT if isinstance(error, TooLarge) else reason
     return closed(service, printable(str(error)[:_MAX_DETAIL_LENGTH]), action, reason)

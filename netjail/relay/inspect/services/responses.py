@@ -116,7 +116,7 @@ class Responses:
     def _refusing(self) -> Iterator[None]:
         try:
             yield
-        except (Closed, Unreadable) as error:
+        except (Closed, Unreadable, RecursionError) as error:
             raise Refused(self._target, self._refusal(error)) from None
 
 
