@@ -14,6 +14,8 @@ from netjail.services.service import Service
 from netjail.text import did_you_mean, quoted
 
 SERVICES = {
+    "git": "git.Git",
+    "github": "github.GitHub",
     "mcp": "mcp.Mcp",
 }
 

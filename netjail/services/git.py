@@ -1,0 +1,187 @@
+"""git and Git LFS over HTTP: any repository can be fetched, and a push goes only where listed."""
+
+import hashlib
+import re
+from functools import partial
+from typing import Any, ClassVar
+from urllib.parse import urlsplit
+
+from netjail.services import git_protocol
+from netjail.services.keys import Names
+from netjail.services.messages import Request, Response
+from netjail.services.reading import MIB, Unreadable
+from netjail.services.service import Action, Closed, Need, Remembered, Rules, Service, json_answer
+from netjail.services.strict_json import member
+from netjail.text import inert, inert_path
+from netjail.wire.http import Answer
+
+MAX_FETCH_BYTES = 16 * MIB
+MAX_LFS_BYTES = 4 * MIB
+MAX_TRANSFERS = 20_000
+REPOS = Names(
+    "The repositories that may be written to.",
+    example="acme/site",
+    form=r"[A-Za-z0-9_.*/~+@ -]{1,256}(?<!\.git)",
+    ignores_case=True,
+)
+_REF_FORM = r"(?!refs/)[^\x00-\x20\x7f~^:?\[\\]+"
+_KEY_FOR = {"refs/heads/": "push", "refs/tags/": "tags"}
+_LFS_TYPE = "application/vnd.git-lfs+json"
+# No character at which a server could end the path early, and so reach another endpoint.
+_PLAIN_PATH = re.compile(r"(?:/(?:[A-Za-z0-9_.~+@=,-]|%20|%2[Bb]|%40)+)+")
+_ENDPOINT = re.compile(
+    r"/(.+)/(info/refs|git-upload-pack|git-receive-pack"
+    r"|info/lfs/(?:objects/batch|locks|locks/verify|locks/[^/]+/unlock))"
+)
+_DUMB_FILE = re.compile(
+    r"/(?:HEAD|objects/(?:info/[a-z-]+|[0-9a-f]{2}/[0-9a-f]+|pack/pack-[0-9a-f]+\.[a-z]+))$"
+)
+_DOWNLOAD = re.compile(
+    r"/[^/]+/[^/]+/(?:archive|raw|tarball|zipball|releases/(?:latest/)?download)/"
+)
+# With any other member, the body could be meant for a forge's API whose path ends alike.
+_BATCH_MEMBERS = {"operation", "transfers", "ref", "objects", "hash_algo"}
+_LOCK_MEMBERS = {"path", "ref", "force", "cursor", "limit"}
+_TRANSFERS = {"download": {"download": "GET"}, "upload": {"upload": "PUT", "verify": "POST"}}
+
+
+class Git(Service):
+    keys: ClassVar = {
+        "repos": REPOS,
+        "push": Names("The branches that may be pushed.", example='"agent/*"', form=_REF_FORM),
+        "tags": Names("The tags that may be pushed.", example='"nightly-*"', form=_REF_FORM),
+    }
+
+    def __init__(self) -> None:
+        # LFS fixes no URL for an object, so only those that a server has named are open.
+        self._transfers: Remembered[bytes, Action] = Remembered(MAX_TRANSFERS)
+
+    async def judge(self, request: Request, rules: Rules) -> Action:
+        key = _transfer_key(request.method, request.host, request.path, request.query)
+        if transfer := self._transfers.get(key):
+            return transfer
+        if _PLAIN_PATH.fullmatch(request.path) and (action := await self._endpoint(request)):
+            return action
+        why = "only git's own endpoints, archives and the URLs that an LFS server names are open"
+        raise Closed(request.method, why)
+
+    def error(self, request: Request, message: str) -> Answer:
+        """git prints the body of a 403 only at its first request."""
+        if "/info/lfs/" in request.path:
+            return json_answer(403, {"message": message})._replace(content_type=_LFS_TYPE)
+        if request.method == "POST" and request.path.endswith("/git-upload-pack"):
+            return git_protocol.fetch_error(message)
+        if request.method == "POST" and request.path.endswith("/git-receive-pack"):
+            return git_protocol.push_error(message)
+        return Answer.of_text(403, f"{message}\n")
+
+    async def _endpoint(self, request: Request) -> Action | None:
+        found = _ENDPOINT.fullmatch("/".join(["", *request.segments]))
+        repo, endpoint = (found[1].removesuffix(".git"), found[2]) if found else ("", "")
+        match request.method, endpoint, request.query:
+            case "GET" | "HEAD", "info/refs", "" | "service=git-upload-pack":
+                return Action("fetch")
+            case "GET", "info/refs", "service=git-receive-pack":
+                return Action("begin push", [{"repos": repo}])
+            case "POST", "git-upload-pack", "":
+                _require_type(request, endpoint)
+                body = await request.body(MAX_FETCH_BYTES, ["gzip"])
+                await git_protocol.check_fetch(body, request.pace)
+                return Action("fetch")
+            case "POST", "git-receive-pack", "":
+                _require_type(request, endpoint)
+                return await _push(request, repo)
+            case "POST", "info/lfs/objects/batch", "":
+                return await self._batch(request, repo)
+            case "GET", "info/lfs/locks", _:
+                return Action("lfs list locks")
+            case "POST", _, "" if endpoint.startswith("info/lfs/locks"):
+                lock = await _lfs_body(request, _LOCK_MEMBERS)
+                if endpoint.endswith("/verify"):
+                    return Action("lfs list locks", [{"repos": repo}])
+                return _lfs_write("unlock" if endpoint.endswith("/unlock") else "lock", repo, lock)
+            case "GET" | "HEAD", _, "" if _DUMB_FILE.search(request.path):
+                return Action("fetch")
+            case "GET" | "HEAD", _, "" if _DOWNLOAD.match(request.path):
+                return Action("download")
+        return None
+
+    async def _batch(self, request: Request, repo: str) -> Action:
+        body = await _lfs_body(request, _BATCH_MEMBERS)
+        if (operation := body.get("operation")) == "download":
+            action = Action("lfs download")
+        elif operation == "upload":
+            action = _lfs_write("upload", repo, body)
+        else:
+            raise Unreadable("the batch has an unknown operation; send download or upload")
+        transfer = action._replace(passes_unread_body=operation == "upload")
+        return action._replace(on_body=partial(self._note_urls, _TRANSFERS[operation], transfer))
+
+    async def _note_urls(self, methods: dict[str, str], action: Action, response: Response) -> None:
+        objects = member(await response.json(MAX_LFS_BYTES), "objects")
+        for each in objects if isinstance(objects, list) else ():
+            await response.pace()
+            for name, method in methods.items():
+                href = member(member(member(each, "actions"), name), "href")
+                if not isinstance(href, str):
+                    continue
+                try:
+                    url = urlsplit(href)
+                except ValueError:
+                    raise Unreadable("an object's URL is not valid") from None
+                key = _transfer_key(method, url.hostname or "", url.path, url.query)
+                self._transfers.put(key, action)
+
+
+async def _push(request: Request, repo: str) -> Action:
+    async def start_unzipped(size: int) -> bytes:
+        return bytes((await request.body(MAX_FETCH_BYTES, ["gzip"]))[:size])
+
+    start = start_unzipped if request.header("content-encoding") else request.start
+    push = await git_protocol.read_push(start, request.pace)
+    if not push.commands:
+        return Action("begin push", [{"repos": repo}])
+    text = ", ".join(f"{'delete' if x.deletes else 'push'} {x.ref}" for x in push.commands)
+    if "push-options" in push.capabilities:
+        why = "a push option can open a merge request or publish a repository; push without -o"
+        raise Closed(text, why, push.refusal)
+    try:
+        return Action(text, [_need(repo, x.ref, text) for x in push.commands], push.refusal)
+    except Closed as refusal:
+        refusal.error = push.refusal
+        raise
+
+
+def _need(repo: str, ref: str, action: str) -> Need:
+    for prefix, key in _KEY_FOR.items():
+        if ref.startswith(prefix):
+            return {"repos": repo, key: ref.removeprefix(prefix)}
+    raise Closed(action, f"{inert_path(ref[:100])} is no branch or tag; push only those")
+
+
+def _lfs_write(verb: str, repo: str, body: dict[str, Any]) -> Action:
+    ref = member(body.get("ref"), "name")
+    if not isinstance(ref, str) or len(ref) > 1024 or not git_protocol.is_valid_ref(ref):
+        raise Closed(f"lfs {verb}", "it names no valid ref; use Git LFS 2.4 or later, on a branch")
+    if not ref.startswith("refs/"):  # a short name counts as a branch
+        ref = f"refs/heads/{ref}"
+    return Action(text := f"lfs {verb} {ref}", [_need(repo, ref, text)])
+
+
+async def _lfs_body(request: Request, members: set[str]) -> dict[str, Any]:
+    body = await request.json(MAX_LFS_BYTES)
+    if not isinstance(body, dict):
+        raise Unreadable("the body is no JSON object; send it with Git LFS")
+    if others := body.keys() - members:
+        raise Unreadable(f"Git LFS has no member {inert(min(others)[:40])}; leave it out")
+    return body
+
+
+def _require_type(request: Request, endpoint: str) -> None:
+    if request.media_type != (wanted := f"application/x-{endpoint}-request"):
+        raise Unreadable(f"the body has another content type; send it as {wanted}")
+
+
+def _transfer_key(method: str, host: str, path: str, query: str) -> bytes:
+    """A digest, since a signed URL is long."""
+    return hashlib.sha256(ascii((method, host, path, query)).encode()).digest()
