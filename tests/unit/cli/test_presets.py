@@ -1,9 +1,10 @@
 import pytest
 
-from netjail.config.model import Policy, effective
+from netjail.config.model import Policy, effective, rulebook_of
 from netjail.config.presets import preset_names
+from netjail.policy.dry_run import judge
 
-SERVICES = ["anthropic", "gemini", "github", "huggingface", "openai"]
+SERVICES = ["anthropic", "gemini", "github", "github-read", "huggingface", "openai"]
 AGENTS = {"claude-code": "anthropic", "codex": "openai", "gemini-cli": "gemini"}
 
 
@@ -26,3 +27,12 @@ def test_browser_noise_allows_nothing():
     policy = effective(Policy(presets=["browser-noise"]))
     assert policy.ignore
     assert not policy.allow
+
+
+def test_no_host_of_github_read_takes_an_upload():
+    policy = effective(Policy(presets=["github-read"]))
+    assert len(policy.allow) == len(effective(Policy(presets=["github"])).allow)
+    for rule in policy.allow:
+        url = f"https://{rule.host}/acme/site/archive/main.zip"
+        verdicts = [judge(rulebook_of(policy), url, x)[1].passes for x in ("GET", "POST", "PUT")]
+        assert verdicts == [True, False, False], url
