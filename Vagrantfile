@@ -25,7 +25,7 @@ PLATFORMS = {
     },
     # scripts/setup installs system packages only with apt.
     prepare: "dnf install -y python3-nftables libseccomp iproute util-linux nginx nftables socat " \
-             "netcat openssh-clients curl git nodejs bubblewrap gcc glibc-devel strace tinyproxy",
+             "netcat openssh-clients curl gh git git-lfs nodejs bubblewrap gcc glibc-devel strace tinyproxy",
   },
 }.freeze
 
