@@ -21,6 +21,7 @@ jobs:
         with:
           jail: start
           policy: egress.yaml
+          presets: github-read # it can fetch from GitHub, and write nothing there
 
       - run: npm ci
       - run: npm start >server.log 2>&1 &

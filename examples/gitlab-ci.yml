@@ -1,5 +1,6 @@
 # Save as .gitlab-ci.yml. Put netjail's repository and a commit of it in place of the two
-# placeholders, and write egress.yaml with `netjail learn`.
+# placeholders, and write egress.yaml with `netjail learn`. To let the job fetch from your GitLab
+# and not push, give it the rule {host: git.example.com, service: git}.
 #
 # Under the Docker executor a jail can start only with this in the runner's config.toml:
 #

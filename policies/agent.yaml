@@ -2,13 +2,19 @@
 #
 #   netjail run --policy policies/agent.yaml --log agent.jsonl -- python agent.py
 #
-# Put your own hosts in place of the example.com names. Whatever is not listed is blocked.
+# Put your own hosts in place of the example.com names, and your repository in place of acme/site.
+# Whatever is not listed is blocked.
 version: 1
 
-# `netjail presets` lists these, and `netjail presets github` shows which hosts accept uploads.
-presets: [anthropic, github]
+# `netjail presets` lists these, and `netjail presets github-read` shows what one opens.
+presets: [anthropic, github-read]
 
 allow:
+  # It may push its own branches to one repository, and open pull requests there. Whoever can read
+  # that repository can read what it writes.
+  - {host: "https://github.com", service: git, repos: [acme/site], push: ["agent/*"]}
+  - {host: "https://api.github.com", service: github, repos: [acme/site], write: [pull_requests]}
+
   # With a scheme, only that scheme: the mirror's token can never travel over plain HTTP.
   - https://mirror.example.com
 

@@ -5,7 +5,8 @@
 # The runner's metadata service and private network need no deny rule: they are already closed.
 version: 1
 
-presets: [github]
+# It can fetch from GitHub, but no token lets it push, or make a gist or a repository.
+presets: [github-read]
 
 allow:
   # The package mirror, and the hosts that it sends downloads to.
