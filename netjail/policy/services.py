@@ -41,6 +41,12 @@ class ServiceRules:
         ages = (dict(rule.terms).get(key) for _, rules in self._found for rule in rules)
         return max((seconds_in(age) for age in ages if isinstance(age, str)), default=0)
 
+    def listed(self, key: str) -> Sequence[str]:
+        for _, rules in reversed(self._found):
+            if names := _gathered(x for rule in rules for x in rule.terms if x[0] == key):
+                return names[key]
+        return ()
+
     def conflict(self) -> Decision | None:
         if len(self.names) < 2:
             return None

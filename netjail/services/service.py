@@ -29,6 +29,9 @@ class Rules(Protocol):
     def age(self, key: str) -> int:
         """The longest that any of them gives for an `Age`, in seconds, or 0."""
 
+    def listed(self, key: str) -> Sequence[str]:
+        """The entries of a `Names` that says where to ask. The ceiling's, if it has any."""
+
 
 class Action(NamedTuple):
     """What a request would do. It goes out if the rules meet every need."""
