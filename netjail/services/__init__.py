@@ -17,6 +17,8 @@ SERVICES = {
     "git": "git.Git",
     "github": "github.GitHub",
     "mcp": "mcp.Mcp",
+    "npm": "npm.Npm",
+    "pypi": "pypi.Pypi",
 }
 
 
