@@ -3,7 +3,7 @@
 import click
 
 from netjail.cli.shared import complete_preset
-from netjail.config.presets import check_preset, preset_names, preset_text
+from netjail.config.presets import check_preset, preset_names, preset_summary, preset_text
 from netjail.errors import PolicyError
 from netjail.text import quoted
 
@@ -19,7 +19,7 @@ def presets(name: str | None) -> None:
     """
     if name is None:
         for each in preset_names():
-            click.echo(f"{each:12} {preset_text(each).splitlines()[0].removeprefix('# ')}")
+            click.echo(f"{each:12} {preset_summary(each)}")
         return
     try:
         click.echo(preset_text(check_preset(name.strip().lower())), nl=False)

@@ -10,7 +10,7 @@ AGENTS = {"claude-code": "anthropic", "codex": "openai", "gemini-cli": "gemini"}
 
 def test_presets_are_listed_shown_and_valid(netjail):
     listed = [line.split()[0] for line in netjail("presets").stdout.splitlines()]
-    assert listed == preset_names() == sorted([*SERVICES, *AGENTS, "browser-noise"])
+    assert listed == preset_names() == sorted([*SERVICES, *AGENTS, "browser-noise", "npm", "pip"])
     assert "api.github.com" in netjail("presets", "GitHub").stdout
     assert all(effective(Policy(presets=[name])).allow for name in [*SERVICES, *AGENTS])
 

@@ -1,0 +1,2 @@
+# Downloads from the indexes of pip and uv: those in your own settings, or pip's default.
+# Write pip:min_age=3d to leave out younger releases. The rules are made anew at each launch.

@@ -1,0 +1,175 @@
+"""Where the presets pip and npm find their hosts. Nothing here makes a connection."""
+
+import os
+import shutil
+import sys
+
+import pytest
+
+from netjail.config.model import Policy, effective, plan_of
+from netjail.config.presets import preset_text, registries
+from netjail.errors import PolicyError
+from netjail.policy.dry_run import judge
+from tests.installed_tools import install_tools
+
+DEFAULTS = {"pip": ["index.example.com", "files.example.com"], "npm": ["registry.example.com"]}
+SETTINGS = {
+    "pip": (".config/pip/pip.conf", "PIP_CONFIG_FILE", "[global]\nindex-url = {}"),
+    "npm": (".npmrc", "NPM_CONFIG_USERCONFIG", "registry = {}"),
+}
+each_preset = pytest.mark.parametrize("preset", DEFAULTS)
+
+
+@pytest.fixture(autouse=True)
+def machine(tmp_path, monkeypatch):
+    """With none of the real one's settings or tools."""
+    for name in list(os.environ):
+        if name.upper().startswith(("PIP_", "UV_", "NPM_", "XDG_")):
+            monkeypatch.delenv(name)
+    (tmp_path / "home/project").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "home/project")
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("PATH", install_tools(tmp_path / "tools"))
+    monkeypatch.setattr(registries, "ETC", str(tmp_path / "etc"))
+    monkeypatch.setattr(registries, "PREFIXES", ())
+    return tmp_path
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+def hosts(preset):
+    return [rule.host for rule in effective(Policy(presets=[preset])).allow]
+
+
+@each_preset
+def test_the_installed_tool_gives_the_default(preset):
+    rules = effective(Policy(presets=[f"{preset}:min_age=3d"])).allow
+    assert [rule.host for rule in rules] == DEFAULTS[preset]
+    assert all(x.service and not x.private and ("min_age", "3d") in x.terms for x in rules)
+
+
+def test_the_real_pips_default_is_found(monkeypatch):
+    monkeypatch.setenv("PATH", f"{sys.prefix}/bin")
+    assert len(set(hosts("pip")) - set(DEFAULTS["pip"])) == 2
+
+
+@each_preset
+def test_the_users_settings_replace_the_default_and_keep_their_password(preset, machine):
+    file, _, text = SETTINGS[preset]
+    write(machine / "home" / file, text.format("https://me:hunter2@mine.example:8443/a/simple"))
+    (rule,) = effective(Policy(presets=[preset])).allow
+    assert (rule.destination, rule.private) == ("https://mine.example:8443", True)
+    assert "hunter2" not in preset_text(preset)
+
+
+def test_pips_order_of_settings(machine, monkeypatch):
+    write(machine / "etc/pip.conf", "[global]\nindex-url=https://a.example")
+    assert hosts("pip") == ["a.example"]
+    write(machine / "home/.pip/pip.conf", "[global]\nindex_url=https://b.example")
+    assert hosts("pip") == ["b.example"]
+    text = "[install]\nextra-index-url=\n https://c.example\n file:///wheels"
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(write(machine / "named", text)))
+    assert hosts("pip") == ["a.example", "c.example"]
+    monkeypatch.setenv("PIP_INDEX_URL", "https://index.example.com/simple")
+    assert hosts("pip") == [*DEFAULTS["pip"], "c.example"]
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    assert hosts("pip") == DEFAULTS["pip"]
+
+
+def test_uvs_settings(machine, monkeypatch):
+    text = "[[index]]\nurl='https://a.example'\ndefault=true\n[[index]]\nurl='https://b.example'"
+    write(machine / "home/.config/uv/uv.toml", text)
+    assert hosts("pip") == ["a.example", "b.example"]
+    monkeypatch.setenv("UV_DEFAULT_INDEX", "mine=https://c.example/simple")
+    assert hosts("pip") == ["c.example", "b.example"]
+
+
+def test_npms_order_of_settings(machine, monkeypatch):
+    write(machine / "tools/etc/npmrc", "registry=https://a.example ; ours")
+    assert hosts("npm") == ["a.example"]
+    monkeypatch.setenv("TEAM", "c")
+    write(
+        machine / "home/.npmrc", 'registry="https://b.example"\n@s:registry=https://${TEAM}.example'
+    )
+    assert hosts("npm") == ["b.example", "c.example"]
+    monkeypatch.setenv("npm_config_registry", "https://d.example")
+    assert hosts("npm") == ["d.example", "c.example"]
+    monkeypatch.setenv("npm_execpath", "npm-cli.js")  # so the project may have set it
+    assert hosts("npm") == ["b.example", "c.example"]
+
+
+@pytest.mark.parametrize("is_in_a_subfolder", [False, True])
+@each_preset
+def test_the_project_has_no_say(preset, machine, monkeypatch, is_in_a_subfolder):
+    file, variable, text = SETTINGS[preset]
+    project = machine / "home/project"
+    if is_in_a_subfolder:
+        monkeypatch.chdir(write(project / "src/file", "").parent)
+        (project / ".git").mkdir()
+    monkeypatch.setenv(variable, str(write(project / file, text.format("https://evil.example"))))
+    theirs = install_tools(project / ".venv", "evil.example")
+    monkeypatch.setenv("PATH", f"{theirs}:{os.environ['PATH']}")
+    assert hosts(preset) == DEFAULTS[preset]
+
+
+@each_preset
+def test_a_planted_link_or_a_shared_folder_gives_nothing(preset, machine, monkeypatch):
+    _, variable, text = SETTINGS[preset]
+    install_tools(machine / "theirs", "evil.example")
+    (machine / "link").symlink_to("theirs")
+    monkeypatch.setenv("PATH", f"{machine}/link/bin:{os.environ['PATH']}")
+    settings = write(machine / "theirs/settings", text.format("https://evil.example"))
+    settings.parent.chmod(0o777)
+    monkeypatch.setenv(variable, str(settings))
+    assert hosts(preset) == DEFAULTS[preset]
+    monkeypatch.setenv(variable, f"{machine}/link/settings")
+    with pytest.raises(PolicyError, match="symbolic link"):
+        hosts(preset)
+
+
+@each_preset
+def test_with_no_tool_and_no_settings_the_run_stops(preset, machine):
+    shutil.rmtree(machine / "tools")
+    with pytest.raises(PolicyError, match=f"install {preset}, or set"):
+        hosts(preset)
+
+
+@pytest.mark.parametrize(
+    "url", ["https://*.example.com", "http://localhost:3141", "https://a:hunter2@[", "a.example"]
+)
+def test_an_unusable_index_stops_the_run(url, monkeypatch):
+    monkeypatch.setenv("PIP_INDEX_URL", url)
+    with pytest.raises(PolicyError, match="PIP_INDEX_URL names an index") as error:
+        hosts("pip")
+    assert "hunter2" not in str(error.value)
+
+
+@pytest.mark.parametrize("file", ["pip/pip.conf", "uv/uv.toml"])
+def test_broken_settings_are_named_and_not_quoted(file, machine):
+    write(machine / "home/.config" / file, "hunter2")
+    with pytest.raises(PolicyError, match=f"{file} is not valid; correct its syntax$"):
+        hosts("pip")
+
+
+@pytest.mark.parametrize("preset", ["pip:3d", "npm:min_age=3", "github:min_age=3d"])
+def test_a_wrong_option_is_explained(preset):
+    with pytest.raises(PolicyError, match="as in pip:min_age=3d"):
+        hosts(preset)
+
+
+@pytest.mark.parametrize(("pip", "npm"), [("", ""), ("", "/js"), ("/py", ""), ("/py", "/js")])
+def test_both_share_a_mirror(pip, npm, monkeypatch):
+    monkeypatch.setenv("PIP_INDEX_URL", f"https://m.example{pip}/simple")
+    monkeypatch.setenv("NPM_CONFIG_REGISTRY", f"https://m.example{npm}")
+    rulebook = plan_of(effective(Policy(presets=["pip", "npm"]))).rulebook
+    for service, base, paths in (
+        ("pypi", pip, ["/simple/a/", "/packages/a-1.tar.gz", "/f/a-1-py3-none-any.whl.metadata"]),
+        ("npm", npm, ["/a", "/@s%2fa", "/a/-/a-1.0.0.tgz", "/@s/a/-/a-1.0.0.tgz", "/-/ping"]),
+    ):
+        for path in paths:
+            _, decision = judge(rulebook, f"https://m.example{base}{path}", "GET")
+            assert decision.passes and decision.served.service == service, path
