@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from netjail.services.messages import Request, Response
+from netjail.services.reading import Buffer
 from netjail.services.registry import (
     MAX_PAGE_BYTES,
     UNDATED,
@@ -97,30 +98,32 @@ class Pypi(Registry):
                 yield Place(host, f"{base}{project}/")
 
     async def _without_young(self, page: Place, latest: float, response: Response) -> Pieces | None:
-        document, kept, has_dates = await _read(response), [], False
+        document, has_dates = await _read(response), False
+        files = document.pop("files")
+        kept: list[Buffer] = []  # each after a comma; write_json would count them all once more
         has_files: dict[str, bool] = {}  # by version
-        for raw in document["files"]:
+        for raw in files:
             entry = await _entry(raw, response)
             date = date_from(entry.get("upload-time"))
             has_dates |= date != UNDATED
             self.note_date(page, _spelt(linked(page, entry.get("url"))), date)
             if date <= latest:
-                kept.append(raw)
+                kept += b",", raw.data
             for _, version in _readings(str(entry.get("filename"))):
                 await response.pace(0 if version in has_files else 128 + 4 * len(version))
                 has_files[version] = has_files.get(version, False) or date <= latest
-        if len(kept) == len(document["files"]):
+        if len(kept) == 2 * len(files):
             return None
         if not has_dates:
             raise Closed("index", _NO_DATES)
-        document["files"] = kept
         if isinstance(versions := document.get("versions"), list):
             document["versions"] = []
             for version in versions:
                 await response.pace()
                 if isinstance(version, str) and has_files.get(version, True):
                     document["versions"].append(version)
-        return await write_json(document, response.pace)
+        first, *rest = await write_json(document, response.pace)  # it starts with the brace
+        return [b'{"files":[', *kept[1:], b"]," if document else b"]", first[1:], *rest]
 
 
 def _is_an_index(place: Place, rules: Rules) -> bool:
