@@ -4,7 +4,7 @@ import platform
 import re
 from pathlib import Path
 
-from tests.bench import bursts, load, wear
+from tests.bench import bodies, bursts, load, wear
 from tests.bench.compare import compare
 from tests.lab import Lab
 
@@ -20,7 +20,7 @@ print(f"{os.cpu_count()} cores, {processor}, {versions}\n")
 lab = Lab(capture=False)
 if options.load:
     assert lab.nginx
-    for run in *load.CHECKED, *bursts.CHECKED, *wear.CHECKED, load.tenfold:
+    for run in *load.CHECKED, *bursts.CHECKED, *wear.CHECKED, *bodies.CHECKED, load.tenfold:
         if re.search(options.only, run.__name__):
             lab.reset()
             print(f"- {run(lab, scale=1)}", flush=True)
