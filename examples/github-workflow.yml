@@ -21,7 +21,8 @@ jobs:
         with:
           jail: start
           policy: egress.yaml
-          presets: github-read # it can fetch from GitHub, and write nothing there
+          # It can fetch from GitHub and download packages over three days old, and write to neither.
+          presets: github-read npm:min_age=3d
 
       - run: npm ci
       - run: npm start >server.log 2>&1 &

@@ -1,6 +1,7 @@
 # Save as .gitlab-ci.yml. Put netjail's repository and a commit of it in place of the two
-# placeholders, and write egress.yaml with `netjail learn`. To let the job fetch from your GitLab
-# and not push, give it the rule {host: git.example.com, service: git}.
+# placeholders, and write egress.yaml with `netjail learn`. If the job installs with pip or npm, put
+# `presets: ["pip:min_age=3d"]` or npm's in it first: then it can download, and cannot publish. To let
+# it fetch from your GitLab and not push, give it the rule {host: git.example.com, service: git}.
 #
 # Under the Docker executor a jail can start only with this in the runner's config.toml:
 #

@@ -16,7 +16,10 @@ allow:
   - {host: "https://api.github.com", service: github, repos: [acme/site], write: [pull_requests]}
 
   # With a scheme, only that scheme: the mirror's token can never travel over plain HTTP.
-  - https://mirror.example.com
+  # Downloads only, and nothing younger than three days. Two services on one host need their own
+  # paths. The presets pip and npm make such rules from your own settings.
+  - {host: "https://mirror.example.com", paths: ["/npm/**"], service: npm, min_age: 3d}
+  - {host: "https://mirror.example.com", paths: ["/pypi/**"], service: pypi, min_age: 3d}
 
   # A bare name allows TLS on 443 and HTTP on 80, for that name only.
   - docs.example.com

@@ -9,19 +9,22 @@ version: 1
 presets: [github-read]
 
 allow:
-  # The package mirror, and the hosts that it sends downloads to.
-  - https://mirror.example.com
-  - "*.files.mirror.example.com"
+  # The package mirror: downloads only, and nothing younger than three days. The presets pip and
+  # npm make such rules from the runner's own settings.
+  - {host: "https://mirror.example.com", paths: ["/npm/**"], service: npm, min_age: 3d}
+  - {host: "https://mirror.example.com", paths: ["/pypi/**"], service: pypi, min_age: 3d}
+
+  # The hosts that it sends Python downloads to. `index` says where their dates are.
+  - host: "https://*.files.mirror.example.com"
+    service: pypi
+    min_age: 3d
+    index: https://mirror.example.com/pypi/simple/
 
   # Signed system packages often come over plain HTTP. This rule opens port 80 only.
   - http://packages.example.com
 
   # A port after the name opens that port in place of the scheme's own.
   - https://cache.example.com:8443
-
-deny:
-  # A build fetches packages; it has no reason to publish one.
-  - upload.files.mirror.example.com
 
 # Still blocked and logged, but no reason to fail the job.
 ignore:
