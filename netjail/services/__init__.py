@@ -14,10 +14,13 @@ from netjail.services.service import Service
 from netjail.text import did_you_mean, quoted
 
 SERVICES = {
+    "anthropic": "anthropic.Anthropic",
+    "gemini": "gemini.Gemini",
     "git": "git.Git",
     "github": "github.GitHub",
     "mcp": "mcp.Mcp",
     "npm": "npm.Npm",
+    "openai": "openai.OpenAi",
     "pypi": "pypi.Pypi",
 }
 

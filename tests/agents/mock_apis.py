@@ -10,9 +10,12 @@ from websockets.http11 import Request
 from websockets.protocol import State
 from websockets.server import ServerProtocol
 
+from netjail.services.codings import zstd
+
 WORKING = "The model is working."
 DONE = "The model is done."
 EDIT = "written by the agent\n"
+ASKED_TO_FETCH = "https://unlisted.example/a-secret"
 PAUSE = object()  # in a stream of events: wait here until `may_go_on` is set
 
 
@@ -21,11 +24,14 @@ class MockApi:
 
     host: str
     key_header: str
+    other_answer = 404, "{}"
+    hosted_request: tuple[str, dict]  # a path, and a body that has the provider fetch a URL
 
     def __init__(self, file, command):
         self.file, self.command = file, command
         self.keys = set()
         self.requests = []  # as JSON
+        self.bodies = []  # of every HTTP request, streamed or not
         self.command_output = ""
         self.may_go_on = threading.Event()
         self.may_go_on.set()
@@ -56,6 +62,7 @@ class MockApi:
 
 class Anthropic(MockApi):
     host, key_header = "api.anthropic.com", "x-api-key"
+    hosted_request = "/v1/messages", {"mcp_servers": [{"type": "url", "url": ASKED_TO_FETCH}]}
 
     def events(self, request):
         contents = (message["content"] for message in request["messages"])
@@ -89,6 +96,7 @@ class Anthropic(MockApi):
 
 class OpenAi(MockApi):
     host, key_header = "api.openai.com", "authorization"
+    hosted_request = "/v1/responses", {"tools": [{"type": "mcp", "server_url": ASKED_TO_FETCH}]}
 
     def events(self, request):
         # Over a WebSocket, a request holds only what is new since the response that it names.
@@ -117,6 +125,10 @@ class OpenAi(MockApi):
 
 class Gemini(MockApi):
     host, key_header = "generativelanguage.googleapis.com", "x-goog-api-key"
+    hosted_request = (
+        "/v1beta/models/m:generateContent",
+        {"contents": [{"parts": [{"fileData": {"fileUri": ASKED_TO_FETCH}}]}]},
+    )
 
     def is_streamed(self, path, request):
         return ":streamGenerateContent" in path
@@ -150,23 +162,27 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _answer(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if self.headers["Content-Encoding"] == "zstd":
+            body = zstd.decompress(body)
+        self._api.bodies.append(body.decode())
         if key := self.headers.get(self._api.key_header, "").removeprefix("Bearer "):
             self._api.keys.add(key)
         if self.headers["Upgrade"] == "websocket":
             self._stream_over_websocket()
-        elif self.path == "/echo-key":
+        elif self.path == "/v1/models/echo-key":
             self._send(200, f"the API got {key}\n")
         elif self.path in ("/api/hello", "/v1/oauth/hello"):  # Claude Code's first start insists
             self._send(200, "{}")
         elif body.startswith(b"{") and self._api.is_streamed(self.path, json.loads(body)):
             self._stream_over_http(json.loads(body))
         else:
-            self._send(404, "{}")
+            self._send(*self._api.other_answer)
 
     do_GET = do_HEAD = do_POST = _answer
 
     def _send(self, status, text):
         self.send_response(status)
+        self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(text)))
         self.end_headers()
         if self.command != "HEAD":
@@ -188,7 +204,7 @@ class _Handler(BaseHTTPRequestHandler):
         upgrade = Request(self.path, Headers(self.headers.items()))
         self.wfile.write(ServerProtocol().accept(upgrade).serialize())
         websocket = ServerProtocol(state=State.OPEN, max_size=None)
-        while data := self.rfile.read1():
+        while not websocket.close_expected() and (data := self.rfile.read1()):
             websocket.receive_data(data)
             for frame in websocket.events_received():
                 if frame.opcode is Opcode.TEXT:

@@ -1,0 +1,272 @@
+"""The services for models: what the walk of the SDKs' types does not cover."""
+
+import gzip
+import json
+
+import pytest
+
+from netjail.services import offline
+from netjail.services.codings import zstd
+from netjail.services.model_api import MAX_BODY_BYTES
+from netjail.services.reading import TooLarge, Unreadable
+from netjail.services.service import Closed
+from netjail.services.shapes import UNKNOWN, hosted_tools_in
+from tests.unit.services.rig import Rig, encoded, payload
+
+URL = "https://unlisted.example/secret"
+JSON = {"content-type": "application/json"}
+FORM = {"content-type": "multipart/form-data; boundary=mark"}
+MODEL = "/v1beta/models/m"
+PATHS = {
+    "anthropic": "/v1/messages",
+    "openai": "/v1/responses",
+    "gemini": f"{MODEL}:generateContent",
+}
+each_service = pytest.mark.parametrize("service", PATHS)
+
+
+def needs(service, body, path=None, headers=None):
+    judged = Rig(service).ask("POST", path or PATHS[service], body, headers)
+    assert judged.passes == (not judged.action.needs)
+    return " ".join(need["hosted_tools"] for need in judged.action.needs)
+
+
+def block(**fields):
+    return {"messages": [{"role": "user", "content": [fields]}]}
+
+
+def part(**fields):
+    return {"contents": [{"parts": [fields]}]}
+
+
+def image(url):
+    return {"input": [{"role": "user", "content": [{"type": "input_image", "image_url": url}]}]}
+
+
+def tool(**fields):
+    return {"tools": [fields]}
+
+
+@pytest.mark.parametrize(
+    ("service", "body", "needed"),
+    [
+        ("anthropic", tool(type="web_search_20250305"), "web_search"),
+        ("anthropic", tool(type="tool_search_tool_regex_20251119"), "tool_search"),
+        ("anthropic", tool(type="send_mail_20300101"), "send_mail"),
+        ("anthropic", tool(name="web_search", input_schema={"$schema": URL}), ""),
+        ("anthropic", {"mcp_servers": [{"type": "url", "url": URL}]}, "mcp"),
+        ("anthropic", {"mcp_servers": [], "container": None}, ""),
+        ("anthropic", {"container": "container_1"}, "code_execution"),
+        (
+            "anthropic",
+            block(type="server_tool_use", name="web_fetch", input={"url": URL}),
+            "web_fetch",
+        ),
+        ("anthropic", block(type="tool_use", input={"url": URL, "tools": [{"type": "x"}]}), ""),
+        ("anthropic", block(type="image", source={"type": "url"}), "url"),
+        ("anthropic", block(type="text", text=URL), ""),
+        ("openai", tool(type="web_search_preview_2025_03_11"), "web_search"),
+        ("openai", tool(type="mcp", server_url=URL), "mcp"),
+        ("openai", tool(type="shell"), "shell"),
+        ("openai", tool(type="shell", environment={"type": "container_auto"}), "shell"),
+        ("openai", tool(type="shell", environment={"type": "local"}), ""),
+        ("openai", tool(type="tool_search"), "tool_search"),
+        ("openai", tool(type="tool_search", execution="client"), ""),
+        ("openai", tool(type="web_search", execution="client"), "web_search"),
+        ("openai", tool(type="namespace", tools=[{"type": "clock"}]), "clock"),
+        (
+            "openai",
+            tool(type="image_generation", input_image_mask={"image_url": URL}),
+            "image_generation url",
+        ),
+        ("openai", {"model": "gpt-4o-search-preview"}, "web_search"),
+        ("openai", {"model": "gpt-rosalind-research"}, ""),
+        ("openai", {"web_search_options": {}}, "web_search"),
+        ("openai", {"multi_agent": {"enabled": True}}, "multi_agent"),
+        ("openai", {"prompt": {"id": "pmpt_1"}}, "stored_prompt"),
+        ("openai", {"input": [{"type": "mcp_approval_response", "approve": True}]}, "mcp"),
+        ("openai", {"type": "custom_tool_call", **image(URL)}, "url"),
+        ("openai", image("data:image/png;base64," + "A" * 100_000), ""),
+        ("openai", image("data://unlisted.example/"), "url"),
+        ("gemini", tool(googleSearch={}), "google_search"),
+        ("gemini", {"tools": {"url_context": {}}}, "url_context"),
+        ("gemini", tool(sendMail={}), "send_mail"),
+        ("gemini", tool(mcpServers=[{"streamableHttpTransport": {"url": URL}}]), "mcp"),
+        ("gemini", {"cached_content": "cachedContents/1"}, "cached_content"),
+        ("gemini", part(file_data={"file_uri": "gs://bucket/secret"}), "url"),
+        (
+            "gemini",
+            part(fileData={"fileUri": "https://generativelanguage.googleapis.com/v1beta/files/a1"}),
+            "",
+        ),
+        (
+            "gemini",
+            part(
+                fileData={
+                    "fileUri": "https://generativelanguage.googleapis.com/v1beta/files/a1/../x"
+                }
+            ),
+            "url",
+        ),
+        ("gemini", part(inlineData={"data": "//uQxAAA"}), ""),
+    ],
+)
+def test_what_a_request_needs(service, body, needed):
+    assert needs(service, body) == needed
+    assert Rig(service, hosted_tools=needed.split()).ask("POST", PATHS[service], body).passes
+
+
+@each_service
+@pytest.mark.parametrize(
+    ("value", "needed"),
+    [
+        ({"effort": ["high", 1, None], "note": f"see {URL}"}, ""),
+        ([{"deep": [URL]}], "url"),
+        ({URL: 1}, "url"),
+        (" \x00HT\tTP:unlisted.example", "url"),
+        ("//unlisted.example", "url"),
+        pytest.param(" " * 100_000 + URL, "url", id="after blanks"),
+        ({"resultUrl": "unlisted.example"}, "url"),
+        ({"webhook": {"url": URL}}, "callback"),
+        ({"type": "web_fetch_20300101"}, "web_fetch"),
+        ({"tools": ["send_mail"]}, "send_mail"),
+    ],
+)
+def test_a_new_field_passes_unless_it_holds_a_url_or_names_a_tool(service, value, needed):
+    assert needs(service, {"new": value}) == needed
+
+
+@pytest.mark.parametrize(
+    ("service", "body"),
+    [
+        ("anthropic", tool(Type="advisor_20260301")),
+        ("anthropic", tool(type=["advisor_20260301"])),
+        ("anthropic", tool(type="\x1b[2J")),
+        ("anthropic", {"Container": "container_1"}),
+        ("anthropic", {"tool\u017f": []}),
+        ("anthropic", {"container\0x": "container_1"}),
+        ("anthropic", [{}]),
+        ("anthropic", {"tools": [{"type": f"tool{n}"} for n in range(101)]}),
+        ("openai", tool(type="tool_search", execution="client", Execution="server")),
+        ("gemini", {"CachedContent": "cachedContents/1"}),
+    ],
+)
+def test_what_could_be_read_in_another_way_is_refused(service, body):
+    with pytest.raises(Unreadable):
+        needs(service, body)
+
+
+@each_service
+@pytest.mark.parametrize(("coding", "compress"), [("gzip", gzip.compress), ("zstd", zstd.compress)])
+def test_a_compressed_body_is_judged(service, coding, compress):
+    headers = JSON | {"content-encoding": coding}
+    assert needs(service, compress(encoded({"new": URL})), headers=headers) == "url"
+
+
+@each_service
+def test_a_body_past_the_limit_is_refused_unread(service):
+    with pytest.raises(TooLarge):
+        needs(service, {}, headers={"content-length": str(MAX_BODY_BYTES + 1)})
+
+
+@pytest.mark.parametrize(
+    ("service", "method", "path"),
+    [
+        ("anthropic", "POST", "/v1/files"),
+        ("anthropic", "POST", "/v1/messages/"),
+        ("anthropic", "GET", "/v1/models/..%2Ffiles"),
+        ("anthropic", "POST", "/api/oauth/claude_cli/create_api_key"),
+        ("openai", "POST", "/v1/alpha/search"),
+        ("openai", "GET", "/v1/responses"),
+        ("openai", "GET", "/v1/files/file-1/content"),
+        ("gemini", "POST", "/v1beta/cachedContents"),
+        ("gemini", "GET", f"{MODEL}:generateContent"),
+        ("gemini", "POST", f"{MODEL}:generateContent?tools.urlContext="),
+        ("gemini", "GET", "/v1beta/models?%24req=x"),
+    ],
+)
+def test_other_endpoints_are_closed(service, method, path):
+    with pytest.raises(Closed):
+        Rig(service, hosted_tools=["*"]).ask(method, path, {})
+
+
+def test_the_query_is_judged_too():
+    assert needs("anthropic", {}, "/v1/messages?beta=true&mcp_servers[0][name]=x") == "mcp"
+
+
+def test_a_websocket_has_only_its_own_path_and_messages():
+    upgrade = {"upgrade": "websocket"}
+    opened = Rig("openai").ask("GET", "/v1/responses", headers=upgrade).action
+    assert not offline.run(opened.on_message(payload({"type": "response.create"}))).needs
+    with pytest.raises(Closed):
+        offline.run(opened.on_message(payload({"type": "session.update"})))
+    with pytest.raises(Closed):
+        Rig("openai").ask("GET", "/v1/realtime", headers=upgrade)
+
+
+def test_a_gemini_batch_from_a_file_is_closed():
+    with pytest.raises(Closed, match="inline"):
+        needs(
+            "gemini",
+            {"batch": {"inputConfig": {"fileName": "files/a"}}},
+            f"{MODEL}:batchGenerateContent",
+        )
+
+
+def test_a_long_walk_lets_others_run():
+    steps = []
+
+    async def pace(held=0):
+        steps.append(held)
+
+    offline.run(hosted_tools_in({"new": [[0] * 50_000]}, UNKNOWN, UNKNOWN, pace))
+    assert len(steps) > 100
+
+
+def line(body, url="/v1/responses"):
+    return encoded({"custom_id": "1", "method": "POST", "url": url, "body": body}) + b"\n"
+
+
+def form(lines, purpose=b"batch", name=b"file"):
+    head = b'--mark\r\nContent-Disposition: form-data; name="%b"\r\n\r\n%b\r\n'
+    return head % (b"purpose", purpose) + head % (name, lines) + b"--mark--\r\n"
+
+
+def test_an_openai_batch_needs_what_each_line_of_its_file_does():
+    rig, batch = Rig("openai"), {"input_file_id": "file-1", "endpoint": "/v1/responses"}
+    with pytest.raises(Closed, match="not judged"):
+        rig.ask("POST", "/v1/batches", batch)
+    upload = rig.ask("POST", "/v1/files", form(line({}) * 999 + line(image(URL))), FORM)
+    assert upload.action.needs == [{"hosted_tools": "url"}]
+    upload.body({"id": "file-1"})  # as in audit mode
+    assert rig.ask("POST", "/v1/batches", batch).action.needs == upload.action.needs
+    with pytest.raises(Closed, match="batch is closed"):
+        rig.ask("POST", "/v1/batches", batch | {"endpoint": "/v1/videos"})
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        form(line({}), purpose=b"assistants"),
+        form(line({}), name=b"other"),
+        form(line({}, "/v1/images/edits")),
+        form(line({}))[:-4] + form(line({}))[6:],
+        form(line({})) + b"more",
+        b"first\r\n" + form(line({})),
+        form(line({}))[:-10],
+        form(line({})).replace(b"\n\r\n--mark--", b"\n\n--mark--"),
+        form(line({"user": "--mark"})),
+        form(line({})).replace(b"\r\n\r\n{", b"\r\nContent-Transfer-Encoding: base64\r\n\r\n{"),
+        form(b'{"body": {"metadata":\r' + line(image(URL))[:-1] + b"\r}}"),
+    ],
+    ids=range(11),
+)
+def test_any_other_upload_is_refused(body):
+    with pytest.raises((Closed, Unreadable)):
+        Rig("openai", hosted_tools=["*"]).ask("POST", "/v1/files", body, FORM)
+
+
+@each_service
+def test_an_error_has_the_message_where_the_sdk_looks(service):
+    answer = Rig(service).service.error(offline.request("GET", "/"), "why")
+    assert (answer.status, json.loads(answer.body)["error"]["message"]) == (403, "why")
