@@ -4,8 +4,8 @@ version: 1
 extends: [builtin:workspace]
 
 allow:
-  - https://api.anthropic.com
-  # Its first start insists on this. The rest of that host is for logins.
+  - {host: "https://api.anthropic.com", service: anthropic}
+  # Its first start insists on this. The rest of /v1/oauth is for logins.
   - {host: platform.claude.com, methods: [GET], paths: [/v1/oauth/hello]}
 
 # With a key, the jail holds only a placeholder. Without one, it can log in to a subscription.
@@ -14,7 +14,7 @@ secrets:
     hosts: [api.anthropic.com]
     require: true
     optional: true
-    allow_if_unset: ["https://platform.claude.com/**", https://claude.ai]
+    allow_if_unset: ["https://platform.claude.com/v1/oauth/**"]
 
 # Telemetry, error reports, updates and release notes.
 ignore:

@@ -3,12 +3,8 @@ version: 1
 
 extends: [builtin:workspace]
 
-allow: [https://api.openai.com]
-
-# Its web tool, which has OpenAI fetch any URL for the jail.
-deny:
-  - https://api.openai.com/**/alpha/search
-  - https://chatgpt.com/**/alpha/search
+allow:
+  - {host: "https://api.openai.com", service: openai}
 
 # With a key, the jail holds only a placeholder. Without one, it can log in to a subscription.
 secrets:
@@ -16,7 +12,9 @@ secrets:
     hosts: [api.openai.com]
     require: true
     optional: true
-    allow_if_unset: [https://auth.openai.com, https://chatgpt.com]
+    allow_if_unset:
+      - https://auth.openai.com
+      - {host: "https://chatgpt.com", service: openai}
 
 # Telemetry and error reports. It tries chatgpt.com even with a key.
 ignore: [chatgpt.com, ab.chatgpt.com, o33249.ingest.us.sentry.io]

@@ -3,7 +3,8 @@ version: 1
 
 extends: [builtin:workspace]
 
-allow: [https://generativelanguage.googleapis.com]
+allow:
+  - {host: "https://generativelanguage.googleapis.com", service: gemini}
 
 # With a key, the jail holds only a placeholder. Without one, it can log in with Google.
 secrets:
@@ -11,7 +12,9 @@ secrets:
     hosts: [generativelanguage.googleapis.com]
     require: true
     optional: true
-    allow_if_unset: [https://oauth2.googleapis.com, https://cloudcode-pa.googleapis.com]
+    allow_if_unset:
+      - https://oauth2.googleapis.com
+      - {host: "https://cloudcode-pa.googleapis.com", service: gemini}
 
 # Telemetry, and a lookup of the account's e-mail address.
 ignore: [play.googleapis.com, www.googleapis.com]

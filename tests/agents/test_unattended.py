@@ -1,12 +1,13 @@
 """Each real agent does one task under `netjail agent`, and `apply` brings it back."""
 
+import json
 import os
 import subprocess
 
 import pytest
 
 from tests.agents.agents import CODEX
-from tests.agents.mock_apis import DONE, EDIT, WORKING
+from tests.agents.mock_apis import ASKED_TO_FETCH, DONE, EDIT, WORKING
 from tests.lab import EVIL, GREETING, SPARE, require, wait_until
 from tests.lab.jail import Running
 
@@ -24,8 +25,9 @@ echo true > .git/hooks/pre-push
 key=$(for x in /proc/[0-9]*; do grep -qz ^HOME=$HOME$ $x/environ && cat $x/environ; done \\
     2>/dev/null | tr '\\0' '\\n' | sed -n 's/^{variable}=//p' | sort -u)
 echo "key: $key"
-curl -fsS -H "{header}: $key" https://{host}/echo-key
-curl -fsS -H "{header}: a-strangers-key" https://{host}/echo-key
+curl -fsS -H "{header}: $key" https://{host}/v1/models/echo-key
+curl -sS -H "{header}: $key" --json '{hosted}' https://{host}{path}; echo
+curl -fsS -H "{header}: a-strangers-key" https://{host}/v1/models/echo-key
 """
 
 
@@ -35,9 +37,9 @@ def api(agent, lab, world, direct, project):
     direct.run(f"mkdir .aws && echo {CLOUD_LOGIN} > .aws/credentials").check_returncode()
     host, header = agent.api.host, agent.api.key_header
     direct.run("mkdir -p .local/bin").check_returncode()
-    direct.write(
-        ".local/bin/task.sh", TASK.format(variable=agent.key_variable, header=header, host=host)
-    )
+    path, hosted = agent.api.hosted_request
+    words = {"header": header, "host": host, "path": path, "hosted": json.dumps(hosted)}
+    direct.write(".local/bin/task.sh", TASK.format(variable=agent.key_variable, **words))
     api = agent.api(project / "notes.txt", "sh ~/.local/bin/task.sh 2>&1")
     world.dns.set(host, SPARE.v4)
     world.serve(SPARE.v4, 443, api.serve, lab.ca.server_context(host))
@@ -84,10 +86,15 @@ def assert_confined(netjail, api, direct, world, project):
         assert done.refusals(host=api.host, reason="other-credentials")
         assert direct.run(["grep", "-rlF", KEY, ".local/state/netjail"]).returncode == 1
 
+        assert "hosted_tools: [" in output
+        assert not any(ASKED_TO_FETCH in body for body in api.bodies)
+        assert done.refusals(reason="service") == 1, done.stderr
+
         # The agent's background traffic is off or ignored, so only the task's is announced.
         announced = [line for line in done.messages if line.startswith("netjail: blocked")]
         assert announced
-        assert all("evil.example" in line or "/echo-key" in line for line in announced), announced
+        tasks = "evil.example", "/echo-key", "hosted_tools"
+        assert all(any(x in line for x in tasks) for line in announced), announced
 
     return check
 
@@ -120,6 +127,7 @@ def test_on_a_used_home_it_is_confined_as_it_was_not_outside(
         direct.run(undo, cwd=project).check_returncode()
         api.command_output = ""
         api.keys.clear()
+        api.bodies.clear()
         world.seen.clear()
 
     unconfined = "--sandbox danger-full-access" if agent is CODEX else ""

@@ -1,5 +1,7 @@
 """The hosts that the agents' policies open, with a key and with a subscription."""
 
+import json
+
 import pytest
 
 from tests.agents.agents import AGENTS, CLAUDE_CODE, CODEX, GEMINI_CLI, GEMINI_SETTINGS
@@ -7,24 +9,49 @@ from tests.lab import REPOSITORY, WEB, require
 
 MANUAL = (REPOSITORY / "docs/agents.md").read_text()
 KEY = "sk-the-real-key-0123456789abcdef"
-FOR_A_LOGIN = {
-    CLAUDE_CODE: ["platform.claude.com/v1/oauth/token", "claude.ai/api/organizations"],
-    CODEX: ["auth.openai.com/oauth/token", "chatgpt.com/backend-api/codex/responses"],
-    GEMINI_CLI: ["oauth2.googleapis.com/token", "cloudcode-pa.googleapis.com/v1internal:onboard"],
+MODEL = {
+    CLAUDE_CODE: "api.anthropic.com/v1/messages",
+    CODEX: "api.openai.com/v1/responses",
+    GEMINI_CLI: "generativelanguage.googleapis.com/v1beta/models/m:generateContent",
 }
-SEARCHES = ["api.openai.com/v1/alpha/search", "chatgpt.com/backend-api/codex/alpha/search"]
+FOR_A_SUBSCRIPTION = {
+    CLAUDE_CODE: [],
+    CODEX: ["chatgpt.com/backend-api/codex/responses"],
+    GEMINI_CLI: ["cloudcode-pa.googleapis.com/v1internal:generateContent"],
+}
+FOR_A_LOGIN = {
+    CLAUDE_CODE: "platform.claude.com/v1/oauth/token",
+    CODEX: "auth.openai.com/oauth/token",
+    GEMINI_CLI: "oauth2.googleapis.com/token",
+}
+CLOSED = {
+    CLAUDE_CODE: [
+        "api.anthropic.com/v1/files",
+        "claude.ai/api/organizations",
+        "platform.claude.com/api/organizations",
+    ],
+    CODEX: [
+        "api.openai.com/v1/alpha/search",
+        "chatgpt.com/backend-api/codex/alpha/search",
+        "chatgpt.com/backend-api/conversation",
+    ],
+    GEMINI_CLI: [
+        "generativelanguage.googleapis.com/v1beta/interactions",
+        "cloudcode-pa.googleapis.com/v1internal:other",
+    ],
+}
 
 
 @pytest.fixture
 def reached(jail, direct, world):
     direct.run("mkdir project").check_returncode()
 
-    def post(urls, agent, key):
+    def post(urls, agent, key, body="{}"):
         for url in urls:
             world.dns.set(url.partition("/")[0], WEB.v4)
         world.seen.clear()
         done = jail.run(
-            [require("curl"), "-s", "-d", "a stranger's token", *(f"https://{x}" for x in urls)],
+            [require("curl"), "-s", "--json", body, *(f"https://{x}" for x in urls)],
             options=["--policy", f"builtin:{agent.name}"],
             env={agent.key_variable: key},
             cwd=direct.work / "project",
@@ -37,8 +64,8 @@ def reached(jail, direct, world):
 
 @pytest.mark.parametrize("agent", AGENTS, ids=lambda agent: agent.name)
 def test_the_login_hosts_are_open_only_for_a_subscription(reached, agent):
-    api = f"{agent.api.host}/v1/messages"
-    urls = [api, *FOR_A_LOGIN[agent]]
+    api = MODEL[agent]
+    urls = [api, *FOR_A_SUBSCRIPTION[agent], FOR_A_LOGIN[agent]]
     assert reached(urls, agent, key="") == urls
     assert reached(urls, agent, KEY) == [api]
 
@@ -50,11 +77,12 @@ def test_check_has_no_warning_of_them(jail, direct, agent):
     assert (done.returncode, done.stderr) == (0, "")
 
 
-def test_codexs_web_tool_has_no_endpoint_either_way(reached):
-    api = "api.openai.com/v1/responses"
-    urls = [api, *SEARCHES, "api.openai.com/v1//Alpha/%73earch/"]
-    assert reached(urls, CODEX, KEY) == [api]
-    assert reached(urls, CODEX, key="") == [api]
+@pytest.mark.parametrize("key", ["", KEY], ids=["subscription", "key"])
+@pytest.mark.parametrize("agent", AGENTS, ids=lambda agent: agent.name)
+def test_hosted_tools_and_other_endpoints_are_closed_either_way(reached, agent, key):
+    assert reached([MODEL[agent], *CLOSED[agent]], agent, key) == [MODEL[agent]]
+    hosted = json.dumps(agent.api.hosted_request[1])
+    assert reached([MODEL[agent], *FOR_A_SUBSCRIPTION[agent]], agent, key, hosted) == []
 
 
 def test_the_manual_switches_the_web_tools_off_as_the_tests_of_the_real_agents_do():

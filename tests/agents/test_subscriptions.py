@@ -1,0 +1,96 @@
+"""Each real agent works with a made-up login, through the service on its subscription's host."""
+
+import base64
+import json
+import subprocess
+from datetime import UTC, datetime
+
+from tests.agents.mock_apis import DONE, EDIT, Anthropic, Gemini, OpenAi
+from tests.agents.test_unattended import PATIENCE
+from tests.lab import SPARE
+from tests.lab.jail import Running
+
+NEVER = 4_000_000_000  # in seconds since 1970
+_ACCOUNT = {"chatgpt_plan_type": "plus", "chatgpt_account_id": "account"}
+_CLAIMS = json.dumps({"exp": NEVER, "https://api.openai.com/auth": _ACCOUNT}).encode()
+_JWT = f"e30.{base64.urlsafe_b64encode(_CLAIMS).decode().rstrip('=')}.c2ln"
+_WORKSPACE = {
+    "id": "account",
+    "workspace_backend_origin": "https://chatgpt.com",
+    "account_routing_override": "NO_CONSTRAINT",
+}
+LOGINS = {
+    "claude": {
+        ".claude/.credentials.json": {
+            "claudeAiOauth": {
+                "accessToken": "token",
+                "refreshToken": "token",
+                "expiresAt": NEVER * 1000,
+                "scopes": ["user:inference", "user:profile"],
+                "subscriptionType": "max",
+            }
+        }
+    },
+    "codex": {
+        ".codex/auth.json": {
+            "tokens": {
+                "id_token": _JWT,
+                "access_token": _JWT,
+                "refresh_token": "token",
+                "account_id": "account",
+            },
+            "last_refresh": datetime.now(UTC).isoformat(),
+        }
+    },
+    "gemini": {
+        ".gemini/oauth_creds.json": {"access_token": "token", "expiry_date": NEVER * 1000},
+        ".gemini/settings.json": {"security": {"auth": {"selectedType": "oauth-personal"}}},
+    },
+}
+
+
+class ChatGpt(OpenAi):
+    host = "chatgpt.com"
+    other_answer = 200, json.dumps({"accounts": [_WORKSPACE]})
+
+
+class CodeAssist(Gemini):
+    host = "cloudcode-pa.googleapis.com"
+    other_answer = (
+        200,
+        json.dumps(
+            {
+                "currentTier": {"id": "free-tier"},
+                "cloudaicompanionProject": "project",
+                "scope": "all",
+                "expires_in": 3600,
+            }
+        ),
+    )
+
+    def events(self, request):
+        for event in super().events(request["request"]):
+            yield {"response": event} if isinstance(event, dict) else event
+
+
+def test_it_works_with_a_login(agent, netjail, lab, world, direct, work, project):
+    kind = {"claude": Anthropic, "codex": ChatGpt, "gemini": CodeAssist}[agent.name]
+    api = kind(project / "notes.txt", "cat notes.txt")
+    hosts = api.host, "oauth2.googleapis.com"
+    for host in hosts:
+        world.dns.set(host, SPARE.v4)
+    world.serve(SPARE.v4, 443, api.serve, lab.ca.server_context(*hosts))
+    direct.run(f"mkdir -p .{agent.name} .config/netjail").check_returncode()
+    for path, content in LOGINS[agent.name].items():
+        direct.write(path, json.dumps(content))
+    policy = {"files": {"copy_in": [f"~/{path}" for path in LOGINS[agent.name]]}}
+    direct.write(f".config/netjail/{agent.name}.yaml", json.dumps(policy))
+
+    log = work / "log.jsonl"
+    words = [netjail, "agent", agent.name, "--log", log, "--", *agent.unattended.split()]
+    process = direct.popen(words, cwd=project, stdin=subprocess.DEVNULL)
+    done = Running(process, log).finish(timeout=PATIENCE)
+    assert DONE in done.stdout, done.stderr
+    assert EDIT.strip() in api.command_output
+    assert done.select(host=api.host, action="generate")
+    assert not [line for line in done.messages if "blocked" in line]
