@@ -9,7 +9,7 @@ from operator import truediv
 from statistics import median
 from typing import NamedTuple
 
-from tests.bench import drafts, measures
+from tests.bench import drafts, measures, models
 from tests.bench.contenders import (
     RESOLVER,
     Contender,
@@ -28,6 +28,7 @@ EVERYONE = ("netjail", "direct", "srt", "HAProxy", "sandlock")
 STARTED = ("netjail exec", "direct")
 CROWDED = ("naming", "not naming")
 DRAFTED = ("with a draft", "with none")
+JUDGED = ("with a service", "only inspected")
 INSPECTORS = ("netjail, inspecting", "mitmproxy")
 
 
@@ -97,6 +98,8 @@ ROWS = (
         )
     ),
     Row("inspected: memory added by 1 GiB bodies, MiB", measures.memory_added, INSPECTORS[:1], 0),
+    Row("model API: a request of 1 MB, ms", models.large_request, JUDGED),
+    Row("model API: delay of a streamed event, ms", models.event_delay, JUDGED),
     Row("draft of 5,000 and 100,000 ignored files: start, ms", partial(drafts.start, 1), DRAFTED),
     Row("draft of ten times as many: start, ms", partial(drafts.start, 10), DRAFTED, 0.6),
     Row("in the first draft: `git status`, ms", drafts.git_status, DRAFTED),
@@ -121,6 +124,7 @@ def compare(lab: Lab, rounds: int, only: str) -> Iterator[str]:
     contenders["10,000 rules"] = netjail(runner, "10,000 rules", *many, Nginx.name)
     contenders |= {name: Contender(name, runner) for name in ("Jail.run", "subprocess.run")}
     contenders |= {name: Contender(name, runner) for name in DRAFTED}
+    contenders |= models.start(lab, runner, *JUDGED)
     publish_packages(lab, nginx)
     start_http3(lab, nginx)
     yield "| measure | contender | median | range | first contender ÷ this |\n|---|---|--:|--:|--:|"

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tests.integration.mirror import Mirror
-from tests.lab import HOST, NETJAIL, NGINX, PYTHON, REPOSITORY, Lab, read_log, wait_until
+from tests.integration.services.mock_api import NAME as MOCK_API
+from tests.lab import HOST, NETJAIL, NGINX, PYTHON, REPOSITORY, SPARE, Lab, read_log, wait_until
 from tests.lab.nginx import Nginx
 from tests.lab.processes import Runner
 from tests.lab.programs import find
@@ -81,6 +82,7 @@ def start_world(lab: Lab, runner: Runner) -> Nginx:
     """Servers in C, so that no contender gains from a slow mock."""
     lab.world.add_address(RESOLVER)
     records = [f"--host-record={Nginx.name},{NGINX.v4}", f"--host-record={FRONT},{HOST.v4}"]
+    records.append(f"--host-record={MOCK_API},{SPARE.v4}")
     options = "--keep-in-foreground --conf-file= --pid-file= --no-resolv --no-hosts --local=/#/"
     dnsmasq = [find("dnsmasq"), *options.split(), "-z", f"--listen-address={RESOLVER}", *records]
     lab.world.start(dnsmasq, listens_on=(RESOLVER, 53))
