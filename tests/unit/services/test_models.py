@@ -252,6 +252,9 @@ def test_an_openai_batch_needs_what_each_line_of_its_file_does():
         form(line({}, "/v1/images/edits")),
         form(line({}))[:-4] + form(line({}))[6:],
         form(line({})) + b"more",
+        b"--xxxx" + form(line({}))[6:],
+        form(line({}))[:-4] + form(line({}), name=b"other")[form(b"").rindex(b"\r\nContent") :],
+        form(b"".join(line(tool(type=f"tool{n}")) for n in range(101))),
         b"first\r\n" + form(line({})),
         form(line({}))[:-10],
         form(line({})).replace(b"\n\r\n--mark--", b"\n\n--mark--"),
@@ -259,11 +262,20 @@ def test_an_openai_batch_needs_what_each_line_of_its_file_does():
         form(line({})).replace(b"\r\n\r\n{", b"\r\nContent-Transfer-Encoding: base64\r\n\r\n{"),
         form(b'{"body": {"metadata":\r' + line(image(URL))[:-1] + b"\r}}"),
     ],
-    ids=range(11),
+    ids=lambda _: "form",
 )
 def test_any_other_upload_is_refused(body):
     with pytest.raises((Closed, Unreadable)):
         Rig("openai", hosted_tools=["*"]).ask("POST", "/v1/files", body, FORM)
+
+
+def test_no_query_stands_in_for_a_batchs_fields():
+    rig = Rig("openai")
+    with pytest.raises(Closed):
+        rig.ask("POST", "/v1/files?purpose=assistants", form(line({})), FORM)
+    rig.ask("POST", "/v1/files", form(line({})), FORM).body({"id": "file-1"})
+    with pytest.raises(Closed):
+        rig.ask("POST", "/v1/batches?input_file_id=file-2", {"input_file_id": "file-1"})
 
 
 @each_service
