@@ -51,7 +51,7 @@ def apply(changes: Changes) -> None:
     """The draft is locked, and there is no conflict."""
     draft, base = changes.draft, changes.draft.base
     gits = [
-        Git.to_change(each.base.checkout, each.base.around, draft.folder)
+        Git.to_change(each.base.checkout, base.sight_of(each.base), draft.folder)
         for each in changes.repositories
     ]
     for commits, git in zip(changes.repositories, gits, strict=True):
@@ -84,7 +84,7 @@ def apply_to_branch(changes: Changes, name: str) -> list[str]:
     for base in sorted(draft.base.repositories, key=lambda each: each.top):
         files = {x.path: x.after for x in changes.files if owners[x.path] is base}
         commits = next((x for x in changes.repositories if x.base is base), None)
-        git = Git.to_change(base.checkout, base.around, draft.folder)
+        git = Git.to_change(base.checkout, draft.base.sight_of(base), draft.folder)
         if commits:
             if commits.is_unfinished:
                 raise NetjailError(_STOPPED)
@@ -202,7 +202,8 @@ def _rights(old: os.stat_result | None, new: os.stat_result) -> int:
 
 
 def _ref_conflicts(changes: Changes, commits: Commits) -> Iterator[str]:
-    base, git = commits.base, commits.base.in_project
+    base = commits.base
+    git = Git.to_read(base.checkout, changes.draft.base.sight_of(base))
     refs, (branch, commit) = git.refs(), git.head()
     if commits.is_unfinished:
         yield f"{changes.name_of(base.top)}: {_STOPPED}"

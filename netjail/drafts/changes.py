@@ -158,7 +158,7 @@ def _refuse_new_folders(base: Repository) -> None:
             f"{printable(base.git)}/commondir has come to lead to {printable(common)} since the "
             "draft was made; put it back as it was"
         )
-    for store in (x for x in stores if x not in base.around):
+    for store in (x for x in stores if x not in base.stores):
         raise SetupError(
             f"{printable(base.top)} has come to borrow objects from {printable(store)} since the "
             "draft was made; take that out of its objects/info/alternates, until the draft is gone"
@@ -312,7 +312,8 @@ class _Sorter:
             inside = {x.removeprefix(f"{base.top}/") for x in paths if is_within(x, base.top)}
             paths = [x for x in paths if not is_within(x, base.top)]
             if asked := [x for x in inside if x not in base.index and x != base.top]:
-                git = Git(base.git, self._draft.rules.root + base.top).beside(base.around)
+                rules = self._draft.rules.root
+                git = Git(base.git, rules + base.top, self._draft.base.sight_of(base, rules))
                 given = os.fsencode("".join(f"./{x}\0" for x in asked))
                 found = git.fields("check-ignore", "--no-index", "--stdin", "-z", given=given)
                 yield from (f"{base.top}/{x.removeprefix('./')}" for x in found)

@@ -3,16 +3,22 @@
 import os
 import re
 import stat
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from netjail.errors import PolicyError
-from netjail.linux.folders import config_folder, state_folder
+from netjail.linux.confinement import Sight
 from netjail.linux.mounts import is_within
-from netjail.linux.paths import NOTHING_THERE, Found, Resolver, ancestors
+from netjail.linux.paths import NOTHING_THERE, Found, Resolver
 from netjail.text import printable
 
 _MAX_STORES = 10
 _MAX_POINTER_BYTES = 1024 * 1024
+_GITS_OWN = re.compile(
+    r"[A-Z_]+|config(\.worktree)?|commondir|description|gitdir|hooks|index|info|lfs|locked|logs"
+    r"|modules|objects|packed-refs|rebase-(apply|merge)|refs|reftable|rr-cache|sequencer|shallow"
+    r"|sharedindex\.\w+|worktrees"
+)
 
 
 class Checkout(NamedTuple):
@@ -61,14 +67,20 @@ def common_of(git: str, resolver: Resolver) -> str:
     return _named_in(f"{git}/commondir", resolver, git)
 
 
-def untrusted_around(checkout: Checkout) -> list[str]:
-    """Its own folders, its stores, and the projects that it or its main work tree lies in."""
-    resolver = Resolver()
-    users = (os.path.expanduser("~"), config_folder(), state_folder())
-    spared = {x for path in users for x in ancestors(resolver.find(path).path)}
-    above = {*ancestors(checkout.top), *ancestors(checkout.common)} - spared
-    projects = (x for x in above if resolver.look(f"{x}/.git").mode)
-    return [*checkout, *stores_of(checkout, resolver), *projects]
+def sight_of(checkout: Checkout, more: Iterable[str], hidden: Iterable[str]) -> Sight:
+    """For netjail's git. It cannot do without this repository's own files, even if hidden."""
+
+    def is_needed(path: str) -> bool:
+        inside = (os.path.relpath(path, x) for x in checkout[1:] if is_within(path, x))
+        names = {x.partition("/")[0] for x in inside} - {"modules", "worktrees"}
+        return any(map(is_gits_own, names))
+
+    return Sight({*checkout, *more}, {x for x in hidden if not is_needed(x)})
+
+
+def is_gits_own(name: str) -> bool:
+    """Of a name in a git folder. Other tools keep keys and tokens there."""
+    return bool(_GITS_OWN.fullmatch(name))
 
 
 def stores_of(checkout: Checkout, resolver: Resolver) -> list[str]:

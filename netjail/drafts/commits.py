@@ -78,7 +78,8 @@ def read_commits(
     `closed` gives the branches that stay behind, and why.
     """
     folders = _gathered(draft, base, f"{scratch}/theirs"), _borrowing(base, f"{scratch}/checked")
-    theirs, checked = (Git(x).beside(base.around, [scratch]) for x in folders)
+    sight = draft.base.sight_of(base)._replace(untrusted=base.stores, writable=[scratch])
+    theirs, checked = (Git(x, sight=sight) for x in folders)
     refs = theirs.refs()
     found = Commits(base, *theirs.head(), checked, f"{scratch}/pack")
     changed = {ref: tip for ref, tip in refs.items() if tip != base.refs.get(ref)}

@@ -1,24 +1,26 @@
 """Runs git's plumbing.
 
 A repository can name a program or a path in more ways than anyone can list. So the kernel lets this
-git start no program, open no socket and follow no link in the project. It reads and writes only
-where it must.
+git start no program, open no socket and follow no link in the project. Its root holds only the
+system, the user's settings, and what the jail sees of the project.
 """
 
 import os
 import re
 import shutil
+import stat
 import subprocess
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
-from itertools import chain, islice
+from functools import cache, cached_property, partial
+from itertools import islice
 from typing import IO, NamedTuple
 
 from netjail.drafts.checkouts import Checkout
 from netjail.errors import SetupError
-from netjail.linux.confinement import confine, limit_reading_to
+from netjail.linux.confinement import SYSTEM, Sight, confine
 from netjail.linux.folders import SYSTEM_PATH, config_folder
+from netjail.linux.paths import Found, Resolver
 from netjail.linux.seccomp import no_children_or_sockets
 from netjail.linux.steps import StepFailed
 from netjail.text import printable
@@ -35,6 +37,8 @@ _VARIABLES = {
     **dict.fromkeys(("GIT_TRACE2", "GIT_TRACE2_EVENT", "GIT_TRACE2_PERF"), "0"),  # to any file
 }
 _MAX_INCLUDES = 100
+_MAX_SETTINGS_BYTES = 1024 * 1024
+_NAMES_A_PATH = re.compile(rb"(?i)path|file")
 RULE_FILES = {"ignore": "core.excludesfile", "attributes": "core.attributesfile"}
 SETTINGS_SECONDS = 20
 MAX_LOGGED = 1_000
@@ -59,34 +63,35 @@ class Setting(NamedTuple):
 
 
 class Git:
-    def __init__(self, folder: str, top: str | None = None, files: Sequence[int] = ()) -> None:
-        """On a repository of netjail's own. It inherits the descriptors in `files`.
+    def __init__(
+        self,
+        folder: str,
+        top: str | None = None,
+        sight: Sight | None = None,
+        files: Sequence[int] = (),
+    ) -> None:
+        """With a `sight` it has the user's settings. With none, netjail has made all that it reads.
 
-        Nothing is left for git to discover, since a project can mislead that.
+        It inherits the descriptors in `files`. Nothing is left for git to discover, since a project
+        can mislead that.
         """
         self.unread: set[str] = set()  # the links that it has passed over
-        self._files = files
+        self._sight, self._files = sight, files
         self._variables = {"GIT_DIR": folder, **({"GIT_WORK_TREE": top} if top else {})}
+        homes = {x: os.environ.get(x, "") for x in ("HOME", "XDG_CONFIG_HOME") if sight}
+        self._variables |= {name: path for name, path in homes.items() if os.path.isabs(path)}
         self._start = top or "/"
         self._settings = dict(_SETTINGS)
-        self._folders: tuple[Sequence[str], Sequence[str]] | None = None  # as given to `beside`
-
-    def beside(self, untrusted: Sequence[str], writable: Sequence[str] = ()) -> "Git":
-        """The same one, for a project's files and with the user's settings."""
-        self._folders = untrusted, writable
-        homes = {x: os.environ.get(x, "") for x in ("HOME", "XDG_CONFIG_HOME")}
-        self._variables |= {name: path for name, path in homes.items() if os.path.isabs(path)}
-        return self
 
     @classmethod
-    def to_read(cls, checkout: Checkout, around: Sequence[str]) -> "Git":
-        return cls(checkout.git, checkout.top).beside(around)
+    def to_read(cls, checkout: Checkout, sight: Sight) -> "Git":
+        return cls(checkout.git, checkout.top, sight)
 
     @classmethod
-    def to_change(cls, checkout: Checkout, around: Sequence[str], scratch: str) -> "Git":
+    def to_change(cls, checkout: Checkout, sight: Sight, scratch: str) -> "Git":
         """Writing the index can run a filter, and newer versions take hooks from the settings."""
-        git = cls(checkout.git, checkout.top).beside(
-            around, [checkout.git, checkout.common, scratch]
+        git = cls.to_read(
+            checkout, sight._replace(writable=(checkout.git, checkout.common, scratch))
         )
         git._settings["core.fsync"] = "all"  # the draft is about to go
         for name in {key.rpartition(".")[0] for key, _ in git.settings()}:
@@ -112,8 +117,7 @@ class Git:
             own |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
         # An older git ignores those variables, but not these options.
         options = (x for each in _SETTINGS.items() for x in ("-c", "=".join(each)))
-        # Only by reading its settings can we tell which files hold them.
-        readable = self._readable if self._folders and words[0] != "config" else None
+        trusted = trusted_files()[0] if self._sight else []
         try:
             done = subprocess.run(
                 ["git", *options, *words],
@@ -122,7 +126,7 @@ class Git:
                 stdout=into or subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 timeout=timeout,
-                preexec_fn=partial(self._prepare_child, readable, no_children_or_sockets()),
+                preexec_fn=partial(self._prepare_child, trusted, no_children_or_sockets()),
                 pass_fds=self._files,
                 env=own | _VARIABLES | self._variables | dict(variables or {}),
             )
@@ -138,39 +142,10 @@ class Git:
         self.unread.update(_PASSED_OVER.findall(os.fsdecode(done.stderr)))
         return done.stdout or b""
 
-    @cached_property
-    def _readable(self) -> list[str]:
-        """Beside its folders: its installation, its settings, and the rules that they name."""
-        settings = self.all_settings
-        rules = {
-            x.key: os.path.expanduser(x.value) for x in settings if x.key in RULE_FILES.values()
-        }
-        program = os.path.realpath(shutil.which("git", path=SYSTEM_PATH) or "/usr/bin/git")
-        usual = (f"{os.path.dirname(config_folder())}/git/{x}" for x in ("config", *RULE_FILES))
-        files = {*rules.values(), *usual, os.path.expanduser("~/.gitconfig")}
-        files.update(x.file for x in settings if x.file)
-        files.update(self._included_under_any_condition(settings))
-        plain = (x for x in files if os.path.isfile(os.path.join(self._start, x)))
-        return [*plain, self._start * (self._start != "/"), re.sub("/bin/git$", "", program)]
-
-    def _included_under_any_condition(self, settings: list[Setting]) -> list[str]:
-        """git reads some that do not apply, and so does not list what they include in turn."""
-        listed, files = {x.file for x in settings}, list(included_by(settings))
-        for file in islice(files, _MAX_INCLUDES):
-            if file not in listed and os.path.isfile(os.path.join(self._start, file)):
-                listed.add(file)
-                with suppress(GitFailed):
-                    files += included_by(self._read_settings("--file", file))
-        return files
-
-    def _prepare_child(
-        self, readable: list[str] | None, install_filter: Callable[[], None]
-    ) -> None:
-        if self._folders:
-            confine(*self._folders)
+    def _prepare_child(self, trusted: list[Found], install_filter: Callable[[], None]) -> None:
+        if self._sight:
+            confine(self._sight, trusted)
         os.chdir(self._start)
-        if self._folders and readable is not None:
-            limit_reading_to(chain(*self._folders, readable))
         install_filter()
 
     def text(self, *words: str) -> str:
@@ -239,6 +214,37 @@ class Git:
         """In the form of `index`."""
         rows = (x.split("\t", 1) for x in self.fields("ls-tree", "-rz", commit)) if commit else ()
         return {path: " ".join(entry.split()[::2]) for entry, path in rows}
+
+
+@cache
+def trusted_files() -> tuple[list[Found], list[str]]:
+    """git's installation and the user's settings, and the planted links that keep any away."""
+    resolver = Resolver()
+    program = resolver.find(shutil.which("git", path=SYSTEM_PATH) or "/usr/bin/git")
+    system = [program, *map(resolver.find, (*SYSTEM, re.sub("/bin/git$", "", program.path)))]
+    usual = [f"{os.path.dirname(config_folder())}/git/{x}" for x in ("config", *RULE_FILES)]
+    files = [usual[0], "/etc/gitconfig", os.path.expanduser("~/.gitconfig")]
+    settings = paths_in(files, resolver)
+    rules = (os.path.expanduser(x.value) for x in settings if x.key in RULE_FILES.values())
+    named = filter(os.path.isabs, (*files, *usual, *rules, *included_by(settings)))
+    users = [x for x in map(resolver.find, named) if stat.S_ISREG(x.mode)]
+    planted = [*filter(None, map(resolver.planted_link, users))]
+    users = [x for x in users if not resolver.planted_link(x)]
+    return [x for x in (*system, *users) if x.mode and x.path != "/"], planted
+
+
+def paths_in(files: Iterable[str], resolver: Resolver) -> list[Setting]:
+    """At least the settings that name a path, in these and all that they may include."""
+    ahead, settings = list(dict.fromkeys(files)), []
+    for file in islice(ahead, _MAX_INCLUDES):
+        found = resolver.find(file)
+        if stat.S_ISREG(found.mode) and not resolver.planted_link(found):
+            with suppress(OSError, GitFailed), open(resolver.open_to_read(found.path), "rb") as x:
+                if _NAMES_A_PATH.search(text := x.read(_MAX_SETTINGS_BYTES) or b""):
+                    new = [Setting("", file, *each) for each in Git(os.devnull).settings(text)]
+                    ahead += [path for path in included_by(new) if path not in ahead]
+                    settings += new
+    return settings
 
 
 def included_by(settings: list[Setting]) -> Iterator[str]:

@@ -13,9 +13,9 @@ from contextlib import suppress
 from functools import cache
 from itertools import islice
 
-from netjail.drafts.checkouts import Checkout, checkout_at, untrusted_around
-from netjail.drafts.credentials import is_a_git_folder, is_gits_own, without_credentials
-from netjail.drafts.git import Git, GitFailed, included_by
+from netjail.drafts.checkouts import Checkout, checkout_at, is_gits_own, sight_of, stores_of
+from netjail.drafts.credentials import is_a_git_folder, without_credentials
+from netjail.drafts.git import Git, GitFailed, included_by, paths_in, trusted_files
 from netjail.drafts.store import CACHES, IGNORED, PROJECT, Base, Copy, Draft, Repository, digest_of
 from netjail.errors import PolicyError, SetupError
 from netjail.linux.folders import open_content
@@ -40,18 +40,20 @@ def make(
     """Returns warnings. The draft is locked, and its folder is empty."""
     for folder in draft.files.root, draft.rules.root:
         os.mkdir(folder)
-    draft.base = Base(draft.name, parts, made_at=os.stat(draft.files.root).st_ctime_ns)
-    copier = _Copier(draft, hidden, listed)
+    draft.base = Base(draft.name, parts, os.stat(draft.files.root).st_ctime_ns, hidden=[*hidden])
+    copier = _Copier(draft, listed)
     for part in parts:
         draft.files.make_folder(os.path.dirname(part))
         with PROJECT.parent(part) as (source, name), draft.files.parent(part) as (target, _):
             copier.folder(part, name, source, target, wanted=None)
-    return copier.warnings
+    return list(dict.fromkeys(copier.warnings))
 
 
 class _Copier:
-    def __init__(self, draft: Draft, hidden: Collection[str], listed: Collection[str]) -> None:
-        self._draft, self._base, self._hidden = draft, draft.base, hidden
+    def __init__(self, draft: Draft, listed: Collection[str]) -> None:
+        self._draft, self._base = draft, draft.base
+        inside = tuple(f"{part}/" for part in draft.base.parts)
+        self._hidden = {x for x in draft.base.hidden if x.startswith(inside)}
         self._listed = {x for path in listed for x in ancestors(path)}
         self._resolver = Resolver(draft.base.parts)
         self.warnings: list[str] = []
@@ -171,8 +173,9 @@ class _Copier:
 
     def _note_repository(self, checkout: Checkout) -> set[str]:
         """Returns what is wanted in it. A folder that holds some of that has a slash too."""
-        around = [*self._base.parts, *untrusted_around(checkout)]
-        git, top = Git.to_read(checkout, around), checkout.top
+        stores = stores_of(checkout, Resolver())
+        sight = sight_of(checkout, (*self._base.parts, *stores), self._base.hidden)
+        git, top = Git.to_read(checkout, sight), checkout.top
         try:
             settings, index = git.settings(), git.index()
             formats = {
@@ -183,7 +186,7 @@ class _Copier:
             is_sparse = dict(settings).get("core.sparsecheckout") == "true"
             logged = git.stashes() + git.left_detached()
             found = Repository(
-                *checkout, *git.head(), git.refs(), index, formats, is_sparse, logged, around
+                *checkout, *git.head(), git.refs(), index, formats, is_sparse, logged, stores
             )
             others = git.fields("ls-files", "--others", "--exclude-standard", "-z")
         except GitFailed as failure:
@@ -193,7 +196,7 @@ class _Copier:
         self.warnings += (
             f"{printable(os.path.join(top, x))} is a symbolic link, so its rules do not hold for "
             "the draft; put a copy in its place"
-            for x in sorted(git.unread)
+            for x in sorted({*git.unread, *trusted_files()[1]})
         )
         self._close_what_git_runs(checkout, git, settings)
         os.makedirs(self._draft.rules.root + top, exist_ok=True)
@@ -205,13 +208,18 @@ class _Copier:
     def _close_what_git_runs(
         self, checkout: Checkout, git: Git, settings: list[tuple[str, str]]
     ) -> None:
-        """Hooks and settings may lie in the work tree."""
-        named = dict(settings).get("core.hookspath", f"{checkout.common}/hooks")
-        hooks = os.path.expanduser(named or os.devnull)
-        paths = [hooks := os.path.join(checkout.top, hooks)]
-        with suppress(OSError):
-            paths += (os.path.join(hooks, name) for name in os.listdir(hooks))
-        paths += (os.path.join(checkout.top, x) for x in included_by(git.all_settings))
+        """Hooks and settings may lie in the work tree, and be named where git did not look."""
+        included = [os.path.join(checkout.top, x) for x in included_by(git.all_settings)]
+        unseen = paths_in(set(included) - {x.file for x in git.all_settings}, self._resolver)
+        named = [dict(settings).get("core.hookspath", f"{checkout.common}/hooks")]
+        named += (x.value for x in unseen if x.key == "core.hookspath")
+        paths = [*included, *included_by(unseen)]
+        for folder in named:
+            paths.append(
+                hooks := os.path.join(checkout.top, os.path.expanduser(folder or os.devnull))
+            )
+            with suppress(OSError):
+                paths += (os.path.join(hooks, name) for name in os.listdir(hooks))
         for found in map(self._resolver.find, paths):
             ends = {*found.links, found.path} - set(ancestors(checkout.top))
             self._base.closed |= dict.fromkeys(ends, _RUN_BY_GIT)

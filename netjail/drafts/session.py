@@ -40,12 +40,12 @@ class Session:
         self,
         name: str | None,
         parts: list[str],
-        hidden: Mapping[str, str | None],
+        unseen: Mapping[str, str | None],
         read_only: list[str],
         listed: list[str],
         start: str,
     ) -> None:
-        """`hidden` gives the text that stands for each such path, if any does.
+        """`unseen` has all that is hidden from the jail, with the text that stands for it, if any.
 
         What is `listed` comes along, even from a git folder.
         """
@@ -54,9 +54,10 @@ class Session:
         self.has_work = False  # once it is finished
         self.draft = draft = Draft(name or default_name(parts[0]))
         draft.lock()
+        hidden = {x: y for x, y in unseen.items() if x.startswith(tuple(f"{z}/" for z in parts))}
         is_continued = draft.load() and self._has_work()
         if not is_continued:
-            self._start_afresh(parts, hidden, listed)
+            self._start_afresh(parts, unseen, listed)
         elif draft.base.parts != parts:
             raise SetupError(
                 f"the draft {printable(draft.name)} has changes to {printable(draft.base.parts[0])}"
@@ -64,6 +65,7 @@ class Session:
                 "this jail another --name"
             )
         draft.base.closed |= dict.fromkeys(read_only, READ_ONLY) | dict.fromkeys(hidden, HIDDEN)
+        draft.base.hidden = sorted({*draft.base.hidden, *unseen})
         for part in parts:
             draft.files.make_folder(part)
         self._hide(hidden, is_continued)

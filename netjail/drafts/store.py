@@ -16,9 +16,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import BinaryIO, NamedTuple
 
-from netjail.drafts.checkouts import Checkout
-from netjail.drafts.git import Git
+from netjail.drafts.checkouts import Checkout, sight_of
 from netjail.errors import NetjailError, SetupError
+from netjail.linux.confinement import Sight
 from netjail.linux.folders import Folder, remove, stored_folder
 from netjail.linux.mounts import is_within
 from netjail.linux.paths import Resolver
@@ -74,15 +74,11 @@ class Repository:
     formats: dict[str, str]  # of its objects and its refs, as its settings name them
     is_sparse: bool
     logged: list[str]  # the stashes, and the commits that HEAD has left on no branch
-    around: list[str]  # the folders in which its git must follow no link
+    stores: list[str]  # its folder of objects, and those that it borrows from
 
     @property
     def checkout(self) -> Checkout:
         return Checkout(self.top, self.git, self.common)
-
-    @property
-    def in_project(self) -> Git:
-        return Git.to_read(self.checkout, self.around)
 
 
 @dataclass
@@ -96,6 +92,11 @@ class Base:
     shared: list[str] = field(default_factory=list)
     objects: list[str] = field(default_factory=list)  # git's folders of them, which are lent
     closed: dict[str, str] = field(default_factory=dict)  # paths that do not cross, and why
+    hidden: list[str] = field(default_factory=list)  # from any of its jails, and so from git
+
+    def sight_of(self, repository: Repository, *more: str) -> Sight:
+        folders = *self.parts, *repository.stores, *more
+        return sight_of(repository.checkout, folders, self.hidden)
 
 
 class Draft:

@@ -10,13 +10,14 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from netjail.drafts.checkouts import checkout_at, untrusted_around
+from netjail.drafts.checkouts import checkout_at, sight_of
 from netjail.drafts.git import RULE_FILES, Git, GitFailed, Setting, has_git, setting_lines
 from netjail.errors import PolicyError, SetupError
 from netjail.host.files.entries import Entry
 from netjail.host.files.view import FileView
 from netjail.host.jail_files import JailFiles
 from netjail.jail.messages import Access
+from netjail.linux.confinement import Sight
 from netjail.linux.folders import Folder, config_folder, remove, stored_folder
 from netjail.linux.mounts import is_within
 from netjail.linux.paths import Resolver, Seen, ancestors, held, walk
@@ -204,16 +205,15 @@ def _text_of(entry: Entry, view: FileView, warnings: list[str]) -> str | None:
     return os.fsdecode(data)
 
 
-def _git_settings(project: str, warnings: list[str]) -> list[Setting]:
+def _git_settings(project: str, hidden: list[str], warnings: list[str]) -> list[Setting]:
     """In the project if that can be done, since the user's may depend on it."""
     if not has_git():
         return []
     with suppress(PolicyError, GitFailed):
         if checkout := checkout_at(project, Resolver()):
-            return Git.to_read(checkout, untrusted_around(checkout)).all_settings
+            return Git.to_read(checkout, sight_of(checkout, (), hidden)).all_settings
     try:
-        is_a_project = not is_within(os.path.realpath(os.path.expanduser("~")), project)
-        return Git(os.devnull).beside([project] * is_a_project).all_settings
+        return Git(os.devnull, sight=Sight(hidden=hidden)).all_settings
     except GitFailed as failure:
         warnings.append(f"{failure}, so the jail's git does not know you; mend your settings")
         return []
@@ -224,7 +224,8 @@ def _git_files(
 ) -> Iterator[tuple[str, str]]:
     """So that a commit is as it would be outside. It is signed only through an ssh agent."""
     # A project can name any file in its own settings, and the jail gets those anyway.
-    settings = [x for x in _git_settings(project, warnings) if x.scope == "global"]
+    settings = _git_settings(project, host.view.layout.unseen(), warnings)
+    settings = [x for x in settings if x.scope == "global"]
     files = {x.file: host.view.resolver.find(x.file) for x in settings}
     entries = (Entry(Access.WRITE, x, y, "git's settings") for x, y in files.items())
     copied = {x.path for x in entries if _may_be_copied(x, host.view, warnings)}

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Mapping
 
-from netjail.drafts.checkouts import project_of, stores_of
+from netjail.drafts.checkouts import project_of
 from netjail.drafts.session import Session
 from netjail.errors import PolicyError
-from netjail.host.files.layout import SHOWN
 from netjail.host.files.view import FileView
 from netjail.host.home import Home
 from netjail.host.jail_files import JailFiles
@@ -13,7 +12,7 @@ from netjail.host.options import Options
 from netjail.jail.messages import Access, Layer
 from netjail.linux.folders import reported
 from netjail.linux.mounts import is_within
-from netjail.linux.paths import Resolver, working_folder
+from netjail.linux.paths import working_folder
 from netjail.policy.plan import Plan
 from netjail.text import printable
 
@@ -58,7 +57,7 @@ class Stored:
         """The jail could name a commit there, and `apply` would bring its names to the project."""
         base = session.draft.base
         for each in base.repositories:
-            for store in stores_of(each.checkout, Resolver()):
+            for store in each.stores:
                 is_gits = session.draft.is_in_git(store) or "/.git/" in store
                 is_taken = store in base.objects or store in view.listed_as_read_only
                 is_shared = any(is_within(store, x) for x in base.shared)
@@ -82,9 +81,8 @@ class Stored:
 
 def _session(name: str | None, view: FileView, start: str) -> Session:
     inside = tuple(f"{part}/" for part in view.drafts)
-    listed = {x: y for x, y in view.layout.listed.items() if x.startswith(inside)}
     texts = {x.found.path: x.text for x in view.protected if x.text or x.is_a_copy}
-    hidden = {x: texts.get(x) for x, access in listed.items() if access not in SHOWN}
+    hidden = {x: texts.get(x) for x in view.layout.unseen()}
     closed = (x.found.path for x in view.protected if x.access == Access.READ_ONLY)
     read_only = [path for path in closed if path.startswith(inside)]
     return Session(name, view.drafts, hidden, read_only, view.listed_as_read_only, start)

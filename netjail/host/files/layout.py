@@ -56,6 +56,9 @@ class Layout:
     def shows(self, path: str) -> bool:
         return self.access_at(path) in SHOWN
 
+    def unseen(self) -> list[str]:
+        return [path for path, access in self.listed.items() if access not in SHOWN]
+
     def shows_all_of(self, folder: str) -> bool:
         return all(self.shows(x) for x in (folder, *self.listed) if is_within(x, folder))
 

@@ -2,7 +2,6 @@
 
 import pytest
 
-from netjail.linux import landlock
 from tests.integration.containment.tools import REPOSITORY, SECRET
 from tests.lab import NETJAIL, PYTHON
 
@@ -19,6 +18,11 @@ COMMONDIRS = {
     "through proc": """mkdir -p $(dirname $to); cp -r .git $to
     echo /proc/self/cwd/../$to > .git/commondir""",
 }
+
+
+def _without(guard):
+    code = f"from netjail import cli; from netjail.drafts import changes, git; {guard}; cli.main()"
+    return [PYTHON, "-P", "-c", code]
 
 
 @pytest.mark.parametrize("way", COMMONDIRS)
@@ -100,15 +104,8 @@ def test_a_project_can_borrow_from_a_large_ignored_clone_within_it(run, sh):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize(
-    "without", ["del git._SETTINGS['core.multiPackIndex']", "landlock.abi = int"]
-)
-def test_apply_puts_no_name_from_a_pack_that_an_index_of_packs_names(
-    run, sh, direct, project, without
-):
-    """Either guard is enough. The first is the one that holds for any pointer of git's."""
-    if "del" in without and landlock.abi() < 2:
-        pytest.skip("this kernel has no Landlock")
+def test_apply_puts_no_name_from_a_pack_that_an_index_of_packs_names(run, sh, direct, project):
+    """With git's use of that index switched on again, since this must hold for any pointer."""
     sh(f"""{REPOSITORY}; {PRIVATE}; git repack -qad; cd .git/objects/pack
     for x in idx pack; do mv pack-*.$x pack-{"0" * 40}.$x; done; cd ../../..
     git multi-pack-index write; cp .git/objects/pack/multi-pack-index ../project/known""")
@@ -122,11 +119,7 @@ def test_apply_puts_no_name_from_a_pack_that_an_index_of_packs_names(
     (project / "known").write_bytes(data.replace(name.encode(), longer))
     assert run("cp known .git/objects/pack/multi-pack-index", WRITE).returncode == 0
     assert SECRET not in run("cp pinned .git/refs/heads/main; git ls-tree HEAD", DRAFT).stdout
-    imports = """from netjail import cli; from netjail.drafts import git
-from netjail.linux import landlock"""
-    done = direct.run(
-        [PYTHON, "-P", "-c", f"{imports}; {without}; cli.main()", "apply"], cwd=project
-    )
+    done = direct.run([*_without("del git._SETTINGS['core.multiPackIndex']"), "apply"], cwd=project)
     assert "commits cannot be read" in done.stderr
     assert SECRET not in run("git ls-files -s", DRAFT).stdout
 
@@ -153,3 +146,42 @@ def test_a_draft_starts_with_an_include_in_another_accounts_settings(run, sh):
     git config --global 'includeIf.hasconfig:remote.*.url:https://job.example/**.path' job""")
     done = run("true", DRAFT)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("place", ["~/private", "private", ".git/modules/private"])
+@pytest.mark.parametrize("pointer", ["objects/info/alternates", "commondir"])
+def test_a_pointer_that_changes_after_the_check_leads_nowhere(
+    run, sh, direct, project, place, pointer
+):
+    """As when another jail writes the project's .git during apply."""
+    sh(f"""{REPOSITORY}; mkdir -p .git/modules; git init -q {place}; here=$PWD; cd {place}
+    echo x > {SECRET}; git add .; git commit -qm Key; git rev-parse HEAD > $here/pinned
+    git commit -q --allow-empty -m Later; git branch {SECRET}/x""")
+    hide = f"hide: [{place}]"
+    work = "cp pinned .git/refs/heads/main" if "/" in pointer else f"git branch {SECRET}"
+    assert run(work, f"files: {{draft: [.], {hide}}}").returncode == 0
+    end = "/objects" * ("/" in pointer)
+    plant = f"""set -e; hidden=$(realpath -m {place})/.git; echo $hidden{end} > .git/{pointer}
+    for x in $(cut -c-2 pinned)/$(cut -c3- pinned) HEAD config; do
+        git -C / config -f $PWD/.git/config --add includeIf.onbranch:none.path $hidden/objects/$x
+    done"""
+    planted = run(plant, f"files: {{write: [.], {hide}}}")
+    assert planted.returncode == 0, planted.stderr
+    done = direct.run([*_without("changes._refuse_new_folders = id"), "apply"], cwd=project)
+    assert done.returncode != 0 and "Traceback" not in done.stderr
+    assert f"{SECRET}/x" not in done.stdout + done.stderr
+    assert SECRET.encode() not in (project / ".git/index").read_bytes()
+
+
+@pytest.mark.parametrize("place", ["~/.aws/settings", "settings"])
+def test_git_quotes_no_hidden_file_that_the_projects_settings_name(run, sh, place):
+    sh(f"""{REPOSITORY}; printf '[core]\\nbare = {SECRET}\\n' > {place}
+    git config include.path $(realpath {place})""")
+    done = run("true", f"files: {{draft: [.], hide: [{place}]}}")
+    assert (done.returncode, SECRET in done.stderr) == (0, False)
+
+
+def test_a_hook_that_settings_outside_the_project_name_is_left_out(run, sh, direct, project):
+    sh(f"{REPOSITORY}; git config -f ../team core.hooksPath h; git config include.path ~/team")
+    assert run("mkdir h; echo planted > h/pre-commit", DRAFT).returncode == 0
+    assert "left out: h/ (1 file)" in direct.run([NETJAIL, "apply"], cwd=project).stdout
