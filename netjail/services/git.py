@@ -142,7 +142,7 @@ async def _push(request: Request, repo: str) -> Action:
     if not push.commands:
         return Action("begin push", [{"repos": repo}])
     text = ", ".join(f"{'delete' if x.deletes else 'push'} {x.ref}" for x in push.commands)
-    if "push-options" in push.capabilities:
+    if push.has_options:
         why = "a push option can open a merge request or publish a repository; push without -o"
         raise Closed(text, why, push.refusal)
     try:

@@ -9,6 +9,7 @@ from netjail.wire.http import Answer
 
 MAX_COMMAND_BYTES = MIB
 FLUSH = b"0000"
+_PACK = b"PACK"
 _MAX_LINE_BYTES = 65520
 _MAX_REASON_LENGTH = 800
 _BAND_BYTES = 995  # what the smaller of the two side-bands takes
@@ -33,6 +34,7 @@ class Command(NamedTuple):
 class Push(NamedTuple):
     commands: list[Command]
     capabilities: frozenset[str]
+    has_options: bool
 
     def refusal(self, message: str) -> Answer:
         """Rejects each ref as a hook would, so that git prints the reason beside it."""
@@ -78,10 +80,12 @@ async def read_push(start: Start, pace: Pace) -> Push:
             raise Unreadable("a ref's name is not valid; see git check-ref-format")
         capabilities += (found[3] or b"").decode().split()
         commands.append(Command(ref, deletes=not found[1].strip(b"0")))
+    following = (await start(at + len(_PACK)))[at:]
     # git sends a lone flush before a large push, to learn whether it must log in.
-    if not commands and len(await start(at + 1)) > at:
+    if following and not commands:
         raise _damaged()
-    return Push(commands, frozenset(capabilities))
+    # Servers differ over which capability announces options, but all look for them here.
+    return Push(commands, frozenset(capabilities), has_options=following not in (b"", _PACK))
 
 
 async def check_fetch(body: Buffer, pace: Pace) -> None:

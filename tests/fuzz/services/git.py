@@ -21,6 +21,7 @@ def git_push(data):
             if not line.startswith(b"shallow "):
                 ref = line.split(b" ", 2)[2].removesuffix(b"\n")
                 assert re.fullmatch(rb"refs/heads/agent/\S+|refs/tags/nightly", ref)
+        assert not judged.passes or data[4:8] in (b"", b"PACK")
 
 
 @target(lines("command=fetch\n", f"want {OLD}\n"))

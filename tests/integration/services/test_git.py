@@ -6,6 +6,7 @@ import yaml
 from tests.integration.services.mock_api import NAME, MockApi
 from tests.integration.services.mock_forge import GitHost
 from tests.lab import require
+from tests.unit.services.test_git import BRANCH, NONE, commands, lines
 
 STORE = "store.example.com"
 KEYS = 'service: git, repos: [acme/site], push: ["agent/*"]'
@@ -52,6 +53,18 @@ def test_any_repository_can_be_cloned_with_no_key(jail, direct, host, version):
     assert (done.stdout, done.blocked) == ("first\n", []), done.stderr
 
 
+@pytest.mark.parametrize("version", [0, 2])
+def test_a_shallow_clone_with_a_submodule_pushes_and_deepens(jail, direct, host, version):
+    prepare = f"""set -e; cd mine; git push -q {LOOT} main; git submodule -q add {LOOT}
+    git commit -qm second; git push -q {SITE} main; git config --global protocol.version {version}"""
+    assert direct.run(prepare).returncode == 0
+    script = f"""set -e; git clone -q --depth 1 --recurse-submodules --shallow-submodules {SITE}
+    cd site; git commit -q --allow-empty -m third; git push -q --atomic origin HEAD:agent/x
+    git fetch -q --unshallow; git log --format=%s; git -C loot log --format=%s"""
+    done = jail.run(script, policy=POLICY)
+    assert (done.stdout.split(), done.blocked) == (["third", "second", "first", "first"], [])
+
+
 @pytest.mark.parametrize("http", ["HTTP/1.1", "HTTP/2"])
 def test_a_listed_branch_is_pushed_and_deleted(jail, host, http):
     push = f"git -C mine -c http.version={http} push {SITE}"
@@ -95,6 +108,22 @@ def test_and_why_any_other_push_is(jail, api, host, words, printed):
     done = jail.run(f"git -C mine push {words} 2>&1", policy=POLICY)
     assert done.returncode != 0 and printed in done.stdout, done.stdout
     assert pushes(api) == [] and not any("evil" in x.target for x in api.calls)
+
+
+def test_a_push_option_is_refused_however_it_is_announced(jail, direct, work, api, host):
+    """git's server takes `push-options=x` for `push-options`."""
+    direct.run(f"git -C mine push {SITE} main:agent/x")
+    hook = "served/acme/site.git/hooks/pre-receive"
+    direct.write(hook, f"#!/bin/sh\necho $GIT_PUSH_OPTION_0 >{work}/option\n")
+    direct.run(["chmod", "+x", hook])
+    delete = commands(BRANCH, new=NONE, capabilities="report-status push-options=x")
+    direct.write("body", delete + lines("repo.private=false"))
+    kind = "Content-Type: application/x-git-receive-pack-request"
+    send = f"curl -s -H '{kind}' --data-binary @body {SITE}/git-receive-pack"
+    done = jail.run(send, policy=POLICY)
+    assert not (work / "option").exists() and "push without -o" in done.stdout
+    direct.run(send)
+    assert (work / "option").read_text() == "repo.private=false\n"  # the twin
 
 
 def test_lfs_objects_go_up_and_come_down(jail, host):

@@ -122,7 +122,8 @@ def test_a_shallow_clone_a_deletion_sha256_and_gzip():
     [
         commands("refs/for/main"),
         commands("HEAD"),
-        commands(BRANCH, capabilities="report-status push-options"),
+        commands(BRANCH, capabilities="report-status push-options") + lines("a=b") + b"PACK",
+        commands(BRANCH, capabilities="report-status push-options=x") + lines("a=b") + b"PACK",
     ],
 )
 def test_other_refs_and_push_options_are_closed_under_any_rule(body):
