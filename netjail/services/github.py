@@ -7,7 +7,6 @@ import re
 from collections.abc import Collection
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
-from urllib.parse import unquote
 
 from netjail.services.git import REPOS
 from netjail.services.github_ids import EITHER, Ids, Shape, shape_of, shapes_of_query
@@ -26,8 +25,16 @@ ISSUES, PULLS = "issues", "pull_requests"
 _WRITES_OF = {"Issue": [ISSUES], "PullRequest": [PULLS], EITHER: [ISSUES, PULLS]}
 _GRAPHQL = ("/graphql", "/api/graphql")  # the second, and /api/v3, are Enterprise Server's
 _IN_A_REPO = re.compile(r"(?:/api/v3)?/repos/([A-Za-z0-9_.-]+/[A-Za-z0-9_.-]+)/(.+)")
-# Even a GET of these could run a mutation, or trade a code for a token.
-_NOT_FOR_READING = re.compile(r"/+(?:api/+(?:v\d/+)?)?(?:graphql|login)", re.IGNORECASE)
+# The roots of the published REST API. Elsewhere, even a GET can make a token or run a mutation.
+_READABLE = re.compile(
+    r"""(?:/api/v3)?(?:/?|/(?:
+        admin|advisories|app|apps|assignments|classrooms|codes_of_conduct|emojis|enterprise
+        |enterprises|events|feeds|gists|gitignore|installation|issues|licenses|marketplace_listing
+        |meta|networks|notifications|octocat|organizations|orgs|projects|rate_limit|repos
+        |repositories|scim|search|teams|user|users|versions|zen
+    )(?:/.*)?)""",
+    re.VERBOSE,
+)
 _ONLY_THESE = "only reading, and writing issues, pull requests and their comments, are open"
 
 
@@ -110,8 +117,9 @@ class GitHub(Service):
 
     async def judge(self, request: Request, rules: Rules) -> Action:
         if request.method in ("GET", "HEAD"):
-            if _NOT_FOR_READING.match(unquote(unquote(request.path))):
-                raise Closed(request.method, "logging in is closed, and GraphQL takes a POST")
+            if not _READABLE.fullmatch(request.path):
+                why = "only the published REST API can be read with a GET; GraphQL takes a POST"
+                raise Closed(request.method, why)
             return Action("read")
         if request.query:  # the server adds its parameters to those of the body
             raise Closed(request.method, "only a GET may have a query; put it all in the body")

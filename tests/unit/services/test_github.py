@@ -33,9 +33,12 @@ def rig():
     return rig_with_ids()
 
 
-def test_reading_needs_no_key_and_streams():
+@pytest.mark.parametrize(
+    "url", ["/", "/user", "/repos/a/b/contents/a%20(1)?ref=x", "/api/v3", "/api/v3/search/code?q=a"]
+)
+def test_reading_needs_no_key_and_streams(url):
     rig = Rig("github")
-    for judged in rig.ask("GET", "/repos/a/b/pulls?page=2"), graphql(rig, "{ viewer { id } }"):
+    for judged in rig.ask("GET", url), graphql(rig, "{ viewer { id } }"):
         assert (judged.passes, judged.action.on_body) == (True, None)
 
 
@@ -51,6 +54,7 @@ def test_reading_needs_no_key_and_streams():
     POST /repositories/1/issues,POST /repos/acme/site%2f/issues,DELETE /repos/acme/site/issues
     POST /repos/acme/site/issues?assignee=x,POST /graphql?query=x,POST /graphql/
     GET /graphql?query=mutation,GET //api/%47raphql.json,GET /login/oauth/access_token?code=x
+    GET /copilot_internal/v2/token,GET /api/v3/copilot_internal/v2/token,GET /users.x/y
     """.strip()
     .replace("\n    ", ",")
     .split(","),
