@@ -14,8 +14,8 @@ MAX_QUERY_LENGTH = 65_536
 MAX_TOKENS = 5000
 MAX_STEPS = 20_000  # fragments can make a short text stand for a vast one
 _TOKEN_BYTES = 400  # about what its nodes take
-# Lexers differ over what ends a comment or a block string, and so over what the server would run.
-_AMBIGUOUS = re.compile(r'[\x00-\x08\x0b\x0c\x0e-\x1f\x85\u2028\u2029]|\r(?!\n)|["\\]"""')
+# Lexers differ over what ends a comment or a string, and so over what the server would run.
+_AMBIGUOUS = re.compile(r'[\x00-\x08\x0b\x0c\x0e-\x1f\x85\u2028\u2029]|\r(?!\n)|["\\]"""|\\\\"')
 _Value = TypeVar("_Value")
 
 Selections = Sequence[language.SelectionSetNode]
@@ -115,7 +115,7 @@ def _parsed(query: str) -> language.DocumentNode:
         raise Unreadable(f"a query may have {MAX_QUERY_LENGTH:,} characters; put text in variables")
     if _AMBIGUOUS.search(query):
         raise Unreadable(
-            "the query has a control character, or a quote or a backslash before three quotes; "
+            "the query has a control character, or quotes and backslashes that blur a string's end; "
             "put such text in variables"
         )
     try:
@@ -130,12 +130,10 @@ def _parsed(query: str) -> language.DocumentNode:
 def _chosen(
     operations: list[language.OperationDefinitionNode], name: object
 ) -> language.OperationDefinitionNode:
-    if len(operations) == 1:
-        return operations[0]
     # So no verdict rests on the server choosing as this does.
-    if any(x.operation is not language.OperationType.QUERY for x in operations):
+    if len(operations) > 1 and {x.operation for x in operations} != {language.OperationType.QUERY}:
         raise Unreadable("only queries may share a document; send a mutation by itself")
-    named = [x for x in operations if x.name and x.name.value == name]
+    named = [x for x in operations if not name or (x.name and x.name.value == name)]
     if len(named) != 1:
         raise Unreadable("it is not clear which operation is to run; name one in operationName")
     return named[0]

@@ -139,6 +139,12 @@ def test_each_mutation_of_several_is_judged(rig):
     assert not graphql(rig, f"mutation {{ a: {COMMENT % 'I'} b: {COMMENT % 'evil-I'} }}").passes
 
 
+@pytest.mark.parametrize("name", ["A", "", None])
+def test_a_lone_operation_needs_no_name_and_may_have_escapes(rig, name):
+    query = r'query A { a(b: "say \"x\"", c: """x""") }'
+    assert rig.ask("POST", "/graphql", {"query": query, "operationName": name}).passes
+
+
 def test_a_variable_beats_its_default(rig):
     query = 'mutation($id: ID = "I") { addComment(input: {subjectId: $id}) { x } }'
     assert graphql(rig, query).passes
@@ -159,6 +165,7 @@ BOMB = "".join(
         {"query": "{ a }", "variables": "{}"},
         {"query": f"query A {{ a }} mutation B {{ {GIST} }}", "operationName": "A"},
         {"query": "query A { a } query B { b }"},
+        {"query": "query A { a }", "operationName": "B"},
         *(
             {"query": query}
             for query in [
@@ -174,6 +181,7 @@ BOMB = "".join(
                 f"mutation {{ {COMMENT % 'I'} {COMMENT % 'P'} }}",
                 "# a lone return\r{ a }",
                 '{ a(b: """ \\""" """) }',
+                r'{ a(b: "\\") } # ") } mutation B { c }',
                 "{ a" * 1500 + "}" * 1500,
                 "{" + " a" * 5001 + "}",
                 "{ a }" + " " * 65_536,
