@@ -42,6 +42,8 @@ _DOWNLOAD = re.compile(
 # With any other member, the body could be meant for a forge's API whose path ends alike.
 _BATCH_MEMBERS = {"operation", "transfers", "ref", "objects", "hash_algo"}
 _LOCK_MEMBERS = {"path", "ref", "force", "cursor", "limit"}
+_LOCK_FILTERS = {"path", "id", "refspec", "cursor", "limit"}
+_OID = re.compile(r"[0-9a-f]{64}")
 _TRANSFERS = {"download": {"download": "GET"}, "upload": {"upload": "PUT", "verify": "POST"}}
 
 
@@ -59,6 +61,8 @@ class Git(Service):
     async def judge(self, request: Request, rules: Rules) -> Action:
         key = _transfer_key(request.method, request.host, request.path, request.query)
         if transfer := self._transfers.get(key):
+            if request.method == "POST":  # it verifies an upload
+                _check_object(await _lfs_body(request, {"oid", "size"}))
             return transfer
         if _PLAIN_PATH.fullmatch(request.path) and (action := await self._endpoint(request)):
             return action
@@ -93,7 +97,7 @@ class Git(Service):
                 return await _push(request, repo)
             case "POST", "info/lfs/objects/batch", "":
                 return await self._batch(request, repo)
-            case "GET", "info/lfs/locks", _:
+            case "GET", "info/lfs/locks", _ if dict(request.parameters).keys() <= _LOCK_FILTERS:
                 return Action("lfs list locks")
             case "POST", _, "" if endpoint.startswith("info/lfs/locks"):
                 lock = await _lfs_body(request, _LOCK_MEMBERS)
@@ -114,6 +118,11 @@ class Git(Service):
             action = _lfs_write("upload", repo, body)
         else:
             raise Unreadable("the batch has an unknown operation; send download or upload")
+        if not isinstance(objects := body.get("objects"), list):
+            raise Unreadable("the batch has no list of objects; send it with Git LFS")
+        for each in objects:
+            await request.pace()
+            _check_object(each)
         transfer = action._replace(passes_unread_body=operation == "upload")
         return action._replace(on_body=partial(self._note_urls, _TRANSFERS[operation], transfer))
 
@@ -175,6 +184,13 @@ async def _lfs_body(request: Request, members: set[str]) -> dict[str, Any]:
     if others := body.keys() - members:
         raise Unreadable(f"Git LFS has no member {inert(min(others)[:40])}; leave it out")
     return body
+
+
+def _check_object(lfs_object: object) -> None:
+    """Servers put both members, unchecked, into the URLs that they name."""
+    oid, size = member(lfs_object, "oid"), member(lfs_object, "size")
+    if not (isinstance(oid, str) and _OID.fullmatch(oid) and isinstance(size, int)):
+        raise Unreadable("an object has no SHA-256 as oid or no size; send it with Git LFS")
 
 
 def _require_type(request: Request, endpoint: str) -> None:

@@ -13,6 +13,7 @@ RIG = Rig("git", **KEYS)
 PUSH = {"content-type": "application/x-git-receive-pack-request"}
 FETCH = {"content-type": "application/x-git-upload-pack-request"}
 OLD, NEW, NONE = "1" * 40, "2" * 40, "0" * 40
+OID = "3" * 64
 BRANCH = "refs/heads/agent/x"
 
 
@@ -54,6 +55,7 @@ def test_reading_needs_no_key(url):
     ("method", "url"),
     [
         ("GET", "/jwt/auth?service=registry"),
+        ("GET", "/index.php/info/lfs/locks?path=a&action=publish"),
         ("GET", "/jwt/auth;/info/refs"),
         ("GET", "/jwt/auth%3f/info/refs"),
         ("GET", "/acme/site/info/refs?service=git-upload-pack&service=git-receive-pack"),
@@ -212,7 +214,27 @@ def test_so_do_its_locks(path):
 @pytest.mark.parametrize("more", [{"content": "x"}, {"Operation": "upload"}, {"operation": "x"}])
 def test_a_batch_carries_nothing_else(more):
     with pytest.raises(Unreadable):
-        RIG.ask("POST", "/a/info/lfs/objects/batch", {"operation": "download", **more})
+        RIG.ask("POST", "/a/info/lfs/objects/batch", {"operation": "download", "objects": []} | more)
+
+
+@pytest.mark.parametrize(
+    "objects", [[{"oid": "x?a=", "size": 1}], [{"oid": OID, "size": "1/x"}], ["x"], {"oid": OID}]
+)
+def test_the_jail_has_no_say_in_the_urls_that_a_server_builds_from_a_batch(objects):
+    assert batch("download", objects=[{"oid": OID, "size": 1}]).passes
+    with pytest.raises(Unreadable):
+        batch("download", objects=objects)
+
+
+def test_a_url_named_for_verifying_takes_nothing_else():
+    rig, url = Rig("git", **KEYS), "/acme/site.git/git-receive-pack"
+    named = {"actions": {"verify": {"href": f"https://{HOST}{url}"}}}
+    batch("upload", rig=rig).body({"objects": [named]})
+    assert rig.ask("POST", url, {"oid": OID, "size": 1}).passes
+    with pytest.raises(Unreadable):
+        push(commands("refs/heads/main"), rig=rig)
+    with pytest.raises(Unreadable):
+        rig.ask("POST", url, {"oid": OID, "size": 1, "name": "loot"})
 
 
 def test_an_object_goes_only_to_the_url_that_the_server_named_for_an_upload():
