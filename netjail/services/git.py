@@ -4,7 +4,7 @@ import hashlib
 import re
 from functools import partial
 from typing import Any, ClassVar
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from netjail.services import git_protocol
 from netjail.services.keys import Names
@@ -28,7 +28,9 @@ _REF_FORM = r"(?!refs/)[^\x00-\x20\x7f~^:?\[\\]+"
 _KEY_FOR = {"refs/heads/": "push", "refs/tags/": "tags"}
 _LFS_TYPE = "application/vnd.git-lfs+json"
 # No character at which a server could end the path early, and so reach another endpoint.
-_PLAIN_PATH = re.compile(r"(?:/(?:[A-Za-z0-9_.~+@=,-]|%20|%2[Bb]|%40)+)+")
+_SEGMENT = r"/(?:[A-Za-z0-9_.~+@=,-]|%20|%2[Bb]|%40)+"
+_PLAIN_PATH = re.compile(f"(?:{_SEGMENT})+")
+_BEYOND_ASCII = re.compile(r"(?:%[89A-Fa-f][0-9A-Fa-f])+")
 _ENDPOINT = re.compile(
     r"/(.+)/(info/refs|git-upload-pack|git-receive-pack"
     r"|info/lfs/(?:objects/batch|locks|locks/verify|locks/[^/]+/unlock))"
@@ -36,8 +38,8 @@ _ENDPOINT = re.compile(
 _DUMB_FILE = re.compile(
     r"/(?:HEAD|objects/(?:info/[a-z-]+|[0-9a-f]{2}/[0-9a-f]+|pack/pack-[0-9a-f]+\.[a-z]+))$"
 )
-_DOWNLOAD = re.compile(
-    r"/[^/]+/[^/]+/(?:archive|raw|tarball|zipball|releases/(?:latest/)?download)/"
+_DOWNLOAD = re.compile(  # a tag and a file follow, which may have any name
+    f"{_SEGMENT}{_SEGMENT}/(?:archive|raw|tarball|zipball|releases/(?:latest/)?download)/"
 )
 # With any other member, the body could be meant for a forge's API whose path ends alike.
 _BATCH_MEMBERS = {"operation", "transfers", "ref", "objects", "hash_algo"}
@@ -64,8 +66,11 @@ class Git(Service):
             if request.method == "POST":  # it verifies an upload
                 _check_object(await _lfs_body(request, {"oid", "size"}))
             return transfer
-        if _PLAIN_PATH.fullmatch(request.path) and (action := await self._endpoint(request)):
+        if _is_plain(request.path) and (action := await self._endpoint(request)):
             return action
+        only_reads = request.method in ("GET", "HEAD") and not request.query
+        if only_reads and _DOWNLOAD.match(request.path):
+            return Action("download")
         why = "only git's own endpoints, archives and the URLs that an LFS server names are open"
         raise Closed(request.method, why)
 
@@ -106,8 +111,6 @@ class Git(Service):
                 return _lfs_write("unlock" if endpoint.endswith("/unlock") else "lock", repo, lock)
             case "GET" | "HEAD", _, "" if _DUMB_FILE.search(request.path):
                 return Action("fetch")
-            case "GET" | "HEAD", _, "" if _DOWNLOAD.match(request.path):
-                return Action("download")
         return None
 
     async def _batch(self, request: Request, repo: str) -> Action:
@@ -140,6 +143,12 @@ class Git(Service):
                     raise Unreadable("an object's URL is not valid") from None
                 key = _transfer_key(method, url.hostname or "", url.path, url.query)
                 self._transfers.put(key, action)
+
+
+def _is_plain(path: str) -> bool:
+    """Beyond ASCII, only letters and digits are: a server may take a wide ? for the narrow one."""
+    are_letters = all(unquote(x).isalnum() for x in _BEYOND_ASCII.findall(path))
+    return are_letters and bool(_PLAIN_PATH.fullmatch(_BEYOND_ASCII.sub("x", path)))
 
 
 async def _push(request: Request, repo: str) -> Action:
