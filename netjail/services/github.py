@@ -197,11 +197,12 @@ async def _rest(request: Request) -> Action:
 
 
 def _check_members(action: str, given: dict[str, Any], members: Collection[str]) -> None:
-    """Clients send null or an empty list for what they do not use."""
+    """Clients send null or an empty list for what they do not use. In an update, that clears it."""
+    unused = () if action.startswith("update") else (None, [])
     if len(given) > 100:
         raise Unreadable("the input has too many members; send only those that the API has")
     for name, value in given.items():
-        if name not in members and value not in (None, []):
+        if name not in members and value not in unused:
             raise Closed(action, f"{inert(name[:40])} is closed; give only {', '.join(members)}")
     if given.get("event") not in (None, "COMMENT", "REQUEST_CHANGES"):
         raise Closed(action, "an approval can set off a merge; review with a comment")

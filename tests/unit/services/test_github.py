@@ -82,6 +82,8 @@ def test_a_rest_write_needs_its_repository_and_its_kind(endpoint, prefix):
     ("method", "path", "body"),
     [
         ("POST", "issues", {"title": "x", "assignees": ["an-agent"]}),
+        ("PATCH", "issues/1", {"assignees": []}),
+        ("PATCH", "issues/1", {"assignee": None}),
         ("PATCH", "pulls/1", {"base": "main"}),
         ("POST", "pulls/1/reviews", {"event": "APPROVE"}),
     ],
@@ -123,6 +125,7 @@ def test_a_mutation_needs_its_repository_and_its_kind(name):
         'mutation { mergePullRequest(input: {pullRequestId: "P"}) { clientMutationId } }',
         'mutation { createRef(input: {repositoryId: "R"}) { clientMutationId } }',
         'mutation { createIssue(input: {repositoryId: "R", parentIssueId: "evil-I"}) { x } }',
+        'mutation { updateIssue(input: {id: "I", projectIds: []}) { x } }',
         'mutation { updateIssue(input: {id: "I", agentAssignment: {}}) { x } }',
         'mutation { addPullRequestReview(input: {pullRequestId: "P", event: APPROVE}) { x } }',
         f"mutation {{ {COMMENT % 'unseen'} }}",
@@ -133,6 +136,12 @@ def test_a_mutation_needs_its_repository_and_its_kind(name):
 def test_other_mutations_are_closed_however_they_are_spelt(rig, query):
     with pytest.raises(Closed):
         graphql(rig, query)
+
+
+def test_what_is_new_may_have_closed_members_that_are_empty(rig):
+    assert rig.ask("POST", "/repos/acme/site/issues", {"assignee": None, "assignees": []}).passes
+    query = 'mutation { createIssue(input: {repositoryId: "R", projectIds: []}) { x } }'
+    assert graphql(rig, query).passes
 
 
 def test_each_mutation_of_several_is_judged(rig):
