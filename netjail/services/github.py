@@ -198,7 +198,7 @@ async def _rest(request: Request) -> Action:
 
 def _check_members(action: str, given: dict[str, Any], members: Collection[str]) -> None:
     """Clients send null or an empty list for what they do not use. In an update, that clears it."""
-    unused = () if action.startswith("update") else (None, [])
+    unused: tuple[object, ...] = () if action.startswith("update") else (None, [])
     if len(given) > 100:
         raise Unreadable("the input has too many members; send only those that the API has")
     for name, value in given.items():

@@ -115,7 +115,7 @@ def _parsed(query: str) -> language.DocumentNode:
         raise Unreadable(f"a query may have {MAX_QUERY_LENGTH:,} characters; put text in variables")
     if _AMBIGUOUS.search(query):
         raise Unreadable(
-            "the query has a control character, or quotes and backslashes that blur a string's end; "
+            "the query has a control character, or a string whose end could be misread; "
             "put such text in variables"
         )
     try:

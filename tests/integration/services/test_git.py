@@ -56,7 +56,8 @@ def test_any_repository_can_be_cloned_with_no_key(jail, direct, host, version):
 @pytest.mark.parametrize("version", [0, 2])
 def test_a_shallow_clone_with_a_submodule_pushes_and_deepens(jail, direct, host, version):
     prepare = f"""set -e; cd mine; git push -q {LOOT} main; git submodule -q add {LOOT}
-    git commit -qm second; git push -q {SITE} main; git config --global protocol.version {version}"""
+    git commit -qm second; git push -q {SITE} main
+    git config --global protocol.version {version}"""
     assert direct.run(prepare).returncode == 0
     script = f"""set -e; git clone -q --depth 1 --recurse-submodules --shallow-submodules {SITE}
     cd site; git commit -q --allow-empty -m third; git push -q --atomic origin HEAD:agent/x

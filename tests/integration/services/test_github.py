@@ -3,7 +3,7 @@
 import pytest
 
 from tests.integration.services.mock_api import MockApi
-from tests.integration.services.mock_forge import GitHubApi
+from tests.integration.services.mock_forge import GitHubApi, as_json
 from tests.lab import require
 
 RULE = "{host: api.github.com, service: github, repos: [acme/site], write: [pull_requests, issues]}"
@@ -30,6 +30,35 @@ def test_the_preset_lets_gh_read(jail, api):
 
 
 @pytest.mark.parametrize(
+    "command",
+    [
+        "gh pr view 2 --comments -R any/repo",
+        "gh pr diff 2 -R any/repo",
+        "gh pr status -R any/repo",
+        "gh issue list -R any/repo",
+        "gh issue view 1 -R any/repo",
+        "gh auth status",
+    ],
+)
+def test_gh_reads_as_it_does_with_no_jail(jail, direct, api, command):
+    done = jail.run(f"{command} 2>&1", policy="presets: [github-read]", env=ENV)
+    asked = [(x.method, x.target) for x in api.calls]
+    api.calls.clear()
+    assert (done.stdout, done.blocked) == (direct.run(f"{command} 2>&1", env=ENV).stdout, [])
+    assert asked and asked == [(x.method, x.target) for x in api.calls]
+
+
+def test_gh_reads_checks(jail, api):
+    check = {"__typename": "StatusContext", "context": "lint", "state": "SUCCESS"}
+    commit = {"commit": {"statusCheckRollup": {"contexts": {"nodes": [check]}}}}
+    checks = as_json({"data": {"node": {"statusCheckRollup": {"nodes": [commit]}}}})
+    others = api.answer
+    api.answer = lambda call: checks if b"node(id:" in call.body else others(call)
+    done = jail.run("gh pr checks 2 -R any/repo", policy="presets: [github-read]", env=ENV)
+    assert (done.stdout.split()[:2], done.blocked) == (["lint", "pass"], []), done.stderr
+
+
+@pytest.mark.parametrize(
     ("command", "written"),
     [
         (CREATE, ["createPullRequest"]),
@@ -39,6 +68,10 @@ def test_the_preset_lets_gh_read(jail, api):
         ("gh pr review 2 --comment --body Text", ["addPullRequestReview"]),
         ("gh issue create --title New --body Text", ["createIssue"]),
         ("gh issue close 1", ["closeIssue"]),
+        ("gh issue edit 1 --title New", ["updateIssue"]),
+        ("gh pr edit 2 --body Text", ["updatePullRequest"]),
+        ("gh pr close 2", ["closePullRequest"]),
+        ("gh pr ready 2 --undo", ["convertPullRequestToDraft"]),
         ("gh api repos/{owner}/{repo}/issues -f title=New", ["POST"]),
     ],
 )

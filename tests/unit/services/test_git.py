@@ -171,6 +171,13 @@ def test_a_signed_push_and_an_endless_list_are_refused_with_the_fix():
         push(lines(*[f"shallow {OLD}"] * 21_000, f"{OLD} {NEW} {BRANCH}"))
 
 
+def test_a_push_may_have_a_thousand_refs():
+    refs = [f"{BRANCH}{n}" for n in range(1001)]
+    assert push(commands(*refs[1:])).passes
+    with pytest.raises(Unreadable, match="send fewer"):
+        push(commands(*refs))
+
+
 def test_a_batch_is_one_object():
     with pytest.raises(Unreadable):
         RIG.ask("POST", "/a/info/lfs/objects/batch", [{"operation": "download"}])
@@ -222,7 +229,9 @@ def test_so_do_its_locks(path):
 @pytest.mark.parametrize("more", [{"content": "x"}, {"Operation": "upload"}, {"operation": "x"}])
 def test_a_batch_carries_nothing_else(more):
     with pytest.raises(Unreadable):
-        RIG.ask("POST", "/a/info/lfs/objects/batch", {"operation": "download", "objects": []} | more)
+        RIG.ask(
+            "POST", "/a/info/lfs/objects/batch", {"operation": "download", "objects": []} | more
+        )
 
 
 @pytest.mark.parametrize(

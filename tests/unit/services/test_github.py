@@ -1,6 +1,6 @@
 import pytest
 
-from netjail.services import github, offline
+from netjail.services import github, github_ids, offline
 from netjail.services.reading import TooLarge, Unreadable
 from netjail.services.service import Closed
 from tests.unit.services.rig import Rig
@@ -254,6 +254,15 @@ def test_and_by_nothing_that_the_jail_can_shape(rig, query, answer):
 def test_a_query_for_a_vast_number_of_ids_keeps_nothing_for_its_answer(rig):
     judged = graphql(rig, f"{{ {SITE} {{ {' '.join(f'a{n}: id' for n in range(500))} }} }}")
     assert (judged.passes, judged.action.on_body) == (True, None)
+
+
+def test_the_oldest_ids_are_forgotten(rig):
+    nodes = [{"id": f"N{n}"} for n in range(github_ids.MAX_IDS)]
+    judged = graphql(rig, f"{{ {SITE} {{ issues {{ nodes {{ id }} }} }} }}")
+    judged.body({"data": {"repository": {"issues": {"nodes": nodes}}}})
+    assert comment(rig, "N0").passes
+    with pytest.raises(Closed, match="has not said"):
+        comment(rig, "I")
 
 
 def test_an_id_holds_only_on_the_host_that_gave_it(rig):
