@@ -33,6 +33,6 @@ def test_no_host_of_github_read_takes_an_upload():
     policy = effective(Policy(presets=["github-read"]))
     assert len(policy.allow) == len(effective(Policy(presets=["github"])).allow)
     for rule in policy.allow:
-        url = f"https://{rule.host}/acme/site/archive/main.zip"
+        url = f"https://{rule.host}/repos/site/archive/main.zip"
         verdicts = [judge(rulebook_of(policy), url, x)[1].passes for x in ("GET", "POST", "PUT")]
         assert verdicts == [True, False, False], url
