@@ -31,8 +31,8 @@ def test_the_worked_table_of_precedence(method, url, verdict):
 
 def test_the_readmes_policy_lets_the_agent_read_but_not_write():
     rulebook = rulebook_of(policy_in((REPOSITORY / "README.md").read_text()))
-    assert judge(rulebook, "https://api.github.com/x", "GET")[1].passes
-    assert not judge(rulebook, "https://api.github.com/x", "POST")[1].passes
+    assert judge(rulebook, "https://api.github.com/user", "GET")[1].passes
+    assert not judge(rulebook, "https://api.github.com/user", "POST")[1].passes
 
 
 def test_each_service_has_a_section_and_each_example_is_valid():
