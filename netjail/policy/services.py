@@ -6,10 +6,11 @@ Only a policy with a service imports this.
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+from urllib.parse import urlsplit
 
 from netjail.policy.decision import Rulebook
 from netjail.policy.precedence import admits_request, service_rules
-from netjail.policy.rules import Rule, Terms
+from netjail.policy.rules import SCHEME_PORTS, SCHEME_PROTOCOLS, Rule, Terms
 from netjail.policy.spelling import as_yaml
 from netjail.policy.target import Decision, Reason, Served, Target, Verdict, block
 from netjail.services import SERVICES, offline, service_named
@@ -46,6 +47,14 @@ class ServiceRules:
             if names := _gathered(x for rule in rules for x in rule.terms if x[0] == key):
                 return names[key]
         return ()
+
+    def at(self, url: str) -> "ServiceRules":
+        parts = urlsplit(url)
+        port = int(parts.netloc.partition(":")[2] or SCHEME_PORTS[parts.scheme])
+        target = Target(
+            SCHEME_PROTOCOLS[parts.scheme], parts.hostname, None, port, "GET", parts.path
+        )
+        return ServiceRules(self._own, target)
 
     def conflict(self) -> Decision | None:
         if len(self.names) < 2:

@@ -32,6 +32,9 @@ class Rules(Protocol):
     def listed(self, key: str) -> Sequence[str]:
         """The entries of a `Names` that says where to ask. The ceiling's, if it has any."""
 
+    def at(self, url: str) -> "Rules":
+        """Those for a GET of a URL that `listed` gave."""
+
 
 class Action(NamedTuple):
     """What a request would do. It goes out if the rules meet every need."""
