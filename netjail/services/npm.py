@@ -13,7 +13,12 @@ from netjail.services.registry import (
     Registry,
     cutoff,
     date_from,
+    entry_of,
     indexes,
+    linked,
+    min_age,
+    place_of,
+    spelt,
 )
 from netjail.services.service import Action, Closed, Pieces, Rules, json_answer
 from netjail.services.strict_json import write_json
@@ -29,23 +34,25 @@ class Npm(Registry):
     page_type = "application/json"  # the abbreviated form has no dates
 
     async def judge_path(self, request: Request, rules: Rules) -> Action:
-        path = unquote(request.path)
-        own = (unquote(x.target)[:-1] for x in indexes(rules) if x.host == request.host)
+        path, has_age = unquote(request.path), bool(min_age(rules))
+        own = [unquote(x.target) for x in indexes(rules) if x.host == request.host]
         # A registry's own path may hold /-/ too.
-        top = max((x for x in own if path.startswith(f"{x}/")), key=len, default="")
+        top = max(filter(path.startswith, own), key=len, default="/")[:-1]
         path, has_dash, rest = path.removeprefix(top).partition("/-/")
         base, name = _split(top + path) if path else (top, "")
-        if request.path.endswith(".tgz") and (has_dash or not rules.age("min_age")):
+        if name and request.path.endswith(".tgz") and (has_dash or not has_age):
             return await self._tarball(request, rules, base, name, rest)
         if has_dash:
             if rest == "ping":
                 return Action("ping")
             if not request.query and re.fullmatch("npm/v1/(keys|attestations/.+@[^/]+)", rest):
                 return Action("signatures")
-        if has_dash or request.query or not name:
+        # Without min_age, what lies deeper may be the page of one version.
+        is_in_an_index = base in own if has_age else base.startswith(tuple(own))
+        if has_dash or request.query or not name or (indexes(rules) and not is_in_an_index):
             raise Closed("other", _WHAT_IS_OPEN)
         text = f"index {inert_path(name)}"
-        if not rules.age("min_age") or request.method == "HEAD":
+        if not has_age or request.method == "HEAD":
             return Action(text)
         on_body = partial(
             self._without_young, _page(request.host, base, name), cutoff(request, rules)
@@ -57,7 +64,11 @@ class Npm(Registry):
 
     async def date_in(self, page: Place, response: Response, file: str) -> float | None:
         packument = await _read(response)
-        return date_from(packument["time"].get(file)) if file in packument["versions"] else None
+        version = file.partition(" ")[0]
+        manifest = packument["versions"].get(version)
+        if manifest is None or file not in await _files_of(page, version, manifest, response):
+            return None
+        return date_from(packument["time"].get(version))
 
     async def _tarball(
         self, request: Request, rules: Rules, base: str, name: str, rest: str
@@ -65,22 +76,24 @@ class Npm(Registry):
         scope, _, bare = name.rpartition("/")
         file = rest.removeprefix(f"{scope}/")  # some mirrors repeat the scope
         version = file.removeprefix(f"{bare}-").removesuffix(".tgz")
-        is_usual = bool(name) and file.startswith(f"{bare}-") and "/" not in version
-        if rules.age("min_age") and (request.query or not is_usual):
+        is_usual = file.startswith(f"{bare}-") and "/" not in version
+        if min_age(rules) and (request.query or not is_usual):
             raise Closed("other", "min_age needs a tarball's usual URL, NAME/-/NAME-VERSION.tgz")
-        places = indexes(rules)
-        if not places or any(place.host == request.host for place in places):
-            places = [Place(request.host, base)]
-        pages = (_page(*place, name) for place in places)
         label = f"{name}@{version}" if is_usual else request.segments[-1]
-        return await self.download(request, rules, label, version, pages)
+        listed = [Place(host, unquote(path)) for host, path in indexes(rules)]
+        if not listed or Place(request.host, base) in listed:
+            pages = [_page(request.host, base, name)]
+            return await self.download(request, rules, label, version, pages)
+        pages = [_page(*index, name) for index in indexes(rules)]
+        return await self.download(request, rules, label, _at(version, place_of(request)), pages)
 
     async def _without_young(self, page: Place, latest: float, response: Response) -> Pieces | None:
         packument = await _read(response)
         versions, times, kept = packument["versions"], packument["time"], {}
         for version, manifest in versions.items():
-            await response.pace()
-            self.note_date(page, version, date := date_from(times.get(version)))
+            date = date_from(times.get(version))
+            for file in await _files_of(page, version, manifest, response):
+                self.note_date(page, file, date)
             if date <= latest:
                 kept[version] = manifest
             else:
@@ -105,10 +118,24 @@ def _page(host: str, base: str, name: str) -> Place:
     return Place(host, base + name.replace("/", "%2f"))
 
 
+def _at(version: str, url: Place | None) -> str:
+    return f"{version} {spelt(url)}"
+
+
+async def _files_of(page: Place, version: str, manifest: object, response: Response) -> list[str]:
+    """In its own registry a tarball is known by its version. Elsewhere, only at the listed URL."""
+    dist = (await entry_of(manifest, response)).get("dist")
+    url = linked(page, dist.get("tarball")) if isinstance(dist, dict) else None
+    return [version, _at(version, url)] if url else [version]
+
+
 async def _read(response: Response) -> dict[str, Any]:
     packument = await response.json(MAX_PAGE_BYTES, depth=2)
-    if not isinstance(packument, dict) or not all(
-        isinstance(packument.get(key), dict) for key in ("versions", "time")
+    # One version's page has `dist`, and whatever other fields its author likes.
+    if (
+        not isinstance(packument, dict)
+        or "dist" in packument
+        or not all(isinstance(packument.get(key), dict) for key in ("versions", "time"))
     ):
         raise Closed(
             "index",

@@ -15,12 +15,15 @@ from netjail.services.registry import (
     Registry,
     cutoff,
     date_from,
+    entry_of,
     indexes,
     linked,
+    min_age,
     place_of,
+    spelt,
 )
 from netjail.services.service import Action, Closed, Pieces, Remembered, Rules
-from netjail.services.strict_json import Raw, read_json, write_json
+from netjail.services.strict_json import write_json
 from netjail.text import inert
 
 ARCHIVES = (".whl", ".tar.gz", ".zip", ".tar.bz2")
@@ -28,7 +31,6 @@ METADATA = ".metadata"
 _USUAL_BASES = ("/simple/", "/+simple/")
 _PROJECT = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}")
 _JSON_TYPE = re.compile(r"application/vnd\.pypi\.simple\.(?:v1|latest)\+json")
-_MAX_ENTRY_BYTES = 64 * 1024
 _MAX_READINGS = 3
 _MAX_PAGES = 2_000
 _NO_DATES = "min_age needs upload times, and this index gives none; use one that has PEP 700's"
@@ -42,7 +44,7 @@ class Pypi(Registry):
         self._last_pages: Remembered[str, Place] = Remembered(_MAX_PAGES)
 
     async def judge_path(self, request: Request, rules: Rules) -> Action:
-        path, has_age = unquote(request.path), bool(rules.age("min_age"))
+        path, has_age = unquote(request.path), bool(min_age(rules))
         if path.removesuffix(METADATA).endswith(ARCHIVES):
             return await self._file(request, rules, path)
         base, _, project = path.removesuffix("/").rpartition("/")
@@ -61,15 +63,15 @@ class Pypi(Registry):
 
     async def date_in(self, page: Place, response: Response, file: str) -> float | None:
         for raw in (await _read(response))["files"]:
-            entry = await _entry(raw, response)
-            if _spelt(linked(page, entry.get("url"))) == file:
+            entry = await entry_of(raw, response)
+            if spelt(linked(page, entry.get("url"))) == file:
                 return date_from(entry.get("upload-time"))
         return None
 
     def _project(self, request: Request, rules: Rules, project: str) -> Action:
         text, page = f"index {inert(project)}", place_of(request)
         on_head = partial(self._note_page, _normalised(project), page)
-        if not rules.age("min_age") or request.method == "HEAD":
+        if not min_age(rules) or request.method == "HEAD":
             return Action(text, on_head=on_head)
         accepted = request.header("accept") or "*/*"
         if not (_JSON_TYPE.search(accepted) or "*/*" in accepted):
@@ -85,7 +87,7 @@ class Pypi(Registry):
         name = path.rpartition("/")[2]
         target = f"{request.path.removesuffix(METADATA)}?{request.query}".removesuffix("?")
         pages = self._pages_for(Place(request.host, path), name.removesuffix(METADATA), rules)
-        return await self.download(request, rules, name, _spelt(Place(request.host, target)), pages)
+        return await self.download(request, rules, name, spelt(Place(request.host, target)), pages)
 
     def _pages_for(self, file: Place, name: str, rules: Rules) -> Iterator[Place]:
         places = indexes(rules)
@@ -103,10 +105,10 @@ class Pypi(Registry):
         kept: list[Buffer] = []  # each after a comma; write_json would count them all once more
         has_files: dict[str, bool] = {}  # by version
         for raw in files:
-            entry = await _entry(raw, response)
+            entry = await entry_of(raw, response)
             date = date_from(entry.get("upload-time"))
             has_dates |= date != UNDATED
-            self.note_date(page, _spelt(linked(page, entry.get("url"))), date)
+            self.note_date(page, spelt(linked(page, entry.get("url"))), date)
             if date <= latest:
                 kept += b",", raw.data
             for _, version in _readings(str(entry.get("filename"))):
@@ -135,10 +137,6 @@ def _normalised(project: str) -> str:
     return re.sub(r"[-_.]+", "-", project).lower()
 
 
-def _spelt(file: Place | None) -> str:
-    return unquote("".join(file or ()), "latin-1")
-
-
 def _readings(name: str) -> list[tuple[str, str]]:
     """A file's project and version. In an old sdist's name, either may hold a dash."""
     stem = next((name.removesuffix(x) for x in ARCHIVES if name.endswith(x)), name)[:256]
@@ -154,15 +152,3 @@ async def _read(response: Response) -> dict[str, Any]:
         if isinstance(document, dict) and isinstance(document.get("files"), list):
             return document
     raise Closed("index", _NO_DATES)
-
-
-async def _entry(raw: object, response: Response) -> dict[str, Any]:
-    """It is let go at once, so it is not counted as held."""
-
-    async def pace(held: int = 0) -> None:
-        await response.pace()
-
-    await pace()
-    if not isinstance(raw, Raw) or len(raw.data) > _MAX_ENTRY_BYTES:
-        return {}
-    return entry if isinstance(entry := await read_json(raw.data, pace), dict) else {}

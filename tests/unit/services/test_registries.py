@@ -194,3 +194,66 @@ def test_a_redirect_opens_its_own_target_for_as_long_as_the_file_is_old_enough()
     for url, now in ("/blob/2?key=a%2Fb", NOW), ("/blob/1?key=a%2Fb", NOW - 1):
         with pytest.raises(Closed):
             rig.ask("GET", url, now=now)
+
+
+def listing(url):
+    """A packument whose one version is old, and lies at `url`."""
+    return page({"versions": {"1": {"dist": {"tarball": url}}}, "time": {"1": OLD}})
+
+
+def test_an_old_version_does_not_vouch_for_a_strangers_tarball_on_a_second_host():
+    rig = Rig("npm", min_age="3d", index="https://index.example.com/")
+    served = {"index.example.com/a": listing(f"https://{HOST}/ours/a/-/a-1.tgz")}
+    assert get(rig, "/ours/a/-/a-1.tgz", served=served).passes
+    with pytest.raises(Closed, match="no index lists it"):
+        get(rig, "/theirs/a/-/a-1.tgz", served=served)
+
+
+def test_only_the_listed_registry_vouches_on_its_own_host():
+    rig = Rig("npm", min_age="3d", index=f"https://{HOST}/r/")
+    theirs = listing(f"https://{HOST}/r/theirs/a/-/a-1.tgz")
+    served = {"/r/theirs/a": theirs, "/r/a": listing("https://upstream.example/a/-/a-1.tgz")}
+    assert get(rig, "/r/a/-/a-1.tgz", served=served).passes  # npm puts its own registry in a URL
+    with pytest.raises(Closed, match="no index lists it"):
+        get(rig, "/r/theirs/a/-/a-1.tgz", served=served)
+
+
+def test_a_manifest_cannot_pose_as_a_packument():
+    """Its author writes the fields of /NAME/TAG, and the registry adds `dist`."""
+    forged = packument({"2": OLD}) | {"version": "2", "dist": {}}
+    with pytest.raises(Closed, match="min_age needs"):
+        get(Rig("npm", min_age="3d"), "/a/2").body(forged)
+    with pytest.raises(Closed, match="min_age needs"):
+        get(Rig("npm", min_age="3d"), "/a/a/-/a-2.tgz", served={"/a/a": page(forged)})
+
+
+@pytest.mark.parametrize("index", [f"https://{HOST}/r/", "https://index.example.com/"])
+def test_npm_has_no_pages_outside_its_index(index):
+    with pytest.raises(Closed):
+        get(Rig("npm", index=index), "/api/security/token")
+
+
+@pytest.mark.parametrize("url", ["/-/v1/search/a.tgz?text=a", "/-/npm/v1/tokens/a.tgz"])
+def test_an_ending_does_not_make_a_download_of_npms_own_endpoints(url):
+    with pytest.raises(Closed):
+        get(Rig("npm"), url)
+
+
+def test_a_redirect_opens_no_other_reading_of_its_target():
+    rig = Rig("pypi")
+    moved = offline.response(b"", {"location": "/blob?key=a%26b%3D1"}, 302)
+    get(rig, WHEEL.format(1)).action.on_head(moved)
+    assert get(rig, "/blob?key=a%26b%3d1").passes
+    for url in "/blob?key=a&b=1", "/blob%3Fkey=a%26b%3D1":
+        with pytest.raises(Closed):
+            get(rig, url)
+
+
+@pytest.mark.parametrize(("service", "file", "url", "made"), FILES[:2])
+def test_the_min_age_of_an_index_holds_for_its_files(service, file, url, made):
+    index = f"https://index.example.com:8443{'/r/' if service == 'npm' else '/simple/'}"
+    rig, both = Rig(service), {"service": service, "index": index}
+    rules = [{"host": "index.example.com:8443", "min_age": "3d", **both}, {"host": HOST, **both}]
+    rig.rulebook = plan_of(Policy(allow=rules)).rulebook
+    with pytest.raises(Closed, match="min_age needs its date"):
+        get(rig, file.format(2), served={f"index.example.com{url}": page(made({}))})
