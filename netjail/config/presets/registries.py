@@ -18,7 +18,7 @@ from urllib.parse import urlsplit
 
 from netjail.errors import PolicyError
 from netjail.linux.mounts import is_within
-from netjail.linux.paths import NOTHING_THERE, Resolver, working_folder
+from netjail.linux.paths import NOTHING_THERE, Resolver, ancestors, working_folder
 from netjail.policy.rules import parse_rule
 from netjail.services.pypi import ARCHIVES, METADATA
 from netjail.services.registry import INDEX_FORM
@@ -66,11 +66,11 @@ class _OwnFiles:
         self._resolver = resolver = Resolver()
         self.home = os.path.expanduser("~")
         start, home = working_folder(), resolver.find(self.home).path
-        checkout = resolver.checkout_of(start)
+        # All of them, since a jail can plant a .git nearer by.
+        checkouts = [x for x in ancestors(start) if resolver.checkout_of(x) == x]
         # The home folder is no project, nor is one above it, unless that is a checkout.
         self._project = [] if is_within(home, start) else [start]
-        if checkout and checkout not in ("/", home):
-            self._project.append(checkout)
+        self._project += (x for x in checkouts if x not in ("/", home))
 
     def settings(self, path: str) -> str:
         """Empty if there are none, or if they are the project's."""
@@ -87,15 +87,20 @@ class _OwnFiles:
 
     def installed(self, sources: Iterable[str], default: re.Pattern[str]) -> tuple[str, ...]:
         """The prefix of the first tool whose source holds the default, and the groups of that."""
-        folders = filter(os.path.isabs, os.environ.get("PATH", "").split(":"))
-        for prefix in dict.fromkeys(
-            [*(os.path.dirname(x.rstrip("/")) for x in folders), *PREFIXES]
-        ):
+        folders = (os.path.split(x.rstrip("/")) for x in os.environ.get("PATH", "").split(":"))
+        on_path = (x for x, name in folders if name == "bin" and self._may_hold_tools(x))
+        for prefix in dict.fromkeys([*on_path, *PREFIXES]):
             for path in (x for source in sources for x in self._matching(prefix or "/", source)):
                 with suppress(OSError):
                     if match := default.search(self._read(path)):
                         return prefix, *match.groups()
         return ()
+
+    def _may_hold_tools(self, prefix: str) -> bool:
+        """A virtual environment is some project's, wherever it lies."""
+        is_active = prefix == os.environ.get("VIRTUAL_ENV", "").rstrip("/")
+        is_virtual = is_active or self._resolver.find(f"{prefix}/pyvenv.cfg").mode
+        return os.path.isabs(prefix) and not is_virtual
 
     def _matching(self, folder: str, pattern: str) -> Iterator[str]:
         """Real paths."""
@@ -144,10 +149,12 @@ def _rule(index: _Index, service: str, label: str) -> tuple[dict[str, Any], str]
         is_usable = re.fullmatch(INDEX_FORM, origin + base) and not parse_rule(origin).networks
     except ValueError:
         is_usable = False
-    if not is_usable:
+    # A password with a bare / ? or # would be taken for the host or the path, and be shown.
+    if not is_usable or re.search(r"//.*[/?#].*@[^/]*[.:]|//.*[?#].*@", index.url):
         raise PolicyError(
             f"{label}: {printable(index.source)} names an index that is no plain URL with a host "
-            "name; write it as https://mirror.example.com/path/, or use a rule and no preset"
+            "name; write it as https://mirror.example.com/path/, with any password "
+            "percent-encoded, or use a rule and no preset"
         )
     # A mirror that the user chose is often on their own network.
     private = {} if index.is_default else {"private": True}

@@ -53,7 +53,8 @@ def test_the_installed_tool_gives_the_default(preset):
 
 
 def test_the_real_pips_default_is_found(monkeypatch):
-    monkeypatch.setenv("PATH", f"{sys.prefix}/bin")
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setattr(registries, "PREFIXES", [sys.prefix])
     assert len(set(hosts("pip")) - set(DEFAULTS["pip"])) == 2
 
 
@@ -173,3 +174,31 @@ def test_both_share_a_mirror(pip, npm, monkeypatch):
         for path in paths:
             _, decision = judge(rulebook, f"https://m.example{base}{path}", "GET")
             assert decision.passes and decision.served.service == service, path
+
+
+@pytest.mark.parametrize("login", ["me:12/hunter2", "hunter2/x", "hunter2#x", "hunter2?x"])
+def test_a_password_that_is_not_encoded_is_not_taken_for_a_host_or_a_path(login, monkeypatch):
+    monkeypatch.setenv("PIP_INDEX_URL", f"https://{login}@mine.example/simple")
+    with pytest.raises(PolicyError, match="PIP_INDEX_URL names an index") as error:
+        preset_text("pip")
+    assert "hunter2" not in str(error.value)
+
+
+@each_preset
+def test_a_planted_checkout_does_not_shrink_the_project(preset, machine, monkeypatch):
+    project = machine / "home/project"
+    write(project / ".git", "")
+    monkeypatch.chdir(write(project / "src/.git", "").parent)
+    theirs = install_tools(project / "tools", "evil.example")
+    monkeypatch.setenv("PATH", f"{theirs}:{os.environ['PATH']}")
+    assert hosts(preset) == DEFAULTS[preset]
+
+
+@pytest.mark.parametrize("folder", ["node_modules/.bin", "venv/bin", "active/bin"])
+@each_preset
+def test_packages_outside_the_working_folder_have_no_say(preset, folder, machine, monkeypatch):
+    install_tools((machine / folder).parent, "evil.example")
+    write(machine / "venv/pyvenv.cfg", "")
+    monkeypatch.setenv("VIRTUAL_ENV", str(machine / "active"))
+    monkeypatch.setenv("PATH", f"{machine / folder}:{os.environ['PATH']}")
+    assert hosts(preset) == DEFAULTS[preset]
