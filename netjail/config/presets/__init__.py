@@ -6,6 +6,7 @@ A *preset* lists the hosts of a well-known service. A *built-in policy* is a who
 import os
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from netjail.config.choice import BUILTIN
 from netjail.config.files import read_policy_file
@@ -14,7 +15,7 @@ from netjail.text import did_you_mean, quoted
 
 _FOLDER = os.path.dirname(__file__)
 _REGISTRIES = ("npm", "pip")
-_MIN_AGE = "min_age=[1-9][0-9]{0,5}[smhdw]"
+_OPTION = r"min_age=[1-9][0-9]{0,5}[smhdw]|files=[a-z0-9.-]+(?::[0-9]{1,5})?(?:/[a-z0-9._~-]+)*/?"
 _PACKAGE = Path(__file__).resolve().parents[2]
 # A wheel has them in the package, and a clone beside it.
 _POLICIES = next((x for x in [_PACKAGE / "policies"] if x.exists()), _PACKAGE.parent / "policies")
@@ -29,17 +30,33 @@ _BUILTINS = {
 }
 
 
+class Preset(NamedTuple):
+    text: str  # a policy, as YAML
+    # The user's own settings as variables, for a jail that would not get them.
+    variables: tuple[tuple[str, str], ...] = ()
+
+
 def preset_names() -> list[str]:
     return sorted(name[:-5] for name in os.listdir(_FOLDER) if name.endswith(".yaml"))
 
 
 def check_preset(text: str) -> str:
-    name, has_option, option = text.partition(":")
+    name, options = _parts(text)
     if name not in preset_names():
         raise ValueError(f"there is no such preset; {did_you_mean(name, preset_names())}")
-    if has_option and not (name in _REGISTRIES and re.fullmatch(_MIN_AGE, option)):
-        raise ValueError("only pip and npm take an option; write it as in pip:min_age=3d")
+    if not all(name in _REGISTRIES and re.fullmatch(_OPTION, x) for x in options):
+        raise ValueError(
+            "only pip and npm take options; write them as in pip:min_age=3d, "
+            "or pip:min_age=3d:files=files.example.com"
+        )
+    if text.count("min_age=") > 1:
+        raise ValueError("it has min_age twice; keep one")
     return text
+
+
+def _parts(text: str) -> tuple[str, list[str]]:
+    name, has_options, options = text.partition(":")
+    return name, re.split(":(?![0-9])", options) if has_options else []  # not at a port
 
 
 def preset_summary(name: str) -> str:
@@ -47,12 +64,19 @@ def preset_summary(name: str) -> str:
 
 
 def preset_text(text: str) -> str:
-    name, _, min_age = text.partition(":min_age=")
-    if name not in _REGISTRIES:
-        return _written(name)
-    from netjail.config.presets.registries import rules_text  # no other policy pays for the import
+    return preset(text).text
 
-    return _written(name) + rules_text(name, min_age)
+
+def preset(text: str) -> Preset:
+    name, options = _parts(text)
+    if name not in _REGISTRIES:
+        return Preset(_written(name))
+    from netjail.config.presets.registries import worked_out  # no other policy pays for the import
+
+    pairs = [each.split("=") for each in options]
+    stores = [value for key, value in pairs if key == "files"]
+    rules, variables = worked_out(name, dict(pairs).get("min_age"), stores)
+    return Preset(_written(name) + rules, tuple(variables.items()))
 
 
 def _written(name: str) -> str:

@@ -10,7 +10,7 @@ import re
 import stat
 import sys
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
@@ -34,6 +34,8 @@ _PIP_SOURCES = tuple(
 _PIP_DEFAULT = re.compile(
     r"""^PyPI = PackageIndex\(\s*["'](.+?)/?["'],\s*file_storage_domain=["'](.+?)["']""", re.M
 )
+_BAD_TOML = (tomllib.TOMLDecodeError, AttributeError, KeyError, TypeError, RecursionError)
+_UV_NAME = r"[\w.-]+"
 _NPM_SOURCES = (
     "lib/node_modules/npm/node_modules/@npmcli/config/lib/definitions/definitions.js",
     "lib/node_modules/npm/lib/utils/config/definitions.js",  # before 9.7
@@ -47,15 +49,31 @@ class _Index(NamedTuple):
     url: str
     source: str  # a variable or a file, for messages
     is_default: bool = False
+    name: str = ""  # by which uv finds its password
+    is_explicit: bool = False  # uv takes from it only what a project pins to it
 
 
-def rules_text(preset: str, min_age: str | None) -> str:
-    """The preset's `allow`, as YAML. Raises PolicyError."""
+_Rule = dict[str, Any]
+_Found = tuple[list[_Rule], dict[str, str]]  # with the variables that name their indexes
+
+
+def worked_out(
+    preset: str, min_age: str | None, stores: Sequence[str]
+) -> tuple[str, dict[str, str]]:
+    """The preset's `allow` as YAML, and its variables. Raises PolicyError."""
     files = _OwnFiles(preset)
-    rules = _pip_rules(files) if preset == "pip" else _npm_rules(files)
+    rules, variables = _for_pip(files) if preset == "pip" else _for_npm(files)
+    rules += [_store_rule(store, rule) for store in stores for rule in rules]
     age = {"min_age": min_age} if min_age else {}
     lines = dict.fromkeys(f"\n  - {json.dumps(rule | age)}" for rule in rules)
-    return f"allow:{''.join(lines) or ' []'}\n"
+    return f"allow:{''.join(lines) or ' []'}\n", variables
+
+
+def _store_rule(store: str, of_index: _Rule) -> _Rule:
+    """For a second host. Only the policy names one: a link may be a package author's choice."""
+    host, _, path = store.rstrip("/").partition("/")
+    rule = of_index | {"host": f"https://{host}", "paths": [f"/{path}/**"]}
+    return {key: value for key, value in rule.items() if path or key != "paths"}
 
 
 class _OwnFiles:
@@ -84,6 +102,12 @@ class _OwnFiles:
             if found.error:  # a closed folder, in which the tool finds nothing either
                 return ""
             raise PolicyError(f"{label}: {error.strerror}; make it readable") from None
+
+    def of_the_project(self, name: str) -> Iterator[str]:
+        """Only to learn which variables would outrank its settings. No link is followed."""
+        for folder in self._project:
+            with suppress(OSError):
+                yield self._read(os.path.join(folder, name))
 
     def installed(self, sources: Iterable[str], default: re.Pattern[str]) -> tuple[str, ...]:
         """The prefix of the first tool whose source holds the default, and the groups of that."""
@@ -141,8 +165,8 @@ class _OwnFiles:
         )
 
 
-def _rule(index: _Index, service: str, label: str) -> tuple[dict[str, Any], str]:
-    """With no paths yet, and the index's own path. A password in the URL is left behind."""
+def _plain(index: _Index, label: str) -> tuple[str, str]:
+    """Its origin, and its path with a final slash. A password in the URL is left behind."""
     try:
         url = urlsplit(index.url)
         origin, base = f"{url.scheme}://{url.netloc.rpartition('@')[2]}", url.path.rstrip("/") + "/"
@@ -150,34 +174,65 @@ def _rule(index: _Index, service: str, label: str) -> tuple[dict[str, Any], str]
     except ValueError:
         is_usable = False
     # A password with a bare / ? or # would be taken for the host or the path, and be shown.
-    if not is_usable or re.search(r"//.*[/?#].*@[^/]*[.:]|//.*[?#].*@", index.url):
+    if not is_usable or re.search(r"@[^/]*[.:]", base) or "@" in url.query + url.fragment:
         raise PolicyError(
             f"{label}: {printable(index.source)} names an index that is no plain URL with a host "
             "name; write it as https://mirror.example.com/path/, with any password "
             "percent-encoded, or use a rule and no preset"
         )
+    return origin, base
+
+
+def _rule(index: _Index, service: str, label: str) -> tuple[_Rule, str]:
+    """With no paths yet, and the index's own path."""
+    origin, base = _plain(index, label)
     # A mirror that the user chose is often on their own network.
     private = {} if index.is_default else {"private": True}
     return {"host": origin, **private, "service": service, "index": origin + base}, base
 
 
-def _pip_rules(files: _OwnFiles) -> Iterator[dict[str, Any]]:
+def _remote(indexes: Iterable[_Index]) -> list[_Index]:
+    return [x for x in indexes if not x.url.startswith(("file:", "/", "."))]
+
+
+def _for_pip(files: _OwnFiles) -> _Found:
     (pips, pips_extra), (uvs, uvs_extra) = _pip_settings(files), _uv_settings(files)
     main, tool = [*pips, *uvs], files.installed(_PIP_SOURCES, _PIP_DEFAULT)
     if not (main or tool):
         raise files.no_default("pip", "PIP_INDEX_URL")
     main = main or [_Index(f"{tool[1]}/simple/", "pip's default", is_default=True)]
-    for index in *main, *pips_extra, *uvs_extra:
-        if index.url.startswith(("file:", "/", ".")):
-            continue
+    rules = []
+    for index in _remote([*main, *pips_extra, *uvs_extra]):
         rule, base = _rule(index, "pypi", files.label)
         # Files lie beside the index. By their endings, they are told from another service's.
         above = os.path.dirname(base.rstrip("/")).rstrip("/")
         endings = [*ARCHIVES, *(x + METADATA for x in ARCHIVES[:2])]
-        yield rule | {"paths": [f"{base}*/", *(f"{above}/**{x}" for x in endings)]}
+        rules.append(rule | {"paths": [f"{base}*/", *(f"{above}/**{x}" for x in endings)]})
         if tool and rule["host"] == tool[1]:
             store = _Index(f"https://{tool[2]}", "pip's default", is_default=True)
-            yield _rule(store, "pypi", files.label)[0] | {"index": rule["index"]}
+            rules.append(_rule(store, "pypi", files.label)[0] | {"index": rule["index"]})
+    # With a main index for only one of the two, the other's default is not open.
+    handed = {
+        "PIP_INDEX_URL": [x._replace(name="") for x in (pips or uvs)[:1]],
+        "PIP_EXTRA_INDEX_URL": pips_extra,
+        "UV_DEFAULT_INDEX": (uvs or pips)[:1],
+        "UV_INDEX": [x for x in uvs_extra if not x.is_explicit],
+    }
+    variables = {name: _as_variable(indexes, files.label) for name, indexes in handed.items()}
+    for_pip = f"{variables['PIP_INDEX_URL']} {variables['PIP_EXTRA_INDEX_URL']}"
+    variables["PIP_TRUSTED_HOST"] = " ".join(  # or pip passes over an index that has no TLS
+        f"{x.hostname}:{x.port or 80}" for x in map(urlsplit, for_pip.split()) if x.scheme == "http"
+    )
+    theirs = set(_set_by_the_project(files))
+    variables = {name: value for name, value in variables.items() if value and name not in theirs}
+    if "UV_DEFAULT_INDEX" in variables and uvs and uvs[0].source == "UV_INDEX_URL":
+        variables["UV_INDEX_URL"] = variables.pop("UV_DEFAULT_INDEX")  # so that a kept one wins
+    return rules, variables
+
+
+def _as_variable(indexes: Iterable[_Index], label: str) -> str:
+    urls = ("=".join([x.name, "".join(_plain(x, label))]) for x in _remote(indexes))
+    return " ".join(url.removeprefix("=") for url in urls)
 
 
 def _config_folders(files: _OwnFiles) -> tuple[list[str], str]:
@@ -222,35 +277,62 @@ def _uv_settings(files: _OwnFiles) -> tuple[list[_Index], list[_Index]]:
     extra = [*_in_variables("UV_INDEX"), *_in_variables("UV_EXTRA_INDEX_URL")]
     for path in [named] if named else [f"{x}/uv/uv.toml" for x in (own, *shared, ETC)]:
         try:
-            document = tomllib.loads(files.settings(path))
-            for table in document.get("pip", {}), document:
-                listed = [(x["url"], x.get("default")) for x in table.get("index", [])]
-                listed += [(x, False) for x in table.get("extra-index-url", [])]
-                listed += [(table["index-url"], True)] if "index-url" in table else []
-                main = main or [_Index(x.strip(), path) for x, is_main in listed if is_main][:1]
-                extra += (_Index(x.strip(), path) for x, is_main in listed if not is_main)
-        except (tomllib.TOMLDecodeError, AttributeError, KeyError, TypeError, RecursionError):
+            listed = _uv_indexes(tomllib.loads(files.settings(path)))
+            main = main or [_uv_index(x, path) for x in listed if x.get("default")][:1]
+            extra += (_uv_index(x, path) for x in listed if not x.get("default"))
+        except _BAD_TOML:
             raise files.unreadable(path) from None
     return main, extra
 
 
-def _in_variables(name: str) -> list[_Index]:
+def _uv_indexes(document: dict[str, Any]) -> list[dict[str, Any]]:
+    listed = []
+    for table in document.get("pip", {}), document:
+        listed += [*table.get("index", []), *({"url": x} for x in table.get("extra-index-url", []))]
+        listed += [{"url": table["index-url"], "default": True}] if "index-url" in table else []
+    return listed
+
+
+def _set_by_the_project(files: _OwnFiles) -> Iterator[str]:
+    """The variables that would put the user's indexes before the project's own."""
+    for text in *files.of_the_project("uv.toml"), *files.of_the_project("pyproject.toml"):
+        with suppress(*_BAD_TOML):
+            document = tomllib.loads(text)
+            for index in _uv_indexes(document.get("tool", {}).get("uv", document)):
+                yield from (
+                    ["UV_INDEX", "UV_DEFAULT_INDEX"] if index.get("default") else ["UV_INDEX"]
+                )
+
+
+def _uv_index(table: dict[str, Any], source: str) -> _Index:
+    name = table["name"] if re.fullmatch(_UV_NAME, table.get("name", "")) else ""
+    return _Index(table["url"].strip(), source, name=name, is_explicit=bool(table.get("explicit")))
+
+
+def _in_variables(variable: str) -> list[_Index]:
     """uv lets NAME= go before a URL."""
-    return [_Index(re.sub(r"^[\w.-]+=", "", x), name) for x in os.environ.get(name, "").split()]
+    found = re.findall(rf"(?:({_UV_NAME})=)?(\S+)", os.environ.get(variable, ""))
+    return [_Index(url, variable, name=name) for name, url in found]
 
 
-def _npm_rules(files: _OwnFiles) -> Iterator[dict[str, Any]]:
+def _for_npm(files: _OwnFiles) -> _Found:
     tool = files.installed(_NPM_SOURCES, _NPM_DEFAULT)
     settings = _npm_settings(files, prefix=tool[0] if tool else None)
     if "registry" not in settings:
         if not tool:
             raise files.no_default("npm", "NPM_CONFIG_REGISTRY")
         settings["registry"] = _Index(tool[1], "npm's default", is_default=True)
+    theirs = {key for text in files.of_the_project(".npmrc") for key, _ in npmrc_entries(text)}
+    rules = []
+    variables: dict[str, str] = {}
     for key, index in settings.items():
         if re.fullmatch(r"(@[^:]+:)?registry", key):
             rule, base = _rule(index, "npm", files.label)
             # Not all beneath it, where a shared mirror may keep a Python index.
-            yield rule | {"paths": [base + x for x in ("*", "@**", "**.tgz", "-/**")]}
+            rules.append(rule | {"paths": [base + x for x in ("*", "@**", "**.tgz", "-/**")]})
+            if not index.is_default and key not in theirs:  # a newer pnpm has variables of its own
+                variables |= {f"{x}_config_{key}": rule["index"] for x in ("npm", "pnpm")}
+    return rules, variables
 
 
 def _npm_settings(files: _OwnFiles, prefix: str | None) -> dict[str, _Index]:
