@@ -41,7 +41,7 @@ from netjail.config.joining import (
     secrets_of_peers,
 )
 from netjail.config.mistakes import policy_error
-from netjail.config.presets import builtin_file, builtin_name, preset_text
+from netjail.config.presets import builtin_file, builtin_name, preset
 from netjail.errors import PolicyError
 from netjail.linux.paths import Resolver, anchored
 from netjail.policy.ceiling import MODES, under_ceiling
@@ -94,6 +94,7 @@ class Policy(Section):
     _policy_files: tuple[str, ...] = PrivateAttr(())
     _own_file: str | None = PrivateAttr(None)
     _password_files: tuple[str, ...] = PrivateAttr(())  # even for a proxy that is not in use
+    _preset_variables: tuple[tuple[str, str], ...] = PrivateAttr(())
     _overlooked: tuple[tuple[str, str], ...] = PrivateAttr(())  # a base's key, and its place
 
     def __init__(self, where: Callable[[Path], str] | None = None, /, **settings: Any) -> None:
@@ -198,6 +199,7 @@ def _made_of(parts: Sequence[Policy], keys: dict[str, Any]) -> Policy:
     policy = parts[0].model_copy(update={**keys, "extends": (), "presets": ()})
     policy._policy_files = each_once(each._policy_files for each in parts)
     policy._password_files = each_once(each._password_files for each in parts)
+    policy._preset_variables = each_once(each._preset_variables for each in parts)
     written = policy.model_fields_set | {f"limits.{key}" for key in policy.limits.model_fields_set}
     overlooked = each_once(each._overlooked for each in parts)
     policy._overlooked = tuple((key, place) for key, place in overlooked if key not in written)
@@ -272,7 +274,9 @@ class _Loader:
         for name in policy.presets:
             if name not in self._seen:
                 self._seen.add(name)
-                others.append(parse_policy(preset_text(name), f"preset {name}")[0])
+                text, variables = preset(name)
+                others.append(parse_policy(text, f"preset {name}")[0])
+                others[-1]._preset_variables = variables
         return _extended(policy, *others)
 
 
@@ -312,7 +316,13 @@ def rulebook_of(policy: Policy) -> Rulebook:
         carries_udp=any(rule.is_udp for rule in policy.allow),
         trusts_proxy=policy.trust_proxy,
         inspects_all=policy.inspect,
+        mirrors=_presets_with_a_mirror(policy),
     )
+
+
+def _presets_with_a_mirror(policy: Policy) -> frozenset[str]:
+    origins = (rule.origin for rule in policy.allow if rule.service and rule.private)
+    return frozenset(x.split(":")[0].split()[1] for x in origins if x.startswith("preset "))
 
 
 def _inspected_hosts(policy: Policy) -> set[str]:
@@ -360,6 +370,13 @@ def _digest(policy: Policy) -> str:
     return "sha256:" + hashlib.sha256(policy.model_dump_json(exclude=unused).encode()).hexdigest()
 
 
+def _environment(policy: Policy) -> EnvironmentRules:
+    """A jail that gets the user's own settings needs no preset to repeat them."""
+    env, is_apart = policy.env, policy.files.home or policy.env.keep is not None
+    defaults = policy._preset_variables if is_apart else ()
+    return EnvironmentRules(env.keep, env.drop, (*env.set.items(),), defaults)
+
+
 def plan_of(policy: Policy, ceiling: PolicySource | None = None) -> Plan:
     if ceiling is not None:
         return under_ceiling(plan_of(policy), plan_of(loaded(ceiling)))
@@ -370,7 +387,7 @@ def plan_of(policy: Policy, ceiling: PolicySource | None = None) -> Plan:
         publish=policy.publish,
         unix_sockets=policy.unix_sockets,
         file_rules=FileRules(**dict(policy.files)),
-        environment=EnvironmentRules(policy.env.keep, policy.env.drop, (*policy.env.set.items(),)),
+        environment=_environment(policy),
         nested_sandboxes=policy.nested_sandboxes,
         proxy=policy.proxy,
         secrets=_secret_uses(policy),

@@ -50,6 +50,7 @@ def under_ceiling(plan: Plan, ceiling: Plan) -> Plan:
             keep=plan.environment.keep,
             drop=plan.environment.drop,
             set=plan.environment.set,
+            defaults=plan.environment.defaults,
         ),
         file_rules=_with_every_field(
             FileRules,
@@ -95,6 +96,7 @@ def _rulebook_under(own: Rulebook, ceiling: Rulebook) -> Rulebook:
         fake_ip_ranges=own.fake_ip_ranges,
         carries_udp=own.carries_udp,
         inspects_all=own.inspects_all,
+        mirrors=own.mirrors,
         # `_excess` has found these within the ceiling's.
         is_audit=own.is_audit,
         is_asking=own.is_asking,

@@ -40,6 +40,7 @@ class Rulebook(NamedTuple):
     carries_udp: bool = False  # the relay for it was set up at launch
     trusts_proxy: bool = False  # to vet the addresses of any name
     inspects_all: bool = False
+    mirrors: frozenset[str] = frozenset()  # the presets that opened one; only for advice
     ceiling: "Rulebook | None" = None
 
     @property

@@ -4,6 +4,7 @@ import pytest
 
 from tests.agents.agents import INSTALLED
 from tests.integration.mirror import CONTENT, Mirror
+from tests.integration.services.mock_registry import REGISTRY, MockRegistry
 from tests.lab import SPARE
 
 HOST = "mirror.example.com"
@@ -38,3 +39,14 @@ def test_pnpm_adds_to_what_was_installed_outside(
     done = direct.run([netjail, "run", *options, "sh", "-c", script], cwd=project / folder)
     assert done.stdout == f"{CONTENT}{CONTENT}\n", done.stderr
     assert "its draft has 2 changed files;" in done.stderr
+
+
+@pytest.mark.parametrize("version", PNPM)
+def test_the_preset_hands_pnpm_the_users_mirror(jail, lab, world, direct, project, version):
+    MockRegistry(lab).add_npm()
+    direct.write(".npmrc", f"registry=https://{REGISTRY}/")
+    add = f"{PNPM[version]} add --config.update-notifier=false --config.fetch-retries=0"
+    script = f"echo {{}} > package.json; {add} @lab/sample >&2 && node node_modules/@lab/sample"
+    policy = "presets: ['npm:min_age=3d']\nfiles: {home: temporary, write: [.]}\nenv: {keep: []}"
+    done = jail.run(script, policy=policy, cwd=project)
+    assert (done.stdout, done.blocked) == ("1.0.0\n", []), done.stderr

@@ -156,7 +156,9 @@ def test_broken_settings_are_named_and_not_quoted(file, machine):
         hosts("pip")
 
 
-@pytest.mark.parametrize("preset", ["pip:3d", "npm:min_age=3", "github:min_age=3d"])
+@pytest.mark.parametrize(
+    "preset", ["pip:3d", "npm:min_age=3", "github:min_age=3d", "pip:files=*.example.com"]
+)
 def test_a_wrong_option_is_explained(preset):
     with pytest.raises(PolicyError, match="as in pip:min_age=3d"):
         hosts(preset)
@@ -202,3 +204,71 @@ def test_packages_outside_the_working_folder_have_no_say(preset, folder, machine
     monkeypatch.setenv("VIRTUAL_ENV", str(machine / "active"))
     monkeypatch.setenv("PATH", f"{machine / folder}:{os.environ['PATH']}")
     assert hosts(preset) == DEFAULTS[preset]
+
+
+def test_files_opens_a_second_host_for_downloads_alone(monkeypatch):
+    monkeypatch.setenv("PIP_INDEX_URL", "https://m.example/simple")
+    presets = ["pip:files=s.example/py:files=t.example:8443", "npm:files=s.example/js"]
+    rulebook = plan_of(effective(Policy(presets=presets))).rulebook
+    for url in "s.example/py/a-1.zip", "t.example:8443/a-1.zip", "s.example/js/a/-/a-1.tgz":
+        verdicts = [judge(rulebook, f"https://{url}", x)[1].passes for x in ("GET", "PUT")]
+        assert verdicts == [True, False], url
+    assert not judge(rulebook, "https://s.example/theirs/a-1.zip", "GET")[1].passes
+
+
+def in_the_jail(preset, **policy):
+    rules = plan_of(effective(Policy(presets=[preset], **policy))).environment
+    variables = rules.applied(os.environ, needed=())
+    return {k: v for k, v in variables.items() if k.startswith(("PIP_", "UV_", "npm_", "pnpm_"))}
+
+
+@pytest.mark.parametrize("apart", [{"files": {"home": "kept"}}, {"env": {"keep": []}}])
+def test_the_indexes_are_handed_over_with_no_password(apart, machine):
+    text = "[global]\nindex-url=https://me:pw@a.example/s\nextra-index-url=http://pw@b.example"
+    write(machine / "home/.config/pip/pip.conf", text)
+    text = "[[index]]\nname='c'\nurl='https://pw@c.example'\n[[index]]\nurl='https://d.example'"
+    write(machine / "home/.config/uv/uv.toml", f"{text}\nexplicit=true")
+    write(machine / "home/.npmrc", "@s:registry=https://me:pw@e.example")
+    assert in_the_jail("pip", **apart) == {
+        "PIP_INDEX_URL": "https://a.example/s/",
+        "PIP_EXTRA_INDEX_URL": "http://b.example/",
+        "PIP_TRUSTED_HOST": "b.example:80",
+        "UV_DEFAULT_INDEX": "https://a.example/s/",
+        "UV_INDEX": "c=https://c.example/",
+    }
+    assert in_the_jail("npm", **apart)["npm_config_@s:registry"] == "https://e.example/"
+    assert in_the_jail("pip") == {}  # it reads the settings itself, with their passwords
+
+
+def test_the_policy_outranks_what_is_handed_over(monkeypatch):
+    monkeypatch.setenv("PIP_INDEX_URL", url := "https://me:pw@a.example/s")
+    assert in_the_jail("pip", env={"keep": ["PIP_*"], "drop": ["UV_*"]}) == {"PIP_INDEX_URL": url}
+    assert in_the_jail("pip", env={"keep": [], "set": {"UV_DEFAULT_INDEX": "x"}}) == {
+        "PIP_INDEX_URL": "https://a.example/s/",
+        "UV_DEFAULT_INDEX": "x",
+    }
+    monkeypatch.setenv("UV_INDEX_URL", url)
+    assert set(in_the_jail("pip", files={"home": "kept"}).values()) == {url}
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "withheld"),
+    [
+        (".npmrc", "registry=https://p.example", {"npm_config_registry", "pnpm_config_registry"}),
+        ("uv.toml", "index-url='https://p.example'", {"UV_DEFAULT_INDEX", "UV_INDEX"}),
+        ("pyproject.toml", "[[tool.uv.index]]\nurl='https://p.example'", {"UV_INDEX"}),
+        ("pyproject.toml", "tool = 1", set()),
+    ],
+)
+def test_no_variable_outranks_a_projects_own_index(file, text, withheld, machine, monkeypatch):
+    """Or the mirror would be asked for the project's private names, which anyone may take."""
+    for name in "NPM_CONFIG_REGISTRY", "UV_DEFAULT_INDEX", "UV_INDEX":
+        monkeypatch.setenv(name, "https://m.example/a")
+
+    def handed():
+        return {*in_the_jail("pip", env={"keep": []}), *in_the_jail("npm", env={"keep": []})}
+
+    before = handed()
+    write(machine / "home/project" / file, text)
+    assert before - handed() == withheld
+    assert "p.example" not in hosts("pip") + hosts("npm")
