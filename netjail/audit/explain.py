@@ -15,6 +15,7 @@ from netjail.text import inert, inert_path, inert_words, printable
 
 _MAX_PATH_SHOWN = 200
 _MAX_PARENTS_SHOWN = 3
+_INSTALLERS = {"pip": ("pip", "python", "uv"), "npm": ("npm", "pnpm", "node")}
 _CAUSES: dict[str | None, str] = {
     Reason.NOT_ALLOWED: "no rule allows it",
     Reason.DENIED: "the policy denies it",
@@ -135,7 +136,19 @@ def advice(event: Event, rulebook: Rulebook) -> str:
     text = f"{cause(event)}; to allow it, add: {rule_as_hint(rule)}"
     if event.port is None and not rule.networks:  # a lookup does not say which port is meant
         text += f" (for ports 80 and 443; name any other, as in {rule.host}:22)"
-    return text
+    return text + _about_a_mirror(event, rulebook)
+
+
+def _about_a_mirror(event: Event, rulebook: Rulebook) -> str:
+    """A plain rule for a mirror's second host would let uploads and young releases pass."""
+    if event.reason != Reason.NOT_ALLOWED or event.method or not event.host:
+        return ""
+    host = endpoint(event.host, None if event.port == 443 else event.port)
+    for preset in rulebook.mirrors:
+        if (event.process or "").startswith(_INSTALLERS.get(preset, ())):
+            fix = f"add the preset {preset}:files={host}"
+            return f"; but if your own mirror keeps its files there, {fix}"
+    return ""
 
 
 def _has_likely_fake_address(event: Event) -> bool:

@@ -110,6 +110,33 @@ def test_the_users_mirror_serves_both(jail, direct, registry, place):
     assert (done.stdout, done.blocked) == ("1.0.0\n2.0.0\n", []), done.stderr
 
 
+APART = "files: {home: temporary, write: [.]}\nenv: {keep: []}\n"
+
+
+@pytest.mark.parametrize("tool", [*INSTALLERS, "npm"])
+def test_a_jail_with_its_own_home_gets_the_mirror_and_its_second_host(
+    jail, direct, registry, place, tool
+):
+    """Each mirror is on a host that is not its tool's default."""
+    registry.add_python(f"{REGISTRY}/py/simple", f"{FILES}/py")
+    registry.add_npm(f"{INDEX}/js", f"{FILES}/js")
+    direct.write(".npmrc", f"registry=https://me:hunter2@{INDEX}/js/")
+    place["env"]["PIP_INDEX_URL"] = f"https://me:hunter2@{REGISTRY}/py/simple"
+    preset = "npm" if tool == "npm" else "pip"
+    if tool == "npm":
+        script = f"{NPM} --globalconfig none install @lab/sample >&2 && {RUN_NODE}"
+    else:
+        uv = "UV_NO_CONFIG=1 UV_HTTP_RETRIES=0 PIP_CONFIG_FILE=/dev/null"
+        script = f"{uv} {INSTALLERS[tool]} sample && {RUN_PYTHON}"
+    script = f"env | grep hunter2; {script}"
+    done = jail.run(script, policy=f"{APART}presets: [{preset}]", **place)
+    assert done.returncode and f"add the preset {preset}:files={FILES}" in done.stderr
+    assert not [x for x in registry.asked if FILES in x]
+    presets = f"presets: ['{preset}:min_age=3d', '{preset}:files={FILES}']"
+    done = jail.run(script, policy=APART + presets, **place)
+    assert (done.stdout, done.blocked) == ("1.0.0\n", []), done.stderr
+
+
 def test_nothing_is_published(jail, direct, registry, place, work):
     registry.add_python()
     wheel = "sample-1.0.0-py3-none-any.whl"
