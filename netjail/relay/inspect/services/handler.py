@@ -28,6 +28,8 @@ _MAX_DETAIL_LENGTH = 500
 # With any of these the response could be a part, or stand for a copy that was never rewritten.
 _CONDITIONS = ("range", "if-range", "if-none-match", "if-modified-since")
 _FOR_OWN_REQUESTS = (b"authorization", b"user-agent")
+_FOR_ONE_HOP = {b"", b"close", b"keep-alive", b"upgrade", b"te", b"http2-settings"}
+_ABOUT_THE_BODY = (b"content-", b"transfer-encoding")
 
 ErrorForm = Callable[[str], Answer]
 
@@ -97,6 +99,7 @@ class _Trial:
     async def _judge(self, request: Request, rules: ServiceRules) -> None:
         exchange, usual_form = self._exchange, partial(self._service.error, request)
         with self._refusing(usual_form):
+            _require_one_reading(request.headers)
             action = await self._service.judge(request, rules)
         with self._refusing(action.error or usual_form, action.text):
             checked = self._check(action)
@@ -145,6 +148,15 @@ class _Trial:
         except Refused as refusal:
             refusal.answer = form(log.as_text(refusal))
             raise
+
+
+def _require_one_reading(headers: Headers) -> None:
+    """A gateway drops what Connection names, and either drops a name with _ or reads that as -."""
+    named = b",".join(values(headers, b"connection")).lower().split(b",")
+    if not _FOR_ONE_HOP.issuperset(map(bytes.strip, named)):
+        raise Unreadable("Connection names a header that the server may not get; leave it out")
+    if any(b"_" in x and x.replace(b"_", b"-").startswith(_ABOUT_THE_BODY) for x, _ in headers):
+        raise Unreadable("a header about the body has _ in its name; spell it with -")
 
 
 def _decision_for(error: Exception, service: str, action: str) -> Decision:
