@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from copy import copy
 from typing import Protocol
 
 from netjail.net.errors import OverLimit
@@ -34,11 +35,29 @@ class Filter(Protocol):
     def flush(self) -> bytes: ...
 
 
+class Filtered:
+    """A response's body as a handler is to read it, so that none can quote a secret."""
+
+    def __init__(self, body: Body, through: Filter) -> None:
+        self.room = body.room
+        self._body, self._through = body, through
+
+    async def invite(self) -> None:
+        await self._body.invite()
+
+    async def read(self) -> bytes:
+        while data := await self._body.read():
+            if data := self._through.feed(data):
+                return data
+        return self._through.flush()
+
+
 class Reader(Protocol):
     def choose(self, status: int, headers: Headers) -> Rewrite | None:
         """What is to read the response's body, and send an uncompressed one in its place.
 
-        The head goes out at the first send, so until then it may refuse. The filter comes after.
+        The head goes out at the first send, so until then it may refuse. The filter comes both
+        before it and after it, since rewriting may undo an escape.
         """
 
 
@@ -104,6 +123,12 @@ class Exchange:
             with suppress(WireError, OSError):
                 await self._held.discard()
 
+    def filtered(self, headers: Headers) -> Headers:
+        through = self.filter
+        if through is None:
+            return headers
+        return [(through.whole(name).lower(), through.whole(value)) for name, value in headers]
+
     def hand_over(self) -> HeldBody | None:
         """For the adapter, which has the head by now. Returns what a handler read, if one did."""
         held = self._held
@@ -162,7 +187,7 @@ class Chain:
         for handler in self._handlers:
             handler.on_response(exchange, status, headers)
         if exchange.reader:
-            exchange.rewrite = exchange.reader.choose(status, headers)
+            exchange.rewrite = exchange.reader.choose(status, exchange.filtered(headers))
 
     @contextmanager
     def handling(self, exchange: Exchange) -> Iterator[None]:
@@ -176,7 +201,8 @@ class Chain:
     async def rewrite(self, exchange: Exchange, body: Body, send: Send) -> None:
         """Runs the exchange's `rewrite`, and then its filter. Records a refusal."""
         assert exchange.rewrite is not None
-        through = exchange.filter
+        if through := exchange.filter:
+            body = Filtered(body, copy(through))
         with body.room, self.log.refusals(lambda: exchange.destination):
             await exchange.rewrite(body, lambda data: send(through.feed(data) if through else data))
             await send(through.flush() if through else b"")

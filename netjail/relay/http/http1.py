@@ -13,12 +13,20 @@ from netjail.net.stream import Stream, discard
 from netjail.net.tcp_stream import READ_BYTES
 from netjail.net.time_limits import handshake_deadline
 from netjail.relay.http.bodies import Body, HeldBody
-from netjail.relay.http.exchange import ABOUT_THE_OLD_BODY, Chain, Exchange, Filter, Switched
+from netjail.relay.http.exchange import (
+    ABOUT_THE_OLD_BODY,
+    Chain,
+    Exchange,
+    Filter,
+    Filtered,
+    Switched,
+)
 from netjail.relay.refusals import Refused
 from netjail.wire import WireError, proxy_http
 from netjail.wire.chunked import MAX_LINE_BYTES, ChunkedBody
 from netjail.wire.http import (
     Framing,
+    Headers,
     HeadReader,
     Request,
     Response,
@@ -409,7 +417,7 @@ class _AnswersBody(_Body):
 
 async def ask_once(
     server: Stream, chain: Chain, exchange: Exchange, room: Room
-) -> tuple[Response, Body]:
+) -> tuple[int, Headers, Body]:
     """For a request of netjail's own, with no body. It passes the handlers like any other."""
     with chain.handling(exchange):
         for waiting in chain.on_request(exchange):
@@ -427,7 +435,8 @@ async def ask_once(
     chain.on_response(exchange, response.status, response.headers)
     body = _Body(server, response.body)
     body.room = room
-    return response, body
+    headers = exchange.filtered(response.headers)
+    return response.status, headers, Filtered(body, exchange.filter) if exchange.filter else body
 
 
 def _chunk(data: bytes) -> bytes:

@@ -17,7 +17,7 @@ from netjail.net.memory import FIELD_BYTES, HTTP2_STREAM_BYTES, Room, Share
 from netjail.net.pump import bridge, race
 from netjail.net.stream import Stream, say_last
 from netjail.relay.http.bodies import HeldBody
-from netjail.relay.http.exchange import ABOUT_THE_OLD_BODY, Chain, Exchange, Filter
+from netjail.relay.http.exchange import ABOUT_THE_OLD_BODY, Chain, Exchange
 from netjail.relay.http.http2_streams import DEFAULT_WINDOW, Lane, Side, is_valid_answer
 from netjail.relay.refusals import ENDS_IN_A_REFUSAL, Refused
 from netjail.wire import WireError
@@ -357,7 +357,8 @@ class Http2Relay:
                         raise ProtocolError
                 for name, _ in event.headers:
                     self._chain.on_trailer(name)
-            lane.put_trailers(_filtered(list(event.headers), through))
+            trailers = list(event.headers)
+            lane.put_trailers(call.exchange.filtered(trailers) if through else trailers)
         elif isinstance(event, events.InformationalResponseReceived):
             self._send_head(call, list(event.headers), is_whole=False)
         elif isinstance(event, events.ResponseReceived):
@@ -384,7 +385,7 @@ class Http2Relay:
 
     def _send_head(self, call: _Call, headers: Headers, is_whole: bool) -> None:
         with suppress(StreamClosedError):
-            headers = _filtered(headers, call.exchange.filter)
+            headers = call.exchange.filtered(headers)
             self._client.h2.send_headers(call.down.sink_id, headers, is_whole)
 
     def _on_reset(self, side: Side, call: _Call | None, error_code: int) -> None:
@@ -488,9 +489,3 @@ def _ambiguity_in(headers: Headers, is_whole: bool) -> str:
 def _with_path(headers: Headers, path: bytes) -> Headers:
     """The other fields keep their type, which says whether they may be indexed."""
     return [(x[0], path) if x[0] == b":path" and x[1] != path else x for x in headers]
-
-
-def _filtered(headers: Headers, through: Filter | None) -> Headers:
-    return (
-        [(through.whole(x).lower(), through.whole(y)) for x, y in headers] if through else headers
-    )

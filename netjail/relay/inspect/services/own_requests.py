@@ -59,9 +59,9 @@ async def fetch(
         usual = without([*kept, (b"accept-encoding", b"gzip")], *(name for name, _ in given))
         fields = [(b"host", authority), (b"connection", b"close"), *usual, *given]
         exchange = Exchange(to, b"GET", target.encode(), authority, fields, None)
-        head, body = await ask_once(server, chain, exchange, reading.room)
-        data = await HeldBody(body, head.headers).read(limit + 1)
-        responses.append(Response(head.status, head.headers, _Fetched(data, reading)))
+        status, answered, body = await ask_once(server, chain, exchange, reading.room)
+        data = await HeldBody(body, answered).read(limit + 1)
+        responses.append(Response(status, answered, _Fetched(data, reading)))
 
     try:
         async with time_limit(FETCH_SECONDS):
