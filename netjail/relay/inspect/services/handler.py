@@ -8,7 +8,7 @@ from functools import partial
 from netjail.net.memory import Room, map_large_blocks
 from netjail.policy.decision import services_on
 from netjail.policy.services import ServiceRules, closed, served_by
-from netjail.policy.target import Decision, Reason
+from netjail.policy.target import Decision, Reason, Target
 from netjail.relay.grant import CheckedRequest
 from netjail.relay.http.exchange import Exchange, Handler
 from netjail.relay.inspect.services.own_requests import Connect, fetch
@@ -92,7 +92,7 @@ class _Trial:
             exchange.target.decode("latin-1"),
             headers,
             reading,
-            partial(fetch, connect, reading, own),
+            partial(fetch, connect, self._check_own_request, reading, own),
             time.time(),
         )
 
@@ -127,6 +127,13 @@ class _Trial:
             checked = self._check(action)
             if action.text:  # a stream of audio would fill the log
                 self._admission.admit_request(checked)
+
+    def _check_own_request(self, target: Target) -> None:
+        """No service judges it, so it must not go where another one would."""
+        for rule in services_on(self._admission.rulebook, target):
+            if rule.service != self._name:
+                why = f"{self._name} would have to ask it; give each service its own paths"
+                raise Refused(target, closed(str(rule.service), why))
 
     def _check(self, action: Action) -> CheckedRequest:
         served = served_by(self._name, action)

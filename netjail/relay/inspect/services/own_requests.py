@@ -7,7 +7,9 @@ from netjail.net.errors import Outage
 from netjail.net.stream import Stream
 from netjail.net.time_limits import time_limit
 from netjail.policy.addresses import endpoint
+from netjail.policy.paths import checked_path
 from netjail.policy.rules import WEB_PORTS
+from netjail.policy.target import Target
 from netjail.relay.http.bodies import HeldBody
 from netjail.relay.http.exchange import Chain, Exchange
 from netjail.relay.http.http1 import ask_once
@@ -40,6 +42,7 @@ class _Fetched:
 
 async def fetch(
     connect: Connect,
+    check: Callable[[Target], None],
     reading: Reading,
     clients_headers: Headers,
     target: str,
@@ -53,6 +56,7 @@ async def fetch(
 
     async def use(server: Stream, chain: Chain, is_same_host: bool) -> None:
         to = chain.destination
+        check(to._replace(method="GET", path=checked_path(target.partition("?")[0])))
         is_usual_port = WEB_PORTS.get(to.port or 0) == to.protocol
         authority = endpoint(str(to.host), None if is_usual_port else to.port).encode()
         kept = clients_headers if is_same_host else without(clients_headers, b"authorization")
