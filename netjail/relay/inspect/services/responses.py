@@ -10,7 +10,7 @@ from netjail.policy.target import Decision, Target
 from netjail.relay.http.bodies import PIECE_BYTES, Body, HeldBody, Send
 from netjail.relay.http.exchange import Rewrite
 from netjail.relay.refusals import Refused
-from netjail.services.codings import CODINGS, Decoder
+from netjail.services.codings import Decoder
 from netjail.services.messages import Payload, Response
 from netjail.services.offline import Given
 from netjail.services.reading import MIB, Buffer, Pace, TooLarge, Unreadable
@@ -21,6 +21,7 @@ from netjail.wire.http import Headers
 MAX_EVENT_BYTES = 8 * MIB
 _MAX_LINES_IN_AN_EVENT = 50_000
 _COPIES_OF_AN_EVENT = 4
+_STREAMED_CODINGS = ("gzip", "deflate")  # zstd, which is never asked for, keeps 8 MiB a stream
 
 
 class Reading:
@@ -78,7 +79,7 @@ class Responses:
             if pieces is not None:
                 await held.discard_rest()
                 return await _send_all(pieces, send)
-            decoder = Decoder(headers, CODINGS)
+            decoder = Decoder(headers, _STREAMED_CODINGS)
 
             async def send_decoded(data: bytes) -> None:
                 for piece in decoder.feed(data):
@@ -97,7 +98,7 @@ class Responses:
         room, splitter = body.room, sse.EventSplitter()
         step = partial(pace, room, self._turns)
         with self._refusing():
-            decoder = Decoder(headers, CODINGS)
+            decoder = Decoder(headers, _STREAMED_CODINGS)
             await send(b"")
             while data := await body.read():
                 for piece in decoder.feed(data):
