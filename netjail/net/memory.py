@@ -3,9 +3,11 @@
 import asyncio
 import ctypes
 import gc
-from typing import Self
+from collections.abc import Awaitable
+from typing import Self, TypeVar
 
 from netjail.net.errors import OverLimit
+from netjail.net.time_limits import Countdown
 
 _MAX_BYTES = 32 * 1024 * 1024
 _RARELY = 500  # Python's own threshold is 10
@@ -24,6 +26,7 @@ FIELD_BYTES = 128
 SMALL_BODY_BYTES = 12 * MIB
 SMALL_BODIES_TOTAL = 32 * MIB
 LARGE_BODY_BYTES = 48 * MIB
+STALL_SECONDS = 15
 LARGE_BODIES = 2
 HUGE_BODY_BYTES = 128 * MIB  # one of the large may grow to this
 
@@ -31,6 +34,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _TINY_BODY_BYTES = 256 * KIB
 _MIN_STATE_TOTAL = 160 * MIB
 _READ_AHEAD_BYTES = 256 * KIB
+_Result = TypeVar("_Result")
 
 
 class Garbage:
@@ -110,6 +114,14 @@ class Bodies:
         self.small = Pool(SMALL_BODIES_TOTAL, "")
         self.large = asyncio.Semaphore(LARGE_BODIES)
         self.huge = asyncio.Semaphore(1)
+        self.waiting = 0
+
+    async def take(self, turn: asyncio.Semaphore) -> None:
+        self.waiting += 1
+        try:
+            await turn.acquire()
+        finally:
+            self.waiting -= 1
 
     def has_room_for_small(self, size: int, growth: int) -> bool:
         """A quarter is kept for tiny ones, so that they do not queue behind the large."""
@@ -148,13 +160,39 @@ class Room:
                 f"reading one body may take {HUGE_BODY_BYTES // MIB} MiB; send less at once"
             )
         if growth and not (self._is_large or self._bodies.has_room_for_small(size, growth)):
-            await self._bodies.large.acquire()
+            await self._bodies.take(self._bodies.large)
             self._is_large = True
         if size > LARGE_BODY_BYTES and not self._is_huge:
-            await self._bodies.huge.acquire()
+            await self._bodies.take(self._bodies.huge)
             self._is_huge = True
         self.size = size
         self._share.set(0 if self._is_large else size)
+
+    async def unless_stalled(self, step: Awaitable[_Result]) -> _Result:
+        """For each wait on a peer. One that has stopped may not keep a turn from others."""
+        if not self._is_large:
+            return await step
+        countdown: Countdown
+
+        def check() -> None:
+            nonlocal countdown
+            if self._bodies.waiting:
+                limit.reschedule(0)
+            else:
+                countdown = Countdown(STALL_SECONDS, check)
+
+        countdown = Countdown(STALL_SECONDS, check)
+        try:
+            async with asyncio.timeout(None) as limit:
+                return await step
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            raise OverLimit(
+                f"a large body stood still for {STALL_SECONDS} s while others waited; try again"
+            ) from None
+        finally:
+            countdown.cancel()
 
     def empty(self) -> None:
         if self._is_large:

@@ -38,7 +38,7 @@ class HeldBody:
         had_failed, self.has_failed = self.has_failed, True
         await self._count(min(size, self._declared))  # so a large one waits with its sender
         while len(self.data) < size and not self.is_whole:
-            piece = await self._body.read()
+            piece = await self._next()
             await self._count(len(self.data) + len(piece))
             self.data += piece
             self.is_whole = not piece
@@ -48,7 +48,8 @@ class HeldBody:
     async def pass_on(self, send: Send) -> None:
         """What was read, and then the rest as it comes."""
         for start in range(0, len(self.data), PIECE_BYTES):
-            await send(bytes(memoryview(self.data)[start : start + PIECE_BYTES]))
+            piece = bytes(memoryview(self.data)[start : start + PIECE_BYTES])
+            await self._body.room.unless_stalled(send(piece))
         self._let_go()
         while not self.is_whole and (piece := await self._body.read()):
             await send(piece)
@@ -60,7 +61,10 @@ class HeldBody:
 
     async def discard_rest(self) -> None:
         while not (self.is_whole or self.has_failed):
-            self.is_whole = not await self._body.read()
+            self.is_whole = not await self._next()
+
+    async def _next(self) -> bytes:
+        return await self._body.room.unless_stalled(self._body.read())
 
     def _let_go(self) -> None:
         self.data = bytearray()

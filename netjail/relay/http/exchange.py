@@ -203,8 +203,13 @@ class Chain:
         assert exchange.rewrite is not None
         if through := exchange.filter:
             body = Filtered(body, copy(through))
-        with body.room, self.log.refusals(lambda: exchange.destination):
-            await exchange.rewrite(body, lambda data: send(through.feed(data) if through else data))
+
+        async def pass_on(data: bytes) -> None:
+            await body.room.unless_stalled(send(through.feed(data) if through else data))
+
+        with self.log.refusals(lambda: exchange.destination):
+            with body.room:
+                await exchange.rewrite(body, pass_on)
             await send(through.flush() if through else b"")
 
     def refusals(self) -> AbstractContextManager[None]:

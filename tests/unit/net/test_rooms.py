@@ -27,3 +27,23 @@ def test_large_bodies_take_turns_and_a_tiny_one_passes_them():
         assert (bodies.small.held, bodies.large.locked()) == (0, False)
 
     asyncio.run(main())
+
+
+def test_a_body_that_stands_still_keeps_its_turn_only_while_nobody_waits(monkeypatch):
+    monkeypatch.setattr("netjail.net.memory.STALL_SECONDS", 0.01)
+
+    async def main():
+        bodies = Bodies()
+        *holders, late = [Room(bodies) for _ in range(LARGE_BODIES + 1)]
+        for room in holders:
+            await room.grow(20 * MIB)
+        stopped = asyncio.ensure_future(holders[0].unless_stalled(asyncio.Event().wait()))
+        await asyncio.sleep(0.2)
+        assert not stopped.done()
+        waiting = asyncio.ensure_future(late.grow(20 * MIB))
+        with holders[0], pytest.raises(OverLimit, match="stood still"):
+            await asyncio.wait_for(stopped, 5)
+        await asyncio.wait_for(waiting, 5)
+        assert bodies.waiting == 0
+
+    asyncio.run(main())

@@ -100,7 +100,7 @@ class Responses:
         with self._refusing():
             decoder = Decoder(headers, _STREAMED_CODINGS)
             await send(b"")
-            while data := await body.read():
+            while data := await room.unless_stalled(body.read()):
                 for piece in decoder.feed(data):
                     await step(_COPIES_OF_AN_EVENT * len(piece))
                     for event in (events := splitter.feed(piece)):

@@ -65,18 +65,20 @@ class JudgedWebSocket:
         first: FrameHead | None = None
         with Room(client.poller.memory.bodies) as room:
             while True:
-                if (head := await _read_head(client, is_in_message=first is not None)) is None:
+                head = await room.unless_stalled(_read_head(client, first is not None))
+                if head is None:
                     return False
                 if head.is_control:  # these may come in the middle of a message, and overtake it
-                    if not await _fill(client, len(head.raw) + head.size):
+                    if not await room.unless_stalled(_fill(client, len(head.raw) + head.size)):
                         return False
-                    await server.send(client.buffer.take(len(head.raw) + head.size))
+                    frame = client.buffer.take(len(head.raw) + head.size)
+                    await room.unless_stalled(server.send(frame))
                     continue
                 if len(sent) + head.size > MAX_MESSAGE_BYTES:
                     raise TooLarge(MAX_MESSAGE_BYTES)
                 await room.grow(len(head.raw) + 2 * head.size)
                 first = first or head
-                if not await _read_frame(client, head, sent, data):
+                if not await _read_frame(client, room, head, sent, data):
                     return False
                 if head.is_final:
                     break
@@ -84,7 +86,7 @@ class JudgedWebSocket:
             await self._judge(Payload(data, partial(pace, room, turns), is_text))
             for start in range(0, len(sent), PIECE_BYTES):
                 await turns.take(is_long=len(sent) > PIECE_BYTES)
-                await server.send(bytes(sent[start : start + PIECE_BYTES]))
+                await room.unless_stalled(server.send(bytes(sent[start : start + PIECE_BYTES])))
         return True
 
 
@@ -96,11 +98,13 @@ async def _read_head(client: Stream, is_in_message: bool) -> FrameHead | None:
     return head
 
 
-async def _read_frame(client: Stream, head: FrameHead, sent: bytearray, data: bytearray) -> bool:
+async def _read_frame(
+    client: Stream, room: Room, head: FrameHead, sent: bytearray, data: bytearray
+) -> bool:
     sent += client.buffer.take(len(head.raw))
     done = 0
     while done < head.size:
-        if not await _fill(client, 1):
+        if not await room.unless_stalled(_fill(client, 1)):
             return False
         await client.buffer.turn()
         piece = client.buffer.take(min(head.size - done, PIECE_BYTES))
