@@ -46,7 +46,9 @@ class Mcp(Service):
             await request.pace()
             calls.append(_call_in(message, request))
         error = partial(_error, _id_of(document))
-        text = ", ".join(" ".join(filter(None, call)) or "reply" for call in calls)
+        # The log cuts a long action short, so the tools come first, and nothing twice.
+        shown = sorted(dict.fromkeys(calls), key=lambda call: call[1] is None)
+        text = ", ".join(" ".join(filter(None, call)) or "reply" for call in shown)
         if any(method not in (*_OPEN_METHODS, _CALL, None) for method, _ in calls):
             raise Closed(text, "only MCP's own methods are open, and no extension's", error)
         needs: list[Need] = [{"tools": tool} for _, tool in calls if tool is not None]

@@ -34,6 +34,11 @@ def test_no_other_can(name):
     assert not post([message("ping"), message("tools/call", name=name)]).passes
 
 
+def test_no_batch_hides_a_call_from_the_log():
+    judged = post([message("ping")] * 99 + [message("tools/call", name="search")])
+    assert judged.decision.served.action == "tools/call search, ping"
+
+
 def test_each_method_that_the_sdks_client_can_send_is_known():
     kinds = (*get_args(mcp_types.ClientRequest), *get_args(mcp_types.ClientNotification))
     methods = {kind.model_fields["method"].default for kind in kinds}
