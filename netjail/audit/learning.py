@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from netjail.audit.events import Event
-from netjail.audit.explain import needed_rule, rule_for_unserved
+from netjail.audit.explain import needed_rule, rule_for_unserved, subject
 from netjail.audit.recorder import target_of
 from netjail.policy.addresses import endpoint
 from netjail.policy.decision import Rulebook, decide, is_ignored
 from netjail.policy.dry_run import dry_run
-from netjail.policy.precedence import service_rules
+from netjail.policy.precedence import rules_in_force, service_rules
 from netjail.policy.rules import Rule, parse_rule
 from netjail.policy.spelling import rule_as_yaml
 from netjail.policy.suggestion import suggest
@@ -21,6 +21,17 @@ MAX_RULES = 20_000
 MAX_NOTES = 100
 _CACHED_RULES = 1024
 _MAX_PROCESSES_NAMED = 3
+# These are only proposed. To read a request netjail must show its own certificate, and a client
+# that refuses that has lost its connection before netjail can know.
+_USUAL_SERVICES = {
+    "api.anthropic.com": "anthropic",
+    "api.github.com": "github",
+    "api.openai.com": "openai",
+    "chatgpt.com": "openai",
+    "cloudcode-pa.googleapis.com": "gemini",
+    "generativelanguage.googleapis.com": "gemini",
+    "github.com": "git",
+}
 
 
 @dataclass(slots=True)
@@ -54,6 +65,7 @@ class Learner:
         self._running = running or known
         self._requests: dict[Rule, _Use] = defaultdict(_Use)
         self.is_full = False
+        self.hosts_with_proposals: set[str] = set()
         self._known = known
         self._connections: dict[Rule, _Use] = defaultdict(_Use)
         self._lookups: dict[str, _Use] = defaultdict(_Use)
@@ -66,11 +78,13 @@ class Learner:
             self._note_closed(parse_rule(rule_for_unserved(event)))
         if event.event == "close":
             self._add_sent(target_of(event), event.details["sent"])
-        if event.event == "decision" and event.service:
-            self._learn_request(event)
-        if event.event != "decision" or event.method:
+        if event.event != "decision":
             return
         target = target_of(event)
+        if event.method:
+            if self._rules_with_a_service(target._replace(method=None, path=None)):
+                self._learn_request(event)
+            return
         if event.verdict == "block" and event.protocol == "dns":
             self._lookups.pop(str(event.host), None)  # it was let out, but no plain rule would help
         if is_ignored(self._known, target):
@@ -86,7 +100,9 @@ class Learner:
         entries = {
             rule_as_yaml(rule): use.comment("connection") for rule, use in self._connections.items()
         }
-        for joined, use in _joined_by_last_key(self._requests).items():
+        with_keys = {rule: use for rule, use in self._requests.items() if rule.terms}
+        others = {rule: use for rule, use in self._requests.items() if not rule.terms}
+        for joined, use in (others | _joined_by_last_key(with_keys)).items():
             entries[rule_as_yaml(joined)] = use.comment("request")
         for name in self._lookups.keys() - self._connected_names:
             if rule := self._rule_for(Target("dns", name)):
@@ -97,30 +113,47 @@ class Learner:
 
     @property
     def notes(self) -> list[str]:
-        return sorted(self._notes)
+        advice = "narrower; move it to allow, and learn again for its keys"
+        proposed = (Rule(x, service=_USUAL_SERVICES[x]) for x in self.hosts_with_proposals)
+        return sorted({*self._notes, *(f"  - {rule_as_yaml(x)}  # {advice}" for x in proposed)})
 
     def _learn(self, target: Target, event: Event) -> None:
-        if dry_run(self._known, target).is_by_rule:
+        rules = self._rules_with_a_service(target)  # a plain rule would be wider
+        if not rules and dry_run(self._known, target).is_by_rule:
             return
         if len(self._connections) + len(self._lookups) >= MAX_RULES:
             self.is_full = True
         elif target.protocol == "dns":
             self._lookups[str(target.host)].add(event)
-        elif rules := service_rules(self._running.allow, target):  # a plain rule would be wider
+        elif rules:
             self._connected_names.add(str(target.host))
-            for each in rules:
+            known = set(map(rule_as_yaml, self._known.allow.matching(target.host, None)))
+            for each in (x for x in rules if rule_as_yaml(x) not in known):
                 self._connections[each].add(event)
         elif rule := self._rule_for(target):
             self._connected_names.add(str(target.host))
             self._connections[rule].add(event)
+            if rule.host in _USUAL_SERVICES and (target.protocol, target.port) == ("tls", 443):
+                self.hosts_with_proposals.add(rule.host)
         else:
             where = endpoint(target.host or str(target.address), target.port)
             self._note(f"{where} was reached, but no single rule fits it; add one by hand")
 
+    def _rules_with_a_service(self, target: Target) -> list[Rule]:
+        """With those for the host's other paths, which a service's rule alone would shut."""
+        allow = self._running.allow
+        if not (target.host and target.port and (services := service_rules(allow, target))):
+            return []
+        beside = (rule for rule in rules_in_force(allow, target) if rule.is_about_requests)
+        return list(dict.fromkeys([*services, *beside]))
+
     def _learn_request(self, event: Event) -> None:
-        if not (rule := needed_rule(event, self._running)):
+        if event.verdict == "allow":
             return
-        if len(self._requests) >= MAX_RULES:
+        if not (rule := needed_rule(event, self._running)):
+            if event.verdict != "block":
+                self._note(f"{subject(event)} passed, but no rule fits it; add one by hand")
+        elif len(self._requests) >= MAX_RULES:
             self.is_full = True
         elif event.verdict == "block":
             self._note_closed(rule)

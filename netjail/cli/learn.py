@@ -87,7 +87,10 @@ def _save(learner: Learner, file: LearntFile, output: str) -> str:
     if learner.is_full:
         say(f"one run adds at most {MAX_RULES:,} rules; learn again for the rest")
     where = f"{', '.join(beside)}, which {output} now extends" if beside else output
-    return f"added {counted(len(learner.entries), 'rule')} to {where}; review it before use"
+    report = f"added {counted(len(learner.entries), 'rule')} to {where}; review it before use"
+    if hosts := ", ".join(sorted(learner.hosts_with_proposals)):
+        report += f"; a comment in {(beside or [output])[0]} proposes a service for {hosts}"
+    return report
 
 
 def _save_despite(failure: NetjailError, learner: Learner, file: LearntFile, output: str) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.integration.services.mock_api import NAME
+from tests.integration.services.mock_api import NAME, MockApi
 from tests.lab import PYTHON, SPARE
 
 HERE = Path(__file__).parent
@@ -114,6 +114,66 @@ def test_learn_proposes_the_tools_that_were_called(jail, api, work):
     api.calls.clear()
     jail.run(script + call("erase"), policy=work / "p.yaml")
     assert tools_called(api) == ["search", "fetch"]
+
+
+def learn(jail, work, script, *allowed):
+    given = [word for rule in allowed for word in ("--allow", rule)]
+    done = jail.netjail("learn", "--output", "p.yaml", *given, "--", "sh", "-c", script)
+    assert done.returncode == 0, done.stderr
+    return done, (work / "p.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("host", "service"),
+    [
+        ("api.anthropic.com", "anthropic"),
+        ("api.openai.com", "openai"),
+        ("generativelanguage.googleapis.com", "gemini"),
+        ("github.com", "git"),
+        ("api.github.com", "github"),
+    ],
+)
+def test_learn_proposes_a_known_hosts_service_and_breaks_nothing(jail, lab, work, host, service):
+    api = MockApi(lab, host)
+    own_roots = f"curl -sS --capath /none --cacert roots.pem -X PUT https://{host}/closed"
+    (work / "roots.pem").write_text(Path(lab.ca.certificate).read_text())
+    done, text = learn(jail, work, own_roots)
+    assert (done.stdout, len(api.calls), yaml.safe_load(text)) == ("served", 1, {"allow": [host]})
+    assert f"#   - {{host: {host}, service: {service}}}  #" in text
+    assert f"p.yaml proposes a service for {host}" in done.stderr
+    assert learn(jail, work, own_roots)[1] == text
+
+
+def test_a_proposal_that_is_taken_up_learns_its_keys(jail, lab, work):
+    MockApi(lab, host := "api.anthropic.com")
+    body = json.dumps({"tools": [{"type": "web_search_20250305", "name": "web_search"}]})
+    script = f"curl -sS --json '{body}' https://{host}/v1/messages"
+    (work / "p.yaml").write_text(learn(jail, work, script)[1].replace("#   - {", "  - {"))
+    done, text = learn(jail, work, script)
+    learnt = {"host": host, "service": "anthropic", "hosted_tools": ["web_search"]}
+    assert (learnt in yaml.safe_load(text)["allow"], "proposes" in done.stderr) == (True, False)
+    done = jail.run(f"{script}; {script.replace('search', 'fetch')}", policy=work / "p.yaml")
+    assert [x.action for x in done.blocked] == ["generate with web_fetch"]
+
+
+def test_learn_adds_a_service_to_a_host_that_the_file_has(jail, direct, api, work):
+    direct.write("p.yaml", f"allow: [{NAME}]\n")
+    for _ in range(2):
+        _, text = learn(jail, work, call("search"), RULE)
+        assert yaml.safe_load(text)["allow"] == [NAME, yaml.safe_load(RULE)]
+
+
+def test_learn_keeps_the_paths_beside_a_service(jail, api, work):
+    script = call("search") + f"curl -s https://{NAME}/listed https://{NAME}/unlisted"
+    rules = f"{{host: {NAME}, paths: [/mcp], service: mcp}}", f"{{host: {NAME}, paths: [/listed]}}"
+    learn(jail, work, script, *rules)
+    done = jail.run(f"{script} https://{NAME}/other", policy=work / "p.yaml")
+    assert [x.path for x in done.blocked] == ["/other"]
+
+
+def test_learn_says_when_no_rule_can_spell_what_was_done(jail, api, work):
+    _, text = learn(jail, work, call("a b"), RULE)
+    assert "(tools/call a b) passed, but no rule fits it" in text
 
 
 @pytest.mark.parametrize("has_service", [False, True])
