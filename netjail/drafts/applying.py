@@ -51,7 +51,7 @@ def apply(changes: Changes) -> None:
     """The draft is locked, and there is no conflict."""
     draft, base = changes.draft, changes.draft.base
     gits = [
-        Git.to_change(each.base.checkout, base.sight_of(each.base), draft.folder)
+        Git.to_change(each.base.checkout, base.sight_of(each.base), changes.scratch)
         for each in changes.repositories
     ]
     for commits, git in zip(changes.repositories, gits, strict=True):
@@ -84,7 +84,11 @@ def apply_to_branch(changes: Changes, name: str) -> list[str]:
     for base in sorted(draft.base.repositories, key=lambda each: each.top):
         files = {x.path: x.after for x in changes.files if owners[x.path] is base}
         commits = next((x for x in changes.repositories if x.base is base), None)
-        git = Git.to_change(base.checkout, draft.base.sight_of(base), draft.folder)
+        if (files or commits) and (why := draft.base.why_closed_to_git(base, [BRANCHES + name])):
+            raise NetjailError(
+                f"--branch must write in {printable(base.common)}, and {why}; leave it out"
+            )
+        git = Git.to_change(base.checkout, draft.base.sight_of(base), changes.scratch)
         if commits:
             if commits.is_unfinished:
                 raise NetjailError(_STOPPED)
@@ -105,7 +109,7 @@ def apply_to_branch(changes: Changes, name: str) -> list[str]:
             own = f"{name}-{os.path.basename(base.top)}" if is_taken else name
             wanted[base.common, own] = (
                 git,
-                _commit(draft, base, git, files, (commits or base).commit),
+                _commit(changes, base, git, files, (commits or base).commit),
             )
     for (_, branch), (git, _) in wanted.items():
         if BRANCHES + branch in git.refs():
@@ -323,13 +327,13 @@ def _update_index(
 
 
 def _commit(
-    draft: Draft,
+    changes: Changes,
     base: Repository,
     git: Git,
     files: Mapping[str, os.stat_result | None],
     parent: str,
 ) -> str:
-    own = {"GIT_INDEX_FILE": f"{draft.folder}/index"}
+    draft, own = changes.draft, {"GIT_INDEX_FILE": f"{changes.scratch}/index"}
     git.run("read-tree", parent or "--empty", variables=own)
     before = git.run("write-tree", variables=own).decode().strip()
     entries: dict[str, str | None] = {}

@@ -10,7 +10,7 @@ from functools import cache
 from typing import NamedTuple
 
 from netjail.drafts.checkouts import common_of, stores_of
-from netjail.drafts.commits import BRANCHES, Commits, read_commits
+from netjail.drafts.commits import BRANCHES, STASH, Commits, read_commits
 from netjail.drafts.git import Git, GitFailed
 from netjail.drafts.making import MAX_DEPTH
 from netjail.drafts.store import (
@@ -50,6 +50,7 @@ class Change(NamedTuple):
 @dataclass
 class Changes:
     draft: Draft
+    scratch: str  # a folder for git, while the changes are being read
     files: list[Change] = field(default_factory=list)
     repositories: list[Commits] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)  # paths, with the reason for each
@@ -110,7 +111,8 @@ def changes_of(
         )
     for repository in draft.base.repositories:
         _refuse_new_folders(repository)
-    changes, closed = Changes(draft), dict.fromkeys(excluded, EXCLUDED) | draft.base.closed
+    changes = Changes(draft, scratch := f"{draft.folder}/scratch-{os.urandom(4).hex()}")
+    closed = dict.fromkeys(excluded, EXCLUDED) | draft.base.closed
     changed = sorted(_changed_files(draft), key=lambda each: each.path)
     sorter = _Sorter(draft, closed, [x.path for x in changed])
 
@@ -124,15 +126,15 @@ def changes_of(
             changes.files.append(change)
         elif (change.after or why != IGNORED) and CACHES.isdisjoint(change.path.split("/")):
             changes.left_out[change.path] = why
-    scratch = f"{draft.folder}/scratch-{os.urandom(4).hex()}"
     bases = [x for x in draft.base.repositories if draft.files.status(x.git)]
     reasons = {
         x.top: unless_included(f"{x.top}/.git", sorter.closed_above(f"{x.top}/.git", x.git))
         for x in bases
     }
     try:
+        os.mkdir(scratch)
         for number, base in enumerate(bases):
-            os.makedirs(folder := f"{scratch}/{number}")
+            os.mkdir(folder := f"{scratch}/{number}")
             takes_strays = any(is_within(f"{base.top}/.git", x) for x in included)
             _add_commits(changes, base, folder, reasons, takes_strays)
         yield changes
@@ -158,7 +160,7 @@ def _refuse_new_folders(base: Repository) -> None:
             f"{printable(base.git)}/commondir has come to lead to {printable(common)} since the "
             "draft was made; put it back as it was"
         )
-    for store in (x for x in stores if x not in base.stores):
+    for store in (x.path for x in stores if x.path not in base.stores):
         raise SetupError(
             f"{printable(base.top)} has come to borrow objects from {printable(store)} since the "
             "draft was made; take that out of its objects/info/alternates, until the draft is gone"
@@ -183,7 +185,10 @@ def _add_commits(
         return
     changes.left_out_refs |= commits.left_out
     commits.unstaged &= {x.path.removeprefix(f"{base.top}/") for x in changes.files}
-    if not why:
+    refs = [*commits.moved, *([STASH] if commits.ends_operation else [])]
+    if not why and commits.has_work and (protected := draft.base.why_closed_to_git(base, refs)):
+        changes.left_out_refs[label] = protected
+    elif not why:
         changes.repositories += [commits] if commits.has_work else []
     elif commits.has_new_head or (commits.has_work and all(reasons[x.top] for x in kin)):
         changes.left_out_refs[label] = why

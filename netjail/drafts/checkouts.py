@@ -69,9 +69,10 @@ def common_of(git: str, resolver: Resolver) -> str:
 
 def sight_of(checkout: Checkout, more: Iterable[str], hidden: Iterable[str]) -> Sight:
     """For netjail's git. It cannot do without this repository's own files, even if hidden."""
+    folders = [x for x in checkout[1:] if ".git/" in f"{x}/"]  # a jail can point .git at any other
 
     def is_needed(path: str) -> bool:
-        inside = (os.path.relpath(path, x) for x in checkout[1:] if is_within(path, x))
+        inside = (os.path.relpath(path, x) for x in folders if is_within(path, x))
         names = {x.partition("/")[0] for x in inside} - {"modules", "worktrees"}
         return any(map(is_gits_own, names))
 
@@ -83,7 +84,7 @@ def is_gits_own(name: str) -> bool:
     return bool(_GITS_OWN.fullmatch(name))
 
 
-def stores_of(checkout: Checkout, resolver: Resolver) -> list[str]:
+def stores_of(checkout: Checkout, resolver: Resolver) -> list[Found]:
     """Its folder of objects, and those that it borrows from.
 
     Raises PolicyError if git might come to others than these.
@@ -97,7 +98,7 @@ def stores_of(checkout: Checkout, resolver: Resolver) -> list[str]:
                 f"{printable(checkout.common)} has alternates that netjail cannot follow; "
                 "run git repack -a there, and remove objects/info/alternates"
             )
-        stores += [found.path] if stat.S_ISDIR(found.mode) else []
+        stores += [found] if stat.S_ISDIR(found.mode) else []
         ahead += (os.path.join(found.path, x) for x in text.split("\n") if x[:1] not in ("", "#"))
     return stores
 

@@ -20,6 +20,7 @@ from netjail.drafts.checkouts import Checkout
 from netjail.errors import SetupError
 from netjail.linux.confinement import SYSTEM, Sight, confine
 from netjail.linux.folders import SYSTEM_PATH, config_folder
+from netjail.linux.mounts import is_within
 from netjail.linux.paths import Found, Resolver
 from netjail.linux.seccomp import no_children_or_sockets
 from netjail.linux.steps import StepFailed
@@ -117,7 +118,7 @@ class Git:
             own |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
         # An older git ignores those variables, but not these options.
         options = (x for each in _SETTINGS.items() for x in ("-c", "=".join(each)))
-        trusted = trusted_files()[0] if self._sight else []
+        trusted = self._trusted.found if self._sight else []
         try:
             done = subprocess.run(
                 ["git", *options, *words],
@@ -141,6 +142,16 @@ class Git:
             raise GitFailed(f"git {words[0]} failed ({cause})")
         self.unread.update(_PASSED_OVER.findall(os.fsdecode(done.stderr)))
         return done.stdout or b""
+
+    @cached_property
+    def _trusted(self) -> "_Trusted":
+        trusted = _trusted_files(frozenset(self._sight.untrusted if self._sight else ()))
+        self.unread.update(trusted.unread)
+        return trusted
+
+    def sees(self, real_path: str) -> bool:
+        shown = [*(x.path for x in self._trusted.found), *(self._sight or Sight()).untrusted]
+        return any(is_within(real_path, x) for x in shown)
 
     def _prepare_child(self, trusted: list[Found], install_filter: Callable[[], None]) -> None:
         if self._sight:
@@ -216,10 +227,15 @@ class Git:
         return {path: " ".join(entry.split()[::2]) for entry, path in rows}
 
 
+class _Trusted(NamedTuple):
+    found: list[Found]
+    unread: list[str]  # the planted links that keep ignore rules or attributes away
+
+
 @cache
-def trusted_files() -> tuple[list[Found], list[str]]:
-    """git's installation and the user's settings, and the planted links that keep any away."""
-    resolver = Resolver()
+def _trusted_files(project: frozenset[str]) -> _Trusted:
+    """git's installation and the user's settings, wherever the command was given."""
+    resolver = Resolver(project, works_here=False)
     program = resolver.find(shutil.which("git", path=SYSTEM_PATH) or "/usr/bin/git")
     system = [program, *map(resolver.find, (*SYSTEM, re.sub("/bin/git$", "", program.path)))]
     usual = [f"{os.path.dirname(config_folder())}/git/{x}" for x in ("config", *RULE_FILES)]
@@ -230,7 +246,7 @@ def trusted_files() -> tuple[list[Found], list[str]]:
     users = [x for x in map(resolver.find, named) if stat.S_ISREG(x.mode)]
     planted = [*filter(None, map(resolver.planted_link, users))]
     users = [x for x in users if not resolver.planted_link(x)]
-    return [x for x in (*system, *users) if x.mode and x.path != "/"], planted
+    return _Trusted([x for x in (*system, *users) if x.mode and x.path != "/"], planted)
 
 
 def paths_in(files: Iterable[str], resolver: Resolver) -> list[Setting]:
@@ -238,7 +254,12 @@ def paths_in(files: Iterable[str], resolver: Resolver) -> list[Setting]:
     ahead, settings = list(dict.fromkeys(files)), []
     for file in islice(ahead, _MAX_INCLUDES):
         found = resolver.find(file)
-        if stat.S_ISREG(found.mode) and not resolver.planted_link(found):
+        if link := found.mode and resolver.planted_link(found):  # it might name a folder of hooks
+            raise SetupError(
+                f"git's settings lie behind {printable(link)}, a symbolic link that a checkout or "
+                "an earlier command may have planted; put a copy in its place"
+            )
+        if stat.S_ISREG(found.mode):
             with suppress(OSError, GitFailed), open(resolver.open_to_read(found.path), "rb") as x:
                 if _NAMES_A_PATH.search(text := x.read(_MAX_SETTINGS_BYTES) or b""):
                     new = [Setting("", file, *each) for each in Git(os.devnull).settings(text)]

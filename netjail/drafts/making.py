@@ -8,16 +8,17 @@ import hashlib
 import os
 import shutil
 import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import cache
 from itertools import islice
 
 from netjail.drafts.checkouts import Checkout, checkout_at, is_gits_own, sight_of, stores_of
 from netjail.drafts.credentials import is_a_git_folder, without_credentials
-from netjail.drafts.git import Git, GitFailed, included_by, paths_in, trusted_files
+from netjail.drafts.git import RULE_FILES, Git, GitFailed, included_by, paths_in
 from netjail.drafts.store import CACHES, IGNORED, PROJECT, Base, Copy, Draft, Repository, digest_of
 from netjail.errors import PolicyError, SetupError
+from netjail.linux.confinement import ways_to
 from netjail.linux.folders import open_content
 from netjail.linux.mounts import is_within
 from netjail.linux.overlays import can_overlay
@@ -32,16 +33,21 @@ _AT_ONCE_BYTES = 1 << 20
 _FICLONE = 0x40049409
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _RUN_BY_GIT = "git runs it, or takes settings from it"
+CheckStore = Callable[[str, str], None]  # gets a work tree and a store of its, and may raise
 
 
 def make(
-    draft: Draft, parts: list[str], hidden: Collection[str], listed: Collection[str]
+    draft: Draft,
+    parts: list[str],
+    hidden: Collection[str],
+    listed: Collection[str],
+    check_store: CheckStore,
 ) -> list[str]:
     """Returns warnings. The draft is locked, and its folder is empty."""
     for folder in draft.files.root, draft.rules.root:
         os.mkdir(folder)
     draft.base = Base(draft.name, parts, os.stat(draft.files.root).st_ctime_ns, hidden=[*hidden])
-    copier = _Copier(draft, listed)
+    copier = _Copier(draft, listed, check_store)
     for part in parts:
         draft.files.make_folder(os.path.dirname(part))
         with PROJECT.parent(part) as (source, name), draft.files.parent(part) as (target, _):
@@ -50,8 +56,8 @@ def make(
 
 
 class _Copier:
-    def __init__(self, draft: Draft, listed: Collection[str]) -> None:
-        self._draft, self._base = draft, draft.base
+    def __init__(self, draft: Draft, listed: Collection[str], check_store: CheckStore) -> None:
+        self._draft, self._base, self._check_store = draft, draft.base, check_store
         inside = tuple(f"{part}/" for part in draft.base.parts)
         self._hidden = {x for x in draft.base.hidden if x.startswith(inside)}
         self._listed = {x for path in listed for x in ancestors(path)}
@@ -166,15 +172,19 @@ class _Copier:
         """Not one that lies within the project and belongs elsewhere."""
         with suppress(PolicyError):
             if (checkout := checkout_at(top, self._resolver)) and checkout.common != top:
-                is_hidden = any(x in self._hidden for x in ancestors(checkout.git))
+                is_hidden = any(x in self._hidden for y in checkout[1:] for x in ancestors(y))
                 is_drafted = any(is_within(checkout.common, x) for x in self._base.parts)
                 return checkout if is_drafted and not is_hidden else None
         return None
 
     def _note_repository(self, checkout: Checkout) -> set[str]:
         """Returns what is wanted in it. A folder that holds some of that has a slash too."""
-        stores = stores_of(checkout, Resolver())
+        ends = stores_of(checkout, Resolver())
+        stores, ways = [x.path for x in ends], ways_to(ends)
+        for store in stores:  # before git is shown any
+            self._check_store(checkout.top, store)
         sight = sight_of(checkout, (*self._base.parts, *stores), self._base.hidden)
+        sight = sight._replace(ways=ways)
         git, top = Git.to_read(checkout, sight), checkout.top
         try:
             settings, index = git.settings(), git.index()
@@ -186,7 +196,7 @@ class _Copier:
             is_sparse = dict(settings).get("core.sparsecheckout") == "true"
             logged = git.stashes() + git.left_detached()
             found = Repository(
-                *checkout, *git.head(), git.refs(), index, formats, is_sparse, logged, stores
+                *checkout, *git.head(), git.refs(), index, formats, is_sparse, logged, stores, ways
             )
             others = git.fields("ls-files", "--others", "--exclude-standard", "-z")
         except GitFailed as failure:
@@ -196,14 +206,26 @@ class _Copier:
         self.warnings += (
             f"{printable(os.path.join(top, x))} is a symbolic link, so its rules do not hold for "
             "the draft; put a copy in its place"
-            for x in sorted({*git.unread, *trusted_files()[1]})
+            for x in sorted(git.unread)
         )
         self._close_what_git_runs(checkout, git, settings)
+        self._warn_of_unseen_settings(top, git)
         os.makedirs(self._draft.rules.root + top, exist_ok=True)
         wanted = {f"{top}/{x.rstrip('/')}" for x in (*index, *others, ".git")} | {checkout.common}
         for folder in {os.path.dirname(x) for x in wanted}:
             wanted.update(x + end for x in ancestors(folder) for end in ("", "/"))
         return wanted
+
+    def _warn_of_unseen_settings(self, top: str, git: Git) -> None:
+        rules = (x.value for x in git.all_settings if x.key in RULE_FILES.values())
+        for path in *included_by(git.all_settings), *map(os.path.expanduser, rules):
+            found = self._resolver.find(os.path.join(top, path))
+            is_linked = self._resolver.planted_link(found)  # which has a warning of its own
+            if stat.S_ISREG(found.mode) and not (is_linked or git.sees(found.path)):
+                self.warnings.append(
+                    f"the project's git settings name {printable(found.path)}, which lies outside "
+                    "it, so that does not hold for the draft; name it in your own, with includeIf"
+                )
 
     def _close_what_git_runs(
         self, checkout: Checkout, git: Git, settings: list[tuple[str, str]]

@@ -2,13 +2,13 @@
 
 import hashlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from itertools import count
 from typing import NamedTuple
 
 from netjail.drafts.changes import changes_of
-from netjail.drafts.making import LENT_OBJECTS, make
+from netjail.drafts.making import LENT_OBJECTS, CheckStore, make
 from netjail.drafts.masks import Mask
 from netjail.drafts.store import (
     HIDDEN,
@@ -44,6 +44,7 @@ class Session:
         read_only: list[str],
         listed: list[str],
         start: str,
+        check_store: CheckStore,
     ) -> None:
         """`unseen` has all that is hidden from the jail, with the text that stands for it, if any.
 
@@ -57,7 +58,7 @@ class Session:
         hidden = {x: y for x, y in unseen.items() if x.startswith(tuple(f"{z}/" for z in parts))}
         is_continued = draft.load() and self._has_work()
         if not is_continued:
-            self._start_afresh(parts, unseen, listed)
+            self._start_afresh(parts, unseen, listed, check_store)
         elif draft.base.parts != parts:
             raise SetupError(
                 f"the draft {printable(draft.name)} has changes to {printable(draft.base.parts[0])}"
@@ -138,14 +139,14 @@ class Session:
         self.notes.append(f"what the last draft left out is kept; see: {other.command('diff')}")
 
     def _start_afresh(
-        self, parts: list[str], hidden: Mapping[str, str | None], listed: list[str]
+        self, parts: list[str], hidden: Collection[str], listed: list[str], check_store: CheckStore
     ) -> None:
         draft = self.draft
         while os.listdir(draft.folder):
             draft.discard()
             draft.lock()
         try:
-            self.warnings = make(draft, parts, hidden, listed)
+            self.warnings = make(draft, parts, hidden, listed, check_store)
         except BaseException:
             draft.discard()
             raise

@@ -11,7 +11,7 @@ import json
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import BinaryIO, NamedTuple
@@ -32,6 +32,7 @@ UNFINISHED = (
     *("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD"),
     *("rebase-merge", "rebase-apply", "sequencer"),
 )
+_WRITTEN_BY_GIT = ("HEAD", "index", "logs", "objects", "packed-refs", "reftable", *UNFINISHED)
 CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}  # no work is lost in them
 IGNORED = "the project ignores it"
 HIDDEN, READ_ONLY = "the policy hides it", "the policy makes it read-only"
@@ -75,6 +76,7 @@ class Repository:
     is_sparse: bool
     logged: list[str]  # the stashes, and the commits that HEAD has left on no branch
     stores: list[str]  # its folder of objects, and those that it borrows from
+    ways: dict[str, str]  # to those
 
     @property
     def checkout(self) -> Checkout:
@@ -96,7 +98,18 @@ class Base:
 
     def sight_of(self, repository: Repository, *more: str) -> Sight:
         folders = *self.parts, *repository.stores, *more
-        return sight_of(repository.checkout, folders, self.hidden)
+        return sight_of(repository.checkout, folders, self.hidden)._replace(ways=repository.ways)
+
+    def why_closed_to_git(self, repository: Repository, refs: Iterable[str]) -> str:
+        """Empty unless the policy protects a file that git would write, to move these refs."""
+        names = *_WRITTEN_BY_GIT, *refs
+        written = {f"{x}/{name}" for x in (repository.git, repository.common) for name in names}
+        unwritten = f"{repository.common}/objects/info"
+        for path in (x for x, why in self.closed.items() if why in (HIDDEN, READ_ONLY)):
+            is_written = any(is_within(path, x) or is_within(x, path) for x in written)
+            if is_written and not is_within(path, unwritten):
+                return self.closed[path]
+        return ""
 
 
 class Draft:

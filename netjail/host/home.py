@@ -209,14 +209,16 @@ def _git_settings(project: str, hidden: list[str], warnings: list[str]) -> list[
     """In the project if that can be done, since the user's may depend on it."""
     if not has_git():
         return []
-    with suppress(PolicyError, GitFailed):
+    with suppress(PolicyError, SetupError):
         if checkout := checkout_at(project, Resolver()):
             return Git.to_read(checkout, sight_of(checkout, (), hidden)).all_settings
     try:
         return Git(os.devnull, sight=Sight(hidden=hidden)).all_settings
     except GitFailed as failure:
         warnings.append(f"{failure}, so the jail's git does not know you; mend your settings")
-        return []
+    except SetupError as error:
+        warnings.append(f"the jail's git does not know you: {error}")
+    return []
 
 
 def _git_files(

@@ -65,10 +65,7 @@ class Stored:
                 is_left_out = view.is_drafted(store) and is_gits and not is_taken
                 if is_left_out or not view.layout.shows_all_of(store):
                     session.finish()
-                    raise PolicyError(
-                        f"{printable(each.top)} has objects in {printable(store)}, which the jail "
-                        "cannot see; list that under read_only, or hide the whole git folder"
-                    )
+                    raise _hidden_store(each.top, store)
 
     def finish(self) -> str | None:
         """Returns the draft's name, if it has anything to apply."""
@@ -85,4 +82,17 @@ def _session(name: str | None, view: FileView, start: str) -> Session:
     hidden = {x: texts.get(x) for x in view.layout.unseen()}
     closed = (x.found.path for x in view.protected if x.access == Access.READ_ONLY)
     read_only = [path for path in closed if path.startswith(inside)]
-    return Session(name, view.drafts, hidden, read_only, view.listed_as_read_only, start)
+
+    def check_store(top: str, store: str) -> None:
+        if not view.layout.shows_all_of(store):
+            raise _hidden_store(top, store)
+
+    listed = view.listed_as_read_only
+    return Session(name, view.drafts, hidden, read_only, listed, start, check_store)
+
+
+def _hidden_store(top: str, store: str) -> PolicyError:
+    return PolicyError(
+        f"{printable(top)} has objects in {printable(store)}, which the jail cannot see; "
+        "list that under read_only, or hide the whole git folder"
+    )

@@ -3,7 +3,7 @@
 import errno
 import os
 import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -21,6 +21,12 @@ class Sight(NamedTuple):
     untrusted: Collection[str] = ()  # folders in which no link is followed
     hidden: Collection[str] = ()  # whatever they lie in
     writable: Collection[str] = ()
+    ways: Mapping[str, str] = {}  # see `ways_to`
+
+
+def ways_to(ends: Iterable[Found]) -> dict[str, str]:
+    """The folders and links that are passed, each with its text if it is a link."""
+    return {x: end.links.get(x, "") for end in ends for x in end.way if x != end.path}
 
 
 def confine(sight: Sight, trusted: Collection[Found]) -> None:
@@ -34,7 +40,7 @@ def confine(sight: Sight, trusted: Collection[Found]) -> None:
         unshare_with_ids(calls.CLONE_NEWNS)
     calls.mount("", "/", flags=calls.MS_REC | calls.MS_PRIVATE)
     folders = {*sight.untrusted, *sight.writable}
-    ways = {x: found.links.get(x, "") for found in trusted for x in found.way if x != found.path}
+    ways = {**sight.ways, **ways_to(trusted)}
     ends = {x.path for x in trusted if not any(is_within(x.path, y) for y in sight.untrusted)}
     system = {x.path for x in trusted if stat.S_ISDIR(x.mode)}
     copies = dict(_copies(folders | (ends - system.intersection(sight.hidden)), sight))

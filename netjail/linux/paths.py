@@ -196,9 +196,12 @@ def ancestors(path: str) -> Iterator[str]:
 class Resolver:
     """It looks at each name once, so its answers hold together even while files change."""
 
-    def __init__(self, writable: Iterable[str] = ()) -> None:
-        """`writable` holds the real paths that a policy lists under `write`."""
-        self._writable = list(writable)
+    def __init__(self, writable: Iterable[str] = (), works_here: bool = True) -> None:
+        """`writable` holds the real paths that a policy lists under `write`.
+
+        The working folder counts as a project, unless the project is known and among those.
+        """
+        self._writable, self._works_here = list(writable), works_here
         # A ceiling narrows these three.
         self.sees: Callable[[str], bool] = lambda path: True
         self.sees_past_links: Callable[[str], bool] | None = None  # past planted ones
@@ -338,7 +341,10 @@ class Resolver:
     @cached_property
     def _workspaces(self) -> set[str]:
         """Under every name that a mount gives them, or a part of them."""
-        folders = {self._start, *self._writable} - {"/", *run_folders()}
+        folders = {self._start if self._works_here else "/", *self._writable} - {
+            "/",
+            *run_folders(),
+        }
         table = mount_table()
         return folders | {alias for x in folders for _, alias in second_views(x, table)}
 

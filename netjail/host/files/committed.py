@@ -89,9 +89,9 @@ def _shown_stores(checkout: Checkout, resolver: Resolver, layout: Layout) -> Ite
     """As far as the jail sees them whole."""
     with suppress(PolicyError):
         for store in stores_of(checkout, resolver):
-            if not layout.shows_all_of(store):
+            if not layout.shows_all_of(store.path):
                 return  # what it borrows from is a secret too
-            yield store
+            yield store.path
 
 
 def _read_blobs(

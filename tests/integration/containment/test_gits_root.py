@@ -1,0 +1,141 @@
+"""The root that netjail's git runs in has no more than the jail saw, and all that git needs."""
+
+import pytest
+
+from tests.integration.containment.tools import REPOSITORY, SECRET
+from tests.lab import NETJAIL
+
+DRAFT = "files: {draft: [.]}"
+QUOTED = f"printf '[core]\\nbare = {SECRET}\\n'"
+
+
+def plant(run, script, more):
+    done = run(f"set -e; {script}", f"files: {{write: [.], {more}}}")
+    assert done.returncode == 0, done.stderr
+
+
+# ---- Ways round ----
+
+
+def test_a_planted_store_uncovers_no_hidden_folder(run, sh):
+    sh(f"{REPOSITORY}; {QUOTED} > ~/.aws/settings")
+    script = "echo ~/.aws > .git/objects/info/alternates; git config include.path ~/.aws/settings"
+    plant(run, script, "hide: [~/.aws]")
+    assert SECRET not in run("true", "files: {draft: [.], hide: [~/.aws]}").stderr
+
+
+def test_a_planted_commondir_uncovers_no_hidden_clone(run, sh):
+    sh(f"{REPOSITORY}; git init -q private; echo {SECRET} > private/.git/packed-refs")
+    plant(run, "echo ../private/.git > .git/commondir", "hide: [private]")
+    assert SECRET not in run("true", "files: {draft: [.], hide: [private]}").stderr
+
+
+@pytest.mark.parametrize("key", ["hide", "read_only"])
+def test_apply_writes_in_no_protected_folder_that_is_named_like_gits(run, sh, direct, project, key):
+    sh(f"{REPOSITORY}; mkdir -p app/logs")
+    more = f"{key}: [app/logs]"
+    plant(run, "rm -r .git/logs; mv .git/* app; rm -r .git; echo 'gitdir: app' > .git", more)
+    work = "git -c core.logAllRefUpdates=false branch planted"
+    done = run(work, f"files: {{draft: [.], {more}}}")
+    assert done.returncode == 0, done.stderr
+    direct.run([NETJAIL, "apply"], cwd=project)
+    assert not list((project / "app/logs").rglob("*"))
+
+
+def test_apply_moves_no_read_only_branch(run, sh, direct, project):
+    sh(REPOSITORY)
+    before = (ref := project / ".git/refs/heads/main").read_text()
+    policy = "files: {draft: [.], read_only: [.git/refs/heads/main]}"
+    assert run("git commit -q --allow-empty -m Work", policy).returncode == 0
+    direct.run([NETJAIL, "apply"], cwd=project)
+    assert ref.read_text() == before
+
+
+def test_apply_takes_a_branch_beside_a_read_only_one(run, sh, direct, project):
+    sh(REPOSITORY)
+    policy = "files: {draft: [.], read_only: [.git/refs/heads/main]}"
+    assert run("git switch -qc work; git commit -q --allow-empty -m Work", policy).returncode == 0
+    direct.run([NETJAIL, "apply"], cwd=project).check_returncode()
+    assert direct.run("git log -1 --format=%s work", cwd=project).stdout == "Work\n"
+
+
+def test_a_new_branch_is_not_written_where_the_policy_protects(run, sh, direct, project):
+    sh(REPOSITORY)
+    assert run("touch new", "files: {draft: [.], read_only: [.git/refs]}").returncode == 0
+    done = direct.run([NETJAIL, "apply", "--branch", "work"], cwd=project)
+    assert "the policy makes it read-only" in done.stderr
+    assert not (project / ".git/refs/heads/work").exists()
+
+
+# ---- Ordinary setups ----
+
+
+def test_settings_behind_a_planted_link_stop_a_draft(run, sh):
+    sh(f"""{REPOSITORY}; mkdir ~/team; git config -f ~/team/v2 core.hooksPath h
+    ln -s v2 ~/team/settings; git config include.path ~/team/settings""")
+    done = run("true", DRAFT)
+    assert done.returncode == 125 and "team/settings, a symbolic link" in done.stderr
+
+
+@pytest.mark.parametrize("folder", ["disk", "src"])
+def test_a_shared_clone_borrows_through_a_link_in_the_home(run, sh, folder):
+    sh(f"""mkdir ~/disk; ln -s disk ~/src; git init -q ~/disk/main
+    git -C ~/disk/main commit -q --allow-empty -m First; rm -r .git .env
+    git clone -q --shared ~/{folder}/main .""")
+    done = run("git commit -q --allow-empty -m Work", DRAFT)
+    assert done.returncode == 0 and "1 commit" in done.stderr, done.stderr
+
+
+@pytest.mark.parametrize("start", ["project", "."])
+def test_linked_dotfiles_hold_wherever_apply_is_started(run, sh, direct, project, work, start):
+    sh(f"""{REPOSITORY}; mkdir ~/dotfiles; echo .envrc > ~/dotfiles/ignore
+    git config --global core.excludesFile '~/dotfiles/ignore'
+    mv ~/.gitconfig ~/dotfiles/gitconfig; ln -s dotfiles/gitconfig ~/.gitconfig""")
+    assert run("touch .envrc new", DRAFT).returncode == 0
+    name = direct.run("ls ~/.local/state/netjail/drafts").stdout.strip().rpartition("-")[0]
+    done = direct.run([NETJAIL, "apply", name], cwd=work / start)
+    assert (project / "new").exists(), done.stderr
+    assert not (project / ".envrc").exists(), done.stderr
+
+
+def test_settings_that_only_the_project_names_are_said_not_to_hold(run, sh):
+    sh(f"{REPOSITORY}; git config -f ~/job user.name Job; git config include.path ~/job")
+    assert "/job, which lies outside it" in run("true", DRAFT).stderr
+    sh("git config --global 'includeIf.gitdir:~/project/.path' job")
+    assert "outside" not in run("true", DRAFT).stderr
+
+
+@pytest.mark.parametrize("kind", ["worktree", "submodule", "condition"])
+def test_an_ordinary_setup_still_works(run, sh, direct, project, work, kind):
+    script, top = {
+        "worktree": ("git worktree add -q ../other", work / "other"),
+        "submodule": (
+            """git init -q lib; git -C lib commit -q --allow-empty -m First
+            git submodule add -q ./lib lib; git commit -qm Lib; git submodule absorbgitdirs""",
+            project / "lib",
+        ),
+        "condition": (
+            """git config -f ~/job user.email me@job.example
+            git config --global 'includeIf.gitdir:~/project/.path' job""",
+            project,
+        ),
+    }[kind]
+    sh(f"{REPOSITORY}; {script}")
+    policy = "files: {draft: [.], home: kept}"
+    done = run("git commit -q --allow-empty -m Work", policy, cwd=top)
+    assert done.returncode == 0, done.stderr
+    assert direct.run([NETJAIL, "apply"], cwd=top).returncode == 0
+    email = direct.run("git config user.email", cwd=top).stdout
+    assert direct.run("git log -1 --format='%s %ae'", cwd=top).stdout == f"Work {email}"
+
+
+def test_the_users_settings_hold_with_a_home_behind_a_link(
+    run, sh, direct, project, work, run_folder
+):
+    sh(f"""{REPOSITORY}; git config -f ~/job user.email me@job.example
+    git config --global 'includeIf.gitdir:~/project/.path' job""")
+    (home := run_folder / "home").symlink_to(work)
+    assert run("touch new", DRAFT).returncode == 0
+    done = direct.run(["env", f"HOME={home}", NETJAIL, "apply", "--branch", "w"], cwd=project)
+    assert done.returncode == 0, done.stderr
+    assert direct.run("git log -1 --format=%ae w", cwd=project).stdout == "me@job.example\n"
