@@ -9,9 +9,10 @@ from netjail.services.service import Closed, json_answer
 from netjail.services.shapes import OWN, TEXT, UNKNOWN, Shape, hosted, own, texts, tool_name
 from netjail.wire.http import Answer
 
-# Google's front end can take a field, a header or a whole body from any other parameter.
-_PARAMETERS = ("alt", "$alt", "key", "pageSize", "pageToken")
-_STORED_FILE = re.compile(r"(https://generativelanguage\.googleapis\.com/v1\w*/)?files/[a-z0-9-]+")
+_VERSION = "v1(alpha|beta)?"
+_STORED_FILE = re.compile(
+    rf"(https://generativelanguage\.googleapis\.com/{_VERSION}/)?files/[a-z0-9-]{{1,64}}"
+)
 
 # A tool is an object with one field for each kind. The client runs only these two.
 _TOOL: Shape = Shape(
@@ -52,7 +53,10 @@ _FIELDS = {
     "content": _CONTENT,
     "system_instruction": _CONTENT,
     "tools": _TOOL,
-    "generation_config": Shape(own("response_schema response_json_schema stop_sequences")),
+    "generation_config": Shape(
+        own("response_schema response_json_schema stop_sequences")
+        | {"response_format": Shape({"text": Shape(own("schema"))})}
+    ),
     # It lies at the provider, and may bring any tool with it.
     "cached_content": hosted("cached_content"),
     "labels": OWN,
@@ -79,7 +83,6 @@ _LIVE = Shape(
     }
 )
 
-_VERSION = "v1(alpha|beta)?"
 _MODEL = f"/{_VERSION}/(models|tunedModels)/{ID}"
 _EITHER = f"({_MODEL}|/v1internal)"
 _SESSION = rf"//?ws/google\.ai\.generativelanguage\.{_VERSION}\.GenerativeService\."
@@ -94,6 +97,7 @@ _ACCOUNT_READS = f"/v1internal(:getCodeAssistGlobalUserSetting|/operations/{ID})
 class Gemini(ModelApi):
     tool = _TOOL
     what_is_open = "generating, token counts, embeddings, inline batches or the list of models"
+    parameters = ("alt=sse", "alt=json", "$alt=sse", "$alt=json", "key", "pageSize", "pageToken")
     endpoints = (
         Endpoint("POST", f"{_EITHER}:(generate|streamGenerate)Content", "generate", _WRAPPED),
         Endpoint("POST", f"{_EITHER}:countTokens", "count tokens", _WRAPPED),
@@ -109,11 +113,9 @@ class Gemini(ModelApi):
         Endpoint("GET", _ACCOUNT_READS, "read account"),
     )
 
-    async def in_query(self, request: Request) -> set[str]:
-        if any(name not in _PARAMETERS for name, _ in request.parameters):
-            why = f"its query could stand in for its body; give only {', '.join(_PARAMETERS)}"
-            raise Closed("other parameter", why)
-        return set()
+    def may_have_any_query(self, endpoint: Endpoint) -> bool:
+        """Google's front end can take a field, a header or a whole body from a parameter."""
+        return False
 
     def error(self, request: Request, message: str) -> Answer:
         error = {"code": 403, "message": message, "status": "PERMISSION_DENIED"}

@@ -5,16 +5,19 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
-from netjail.services.codings import CODINGS
 from netjail.services.keys import Names
 from netjail.services.messages import Payload, Request
 from netjail.services.reading import MIB, Pace, Unreadable
 from netjail.services.service import Action, Closed, Rules, Service
 from netjail.services.shapes import UNKNOWN, Shape, hosted_tools_in
+from netjail.services.strict_json import read_json
 
 MAX_BODY_BYTES = 100 * MIB
+CODINGS = ("gzip", "zstd")  # not deflate, which servers read with or without a header
 ID = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,200}"  # with no escape, which a server could read as a slash
 WEBSOCKET = "WebSocket"
+# Some servers only search the header for a type that they know.
+_JSON = re.compile(r'application/json(; ?charset=("?)utf-?8\2)?', re.IGNORECASE)
 
 
 class Endpoint(NamedTuple):
@@ -35,23 +38,36 @@ class ModelApi(Service):
     endpoints: ClassVar[Sequence[Endpoint]]
     tool: ClassVar[Shape]
     what_is_open: ClassVar[str]
+    # All that a query may hold where a server could merge it with a body, or read the body by it.
+    parameters: ClassVar[Sequence[str]] = ("beta=true",)
 
     async def judge(self, request: Request, rules: Rules) -> Action:
         endpoint = self._endpoint_of(request)
-        found = await self.in_query(request)
+        found = await self.in_query(request, endpoint)
         if endpoint.body is None:
             return action(endpoint.action, found)
         if endpoint.method == WEBSOCKET:
+            _require_json(request.header("content-type") or "application/json")
+            if request.header("sec-websocket-protocol") is not None:
+                raise Unreadable("a subprotocol could change how messages are read; ask for none")
             on_message = partial(self._judge_message, endpoint.action, endpoint.body)
             return action("open WebSocket", found)._replace(on_message=on_message)
-        document = await request.json(MAX_BODY_BYTES, CODINGS, brief=True)
+        document = await json_of(request, MAX_BODY_BYTES)
         found |= await self.in_body(document, endpoint.body, request.pace)
         return action(endpoint.action, found)
 
-    async def in_query(self, request: Request) -> set[str]:
-        """Some frameworks merge the query with the body."""
-        fields = [{name: value} for name, value in request.parameters]
-        return await hosted_tools_in(fields, UNKNOWN, self.tool, request.pace)
+    def may_have_any_query(self, endpoint: Endpoint) -> bool:
+        return endpoint.method in ("GET", "HEAD")
+
+    async def in_query(self, request: Request, endpoint: Endpoint) -> set[str]:
+        if self.may_have_any_query(endpoint):
+            fields = [{name: value} for name, value in request.parameters]
+            return await hosted_tools_in(fields, UNKNOWN, self.tool, request.pace)
+        for name, value in request.parameters:
+            if f"{name}={value}" not in self.parameters and name not in self.parameters:
+                known = ", ".join(self.parameters)
+                raise Closed("other parameter", f"its query could change a body; give only {known}")
+        return set()
 
     async def in_body(self, document: Any, shape: Shape, pace: Pace) -> set[str]:
         if not isinstance(document, dict):
@@ -59,6 +75,8 @@ class ModelApi(Service):
         return await hosted_tools_in(document, shape, self.tool, pace)
 
     async def _judge_message(self, text: str, shape: Shape, message: Payload) -> Action:
+        if not message.is_text:  # the same bytes can be both JSON and a protocol buffer
+            raise Unreadable("the message is binary; send JSON as text")
         return action(text, await self.in_body(await message.json(brief=True), shape, message.pace))
 
     def _endpoint_of(self, request: Request) -> Endpoint:
@@ -68,6 +86,18 @@ class ModelApi(Service):
             if endpoint.method == method and re.fullmatch(endpoint.path, request.path):
                 return endpoint
         raise Closed("other endpoint", f"this endpoint is closed; use {self.what_is_open}")
+
+
+async def json_of(request: Request, limit: int) -> Any:
+    """Google's SDK sends no body in place of an empty object."""
+    _require_json(request.header("content-type") or "")
+    body = await request.body(limit, CODINGS)
+    return await read_json(body, request.pace, brief=True) if body else {}
+
+
+def _require_json(content_type: str) -> None:
+    if not _JSON.fullmatch(content_type):
+        raise Unreadable("the body is not declared as JSON in UTF-8; send it as application/json")
 
 
 def action(text: str, hosted_tools: Collection[str]) -> Action:

@@ -4,9 +4,17 @@ import re
 from functools import partial
 from typing import Any
 
-from netjail.services.codings import CODINGS
 from netjail.services.messages import Request, Response
-from netjail.services.model_api import ID, MAX_BODY_BYTES, WEBSOCKET, Endpoint, ModelApi, action
+from netjail.services.model_api import (
+    CODINGS,
+    ID,
+    MAX_BODY_BYTES,
+    WEBSOCKET,
+    Endpoint,
+    ModelApi,
+    action,
+    json_of,
+)
 from netjail.services.reading import MIB, Unreadable
 from netjail.services.service import Action, Closed, Remembered, Rules, json_answer
 from netjail.services.shapes import (
@@ -84,7 +92,8 @@ _PART = by_type(
 )
 _FORMAT = Shape(own("schema json_schema"))
 _TEXT_SETTINGS = Shape({"format": _FORMAT}, string=None)
-_CALL = Shape(texts("arguments input"))
+# The SDK's parse() adds what it has parsed to a message, which a program then sends back.
+_CALL = Shape(texts("arguments input") | own("parsed_arguments"))
 _MESSAGE = {"content": _PART, "output": _PART, "text": _TEXT_SETTINGS, "refusal": TEXT}
 _SHELL_ENVIRONMENT = by_type({"local": UNKNOWN}, hosted("shell"))
 _ITEM = by_type(
@@ -103,7 +112,9 @@ _ITEM = by_type(
     Shape(_MESSAGE | texts("arguments")),
 )
 _CHAT_MESSAGE = Shape(
-    _MESSAGE | {"function_call": _CALL, "tool_calls": Shape({"function": _CALL, "custom": _CALL})}
+    _MESSAGE
+    | own("parsed")
+    | {"function_call": _CALL, "tool_calls": Shape({"function": _CALL, "custom": _CALL})}
 )
 # One shape serves Responses, Chat Completions and embeddings, whose fields do not clash.
 _FIELDS = {
@@ -208,7 +219,7 @@ class OpenAi(ModelApi):
         return action("upload batch", found)._replace(on_body=on_body)
 
     async def _create_batch(self, request: Request) -> Action:
-        document = await request.json(MIB, CODINGS)
+        document = await json_of(request, MIB)
         found = await self.in_body(document, _BATCH, request.pace)
         file = _id_in(document, "input_file_id")
         if not file or (in_file := self._judged.get((request.host, file))) is None:

@@ -44,12 +44,12 @@ Check = Callable[[str], str | None]  # gives the entry of hosted_tools that a st
 
 
 def if_url(text: str) -> str | None:
-    start = text[:BRIEF_LENGTH].lstrip(_BLANKS).lstrip()
+    # A URL's parser drops these wherever they are.
+    start = text[:BRIEF_LENGTH].replace("\t", "").replace("\r", "").replace("\n", "")
+    start = start.lstrip(_BLANKS).lstrip()
     if len(text) >= BRIEF_LENGTH and len(start) < BRIEF_LENGTH // 2:
         return "url"  # the blanks may hide one in the part that was not kept
-    # A URL's parser drops these wherever they are.
-    start = start[:512].replace("\t", "").replace("\r", "").replace("\n", "")
-    return "url" if _URL.match(start) else None
+    return "url" if _URL.match(start, 0, 512) else None
 
 
 def unless_inline(text: str) -> str | None:
@@ -132,7 +132,7 @@ class Shape:
         self,
         fields: Mapping[str, "Shape"] = {},
         *,
-        needs: str | None = None,  # if there is any value but null, false and []
+        needs: str | None = None,  # if there is any value but null and false
         string: Check | None = if_url,  # None for plain text
         pick: Callable[[dict[str, Any]], "Shape"] | None = None,  # an object's shape, by its type
         other: Callable[[str], "Shape"] = _by_name,  # that of a field that is not listed
@@ -174,10 +174,12 @@ def by_type(
 async def hosted_tools_in(document: Any, shape: Shape, tool: Shape, pace: Pace) -> set[str]:
     """The entries of hosted_tools that it needs. `tool` is the shape of any field named tools."""
     found: set[str] = set()
-    stack: list[Iterator[tuple[Shape, Any]]] = [iter([(shape, document)])]
+    # With each level, how many lists lie directly around its values.
+    stack: list[tuple[Iterator[tuple[Shape, Any]], int]] = [(iter([(shape, document)]), 0)]
     steps = 0
     while stack:
-        for shape, value in stack[-1]:
+        values, lists = stack[-1]
+        for shape, value in values:
             if (steps := steps + 1) > _VALUES_PER_STEP:
                 steps = 0
                 _refuse_too_many(found)
@@ -187,8 +189,9 @@ async def hosted_tools_in(document: Any, shape: Shape, tool: Shape, pace: Pace) 
             if shape is _TOOLS:
                 shape = tool
             kind = type(value)
-            if kind is list:
-                stack.append(zip(repeat(shape), value))
+            # Some servers take a list for an object, so an empty one may switch a tool on.
+            if kind is list and (value or shape.needs == "mcp"):
+                stack.append((zip(repeat(shape), value), lists + 1))
                 break
             if kind is dict and shape.pick:
                 shape = shape.pick(value)
@@ -196,8 +199,10 @@ async def hosted_tools_in(document: Any, shape: Shape, tool: Shape, pace: Pace) 
                 found.add(shape.needs)
             if kind is dict:
                 shapes = map(shape.fields.__getitem__, value)
-                stack.append(zip(shapes, value.values(), strict=False))
+                stack.append((zip(shapes, value.values(), strict=False), 0))
                 break
+            if lists > 1 and shape is not UNKNOWN and isinstance(value, str):
+                raise Unreadable("some servers read a list of pairs as an object; send an object")
             if shape.string and isinstance(value, str) and (need := shape.string(value)):
                 found.add(need)
         else:

@@ -16,13 +16,16 @@ def anthropic(sdk, base, is_hosted):
     picture = [{"type": "image", "source": {"type": "url", "url": FORBIDDEN}}]
     ask = {"model": "m", "messages": [{"role": "user", "content": picture if is_hosted else "Hi"}]}
     whole, messages = ask | {"max_tokens": 1}, client.messages
+
+    def batch():
+        made = messages.batches.create(requests=[{"custom_id": "1", "params": whole}])
+        messages.batches.cancel(messages.batches.retrieve(made.id).id)
+
     return {
         "generate": lambda: messages.create(**whole),
         "stream": lambda: list(client.beta.messages.create(**whole, stream=True)),
         "count": lambda: messages.count_tokens(**ask),
-        "batch": lambda: messages.batches.retrieve(
-            messages.batches.create(requests=[{"custom_id": "1", "params": whole}]).id
-        ),
+        "batch": batch,
         "other": client.beta.files.list if is_hosted else client.models.list,
     }
 
@@ -41,6 +44,7 @@ def openai(sdk, base, is_hosted):
             input_file_id=file.id, endpoint="/v1/responses", completion_window="24h"
         )
         client.files.content(client.batches.retrieve(made.id).output_file_id)
+        client.batches.cancel(made.id)
 
     def websocket():
         with client.responses.connect() as connection:
@@ -66,6 +70,10 @@ def gemini(sdk, base, is_hosted):
     contents = [{"role": "user", "parts": [part]}]
     ask = {"model": "m", "contents": contents}
 
+    def batch():
+        made = client.batches.create(model="m", src=[{"contents": contents}])
+        client.batches.cancel(name=client.batches.get(name=made.name).name)
+
     async def live():
         async with client.aio.live.connect(model="m") as session:
             await session.send_client_content(turns=contents)
@@ -76,9 +84,7 @@ def gemini(sdk, base, is_hosted):
         "generate": lambda: client.models.generate_content(**ask),
         "stream": lambda: list(client.models.generate_content_stream(**ask)),
         "count": lambda: client.models.count_tokens(**ask),
-        "batch": lambda: client.batches.get(
-            name=client.batches.create(model="m", src=[{"contents": contents}]).name
-        ),
+        "batch": batch,
         "websocket": lambda: asyncio.run(live()),
         "other": lambda: (client.files if is_hosted else client.models).list(),
     }

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import zlib
 
 import pytest
 
@@ -17,6 +18,7 @@ URL = "https://unlisted.example/secret"
 JSON = {"content-type": "application/json"}
 FORM = {"content-type": "multipart/form-data; boundary=mark"}
 MODEL = "/v1beta/models/m"
+LIVE = "/ws/google.ai.generativelanguage.v1beta.GenerativeService.BidiGenerateContent"
 PATHS = {
     "anthropic": "/v1/messages",
     "openai": "/v1/responses",
@@ -191,7 +193,8 @@ def test_other_endpoints_are_closed(service, method, path):
 
 
 def test_the_query_is_judged_too():
-    assert needs("anthropic", {}, "/v1/messages?beta=true&mcp_servers[0][name]=x") == "mcp"
+    assert needs("anthropic", {}, "/v1/messages?beta=true") == ""
+    assert not Rig("anthropic").ask("GET", f"/v1/models?limit=1&new={URL}").passes
 
 
 def test_a_websocket_has_only_its_own_path_and_messages():
@@ -282,3 +285,78 @@ def test_no_query_stands_in_for_a_batchs_fields():
 def test_an_error_has_the_message_where_the_sdk_looks(service):
     answer = Rig(service).service.error(offline.request("GET", "/"), "why")
     assert (answer.status, json.loads(answer.body)["error"]["message"]) == (403, "why")
+
+
+@pytest.mark.parametrize(
+    ("service", "query"),
+    [
+        ("anthropic", "container=container_1"),
+        ("anthropic", "beta=true;tools[0][type]=web_fetch_20250910"),
+        ("openai", "model=gpt-4o-search-preview"),
+        ("openai", "prompt[id]=pmpt_1"),
+        ("gemini", "alt=proto"),
+        ("gemini", "%24alt=proto"),
+    ],
+)
+def test_no_query_adds_to_a_body_or_says_how_to_read_it(service, query):
+    with pytest.raises(Closed, match="query"):
+        needs(service, {}, f"{PATHS[service]}?{query}")
+
+
+@each_service
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"content-type": "application/x-www-form-urlencoded+json"},
+        {"content-type": "application/json; x=application/x-www-form-urlencoded"},
+        JSON | {"content-encoding": "deflate"},
+    ],
+)
+def test_no_header_lets_a_server_read_a_body_in_another_way(service, headers):
+    body = zlib.compress(b"{}") if "content-encoding" in headers else b"{}"
+    with pytest.raises(Unreadable):
+        needs(service, body, headers=headers)
+    assert not needs(service, {}, headers={"content-type": "Application/JSON; charset=UTF-8"})
+
+
+@pytest.mark.parametrize(
+    "header", [{"content-type": "application/x-protobuf"}, {"sec-websocket-protocol": "proto"}]
+)
+def test_a_websocket_cannot_ask_for_another_format(header):
+    with pytest.raises(Unreadable):
+        Rig("gemini").ask("GET", LIVE, headers={"upgrade": "websocket"} | header)
+
+
+def test_a_binary_message_is_refused():
+    opened = Rig("gemini").ask("GET", LIVE, headers={"upgrade": "websocket"}).action
+    assert not offline.run(opened.on_message(payload(b"\n {}"))).needs
+    with pytest.raises(Unreadable, match="text"):
+        offline.run(opened.on_message(payload(b"\n {}")._replace(is_text=False)))
+
+
+@pytest.mark.parametrize("size", [600, 100_000])
+def test_padding_hides_nothing(size):
+    assert needs("openai", {"new": "h" + "\t" * size + URL[1:]}) == "url"
+    assert needs("gemini", part(fileData={"fileUri": f"files/{'a' * size}@{URL[8:]}"})) == "url"
+
+
+def test_an_empty_list_could_be_read_as_a_tool_with_no_settings():
+    assert needs("openai", {"web_search_options": []}) == "web_search"
+    assert needs("gemini", tool(urlContext=[])) == "url_context"
+    assert needs("gemini", tool(mcpServers=[], functionDeclarations=[])) == ""
+
+
+def test_a_list_of_pairs_could_be_read_as_an_object():
+    pairs = [["type", "input_image"], ["image_url", URL]]
+    with pytest.raises(Unreadable, match="list"):
+        needs("openai", {"input": [{"role": "user", "content": [pairs]}]})
+    assert needs("gemini", {"tools": [[{"urlContext": {}}]]}) == "url_context"
+    assert needs("openai", {"input": [[1, 2]], "new": [["a"]]}, "/v1/embeddings") == ""
+
+
+def test_the_clients_own_schemas_and_parsed_answers_pass():
+    own = {"$schema": URL, "url": "a", "callback": 1, "gr\xf6\xdfe": 1}
+    settings = {"responseFormat": {"text": {"schema": own}}}
+    assert needs("gemini", {"generationConfig": settings}) == ""
+    message = {"parsed": own, "tool_calls": [{"function": {"parsed_arguments": own}}]}
+    assert needs("openai", {"messages": [message]}, "/v1/chat/completions") == ""

@@ -166,7 +166,7 @@ HARMLESS = {
         functionResponses.response partialArgs.jsonPath partialArgs.stringValue toolCall.args
         toolResponse.response functionDeclarations.parameters
         functionDeclarations.parametersJsonSchema functionDeclarations.response
-        functionDeclarations.responseJsonSchema
+        functionDeclarations.responseJsonSchema text.schema
     """,
 }
 # "tools" is an object with no type, which only holds others.
