@@ -5,7 +5,7 @@ extends: [builtin:workspace]
 
 allow:
   - {host: "https://api.anthropic.com", service: anthropic}
-  # Its first start insists on this. The rest of /v1/oauth is for logins.
+  # Its first start insists on this.
   - {host: platform.claude.com, methods: [GET], paths: [/v1/oauth/hello]}
 
 # With a key, the jail holds only a placeholder. Without one, it can log in to a subscription.
@@ -14,7 +14,8 @@ secrets:
     hosts: [api.anthropic.com]
     require: true
     optional: true
-    allow_if_unset: ["https://platform.claude.com/v1/oauth/**"]
+    allow_if_unset:  # your own browser opens claude.ai, so the jail needs only this
+      - {host: "https://platform.claude.com", methods: [POST], paths: [/v1/oauth/token]}
 
 # Telemetry, error reports, updates and release notes.
 ignore:

@@ -32,6 +32,7 @@ class MockApi:
         self.keys = set()
         self.requests = []  # as JSON
         self.bodies = []  # of every HTTP request, streamed or not
+        self.asked = set()  # each method, host and path
         self.command_output = ""
         self.may_go_on = threading.Event()
         self.may_go_on.set()
@@ -165,6 +166,7 @@ class _Handler(BaseHTTPRequestHandler):
         if self.headers["Content-Encoding"] == "zstd":
             body = zstd.decompress(body)
         self._api.bodies.append(body.decode())
+        self._api.asked.add(f"{self.command} {self.headers['Host']}{self.path}")
         if key := self.headers.get(self._api.key_header, "").removeprefix("Bearer "):
             self._api.keys.add(key)
         if self.headers["Upgrade"] == "websocket":

@@ -3,10 +3,13 @@
 import base64
 import json
 import subprocess
+from contextlib import closing
 from datetime import UTC, datetime
 
 from tests.agents.mock_apis import DONE, EDIT, Anthropic, Gemini, OpenAi
+from tests.agents.test_accounts_and_tools import ENTER, answer
 from tests.agents.test_unattended import PATIENCE
+from tests.integration.terminal import Terminal
 from tests.lab import SPARE
 from tests.lab.jail import Running
 
@@ -94,3 +97,41 @@ def test_it_works_with_a_login(agent, netjail, lab, world, direct, work, project
     assert EDIT.strip() in api.command_output
     assert done.select(host=api.host, action="generate")
     assert not [line for line in done.messages if "blocked" in line]
+
+
+class ClaudeLogin(Anthropic):
+    other_answer = (
+        200,
+        json.dumps(
+            {
+                "access_token": "token",
+                "refresh_token": "token",
+                "expires_in": 36_000,
+                "scope": "user:inference user:profile",
+                "account": {"uuid": "account", "email": "a@example.com"},
+                "organization": {"uuid": "organization", "organization_type": "claude_max"},
+            }
+        ),
+    )
+
+
+def test_claude_code_logs_in_from_inside_the_jail(netjail, lab, world, direct, work, project):
+    api = ClaudeLogin(project / "notes.txt", "cat notes.txt")
+    hosts = api.host, "platform.claude.com", "claude.ai", "claude.com"
+    for host in hosts:
+        world.dns.set(host, SPARE.v4)
+    world.serve(SPARE.v4, 443, api.serve, lab.ca.server_context(*hosts))
+    log = work / "log.jsonl"
+    words = [netjail, "agent", "claude", "--log", log]
+    with closing(Terminal(direct, words, cwd=project, env={"TERM": "xterm"})) as screen:
+        screen.resize(50, 200)
+        answer(screen, "Dark mode", ENTER)
+        answer(screen, "login method", ENTER)
+        answer(screen, "Paste code", "code#state", ENTER)
+        answer(screen, "Login successful")
+    # Only the user's own browser opens claude.ai.
+    assert {x for x in api.asked if api.host not in x} == {
+        "GET platform.claude.com/v1/oauth/hello",
+        "POST platform.claude.com/v1/oauth/token",
+    }
+    assert "claude.ai" not in log.read_text()
