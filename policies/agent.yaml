@@ -7,9 +7,12 @@
 version: 1
 
 # `netjail presets` lists these, and `netjail presets github-read` shows what one opens.
-presets: [anthropic, github-read]
+presets: [github-read]
 
 allow:
+  # The model answers, and its provider fetches and runs nothing that `hosted_tools` does not list.
+  - {host: "https://api.anthropic.com", service: anthropic}
+
   # It may push its own branches to one repository, and open pull requests there. Whoever can read
   # that repository can read what it writes.
   - {host: "https://github.com", service: git, repos: [acme/site], push: ["agent/*"]}
