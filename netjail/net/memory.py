@@ -28,7 +28,7 @@ SMALL_BODIES_TOTAL = 32 * MIB
 LARGE_BODY_BYTES = 48 * MIB
 STALL_SECONDS = 15
 LARGE_BODIES = 2
-HUGE_BODY_BYTES = 128 * MIB  # one of the large may grow to this
+HUGE_BODY_BYTES = 544 * MIB  # one of the large may grow to this
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _TINY_BODY_BYTES = 256 * KIB

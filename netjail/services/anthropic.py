@@ -4,6 +4,7 @@ from typing import Any
 
 from netjail.services.messages import Request
 from netjail.services.model_api import ID, Endpoint, ModelApi
+from netjail.services.reading import MIB
 from netjail.services.service import json_answer
 from netjail.services.shapes import (
     OWN,
@@ -108,10 +109,11 @@ _ACCOUNT = (
 class Anthropic(ModelApi):
     tool = _TOOL
     what_is_open = "messages, token counts, message batches or the list of models"
+    limit = 33 * MIB
     endpoints = (
         Endpoint("POST", "/v1/messages", "generate", _MESSAGES),
         Endpoint("POST", "/v1/messages/count_tokens", "count tokens", _MESSAGES),
-        Endpoint("POST", "/v1/messages/batches", "create batch", _BATCH),
+        Endpoint("POST", "/v1/messages/batches", "create batch", _BATCH, batch_limit=257 * MIB),
         Endpoint("GET", f"/v1/messages/batches/{ID}(/results)?", "read batch"),
         Endpoint("POST", f"/v1/messages/batches/{ID}/cancel", "cancel batch"),
         Endpoint("GET", f"/v1/models(/{ID})?", "read models"),

@@ -5,6 +5,7 @@ from typing import NoReturn
 
 from netjail.services.messages import Request
 from netjail.services.model_api import ID, WEBSOCKET, Endpoint, ModelApi
+from netjail.services.reading import MIB
 from netjail.services.service import Closed, json_answer
 from netjail.services.shapes import OWN, TEXT, UNKNOWN, Shape, hosted, own, texts, tool_name
 from netjail.wire.http import Answer
@@ -98,6 +99,7 @@ class Gemini(ModelApi):
     tool = _TOOL
     what_is_open = "generating, token counts, embeddings, inline batches or the list of models"
     parameters = ("alt=sse", "alt=json", "$alt=sse", "$alt=json", "key", "pageSize", "pageToken")
+    limit = 136 * MIB  # 100 MiB of inline data, as Base64
     endpoints = (
         Endpoint("POST", f"{_EITHER}:(generate|streamGenerate)Content", "generate", _WRAPPED),
         Endpoint("POST", f"{_EITHER}:countTokens", "count tokens", _WRAPPED),

@@ -7,12 +7,11 @@ from typing import Any, ClassVar, NamedTuple
 
 from netjail.services.keys import Names
 from netjail.services.messages import Payload, Request
-from netjail.services.reading import MIB, Pace, Unreadable
+from netjail.services.reading import Pace, Unreadable
 from netjail.services.service import Action, Closed, Rules, Service
 from netjail.services.shapes import UNKNOWN, Shape, hosted_tools_in
 from netjail.services.strict_json import read_json
 
-MAX_BODY_BYTES = 100 * MIB
 CODINGS = ("gzip", "zstd")  # not deflate, which servers read with or without a header
 ID = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,200}"  # with no escape, which a server could read as a slash
 WEBSOCKET = "WebSocket"
@@ -25,6 +24,7 @@ class Endpoint(NamedTuple):
     path: str  # a regular expression, for the path as it was sent
     action: str
     body: Shape | None = None  # or that of each message. With None, it may have no body.
+    batch_limit: int | None = None  # for a body that lists requests, which are parsed one by one
 
 
 class ModelApi(Service):
@@ -38,6 +38,7 @@ class ModelApi(Service):
     endpoints: ClassVar[Sequence[Endpoint]]
     tool: ClassVar[Shape]
     what_is_open: ClassVar[str]
+    limit: ClassVar[int]  # of a body: just above the API's own
     # All that a query may hold where a server could merge it with a body, or read the body by it.
     parameters: ClassVar[Sequence[str]] = ("beta=true",)
 
@@ -52,7 +53,10 @@ class ModelApi(Service):
                 raise Unreadable("a subprotocol could change how messages are read; ask for none")
             on_message = partial(self._judge_message, endpoint.action, endpoint.body)
             return action("open WebSocket", found)._replace(on_message=on_message)
-        document = await json_of(request, MAX_BODY_BYTES)
+        if endpoint.batch_limit:
+            document = await json_of(request, endpoint.batch_limit, depth=2)
+        else:
+            document = await json_of(request, self.limit)
         found |= await self.in_body(document, endpoint.body, request.pace)
         return action(endpoint.action, found)
 
@@ -88,11 +92,11 @@ class ModelApi(Service):
         raise Closed("other endpoint", f"this endpoint is closed; use {self.what_is_open}")
 
 
-async def json_of(request: Request, limit: int) -> Any:
+async def json_of(request: Request, limit: int, depth: int | None = None) -> Any:
     """Google's SDK sends no body in place of an empty object."""
     _require_json(request.header("content-type") or "")
     body = await request.body(limit, CODINGS)
-    return await read_json(body, request.pace, brief=True) if body else {}
+    return await read_json(body, request.pace, depth, brief=True) if body else {}
 
 
 def _require_json(content_type: str) -> None:

@@ -8,23 +8,22 @@ from netjail.services.messages import Request, Response
 from netjail.services.model_api import (
     CODINGS,
     ID,
-    MAX_BODY_BYTES,
     WEBSOCKET,
     Endpoint,
     ModelApi,
     action,
     json_of,
 )
-from netjail.services.reading import MIB, Unreadable
+from netjail.services.reading import MIB
 from netjail.services.service import Action, Closed, Remembered, Rules, json_answer
 from netjail.services.shapes import (
-    MAX_TOOLS,
     OWN,
     TEXT,
     UNKNOWN,
     Shape,
     by_type,
     hosted,
+    hosted_tools_in,
     if_url,
     own,
     texts,
@@ -36,6 +35,7 @@ from netjail.services.uploads import json_lines, read_form
 from netjail.wire.http import Answer
 
 MAX_FILES = 1000
+MAX_BATCH_BYTES = 201 * MIB
 # The model only asks for these, and the client runs them.
 _CLIENT_TOOLS = {
     *("function", "custom", "namespace", "apply_patch", "local_shell"),
@@ -159,6 +159,7 @@ _ACCOUNT = "/backend-api/wham/(usage|accounts/check|config/bundle|settings/user|
 class OpenAi(ModelApi):
     tool = _TOOL
     what_is_open = "responses, chat completions, embeddings, batches or the list of models"
+    limit = 513 * MIB
     endpoints = (
         Endpoint("POST", f"{_API}/responses", "generate", _REQUEST),
         Endpoint(WEBSOCKET, f"{_API}/responses", "generate", Shape(pick=_event)),
@@ -201,7 +202,7 @@ class OpenAi(ModelApi):
         return json_answer(403, {"type": "error", "status": 403, "error": error | {"param": None}})
 
     async def _upload(self, request: Request) -> Action:
-        body = await request.body(MAX_BODY_BYTES, CODINGS)
+        body = await request.body(MAX_BATCH_BYTES, CODINGS)
         form = await read_form(request.header("content-type") or "", body, request.pace)
         known = {"file", "purpose", "expires_after[anchor]", "expires_after[seconds]"}
         if (
@@ -210,11 +211,8 @@ class OpenAi(ModelApi):
             or form.keys() - known
         ):
             raise Closed("upload file", "only a batch can be uploaded; put other files inline")
-        found: set[str] = set()
-        async for line in json_lines(form["file"], request.pace):
-            found |= await self.in_body(line, _BATCH_LINE, request.pace)
-            if len(found) > MAX_TOOLS:
-                raise Unreadable(f"it names more than {MAX_TOOLS} kinds of hosted tool; send fewer")
+        lines = await json_lines(form["file"], request.pace)
+        found = await hosted_tools_in(lines, _BATCH_LINE, self.tool, request.pace)
         on_body = partial(self._note_upload, request.host, found)
         return action("upload batch", found)._replace(on_body=on_body)
 

@@ -11,7 +11,7 @@ from itertools import repeat
 from typing import Any
 
 from netjail.services.reading import Pace, Unreadable
-from netjail.services.strict_json import BRIEF_LENGTH
+from netjail.services.strict_json import BRIEF_LENGTH, Raw, read_json
 from netjail.text import quoted
 
 MAX_TOOLS = 100
@@ -171,12 +171,30 @@ def by_type(
     return Shape(pick=lambda value: kinds.get(type_of(value), default), string=string)
 
 
+class _OneAtATime:
+    """Parses a batch's requests. Each is dropped before the next, so only the largest counts."""
+
+    def __init__(self, pace: Pace) -> None:
+        self._pace = pace
+        self._held = self._most = 0
+
+    async def read(self, raw: Raw) -> Any:
+        self._held = 0
+        return await read_json(raw.data, self._count, brief=True)
+
+    async def _count(self, held: int = 0) -> None:
+        self._held += held
+        growth = max(0, self._held - self._most)
+        self._most += growth
+        await self._pace(growth)
+
+
 async def hosted_tools_in(document: Any, shape: Shape, tool: Shape, pace: Pace) -> set[str]:
     """The entries of hosted_tools that it needs. `tool` is the shape of any field named tools."""
     found: set[str] = set()
     # With each level, how many lists lie directly around its values.
     stack: list[tuple[Iterator[tuple[Shape, Any]], int]] = [(iter([(shape, document)]), 0)]
-    steps = 0
+    steps, parts = 0, _OneAtATime(pace)
     while stack:
         values, lists = stack[-1]
         for shape, value in values:
@@ -188,6 +206,8 @@ async def hosted_tools_in(document: Any, shape: Shape, tool: Shape, pace: Pace) 
                 continue
             if shape is _TOOLS:
                 shape = tool
+            if type(value) is Raw:
+                value = await parts.read(value)
             kind = type(value)
             # Some servers take a list for an object, so an empty one may switch a tool on.
             if kind is list and (value or shape.needs == "mcp"):

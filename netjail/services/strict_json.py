@@ -17,6 +17,7 @@ from netjail.text import quoted
 MAX_DEPTH = 100  # of values larger than a window; within one, Python's own limit holds
 BRIEF_LENGTH = 4096
 _VALUE_BYTES = 128  # about what Python takes for one, apart from its text
+RAW_BYTES = 3 * _VALUE_BYTES
 _VALUES_PER_STEP = 256
 _LONGEST_ESCAPE = len(r"\ud83d\ude00")
 _SPACE = re.compile(r"[ \t\n\r]*")
@@ -27,7 +28,7 @@ _IN_STRING = re.compile(
 
 
 class Raw:
-    """An array or an object that was checked and left as it was written. `read_json` reads it."""
+    """An array or an object that was left as it was written. `read_json` reads it."""
 
     __slots__ = ("data",)
 
@@ -150,7 +151,7 @@ class _Reader:
         if is_nested and is_kept and level == self._depth:
             start = self._offset()
             await self._value(level, is_kept=False)
-            self._held += 3 * _VALUE_BYTES
+            self._held += RAW_BYTES
             return Raw(self._data[start : self._offset()])
         self._values += 1
         if self._values > _VALUES_PER_STEP:
@@ -215,12 +216,12 @@ class _Reader:
                 end = _end_of(_IN_STRING, text, start)
             part: str = _DECODER.raw_decode(f'"{text[start:end]}"')[0]
             if is_kept and not (self._is_brief and parts):
-                parts.append(part)
+                parts.append(part := part[:BRIEF_LENGTH] if self._is_brief else part)
                 self._held += 2 * _size(part, len(part))  # once more when they are joined
             self._at = end
             if text.startswith('"', end):
                 self._at += 1
-                return Brief("".join(parts)[:BRIEF_LENGTH]) if self._is_brief else "".join(parts)
+                return Brief("".join(parts)) if self._is_brief else "".join(parts)
             if self._is_at_last_window or len(text) - end > _LONGEST_ESCAPE:
                 raise ValueError
             await self._slide()

@@ -1,13 +1,12 @@
 """Reads a multipart form and JSON Lines, in the one plain form that no two servers split apart."""
 
 import re
-from collections.abc import AsyncIterator
-from typing import Any
 
 from netjail.services.reading import STEP_BYTES, Buffer, Pace, Unreadable
-from netjail.services.strict_json import read_json
+from netjail.services.strict_json import RAW_BYTES, Raw
 
 MAX_PARTS = 8
+MAX_LINES = 100_000  # twice what the API takes
 _FORM_TYPE = re.compile(r'multipart/form-data; ?boundary=("?)([A-Za-z0-9_.+-]{1,70})\1')
 _PART_HEAD = re.compile(
     rb'\r\ncontent-disposition: form-data; name="([a-z_\[\]]{1,40})"'
@@ -39,13 +38,20 @@ async def read_form(content_type: str, body: Buffer, pace: Pace) -> dict[str, me
     return parts
 
 
-async def json_lines(data: memoryview, pace: Pace) -> AsyncIterator[Any]:
-    """A carriage return ends a line too, since it does for some servers."""
+async def json_lines(data: memoryview, pace: Pace) -> list[Raw]:
+    """Not yet parsed. A carriage return ends a line too, since it does for some servers."""
+    lines: list[Raw] = []
     at = 0
     while at < len(data):
         end = await _find(_LINE_END, data, at, pace)
-        yield await read_json(data[at:end], pace, brief=True)
+        if data[at] != ord("{"):
+            raise Unreadable(f"line {len(lines) + 1} does not start with {{; put a request on each")
+        if len(lines) == MAX_LINES:
+            raise Unreadable(f"a batch may have {MAX_LINES:,} lines; send fewer")
+        lines.append(Raw(data[at:end]))
+        await pace(RAW_BYTES)
         at = end + (2 if bytes(data[end : end + 2]) == b"\r\n" else 1)
+    return lines
 
 
 async def _find(pattern: re.Pattern[bytes], data: memoryview, start: int, pace: Pace) -> int:

@@ -42,10 +42,8 @@ def multipart_form(data):
             assert [x.get_payload(decode=True) for x in theirs] == list(map(bytes, parts.values()))
 
 
-@target(line({}) + b"[1]\r\n2")
+@target(line({}) + b"{}\r\n{}")
 def batch_lines(data):
-    async def read():
-        return [x async for x in json_lines(memoryview(data), offline.Given().pace)]
-
     with suppress(Unreadable):
-        assert len(offline.run(read())) == len([json.loads(x) for x in data.splitlines()])
+        lines = offline.run(json_lines(memoryview(data), offline.Given().pace))
+        assert [bytes(x.data) for x in lines] == data.splitlines()

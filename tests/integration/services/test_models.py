@@ -1,7 +1,9 @@
 """The makers' own SDKs through the services for models."""
 
 import json
+import re
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +12,7 @@ from tests.integration.services import model_clients
 from tests.integration.services.mock_api import NAME, PROTOCOLS
 from tests.integration.services.model_clients import FORBIDDEN
 from tests.lab import PYTHON, SPARE
+from tests.unit.services.test_models import FORM, JSON, encoded, form, image, line
 
 # Enough for each SDK to take as the answer to any of its calls.
 ANSWER = {"id": "id-1", "name": "batches/1", "output_file_id": "file-2", "data": []}
@@ -78,3 +81,41 @@ def test_an_answer_streams_while_the_server_holds_back_its_end(jail, api, client
     was_read.set()
     assert "in time" in running.process.stdout.read()
     assert running.finish().select(action="generate")
+
+
+def largest(path):
+    """As many requests or images as the API takes, in as many bytes."""
+    if path == "/v1/responses":
+        picture = image("data:image/png;base64," + "A" * 341_000)["input"]
+        return JSON, encoded({"input": picture * 1500})
+    if path == "/v1/files":
+        return FORM, form(line({"input": "word " * 780}) * 50_000)
+    ask = {"params": {"messages": [{"role": "user", "content": "word " * 499}]}}
+    return JSON, encoded({"requests": [ask] * 100_000})
+
+
+@pytest.mark.parametrize(
+    ("service", "path", "megabytes"),
+    [
+        ("anthropic", "/v1/messages/batches", 256),
+        ("openai", "/v1/files", 200),
+        ("openai", "/v1/responses", 512),
+    ],
+)
+def test_the_largest_body_that_an_api_takes_passes(jail, api, work, service, path, megabytes):
+    headers, body = largest(path)
+    size = (work / "body").write_bytes(body)
+    del body
+    assert size == pytest.approx(megabytes * 10**6, rel=0.01)
+    api.answer = lambda call: (200, {}, b"{}")
+    curl = f"curl -sS -X POST -T body -H 'Content-Type: {headers['content-type']}'"
+    policy = f"allow: [{{host: {NAME}, service: {service}}}]"
+    running = jail.popen(f"{curl} https://{NAME}{path}; echo; read _", policy=policy)
+    assert running.process.stdout.readline() == "{}\n"
+    status = Path(f"/proc/{running.process.pid}/status").read_text()
+    running.finish("\n")
+    (work / "body").unlink()
+    peak = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) // 1024
+    print(f"peak {peak} MiB")
+    assert [len(call.body) for call in api.calls] == [size]
+    assert peak < size // 2**20 + 128

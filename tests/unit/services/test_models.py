@@ -5,13 +5,16 @@ import json
 import zlib
 
 import pytest
+import yaml
 
+from netjail.config.model import Policy, rulebook_of
+from netjail.policy.dry_run import judge
 from netjail.services import offline
 from netjail.services.codings import zstd
-from netjail.services.model_api import MAX_BODY_BYTES
-from netjail.services.reading import TooLarge, Unreadable
+from netjail.services.reading import MIB, TooLarge, Unreadable
 from netjail.services.service import Closed
 from netjail.services.shapes import UNKNOWN, hosted_tools_in
+from tests.lab import REPOSITORY
 from tests.unit.services.rig import Rig, encoded, payload
 
 URL = "https://unlisted.example/secret"
@@ -165,10 +168,48 @@ def test_a_compressed_body_is_judged(service, coding, compress):
     assert needs(service, compress(encoded({"new": URL})), headers=headers) == "url"
 
 
-@each_service
-def test_a_body_past_the_limit_is_refused_unread(service):
+@pytest.mark.parametrize(
+    ("service", "path", "limit"),
+    [
+        ("anthropic", "/v1/messages", 33),
+        ("anthropic", "/v1/messages/batches", 257),
+        ("openai", "/v1/responses", 513),
+        ("openai", "/v1/files", 201),
+        ("gemini", PATHS["gemini"], 136),
+    ],
+)
+def test_a_body_past_the_limit_is_refused_unread(service, path, limit):
+    body, headers = (form(line({})), FORM) if path == "/v1/files" else (b"{}", JSON)
+    assert not needs(service, body, path, headers | {"content-length": str(limit * MIB)})
     with pytest.raises(TooLarge):
-        needs(service, {}, headers={"content-length": str(MAX_BODY_BYTES + 1)})
+        needs(service, body, path, headers | {"content-length": str(limit * MIB + 1)})
+
+
+@pytest.mark.parametrize("service", ["anthropic", "openai"])
+def test_a_batch_holds_one_parsed_request_at_a_time(service):
+    ask = {"messages": [{"role": "user", "content": "word " * 100}] * 20}
+    if service == "openai":
+        path, headers, body = "/v1/files", FORM, form(line(ask) * 300)
+    else:
+        path, headers = "/v1/messages/batches", JSON
+        body = encoded({"requests": [{"params": ask}] * 300})
+    assert held_for(service, path, headers, body) < len(body) // 10
+
+
+def test_little_is_held_of_an_image():
+    body = encoded({"input": image("data:image/png;base64," + "A" * 100_000)["input"] * 30})
+    assert held_for("openai", "/v1/responses", JSON, body) < 30 * 10_000
+
+
+def held_for(service, path, headers, body):
+    request, held = offline.request("POST", path, headers, body), []
+
+    async def pace(more=0):
+        held.append(more)
+
+    request.pace = pace
+    assert not offline.run(Rig(service).service.judge(request, None)).needs
+    return sum(held)
 
 
 @pytest.mark.parametrize(
@@ -252,6 +293,8 @@ def test_an_openai_batch_needs_what_each_line_of_its_file_does():
     [
         form(line({}), purpose=b"assistants"),
         form(line({}), name=b"other"),
+        form(b"[]"),
+        form(b"{}\n" * 100_001),
         form(line({}, "/v1/images/edits")),
         form(line({}))[:-4] + form(line({}))[6:],
         form(line({})) + b"more",
@@ -360,3 +403,10 @@ def test_the_clients_own_schemas_and_parsed_answers_pass():
     assert needs("gemini", {"generationConfig": settings}) == ""
     message = {"parsed": own, "tool_calls": [{"function": {"parsed_arguments": own}}]}
     assert needs("openai", {"messages": [message]}, "/v1/chat/completions") == ""
+
+
+def test_the_example_for_an_agent_opens_its_model_through_the_service():
+    policy = Policy(**yaml.safe_load((REPOSITORY / "policies/agent.yaml").read_text()))
+    for path, passes in ("models", True), ("files", False):
+        url = f"https://api.anthropic.com/v1/{path}"
+        assert judge(rulebook_of(policy), url, "GET")[1].passes == passes
