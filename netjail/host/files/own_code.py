@@ -40,9 +40,10 @@ from netjail.text import printable
 PACKAGE = str(Path(__file__).parents[2])
 # What any netjail process may import, beside Python's library. A test keeps the list whole.
 DEPENDENCIES = (
-    *("_cffi_backend", "_yaml", "annotated_types", "cffi", "click", "cryptography", "dns", "h11"),
-    *("h2", "hpack", "hyperframe", "idna", "netjail", "pycparser", "pydantic", "pydantic_core"),
-    *("pyroute2", "typing_extensions", "typing_inspection", "tzdata", "uvloop", "yaml"),
+    *("_cffi_backend", "_yaml", "annotated_types", "backports", "cffi", "click", "cryptography"),
+    *("dns", "graphql", "h11", "h2", "hpack", "hyperframe", "idna", "netjail", "pycparser"),
+    *("pydantic", "pydantic_core", "pyroute2", "typing_extensions", "typing_inspection", "tzdata"),
+    *("uvloop", "yaml"),
 )
 _MODULE_ENDINGS = (".py", ".pyc", ".so", ".pth")
 _LOADERS_TOKEN = re.compile(r"\$\{?(ORIGIN|LIB|PLATFORM)\b\}?")

@@ -29,8 +29,9 @@ PARTS = ("a", "b", "leaf")
 LEAF = FAR.joinpath(*PARTS)
 TEXT = "allow: [api.example.com]\n"  # a policy, and a secret too
 IN_A_FOLDER = ["file", "java", "1.0", "pip.conf", "pip/pip.conf", "config.toml"]
-IN_A_FOLDER += ["lib/security/cacerts"]
+IN_A_FOLDER += ["lib/security/cacerts", "etc/npmrc"]
 INSPECTED = {"allow": [{"host": "api.example.com", "inspect": True}]}
+PIP, NPM = {"presets": ["pip"]}, {"presets": ["npm"]}
 PROBE = f"cat {LEAF} {LEAF}/file; echo >> {LEAF}/file; {LEAF}/java; {connecting(LEAF)}"
 
 
@@ -110,6 +111,15 @@ PATHS = {
     **{x: (FOLDER, variable(x, INSPECTED)) for x in ("XDG_CONFIG_HOME", "VIRTUAL_ENV")},
     **{x: (FOLDER, variable(x, INSPECTED)) for x in ("CARGO_HOME", "JAVA_HOME")},
     **{x: (FILE, variable(x, INSPECTED)) for x in ("PIP_CONFIG_FILE", "AWS_CONFIG_FILE")},
+    "XDG_CONFIG_DIRS": (FOLDER, variable("XDG_CONFIG_DIRS", PIP)),
+    "XDG_CONFIG_HOME for a preset": (FOLDER, variable("XDG_CONFIG_HOME", PIP)),
+    "PIP_CONFIG_FILE for a preset": (FILE, variable("PIP_CONFIG_FILE", PIP)),
+    "UV_CONFIG_FILE": (FILE, variable("UV_CONFIG_FILE", PIP)),
+    **{
+        f"NPM_CONFIG_{x}CONFIG": (FILE, variable(f"NPM_CONFIG_{x}CONFIG", NPM))
+        for x in ("USER", "GLOBAL")
+    },
+    "NPM_CONFIG_PREFIX": (FOLDER, variable("NPM_CONFIG_PREFIX", NPM)),
     "GIT_CONFIG_GLOBAL": (FILE, variable("GIT_CONFIG_GLOBAL", INSPECTED)),
     **{x: (FILE, variable(x, INSPECTED)) for x in CA_VARIABLES if x != "SSL_CERT_DIR"},
 }
@@ -127,6 +137,8 @@ NOT_PATHS = """
     CODEX_API_KEY GIT_NO_LAZY_FETCH GIT_CONFIG_COUNT GIT_CONFIG_KEY GIT_CONFIG_VALUE
     GIT_TRACE2 GIT_TRACE2_EVENT GIT_TRACE2_PERF
     GIT_NO_REPLACE_OBJECTS GIT_OPTIONAL_LOCKS TERM_PROGRAM TERM_PROGRAM_VERSION
+    NPM_CONFIG_REGISTRY PIP_INDEX_URL PIP_EXTRA_INDEX_URL PIP_TRUSTED_HOST
+    UV_DEFAULT_INDEX UV_INDEX UV_INDEX_URL UV_EXTRA_INDEX_URL
 """
 # These only say which sockets to close, or are read by Python and the loader before netjail runs.
 NOT_FOLLOWED = """

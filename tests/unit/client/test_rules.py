@@ -15,6 +15,7 @@ SAMPLES = Policy(
         "udp://localhost:123",
         {"host": "*.corp.example", "private": True, "inspect": True, "max_upload": "1MB"},
         {"host": "https://api.example.com", "methods": ["GET"], "paths": ["/v1/**", "/v2"]},
+        {"host": "git.example.com", "service": "git", "repos": ["acme/site"], "push": ["a/*", "b"]},
     ]
 ).allow
 
