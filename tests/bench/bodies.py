@@ -1,16 +1,35 @@
 """Load runs in which services read large bodies, while another connection echoes."""
 
 import json
-import re
-from pathlib import Path
 
 from netjail.services.pypi import Pypi
 from tests.integration.services.mock_api import NAME, MockApi
-from tests.integration.services.test_load import CURL, ECHO_SERVER, WHILE_ECHOING, conversation
+from tests.integration.services.test_load import CURL, conversation, peak_mib
 from tests.lab import PYTHON, TIME_SCALE, WEB, Jail
 
 MAX_ECHO_SECONDS, MAX_MIB = 0.1, 256
 OLD, YOUNG = "2020-01-01T00:00:00Z", "2999-01-01T00:00:00Z"
+# It prints the slowest echo while its command runs.
+WHILE_ECHOING = f"""
+import socket, subprocess, sys, time
+connection = socket.create_connection(("{WEB.v4}", 7000))
+load, slowest, end = subprocess.Popen(sys.argv[1], shell=True), 0, time.monotonic() + 200
+while load.poll() is None and (began := time.monotonic()) < end:
+    connection.sendall(b"x")
+    connection.recv(1)
+    slowest = max(slowest, time.monotonic() - began)
+    time.sleep(0.005)
+print("slowest", slowest, flush=True)
+input()
+"""
+ECHO_SERVER = f"""
+import socket
+server = socket.create_server(("{WEB.v4}", 7000))
+for _ in range(2):
+    with server.accept()[0] as connection:
+        while data := connection.recv(1):
+            connection.sendall(data)
+"""
 
 
 def while_echoing(lab, runner, rule, script):
@@ -19,10 +38,8 @@ def while_echoing(lab, runner, rule, script):
     policy = f'allow: [{{host: {NAME}, {rule}}}, "{WEB.v4}:7000"]'
     running = Jail(runner).popen([PYTHON, "-c", WHILE_ECHOING, script], policy=policy)
     slowest = float(running.process.stdout.readline().split()[1])
-    status = Path(f"/proc/{running.process.pid}/status").read_text()
-    done = running.finish("\n")
+    peak, done = peak_mib(running), running.finish("\n")
     assert (done.blocked, done.stderr) == ([], "")
-    peak = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) // 1024
     figures = f"slowest echo {slowest * 1e3:.0f} ms, peak {peak} MiB"
     assert slowest < MAX_ECHO_SECONDS * TIME_SCALE and peak < MAX_MIB, figures
     return figures

@@ -1,9 +1,7 @@
 """The makers' own SDKs through the services for models."""
 
 import json
-import re
 import threading
-from pathlib import Path
 
 import pytest
 
@@ -11,6 +9,7 @@ from tests.agents import mock_apis
 from tests.integration.services import model_clients
 from tests.integration.services.mock_api import NAME, PROTOCOLS
 from tests.integration.services.model_clients import FORBIDDEN
+from tests.integration.services.test_load import peak_mib
 from tests.lab import PYTHON, SPARE
 from tests.unit.services.test_models import FORM, JSON, encoded, form, image, line
 
@@ -112,10 +111,8 @@ def test_the_largest_body_that_an_api_takes_passes(jail, api, work, service, pat
     policy = f"allow: [{{host: {NAME}, service: {service}}}]"
     running = jail.popen(f"{curl} https://{NAME}{path}; echo; read _", policy=policy)
     assert running.process.stdout.readline() == "{}\n"
-    status = Path(f"/proc/{running.process.pid}/status").read_text()
+    peak = peak_mib(running)
     running.finish("\n")
     (work / "body").unlink()
-    peak = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) // 1024
-    print(f"peak {peak} MiB")
     assert [len(call.body) for call in api.calls] == [size]
     assert peak < size // 2**20 + 128
