@@ -17,7 +17,6 @@ from netjail.drafts.store import (
     CACHES,
     HIDDEN,
     IGNORED,
-    LINK,
     PROJECT,
     READ_ONLY,
     Copy,
@@ -247,7 +246,8 @@ class _Sorter:
         inner = (x.top for x in draft.base.repositories if x.top not in draft.base.parts)
         for top in (x for x in inner if not draft.files.status(f"{x}/.git")):
             self._closed = {top: "the jail moved or removed this repository"} | self._closed
-        self._on_the_way = {x: why for path, why in closed.items() for x in ancestors(path)}
+        strictest_last = sorted(closed.items(), key=lambda each: each[1] in _FOR_GOOD)
+        self._on_the_way = {x: why for path, why in strictest_last for x in ancestors(path)}
         self._ignored = set(self._ignored_of(paths))
         self._old_folders = {
             x for path in set(map(os.path.dirname, draft.base.files)) for x in ancestors(path)
@@ -272,7 +272,7 @@ class _Sorter:
             or (after and self._is_for_git(path, part))
         ):
             reasons.append(_GITS_OWN)
-        if after and mode_of(after) == LINK and path in self._on_the_way:  # it could lead round
+        if after and path in self._on_the_way:  # it would lead round, or take a folder's place
             reasons.append(self._on_the_way[path])
         if after and not mode_of(after):
             reasons.append(_SPECIAL)

@@ -3,22 +3,15 @@
 import os
 import re
 import stat
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from netjail.errors import PolicyError
-from netjail.linux.confinement import Sight
 from netjail.linux.mounts import is_within
 from netjail.linux.paths import NOTHING_THERE, Found, Resolver
 from netjail.text import printable
 
 _MAX_STORES = 10
 _MAX_POINTER_BYTES = 1024 * 1024
-_GITS_OWN = re.compile(
-    r"[A-Z_]+|config(\.worktree)?|commondir|description|gitdir|hooks|index|info|lfs|locked|logs"
-    r"|modules|objects|packed-refs|rebase-(apply|merge)|refs|reftable|rr-cache|sequencer|shallow"
-    r"|sharedindex\.\w+|worktrees"
-)
 
 
 class Checkout(NamedTuple):
@@ -65,23 +58,6 @@ def checkout_at(top: str, resolver: Resolver) -> Checkout | None:
 
 def common_of(git: str, resolver: Resolver) -> str:
     return _named_in(f"{git}/commondir", resolver, git)
-
-
-def sight_of(checkout: Checkout, more: Iterable[str], hidden: Iterable[str]) -> Sight:
-    """For netjail's git. It cannot do without this repository's own files, even if hidden."""
-    folders = [x for x in checkout[1:] if ".git/" in f"{x}/"]  # a jail can point .git at any other
-
-    def is_needed(path: str) -> bool:
-        inside = (os.path.relpath(path, x) for x in folders if is_within(path, x))
-        names = {x.partition("/")[0] for x in inside} - {"modules", "worktrees"}
-        return any(map(is_gits_own, names))
-
-    return Sight({*checkout, *more}, {x for x in hidden if not is_needed(x)})
-
-
-def is_gits_own(name: str) -> bool:
-    """Of a name in a git folder. Other tools keep keys and tokens there."""
-    return bool(_GITS_OWN.fullmatch(name))
 
 
 def stores_of(checkout: Checkout, resolver: Resolver) -> list[Found]:

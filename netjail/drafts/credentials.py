@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from netjail.drafts.checkouts import is_gits_own
 from netjail.drafts.git import Git, GitFailed, has_git, setting_lines
 from netjail.drafts.store import PROJECT
 
@@ -18,6 +17,11 @@ _SECTIONS = (
 # The index has the originals' inodes and times of change, so git would take every copy for changed.
 _FOR_COPIES = ("core.checkstat", "minimal"), ("core.trustctime", "false")
 _USER_IN_URL = re.compile(rb"(?i)(?<=://)(?:(?<=http://)|(?<=https://)|(?=[^/@\s]*:))[^/\s]*@")
+_GITS_OWN = re.compile(
+    r"[A-Z_]+|config(\.worktree)?|commondir|description|gitdir|hooks|index|info|lfs|locked|logs"
+    r"|modules|objects|packed-refs|rebase-(apply|merge)|refs|reftable|rr-cache|sequencer|shallow"
+    r"|sharedindex\.\w+|worktrees"
+)
 _WITH_URLS = re.compile(r"(.*)/(?:config|config\.worktree|FETCH_HEAD|logs/HEAD)|(.*?)/logs/refs/.*")
 
 
@@ -26,6 +30,11 @@ def is_a_git_folder(path: str) -> bool:
     return bool(PROJECT.status(f"{path}/HEAD")) and any(
         PROJECT.status(f"{path}/{name}") for name in ("refs", "commondir")
     )
+
+
+def is_gits_own(name: str) -> bool:
+    """Of a name in a git folder. Other tools keep keys and tokens there."""
+    return bool(_GITS_OWN.fullmatch(name))
 
 
 def without_credentials(path: str) -> bytes | None:

@@ -39,7 +39,6 @@ _VARIABLES = {
 }
 _MAX_INCLUDES = 100
 _MAX_SETTINGS_BYTES = 1024 * 1024
-_NAMES_A_PATH = re.compile(rb"(?i)path|file")
 RULE_FILES = {"ignore": "core.excludesfile", "attributes": "core.attributesfile"}
 SETTINGS_SECONDS = 20
 MAX_LOGGED = 1_000
@@ -54,6 +53,12 @@ _CANNOT_CONFINE = (
 
 class GitFailed(SetupError):
     """With git's own words for the cause."""
+
+    fix = "mend that repository"
+
+
+class BehindALink(GitFailed):
+    fix = "put a copy in its place"
 
 
 class Setting(NamedTuple):
@@ -78,6 +83,7 @@ class Git:
         """
         self.unread: set[str] = set()  # the links that it has passed over
         self._sight, self._files = sight, files
+        self._trusted = _trusted_files(frozenset(sight.untrusted)) if sight else []
         self._variables = {"GIT_DIR": folder, **({"GIT_WORK_TREE": top} if top else {})}
         homes = {x: os.environ.get(x, "") for x in ("HOME", "XDG_CONFIG_HOME") if sight}
         self._variables |= {name: path for name, path in homes.items() if os.path.isabs(path)}
@@ -118,7 +124,6 @@ class Git:
             own |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
         # An older git ignores those variables, but not these options.
         options = (x for each in _SETTINGS.items() for x in ("-c", "=".join(each)))
-        trusted = self._trusted.found if self._sight else []
         try:
             done = subprocess.run(
                 ["git", *options, *words],
@@ -127,7 +132,7 @@ class Git:
                 stdout=into or subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 timeout=timeout,
-                preexec_fn=partial(self._prepare_child, trusted, no_children_or_sockets()),
+                preexec_fn=partial(self._prepare_child, no_children_or_sockets()),
                 pass_fds=self._files,
                 env=own | _VARIABLES | self._variables | dict(variables or {}),
             )
@@ -138,24 +143,22 @@ class Git:
         except (subprocess.SubprocessError, StepFailed):
             raise SetupError(_CANNOT_CONFINE) from None
         if done.returncode not in (0, int(may_find_nothing)):
+            if links := _PASSED_OVER.findall(os.fsdecode(done.stderr.rpartition(b"fatal: ")[2])):
+                raise BehindALink(
+                    f"git needs {printable(links[0])}, which may be a planted symbolic link"
+                )
             cause = printable(" ".join(os.fsdecode(done.stderr[-500:]).split()))
             raise GitFailed(f"git {words[0]} failed ({cause})")
         self.unread.update(_PASSED_OVER.findall(os.fsdecode(done.stderr)))
         return done.stdout or b""
 
-    @cached_property
-    def _trusted(self) -> "_Trusted":
-        trusted = _trusted_files(frozenset(self._sight.untrusted if self._sight else ()))
-        self.unread.update(trusted.unread)
-        return trusted
-
     def sees(self, real_path: str) -> bool:
-        shown = [*(x.path for x in self._trusted.found), *(self._sight or Sight()).untrusted]
+        shown = [*(x.path for x in self._trusted), *(self._sight or Sight()).untrusted]
         return any(is_within(real_path, x) for x in shown)
 
-    def _prepare_child(self, trusted: list[Found], install_filter: Callable[[], None]) -> None:
+    def _prepare_child(self, install_filter: Callable[[], None]) -> None:
         if self._sight:
-            confine(self._sight, trusted)
+            confine(self._sight, self._trusted)
         os.chdir(self._start)
         install_filter()
 
@@ -227,44 +230,44 @@ class Git:
         return {path: " ".join(entry.split()[::2]) for entry, path in rows}
 
 
-class _Trusted(NamedTuple):
-    found: list[Found]
-    unread: list[str]  # the planted links that keep ignore rules or attributes away
-
-
 @cache
-def _trusted_files(project: frozenset[str]) -> _Trusted:
+def _trusted_files(project: frozenset[str]) -> list[Found]:
     """git's installation and the user's settings, wherever the command was given."""
     resolver = Resolver(project, works_here=False)
     program = resolver.find(shutil.which("git", path=SYSTEM_PATH) or "/usr/bin/git")
     system = [program, *map(resolver.find, (*SYSTEM, re.sub("/bin/git$", "", program.path)))]
     usual = [f"{os.path.dirname(config_folder())}/git/{x}" for x in ("config", *RULE_FILES)]
     files = [usual[0], "/etc/gitconfig", os.path.expanduser("~/.gitconfig")]
-    settings = paths_in(files, resolver)
+    settings = settings_in(files, resolver, but_not_in=project)
     rules = (os.path.expanduser(x.value) for x in settings if x.key in RULE_FILES.values())
     named = filter(os.path.isabs, (*files, *usual, *rules, *included_by(settings)))
     users = [x for x in map(resolver.find, named) if stat.S_ISREG(x.mode)]
-    planted = [*filter(None, map(resolver.planted_link, users))]
-    users = [x for x in users if not resolver.planted_link(x)]
-    return _Trusted([x for x in (*system, *users) if x.mode and x.path != "/"], planted)
+    users = [_looping(x, link) if (link := resolver.planted_link(x)) else x for x in users]
+    return [x for x in (*system, *users) if x.mode and x.path != "/"]
 
 
-def paths_in(files: Iterable[str], resolver: Resolver) -> list[Setting]:
-    """At least the settings that name a path, in these and all that they may include."""
+def _looping(found: Found, link: str) -> Found:
+    """The link leads to itself, so git complains of it only if it needs the file."""
+    way = found.way[: found.way.index(link) + 1]
+    return found._replace(path=os.devnull, way=way, links=found.links | {link: link})
+
+
+def settings_in(
+    files: Iterable[str], resolver: Resolver, but_not_in: Iterable[str] = ()
+) -> list[Setting]:
+    """Also of all that these files may include. None is read through a planted link."""
     ahead, settings = list(dict.fromkeys(files)), []
     for file in islice(ahead, _MAX_INCLUDES):
         found = resolver.find(file)
-        if link := found.mode and resolver.planted_link(found):  # it might name a folder of hooks
-            raise SetupError(
-                f"git's settings lie behind {printable(link)}, a symbolic link that a checkout or "
-                "an earlier command may have planted; put a copy in its place"
-            )
-        if stat.S_ISREG(found.mode):
+        is_open = not (
+            resolver.planted_link(found) or any(is_within(found.path, x) for x in but_not_in)
+        )
+        if stat.S_ISREG(found.mode) and is_open:
             with suppress(OSError, GitFailed), open(resolver.open_to_read(found.path), "rb") as x:
-                if _NAMES_A_PATH.search(text := x.read(_MAX_SETTINGS_BYTES) or b""):
-                    new = [Setting("", file, *each) for each in Git(os.devnull).settings(text)]
-                    ahead += [path for path in included_by(new) if path not in ahead]
-                    settings += new
+                text = x.read(_MAX_SETTINGS_BYTES) or b""
+                new = [Setting("", file, *each) for each in Git(os.devnull).settings(text)]
+                ahead += [path for path in included_by(new) if path not in ahead]
+                settings += new
     return settings
 
 

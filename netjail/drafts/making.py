@@ -6,6 +6,7 @@ git's objects are not copied but lent, read-only, as an alternate. So those in t
 import fcntl
 import hashlib
 import os
+import re
 import shutil
 import stat
 from collections.abc import Callable, Collection, Iterator
@@ -13,12 +14,12 @@ from contextlib import suppress
 from functools import cache
 from itertools import islice
 
-from netjail.drafts.checkouts import Checkout, checkout_at, is_gits_own, sight_of, stores_of
-from netjail.drafts.credentials import is_a_git_folder, without_credentials
-from netjail.drafts.git import RULE_FILES, Git, GitFailed, included_by, paths_in
+from netjail.drafts.checkouts import Checkout, checkout_at, stores_of
+from netjail.drafts.credentials import is_a_git_folder, is_gits_own, without_credentials
+from netjail.drafts.git import RULE_FILES, Git, GitFailed, included_by, settings_in
 from netjail.drafts.store import CACHES, IGNORED, PROJECT, Base, Copy, Draft, Repository, digest_of
 from netjail.errors import PolicyError, SetupError
-from netjail.linux.confinement import ways_to
+from netjail.linux.confinement import Sight, ways_to
 from netjail.linux.folders import open_content
 from netjail.linux.mounts import is_within
 from netjail.linux.overlays import can_overlay
@@ -33,6 +34,10 @@ _AT_ONCE_BYTES = 1 << 20
 _FICLONE = 0x40049409
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _RUN_BY_GIT = "git runs it, or takes settings from it"
+_COMMANDS = re.compile(
+    r"core\.(askpass|editor|fsmonitor|pager|sshcommand)|diff\.external|credential\..*helper"
+    r"|(diff|filter|hook|merge)\..*\.(clean|command|driver|process|smudge|textconv)"
+)
 CheckStore = Callable[[str, str], None]  # gets a work tree and a store of its, and may raise
 
 
@@ -183,8 +188,7 @@ class _Copier:
         stores, ways = [x.path for x in ends], ways_to(ends)
         for store in stores:  # before git is shown any
             self._check_store(checkout.top, store)
-        sight = sight_of(checkout, (*self._base.parts, *stores), self._base.hidden)
-        sight = sight._replace(ways=ways)
+        sight = Sight((*self._base.parts, *stores), self._base.hidden, ways=ways)
         git, top = Git.to_read(checkout, sight), checkout.top
         try:
             settings, index = git.settings(), git.index()
@@ -200,7 +204,7 @@ class _Copier:
             )
             others = git.fields("ls-files", "--others", "--exclude-standard", "-z")
         except GitFailed as failure:
-            fix = "mend that repository" + ", or hide it" * (top not in self._base.parts)
+            fix = failure.fix + ", or hide it" * (top not in self._base.parts)
             raise SetupError(f"in {printable(top)}, {failure}; {fix}") from None
         self._base.repositories.append(found)
         self.warnings += (
@@ -231,17 +235,25 @@ class _Copier:
         self, checkout: Checkout, git: Git, settings: list[tuple[str, str]]
     ) -> None:
         """Hooks and settings may lie in the work tree, and be named where git did not look."""
-        included = [os.path.join(checkout.top, x) for x in included_by(git.all_settings)]
-        unseen = paths_in(set(included) - {x.file for x in git.all_settings}, self._resolver)
+        top, own = checkout.top, [f"{checkout.common}/config", f"{checkout.git}/config.worktree"]
+        in_project = [x for x in git.all_settings if x.scope in ("local", "worktree")]
+        unread = {*own, *(os.path.join(top, x) for x in included_by(in_project))}
+        unseen = settings_in(unread - {x.file for x in in_project}, self._resolver)
+        for file in map(self._resolver.find, (*unread, *included_by(unseen))):
+            if file.mode:  # it might name a folder of hooks
+                self._resolver.refuse_planted_link(file, "the project's git settings")
         named = [dict(settings).get("core.hookspath", f"{checkout.common}/hooks")]
         named += (x.value for x in unseen if x.key == "core.hookspath")
-        paths = [*included, *included_by(unseen)]
+        paths = [os.path.join(top, x) for x in included_by([*git.all_settings, *unseen])]
         for folder in named:
-            paths.append(
-                hooks := os.path.join(checkout.top, os.path.expanduser(folder or os.devnull))
-            )
+            paths.append(hooks := os.path.join(top, os.path.expanduser(folder or os.devnull)))
             with suppress(OSError):
                 paths += (os.path.join(hooks, name) for name in os.listdir(hooks))
+        for command in (
+            x.value for x in (*git.all_settings, *unseen) if _COMMANDS.fullmatch(x.key)
+        ):
+            words = (os.path.join(top, x) for x in re.split(r"""[\s!"']+""", command))
+            paths += (x for x in words if stat.S_ISREG(self._resolver.find(x).mode))
         for found in map(self._resolver.find, paths):
             ends = {*found.links, found.path} - set(ancestors(checkout.top))
             self._base.closed |= dict.fromkeys(ends, _RUN_BY_GIT)

@@ -16,7 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import BinaryIO, NamedTuple
 
-from netjail.drafts.checkouts import Checkout, sight_of
+from netjail.drafts.checkouts import Checkout
 from netjail.errors import NetjailError, SetupError
 from netjail.linux.confinement import Sight
 from netjail.linux.folders import Folder, remove, stored_folder
@@ -98,7 +98,7 @@ class Base:
 
     def sight_of(self, repository: Repository, *more: str) -> Sight:
         folders = *self.parts, *repository.stores, *more
-        return sight_of(repository.checkout, folders, self.hidden)._replace(ways=repository.ways)
+        return Sight(folders, self.hidden, ways=repository.ways)
 
     def why_closed_to_git(self, repository: Repository, refs: Iterable[str]) -> str:
         """Empty unless the policy protects a file that git would write, to move these refs."""

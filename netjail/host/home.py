@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from netjail.drafts.checkouts import checkout_at, sight_of
+from netjail.drafts.checkouts import checkout_at
 from netjail.drafts.git import RULE_FILES, Git, GitFailed, Setting, has_git, setting_lines
 from netjail.errors import PolicyError, SetupError
 from netjail.host.files.entries import Entry
@@ -209,16 +209,14 @@ def _git_settings(project: str, hidden: list[str], warnings: list[str]) -> list[
     """In the project if that can be done, since the user's may depend on it."""
     if not has_git():
         return []
-    with suppress(PolicyError, SetupError):
+    with suppress(PolicyError, GitFailed):
         if checkout := checkout_at(project, Resolver()):
-            return Git.to_read(checkout, sight_of(checkout, (), hidden)).all_settings
+            return Git.to_read(checkout, Sight(checkout, hidden)).all_settings
     try:
         return Git(os.devnull, sight=Sight(hidden=hidden)).all_settings
     except GitFailed as failure:
         warnings.append(f"{failure}, so the jail's git does not know you; mend your settings")
-    except SetupError as error:
-        warnings.append(f"the jail's git does not know you: {error}")
-    return []
+        return []
 
 
 def _git_files(

@@ -80,8 +80,10 @@ def _session(name: str | None, view: FileView, start: str) -> Session:
     inside = tuple(f"{part}/" for part in view.drafts)
     texts = {x.found.path: x.text for x in view.protected if x.text or x.is_a_copy}
     hidden = {x: texts.get(x) for x in view.layout.unseen()}
-    closed = (x.found.path for x in view.protected if x.access == Access.READ_ONLY)
+    closed = [x.found.path for x in view.protected if x.access == Access.READ_ONLY]
+    closed += (link for x in view.entries if x.access != Access.WRITE for link in x.found.links)
     read_only = [path for path in closed if path.startswith(inside)]
+    read_only += (part for part in view.drafts if part in view.listed_as_read_only)
 
     def check_store(top: str, store: str) -> None:
         if not view.layout.shows_all_of(store):

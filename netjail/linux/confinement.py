@@ -12,7 +12,11 @@ from netjail.linux.identities import unshare_with_ids
 from netjail.linux.mounts import is_within
 from netjail.linux.paths import NOTHING_THERE, Found, ancestors, held, open_exactly
 
-SYSTEM = ("/bin", "/etc", "/lib", "/lib64", "/nix", "/usr", "/dev/null", "/dev/urandom")
+_IN_ETC = "gitattributes group hostname hosts ld.so.cache localtime mailname nsswitch.conf passwd"
+SYSTEM = (
+    *("/bin", "/lib", "/lib64", "/nix", "/usr", "/dev/null", "/dev/urandom"),
+    *(f"/etc/{name}" for name in _IN_ETC.split()),
+)
 
 
 class Sight(NamedTuple):

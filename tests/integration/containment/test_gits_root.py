@@ -67,6 +67,37 @@ def test_a_new_branch_is_not_written_where_the_policy_protects(run, sh, direct, 
     assert not (project / ".git/refs/heads/work").exists()
 
 
+@pytest.mark.parametrize("password", ["b-token", "c-token"])
+def test_a_jail_cannot_spell_out_a_password_in_hidden_settings(run, sh, password):
+    """Its own settings ask about the hidden ones. The draft cleans only a probe that is ignored."""
+    sh(f"{REPOSITORY}; git remote add origin https://me:{password}@git.example/x")
+    script = r"""mkdir mine; cp -r .git/HEAD .git/objects .git/refs mine
+    echo ../mine > .git/commondir
+    printf '[core]\nrepositoryformatversion = 0\n[include]\npath = ../.git/config\n' > mine/config
+    for x in a b c d; do
+        mkdir -p probe-$x/refs; touch probe-$x/HEAD; echo '# untouched' > probe-$x/config
+        echo probe-$x > rules-$x; printf '[core]\nexcludesFile = rules-%s\n' $x > if-$x
+        printf '[includeIf "hasconfig:remote.*.url:https://me:%s*/**"]\npath = ../if-%s\n' \
+            $x $x >> mine/config
+    done"""
+    plant(run, script, "hide: [.git/config]")
+    done = run("grep -L untouched probe-*/config", "files: {draft: [.], hide: [.git/config]}")
+    assert f"probe-{password[0]}" not in done.stdout, done.stdout
+
+
+def test_git_quotes_no_hidden_file_among_the_hooks(run, sh):
+    sh(f"{REPOSITORY}; mkdir -p .git/hooks; {QUOTED} > .git/hooks/deploy.ini")
+    plant(run, "git config include.path hooks/deploy.ini", "hide: [.git/hooks]")
+    assert SECRET not in run("true", "files: {draft: [.], hide: [.git/hooks]}").stderr
+
+
+def test_settings_in_the_project_that_the_users_include_uncover_nothing(run, sh):
+    sh(f"""{REPOSITORY}; {QUOTED} > ~/.aws/settings; touch team.gitconfig
+    git config --global 'includeIf.gitdir:~/project/.path' '~/project/team.gitconfig'""")
+    plant(run, "git config -f team.gitconfig include.path ~/.aws/settings", "hide: [~/.aws]")
+    assert SECRET not in run("true", "files: {draft: [.], hide: [~/.aws]}").stderr
+
+
 # ---- Ordinary setups ----
 
 
@@ -74,7 +105,7 @@ def test_settings_behind_a_planted_link_stop_a_draft(run, sh):
     sh(f"""{REPOSITORY}; mkdir ~/team; git config -f ~/team/v2 core.hooksPath h
     ln -s v2 ~/team/settings; git config include.path ~/team/settings""")
     done = run("true", DRAFT)
-    assert done.returncode == 125 and "team/settings, a symbolic link" in done.stderr
+    assert done.returncode == 125 and "team/settings is a symbolic link" in done.stderr
 
 
 @pytest.mark.parametrize("folder", ["disk", "src"])
@@ -139,3 +170,27 @@ def test_the_users_settings_hold_with_a_home_behind_a_link(
     done = direct.run(["env", f"HOME={home}", NETJAIL, "apply", "--branch", "w"], cwd=project)
     assert done.returncode == 0, done.stderr
     assert direct.run("git log -1 --format=%ae w", cwd=project).stdout == "me@job.example\n"
+
+
+@pytest.mark.parametrize("files", ["draft: [.]", "write: [.], home: kept"], ids=["draft", "home"])
+def test_linked_settings_for_other_projects_are_no_obstacle(run, sh, files):
+    sh(f"""{REPOSITORY}; mkdir ~/job ~/dotfiles; git config -f ~/dotfiles/job user.name Job
+    ln -s ../dotfiles/job ~/job/.gitconfig
+    git config --global 'includeIf.gitdir:~/job/.path' '~/job/.gitconfig'""")
+    done = run("git config user.email", f"files: {{{files}}}")
+    assert done.returncode == 0, done.stderr
+
+
+def test_linked_settings_that_hold_for_this_project_stop_a_draft(run, sh):
+    sh(f"""{REPOSITORY}; mkdir ~/job; git config -f ~/job/v2 core.hooksPath h
+    ln -s v2 ~/job/settings; git config --global include.path job/settings""")
+    done = run("true", DRAFT)
+    assert done.returncode == 125 and "job/settings, which may be a planted" in done.stderr
+
+
+def test_a_hook_that_hidden_settings_name_is_left_out(run, sh, direct, project):
+    sh(f"{REPOSITORY}; git config core.hooksPath h")
+    work = "mkdir h; touch h/pre-commit; git branch work"
+    assert run(work, "files: {draft: [.], hide: [.git/config]}").returncode == 0
+    assert "left out: h/" in direct.run([NETJAIL, "apply"], cwd=project).stdout
+    assert (project / ".git/refs/heads/work").exists()

@@ -163,7 +163,7 @@ def test_a_clone_that_git_cannot_read_stops_a_draft_unless_it_is_hidden(run, sh)
     sh(f"""{REPOSITORY}; echo vendor/ >> .git/info/exclude; git init -q vendor/lib
     mv vendor/lib/.git/config vendor/config; ln -s ../../config vendor/lib/.git/config
     git -C vendor/lib status""")
-    assert "mend that repository, or hide it" in run("true", DRAFT).stderr
+    assert "put a copy in its place, or hide it" in run("true", DRAFT).stderr
     done = run("true", DRAFT, options=["--hide", "vendor/lib"])
     assert done.returncode == 0, done.stderr
 
