@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from netjail.services.git import REPOS
 from netjail.services.github_ids import EITHER, Ids, Shape, shape_of, shapes_of_query
+from netjail.services.github_reads import check_read
 from netjail.services.graphql_request import Field, Operation
 from netjail.services.keys import Names
 from netjail.services.messages import Request, Response
@@ -25,16 +26,6 @@ ISSUES, PULLS = "issues", "pull_requests"
 _WRITES_OF = {"Issue": [ISSUES], "PullRequest": [PULLS], EITHER: [ISSUES, PULLS]}
 _GRAPHQL = ("/graphql", "/api/graphql")  # the second, and /api/v3, are Enterprise Server's
 _IN_A_REPO = re.compile(r"(?:/api/v3)?/repos/([A-Za-z0-9_.-]+/[A-Za-z0-9_.-]+)/(.+)")
-# The roots of the published REST API. Elsewhere, even a GET can make a token or run a mutation.
-_READABLE = re.compile(
-    r"""(?:/api/v3)?(?:/?|/(?:
-        admin|advisories|app|apps|assignments|classrooms|codes_of_conduct|emojis|enterprise
-        |enterprises|events|feeds|gists|gitignore|installation|issues|licenses|marketplace_listing
-        |meta|networks|notifications|octocat|organizations|orgs|projects|rate_limit|repos
-        |repositories|scim|search|teams|user|users|versions|zen
-    )(?:/.*)?)""",
-    re.VERBOSE,
-)
 _ONLY_THESE = "only reading, and writing issues, pull requests and their comments, are open"
 
 
@@ -117,9 +108,7 @@ class GitHub(Service):
 
     async def judge(self, request: Request, rules: Rules) -> Action:
         if request.method in ("GET", "HEAD"):
-            if not _READABLE.fullmatch(request.path):
-                why = "only the published REST API can be read with a GET; GraphQL takes a POST"
-                raise Closed(request.method, why)
+            check_read(request)
             return Action("read")
         if request.query:  # the server adds its parameters to those of the body
             raise Closed(request.method, "only a GET may have a query; put it all in the body")

@@ -34,7 +34,13 @@ def rig():
 
 
 @pytest.mark.parametrize(
-    "url", ["/", "/user", "/repos/a/b/contents/a%20(1)?ref=x", "/api/v3", "/api/v3/search/code?q=a"]
+    "url",
+    [
+        *("/", "/user", "/repos/a/b/contents/a%20(1)?ref=x", "/api/v3", "/api/v3/search/code?q=a"),
+        *("/agents/tasks", "/enterprise-installation/a/server-statistics", "/user/codespaces/a"),
+        "/repositories/1/issues?per_page=100&after=x&page=2",
+        "/orgs/a/personal-access-tokens?owner%5B%5D=b",
+    ],
 )
 def test_reading_needs_no_key_and_streams(url):
     rig = Rig("github")
@@ -55,6 +61,8 @@ def test_reading_needs_no_key_and_streams(url):
     POST /repos/acme/site/issues?assignee=x,POST /graphql?query=x,POST /graphql/
     GET /graphql?query=mutation,GET //api/%47raphql.json,GET /login/oauth/access_token?code=x
     GET /copilot_internal/v2/token,GET /api/v3/copilot_internal/v2/token,GET /users.x/y
+    GET /user/codespaces/a?internal=true&refresh=true,GET /user/codespaces/a?page=1;%69nternal[]=1
+    GET /api/v3/authorizations,GET /manage/v1/config/settings
     """.strip()
     .replace("\n    ", ",")
     .split(","),
@@ -292,3 +300,14 @@ def test_what_a_mutation_made_can_be_written_to(rig):
     judged = graphql(rig, 'mutation { createIssue(input: {repositoryId: "R"}) { issue { id } } }')
     judged.body({"data": {"createIssue": {"issue": X}}})
     assert comment(rig, "X").action.text == "addComment acme/site"
+
+
+def test_a_response_with_ids_has_a_limit(rig):
+    judged = graphql(rig, f"{{ {SITE} {{ issue {{ id }} }} }}")
+    body = b'{"data": {"repository": {"issue": {"id": "X"}}}}'.ljust(32 * 1024 * 1024)
+    with pytest.raises(TooLarge):
+        judged.body(body + b" ")
+    with pytest.raises(Closed, match="has not said"):
+        comment(rig, "X")
+    judged.body(body)
+    assert comment(rig, "X").passes
