@@ -18,6 +18,7 @@ from netjail.wire.http import Answer
 MAX_FETCH_BYTES = 16 * MIB
 MAX_LFS_BYTES = 4 * MIB
 MAX_TRANSFERS = 20_000
+MAX_DUMB_REPOS = 2_000
 REPOS = Names(
     "The repositories that may be written to.",
     example="acme/site",
@@ -26,6 +27,7 @@ REPOS = Names(
 )
 _REF_FORM = r"(?!refs/)[^\x00-\x20\x7f~^:?\[\\]+"
 _KEY_FOR = {"refs/heads/": "push", "refs/tags/": "tags"}
+_SMART_TYPE = "application/x-git-upload-pack-advertisement"
 _LFS_TYPE = "application/vnd.git-lfs+json"
 # No character at which a server could end the path early, and so reach another endpoint.
 _SEGMENT = r"/(?:[A-Za-z0-9_.~+@=,-]|%20|%2[Bb]|%40)+"
@@ -59,9 +61,11 @@ class Git(Service):
     def __init__(self) -> None:
         # LFS fixes no URL for an object, so only those that a server has named are open.
         self._transfers: Remembered[bytes, Action] = Remembered(MAX_TRANSFERS)
+        # Any path could be a repository's, so only the server's list of refs shows that one is.
+        self._dumb_repos: Remembered[bytes, bool] = Remembered(MAX_DUMB_REPOS)
 
     async def judge(self, request: Request, rules: Rules) -> Action:
-        key = _transfer_key(request.method, request.host, request.path, request.query)
+        key = _digest(request.method, request.host, request.path, request.query)
         if transfer := self._transfers.get(key):
             if request.method == "POST":  # it verifies an upload
                 _check_object(await _lfs_body(request, {"oid", "size"}))
@@ -88,8 +92,9 @@ class Git(Service):
         found = _ENDPOINT.fullmatch("/".join(["", *request.segments]))
         repo, endpoint = (found[1].removesuffix(".git"), found[2]) if found else ("", "")
         match request.method, endpoint, request.query:
-            case "GET" | "HEAD", "info/refs", "" | "service=git-upload-pack":
-                return Action("fetch")
+            case "GET", "info/refs", "" | "service=git-upload-pack":
+                key = _digest(request.host, request.path.removesuffix("/info/refs"))
+                return Action("fetch", on_body=partial(self._check_refs, key))
             case "GET", "info/refs", "service=git-receive-pack":
                 return Action("begin push", [{"repos": repo}])
             case "POST", "git-upload-pack", "":
@@ -109,9 +114,17 @@ class Git(Service):
                 if endpoint.endswith("/verify"):
                     return Action("lfs list locks", [{"repos": repo}])
                 return _lfs_write("unlock" if endpoint.endswith("/unlock") else "lock", repo, lock)
-            case "GET" | "HEAD", _, "" if _DUMB_FILE.search(request.path):
-                return Action("fetch")
+            case "GET" | "HEAD", _, "" if file := _DUMB_FILE.search(request.path):
+                if self._dumb_repos.get(_digest(request.host, request.path[: file.start()])):
+                    return Action("fetch")
         return None
+
+    async def _check_refs(self, repo: bytes, response: Response) -> None:
+        if response.media_type == _SMART_TYPE:
+            return
+        if not await git_protocol.lists_refs(await response.body(MAX_FETCH_BYTES), response.pace):
+            raise Closed("fetch", "the answer is no list of refs; give a repository's URL")
+        self._dumb_repos.put(repo, True)
 
     async def _batch(self, request: Request, repo: str) -> Action:
         body = await _lfs_body(request, _BATCH_MEMBERS)
@@ -141,7 +154,7 @@ class Git(Service):
                     url = urlsplit(href)
                 except ValueError:
                     raise Unreadable("an object's URL is not valid") from None
-                key = _transfer_key(method, url.hostname or "", url.path, url.query)
+                key = _digest(method, url.hostname or "", url.path, url.query)
                 self._transfers.put(key, action)
 
 
@@ -207,6 +220,6 @@ def _require_type(request: Request, endpoint: str) -> None:
         raise Unreadable(f"the body has another content type; send it as {wanted}")
 
 
-def _transfer_key(method: str, host: str, path: str, query: str) -> bytes:
-    """A digest, since a signed URL is long."""
-    return hashlib.sha256(ascii((method, host, path, query)).encode()).digest()
+def _digest(*parts: str) -> bytes:
+    """Of one size, however long a URL is."""
+    return hashlib.sha256(ascii(parts).encode()).digest()

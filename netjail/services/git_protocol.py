@@ -18,6 +18,7 @@ _LENGTH = re.compile(rb"[0-9a-f]{4}")
 _ID = rb"(?:[0-9a-f]{40}|[0-9a-f]{64})"
 _SHALLOW = re.compile(rb"shallow %b\n?" % _ID)
 _COMMAND = re.compile(rb"%b (%b) ([^\0\n]{1,1024})(?:\0([ -~]*))?\n?" % (_ID, _ID))
+_LISTED_REFS = re.compile(rb"(?:%b\t[^\0- ]{1,1024}\n){1,%d}" % (_ID, _LINES_PER_STEP))
 _SIGNED = re.compile(rb"push-cert\0")
 _FETCH_COMMAND = re.compile(rb"command=(?:ls-refs|fetch|object-info|bundle-uri)\n?")
 # git-check-ref-format(1). A server without that check could read agent/../main as main.
@@ -102,6 +103,15 @@ async def check_fetch(body: Buffer, pace: Pace) -> None:
         if line.startswith(b"command=") and not _FETCH_COMMAND.fullmatch(line):
             raise Unreadable("its command is not known to only read; set protocol.version to 0")
         at = end
+
+
+async def lists_refs(body: Buffer, pace: Pace) -> bool:
+    """Whether it is `info/refs` as a server of plain files has it. See gitprotocol-http(5)."""
+    at = 0
+    while found := _LISTED_REFS.match(body, at):
+        await pace()
+        at = found.end()
+    return at == len(body)
 
 
 def fetch_error(message: str) -> Answer:

@@ -32,6 +32,13 @@ def git_fetch(data):
             data = data[max(4, int(data[:4], 16)) :]
 
 
+@target(f"{OLD}\t{BRANCH}\n".encode())
+def git_refs(data):
+    with suppress(Closed):
+        assert RIG.ask("GET", "/a/info/refs").body(data) == data
+        assert all(int(line.partition(b"\t")[0], 16) >= 0 for line in data.splitlines())
+
+
 @target(
     b'{"operation":"upload","ref":{"name":"refs/heads/agent/x"},"objects":[]}',
     b'{"objects":[{"actions":{"upload":{"href":"https://[::1]:1/a?b"}}}]}',

@@ -1,5 +1,7 @@
 """git and Git LFS themselves, against git's own server."""
 
+from dataclasses import replace
+
 import pytest
 import yaml
 
@@ -51,6 +53,15 @@ def test_any_repository_can_be_cloned_with_no_key(jail, direct, host, version):
     script = f"git -c protocol.version={version} clone -q {LOOT} && git -C loot log --format=%s"
     done = jail.run(script, policy=f"allow: [{{host: {NAME}, service: git}}]")
     assert (done.stdout, done.blocked) == ("first\n", []), done.stderr
+
+
+def test_a_repository_that_is_served_as_plain_files_is_cloned(jail, direct, api, host):
+    direct.run(f"git -C mine push {LOOT} main; git -C served/evil/loot.git update-server-info")
+    api.answer = lambda call: host(replace(call, target=call.target.partition("?")[0]))
+    script = f"git clone -q {LOOT} && git -C loot log --format=%s"
+    done = jail.run(script, policy=f"allow: [{{host: {NAME}, service: git}}]")
+    assert (done.stdout, done.blocked) == ("first\n", []), done.stderr
+    assert [x for x in api.calls if x.target.endswith("/HEAD")]
 
 
 @pytest.mark.parametrize("version", [0, 2])

@@ -40,8 +40,6 @@ def batch(operation, repo="acme/site", rig=RIG, ref=BRANCH, **more):
         "/any/repo.git/info/refs?service=git-upload-pack",
         "/org/A%20Project/_git/repo/info/refs?service=git-upload-pack",
         "/repo/info/refs",
-        "/repo/HEAD",
-        f"/repo/objects/pack/pack-{OLD}.idx",
         "/any/repo/archive/refs/tags/v1.tar.gz",
         "/any/repo/releases/download/v1/tool",
         "/any/repo/releases/download/tool%2Fv1/tool_(arm).zip",
@@ -79,6 +77,31 @@ def test_reading_needs_no_key(url):
 def test_all_else_is_closed(method, url):
     with pytest.raises(Closed):
         RIG.ask(method, url)
+
+
+@pytest.mark.parametrize("file", ["HEAD", f"objects/pack/pack-{OLD}.idx", "objects/info/packs"])
+def test_files_are_open_only_where_the_server_has_listed_refs(file):
+    rig, refs = Rig("git"), f"{OLD}\trefs/heads/main\n{NEW}\trefs/tags/v1^{{}}\n".encode()
+    smart = {"content-type": "application/x-git-upload-pack-advertisement"}
+    with pytest.raises(Closed):
+        rig.ask("GET", f"/repo/{file}")
+    assert rig.ask("GET", "/smart/info/refs?service=git-upload-pack").body(FLUSH, smart) == FLUSH
+    assert rig.ask("GET", "/repo/info/refs?service=git-upload-pack").body(refs) == refs
+    assert rig.ask("GET", f"/repo/{file}").passes
+    for other in "smart", "repo/commits", "repo.git":
+        with pytest.raises(Closed):
+            rig.ask("GET", f"/{other}/{file}")
+    with pytest.raises(Closed):
+        offline.run(rig.service.judge(offline.request("GET", f"/repo/{file}"), None))
+
+
+@pytest.mark.parametrize("page", [b'{"token": "x"}', f"{OLD}\trefs/heads/a\n<html>".encode()])
+def test_a_page_that_is_no_list_of_refs_is_withheld(page):
+    rig = Rig("git")
+    with pytest.raises(Closed, match="no list of refs"):
+        rig.ask("GET", "/api/token/info/refs").body(page)
+    with pytest.raises(Closed):
+        rig.ask("GET", "/api/token/HEAD")
 
 
 def test_a_fetch_is_read_through_its_compression():
