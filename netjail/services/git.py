@@ -56,6 +56,12 @@ class Git(Service):
         "repos": REPOS,
         "push": Names("The branches that may be pushed.", example='"agent/*"', form=_REF_FORM),
         "tags": Names("The tags that may be pushed.", example='"nightly-*"', form=_REF_FORM),
+        "lfs_for": Names(
+            "The git hosts that keep their LFS objects on this one.",
+            example="git.example.com",
+            form=r"[A-Za-z0-9_.*-]{1,253}",
+            ignores_case=True,
+        ),
     }
 
     def __init__(self) -> None:
@@ -140,9 +146,14 @@ class Git(Service):
             await request.pace()
             _check_object(each)
         transfer = action._replace(passes_unread_body=operation == "upload")
-        return action._replace(on_body=partial(self._note_urls, _TRANSFERS[operation], transfer))
+        on_body = partial(self._note_urls, request.host, _TRANSFERS[operation], transfer)
+        return action._replace(on_body=on_body)
 
-    async def _note_urls(self, methods: dict[str, str], action: Action, response: Response) -> None:
+    async def _note_urls(
+        self, host: str, methods: dict[str, str], action: Action, response: Response
+    ) -> None:
+        # Or one host could open any endpoint of another, by naming it as an object's URL.
+        elsewhere = action._replace(needs=[*action.needs, {"lfs_for": host}])
         objects = member(await response.json(MAX_LFS_BYTES), "objects")
         for each in objects if isinstance(objects, list) else ():
             await response.pace()
@@ -155,7 +166,7 @@ class Git(Service):
                 except ValueError:
                     raise Unreadable("an object's URL is not valid") from None
                 key = _digest(method, url.hostname or "", url.path, url.query)
-                self._transfers.put(key, action)
+                self._transfers.put(key, action if url.hostname == host else elsewhere)
 
 
 def _is_plain(path: str) -> bool:

@@ -12,7 +12,7 @@ from tests.unit.services.test_git import BRANCH, NONE, commands, lines
 
 STORE = "store.example.com"
 KEYS = 'service: git, repos: [acme/site], push: ["agent/*"]'
-POLICY = f"allow: [{{host: {NAME}, {KEYS}}}, {{host: {STORE}, {KEYS}}}]"
+POLICY = f"allow: [{{host: {NAME}, {KEYS}}}, {{host: {STORE}, {KEYS}, lfs_for: {NAME}}}]"
 SITE, LOOT = f"https://{NAME}/acme/site.git", f"https://{NAME}/evil/loot.git"
 START = """set -e
 git config --global user.name A; git config --global user.email a@example.com

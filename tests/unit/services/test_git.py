@@ -6,7 +6,7 @@ from netjail.services import git, offline
 from netjail.services.git_protocol import FLUSH, pkt_line
 from netjail.services.reading import TooLarge, Unreadable
 from netjail.services.service import Closed
-from tests.unit.services.rig import HOST, Rig
+from tests.unit.services.rig import HOST, Judged, Rig, encoded
 
 KEYS = {"repos": ["acme/site", "group/*"], "push": ["agent/*"], "tags": ["nightly"]}
 RIG = Rig("git", **KEYS)
@@ -291,6 +291,24 @@ def test_an_object_goes_only_to_the_url_that_the_server_named_for_an_upload():
     for method, url in ("POST", "1?sig=a"), ("PUT", "1?sig=b"), ("PUT", "2"), ("PUT", "3"):
         with pytest.raises(Closed):
             rig.ask(method, f"/store/{url}")
+
+
+@pytest.mark.parametrize(("operation", "method"), [("download", "GET"), ("upload", "PUT")])
+def test_a_host_names_urls_on_another_only_if_that_ones_rule_lists_it(operation, method):
+    def passes(**keys):
+        rig, body = Rig("git", **KEYS, **keys), {"operation": operation, "objects": []}
+        body, headers = (
+            encoded(body | {"ref": {"name": BRANCH}}),
+            {"content-type": "application/json"},
+        )
+        url = "/acme/site.git/info/lfs/objects/batch"
+        theirs = offline.request("POST", url, headers, body, "other.example")
+        named = {"actions": {operation: {"href": f"https://{HOST}/api/contents/x"}}}
+        Judged(offline.run(rig.service.judge(theirs, None)), None).body({"objects": [named]})
+        return rig.ask(method, "/api/contents/x").passes
+
+    assert not passes()
+    assert passes(lfs_for="Other.example") and not passes(lfs_for="third.example")
 
 
 @pytest.mark.parametrize("keys", [{"repos": "acme/site.git"}, {"push": "refs/heads/main"}])
