@@ -41,7 +41,7 @@ class Pypi(Registry):
 
     def __init__(self) -> None:
         super().__init__()
-        self._last_pages: Remembered[str, Place] = Remembered(_MAX_PAGES)
+        self._last_pages: Remembered[tuple[str, str], Place] = Remembered(_MAX_PAGES)
 
     async def judge_path(self, request: Request, rules: Rules) -> Action:
         path, has_age = unquote(request.path), bool(min_age(rules))
@@ -81,7 +81,7 @@ class Pypi(Registry):
 
     def _note_page(self, project: str, page: Place, response: Response) -> None:
         if response.status in (200, 304):
-            self._last_pages.put(project, page)
+            self._last_pages.put((page.host, project), page)
 
     async def _file(self, request: Request, rules: Rules, path: str) -> Action:
         name = path.rpartition("/")[2]
@@ -94,7 +94,8 @@ class Pypi(Registry):
         above, is_usual, _ = file.target.partition("/packages/")
         beside = Place(file.host, f"{above if is_usual else ''}/simple/")
         for project, _ in _readings(name):
-            if not places and (last := self._last_pages.get(project)):
+            last = None if places else self._last_pages.get((file.host, project))
+            if last and file.target.startswith(_folder_above(last)):
                 yield last
             for host, base in places or [beside]:
                 yield Place(host, f"{base}{project}/")
@@ -131,6 +132,11 @@ class Pypi(Registry):
 def _is_an_index(place: Place, rules: Rules) -> bool:
     listed = (Place(host, unquote(base)) for host, base in indexes(rules))
     return place.target.endswith(_USUAL_BASES) or place in listed
+
+
+def _folder_above(page: Place) -> str:
+    """That which holds the page's index. Outside it, the page may be a stranger's to a file."""
+    return unquote(page.target).removesuffix("/").rsplit("/", 2)[0] + "/"
 
 
 def _normalised(project: str) -> str:

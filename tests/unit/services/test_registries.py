@@ -1,4 +1,5 @@
 import json
+from contextlib import nullcontext
 
 import pytest
 
@@ -174,6 +175,25 @@ def test_only_the_listed_index_vouches():
     listed = page(project({"2": YOUNG}, f"https://{HOST}{WHEEL}"))
     with pytest.raises(Closed, match="younger"):
         get(rig, WHEEL.format(2), served={"index.example.com/simple/my-lib/": listed})
+
+
+@pytest.mark.parametrize(
+    ("host", "index", "vouches"),
+    [
+        (HOST, "/r/+simple", True),
+        (HOST, "/theirs/simple", False),
+        ("b.example", "/r/simple", False),
+    ],
+)
+def test_without_index_a_page_dates_only_the_files_beside_it(host, index, vouches):
+    rig, file = Rig("pypi", min_age="3d"), "/r/+f/My_Lib-{}-py3-none-any.whl"
+    rules = ServiceRules(rig.rulebook, Target("tls", HOST, None, 443, "GET", "/"))
+    request = offline.request("GET", f"{index}/my-lib/", host=host, now=NOW)
+    action = offline.run(rig.service.judge(request, rules))
+    action.on_head(page({}))
+    offline.run(action.on_body(page(project({"2": OLD}, f"https://{HOST}{file}"))))
+    with nullcontext() if vouches else pytest.raises(Closed, match="as index: URL"):
+        assert get(rig, file.format(2), served={"/simple/my-lib/": page({}, 404)}).passes
 
 
 def test_a_policy_cannot_add_to_the_ceilings_index():
