@@ -47,9 +47,14 @@ class Npm(Registry):
                 return Action("ping")
             if not request.query and re.fullmatch("npm/v1/(keys|attestations/.+@[^/]+)", rest):
                 return Action("signatures")
+        above, package = _split(base[:-1])
+        is_plain = not (has_dash or request.query)
+        if has_age and is_plain and base not in own and above in own and _RELEASE.fullmatch(name):
+            pages = [_page(request.host, above, package)]  # for one version's page
+            return await self.download(request, rules, f"{package}@{name}", name, pages)
         # Without min_age, what lies deeper may be the page of one version.
         is_in_an_index = base in own if has_age else base.startswith(tuple(own))
-        if has_dash or request.query or not name or (indexes(rules) and not is_in_an_index):
+        if not (is_plain and name) or (indexes(rules) and not is_in_an_index):
             raise Closed("other", _WHAT_IS_OPEN)
         text = f"index {inert_path(name)}"
         if not has_age or request.method == "HEAD":

@@ -42,6 +42,8 @@ _NPM_SOURCES = (
     "share/nodejs/@npmcli/config/lib/definitions/definitions.js",  # as Debian lays them out
     "share/nodejs/npm/lib/utils/config/definitions.js",
 )
+# Not all beneath a registry, where a shared mirror may keep a Python index.
+_NPM_PATHS = ("*", "@**", "**.tgz", "-/**", "*/latest", *(f"*/{n}*.*.*" for n in range(10)))
 _NPM_DEFAULT = re.compile(r"(?:Definition|define)\('registry', \{\s*default: '(.+?)'")
 
 
@@ -328,8 +330,7 @@ def _for_npm(files: _OwnFiles) -> _Found:
     for key, index in settings.items():
         if re.fullmatch(r"(@[^:]+:)?registry", key):
             rule, base = _rule(index, "npm", files.label)
-            # Not all beneath it, where a shared mirror may keep a Python index.
-            rules.append(rule | {"paths": [base + x for x in ("*", "@**", "**.tgz", "-/**")]})
+            rules.append(rule | {"paths": [base + x for x in _NPM_PATHS]})
             if not index.is_default and key not in theirs:  # a newer pnpm has variables of its own
                 variables |= {f"{x}_config_{key}": rule["index"] for x in ("npm", "pnpm")}
     return rules, variables

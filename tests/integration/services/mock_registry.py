@@ -46,12 +46,13 @@ class MockRegistry(MockApi):
         page = {"meta": {"api-version": "1.1"}, "name": "sample", "versions": list(_AGES)}
         self.put(f"{index}/sample/", page | {"files": files}, Pypi.page_type)
 
-    def add_npm(self, registry=REGISTRY, store=REGISTRY):
+    def add_npm(self, registry=REGISTRY, store=REGISTRY, name="@lab/sample"):
         versions = {}
         for version in _AGES:
-            manifest = {"name": "@lab/sample", "version": version}
+            manifest = {"name": name, "version": version}
             members = {
                 "package.json": json.dumps(manifest),
+                "bin/pnpm.js": "require('..')",  # where Corepack looks
                 "index.js": f"console.log('{version}')",
             }
             with tarfile.open(fileobj=(tarball := io.BytesIO()), mode="w:gz") as archive:
@@ -59,11 +60,15 @@ class MockRegistry(MockApi):
                     entry = tarfile.TarInfo(f"package/{member}")
                     entry.size = len(text)
                     archive.addfile(entry, io.BytesIO(text.encode()))
-            self.put(url := f"{store}/@lab/sample/-/sample-{version}.tgz", tarball.getvalue())
+            url = f"{store}/{name}/-/{name.rpartition('/')[2]}-{version}.tgz"
+            self.put(url, tarball.getvalue())
             versions[version] = manifest | {"dist": {"tarball": f"https://{url}"}}
-        page = {"name": "@lab/sample", "dist-tags": {"latest": "2.0.0"}, "versions": versions}
+            self.put(f"{registry}/{name}/{version}", versions[version], "application/json")
+        page = {"name": name, "dist-tags": {"latest": "2.0.0"}, "versions": versions}
         times = {version: _date(age) for version, age in _AGES.items()}
-        self.put(f"{registry}/@lab%2fsample", page | {"time": times}, "application/json")
+        self.put(
+            f"{registry}/{name.replace('/', '%2f')}", page | {"time": times}, "application/json"
+        )
 
 
 def url_of(call) -> str:

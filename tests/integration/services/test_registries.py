@@ -137,6 +137,20 @@ def test_a_jail_with_its_own_home_gets_the_mirror_and_its_second_host(
     assert (done.stdout, done.blocked) == ("1.0.0\n", []), done.stderr
 
 
+@pytest.mark.parametrize(
+    ("preset", "version", "works"),
+    [("npm", "2.0.0", True), ("npm:min_age=3d", "1.0.0", True), ("npm:min_age=3d", "2.0.0", False)],
+)
+def test_corepack_gets_a_package_manager(jail, registry, place, preset, version, works):
+    require("corepack")
+    registry.add_npm(name="pnpm")
+    place["env"] |= {"COREPACK_NPM_REGISTRY": f"https://{REGISTRY}", "COREPACK_INTEGRITY_KEYS": "0"}
+    script = f"COREPACK_HOME=$PWD/corepack corepack pnpm@{version}"
+    done = jail.run(script, policy=f"presets: ['{preset}']", **place)
+    assert (done.stdout == f"{version}\n", done.blocked == []) == (works, works), done.stderr
+    assert works or not young_files(registry)
+
+
 def test_nothing_is_published(jail, direct, registry, place, work):
     registry.add_python()
     wheel = "sample-1.0.0-py3-none-any.whl"

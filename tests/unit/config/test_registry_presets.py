@@ -172,6 +172,7 @@ def test_both_share_a_mirror(pip, npm, monkeypatch):
     for service, base, paths in (
         ("pypi", pip, ["/simple/a/", "/packages/a-1.tar.gz", "/f/a-1-py3-none-any.whl.metadata"]),
         ("npm", npm, ["/a", "/@s%2fa", "/a/-/a-1.0.0.tgz", "/@s/a/-/a-1.0.0.tgz", "/-/ping"]),
+        ("npm", npm, ["/a/9.1.0", "/a/10.0.0-rc.1", "/a/latest", "/@s/a/1.0.0"]),
     ):
         for path in paths:
             _, decision = judge(rulebook, f"https://m.example{base}{path}", "GET")

@@ -247,6 +247,17 @@ def test_a_manifest_cannot_pose_as_a_packument():
         get(Rig("npm", min_age="3d"), "/a/a/-/a-2.tgz", served={"/a/a": page(forged)})
 
 
+@pytest.mark.parametrize("name", ["a", "@s/a", "@s%2fa"])
+def test_one_versions_page_is_dated_by_its_index(name):
+    rig = Rig("npm", min_age="3d", index=f"https://{HOST}/r/")
+    listed = page(packument({"1.0.0": OLD, "2.0.0": YOUNG}, latest="2.0.0"))
+    served = {f"/r/{name.replace('/', '%2f')}": listed}
+    assert get(rig, f"/r/{name}/1.0.0", served=served).passes
+    for version in "2.0.0", "latest", "1.0.0?version=2", "1.0.0/2.0.0":
+        with pytest.raises(Closed):
+            get(rig, f"/r/{name}/{version}", served=served)
+
+
 @pytest.mark.parametrize("index", [f"https://{HOST}/r/", "https://index.example.com/"])
 def test_npm_has_no_pages_outside_its_index(index):
     with pytest.raises(Closed):
