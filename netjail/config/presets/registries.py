@@ -34,7 +34,7 @@ _PIP_SOURCES = tuple(
 _PIP_DEFAULT = re.compile(
     r"""^PyPI = PackageIndex\(\s*["'](.+?)/?["'],\s*file_storage_domain=["'](.+?)["']""", re.M
 )
-_BAD_TOML = (tomllib.TOMLDecodeError, AttributeError, KeyError, TypeError, RecursionError)
+_BAD_TOML = (ValueError, AttributeError, KeyError, TypeError, RecursionError)
 _UV_NAME = r"[\w.-]+"
 _NPM_SOURCES = (
     "lib/node_modules/npm/node_modules/@npmcli/config/lib/definitions/definitions.js",

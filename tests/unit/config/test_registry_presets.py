@@ -259,6 +259,7 @@ def test_the_policy_outranks_what_is_handed_over(monkeypatch):
         ("uv.toml", "index-url='https://p.example'", {"UV_DEFAULT_INDEX", "UV_INDEX"}),
         ("pyproject.toml", "[[tool.uv.index]]\nurl='https://p.example'", {"UV_INDEX"}),
         ("pyproject.toml", "tool = 1", set()),
+        pytest.param("uv.toml", f"a = {'1' * 5000}", set(), id="a vast number"),
     ],
 )
 def test_no_variable_outranks_a_projects_own_index(file, text, withheld, machine, monkeypatch):
