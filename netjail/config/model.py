@@ -94,7 +94,7 @@ class Policy(Section):
     _policy_files: tuple[str, ...] = PrivateAttr(())
     _own_file: str | None = PrivateAttr(None)
     _password_files: tuple[str, ...] = PrivateAttr(())  # even for a proxy that is not in use
-    _preset_variables: tuple[tuple[str, str], ...] = PrivateAttr(())
+    _preset_variables: tuple[tuple[str, str, bool], ...] = PrivateAttr(())
     _overlooked: tuple[tuple[str, str], ...] = PrivateAttr(())  # a base's key, and its place
 
     def __init__(self, where: Callable[[Path], str] | None = None, /, **settings: Any) -> None:
@@ -373,7 +373,8 @@ def _digest(policy: Policy) -> str:
 def _environment(policy: Policy) -> EnvironmentRules:
     """A jail that gets the user's own settings needs no preset to repeat them."""
     env, is_apart = policy.env, policy.files.home or policy.env.keep is not None
-    defaults = policy._preset_variables if is_apart else ()
+    handed = policy._preset_variables if is_apart else ()
+    defaults = tuple((k, v) for k, v, needs_home in handed if policy.files.home or not needs_home)
     return EnvironmentRules(env.keep, env.drop, (*env.set.items(),), defaults)
 
 

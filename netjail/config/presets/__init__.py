@@ -33,7 +33,8 @@ _BUILTINS = {
 class Preset(NamedTuple):
     text: str  # a policy, as YAML
     # The user's own settings as variables, for a jail that would not get them.
-    variables: tuple[tuple[str, str], ...] = ()
+    # Each with its value, and whether it is only for a jail with its own home.
+    variables: tuple[tuple[str, str, bool], ...] = ()
 
 
 def preset_names() -> list[str]:
@@ -75,8 +76,8 @@ def preset(text: str) -> Preset:
 
     pairs = [each.split("=") for each in options]
     stores = [value for key, value in pairs if key == "files"]
-    rules, variables = worked_out(name, dict(pairs).get("min_age"), stores)
-    return Preset(_written(name) + rules, tuple(variables.items()))
+    rules, variables, hiding = worked_out(name, dict(pairs).get("min_age"), stores)
+    return Preset(_written(name) + rules, tuple((k, v, k in hiding) for k, v in variables.items()))
 
 
 def _written(name: str) -> str:

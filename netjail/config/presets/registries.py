@@ -56,19 +56,20 @@ class _Index(NamedTuple):
 
 
 _Rule = dict[str, Any]
-_Found = tuple[list[_Rule], dict[str, str]]  # with the variables that name their indexes
+# With the variables that name their indexes, and those of them that would hide a file's password.
+_Found = tuple[list[_Rule], dict[str, str], set[str]]
 
 
 def worked_out(
     preset: str, min_age: str | None, stores: Sequence[str]
-) -> tuple[str, dict[str, str]]:
+) -> tuple[str, dict[str, str], set[str]]:
     """The preset's `allow` as YAML, and its variables. Raises PolicyError."""
     files = _OwnFiles(preset)
-    rules, variables = _for_pip(files) if preset == "pip" else _for_npm(files)
+    rules, variables, hiding = _for_pip(files) if preset == "pip" else _for_npm(files)
     rules += [_store_rule(store, rule) for store in stores for rule in rules]
     age = {"min_age": min_age} if min_age else {}
     lines = dict.fromkeys(f"\n  - {json.dumps(rule | age)}" for rule in rules)
-    return f"allow:{''.join(lines) or ' []'}\n", variables
+    return f"allow:{''.join(lines) or ' []'}\n", variables, hiding
 
 
 def _store_rule(store: str, of_index: _Rule) -> _Rule:
@@ -220,6 +221,7 @@ def _for_pip(files: _OwnFiles) -> _Found:
         "UV_DEFAULT_INDEX": (uvs or pips)[:1],
         "UV_INDEX": [x for x in uvs_extra if not x.is_explicit],
     }
+    own = handed | {"PIP_INDEX_URL": pips[:1], "UV_DEFAULT_INDEX": uvs[:1]}
     variables = {name: _as_variable(indexes, files.label) for name, indexes in handed.items()}
     for_pip = f"{variables['PIP_INDEX_URL']} {variables['PIP_EXTRA_INDEX_URL']}"
     variables["PIP_TRUSTED_HOST"] = " ".join(  # or pip passes over an index that has no TLS
@@ -229,7 +231,12 @@ def _for_pip(files: _OwnFiles) -> _Found:
     variables = {name: value for name, value in variables.items() if value and name not in theirs}
     if "UV_DEFAULT_INDEX" in variables and uvs and uvs[0].source == "UV_INDEX_URL":
         variables["UV_INDEX_URL"] = variables.pop("UV_DEFAULT_INDEX")  # so that a kept one wins
-    return rules, variables
+    return rules, variables, {name for name, x in own.items() if any(map(_has_a_login, x))}
+
+
+def _has_a_login(index: _Index) -> bool:
+    """In a file, which a jail that shares the home reads itself."""
+    return "/" in index.source and "@" in urlsplit(index.url).netloc
 
 
 def _as_variable(indexes: Iterable[_Index], label: str) -> str:
@@ -327,13 +334,15 @@ def _for_npm(files: _OwnFiles) -> _Found:
     theirs = {key for text in files.of_the_project(".npmrc") for key, _ in npmrc_entries(text)}
     rules = []
     variables: dict[str, str] = {}
+    hiding: set[str] = set()
     for key, index in settings.items():
         if re.fullmatch(r"(@[^:]+:)?registry", key):
             rule, base = _rule(index, "npm", files.label)
             rules.append(rule | {"paths": [base + x for x in _NPM_PATHS]})
             if not index.is_default and key not in theirs:  # a newer pnpm has variables of its own
                 variables |= {f"{x}_config_{key}": rule["index"] for x in ("npm", "pnpm")}
-    return rules, variables
+                hiding |= {f"{x}_config_{key}" for x in ("npm", "pnpm") if _has_a_login(index)}
+    return rules, variables, hiding
 
 
 def _npm_settings(files: _OwnFiles, prefix: str | None) -> dict[str, _Index]:

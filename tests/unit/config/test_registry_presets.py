@@ -223,7 +223,7 @@ def in_the_jail(preset, **policy):
     return {k: v for k, v in variables.items() if k.startswith(("PIP_", "UV_", "npm_", "pnpm_"))}
 
 
-@pytest.mark.parametrize("apart", [{"files": {"home": "kept"}}, {"env": {"keep": []}}])
+@pytest.mark.parametrize("apart", [{"files": {"home": "kept"}}, {"files": {"home": "temporary"}}])
 def test_the_indexes_are_handed_over_with_no_password(apart, machine):
     text = "[global]\nindex-url=https://me:pw@a.example/s\nextra-index-url=http://pw@b.example"
     write(machine / "home/.config/pip/pip.conf", text)
@@ -239,6 +239,15 @@ def test_the_indexes_are_handed_over_with_no_password(apart, machine):
     }
     assert in_the_jail("npm", **apart)["npm_config_@s:registry"] == "https://e.example/"
     assert in_the_jail("pip") == {}  # it reads the settings itself, with their passwords
+
+
+@each_preset
+def test_no_variable_hides_a_password_in_a_home_that_the_jail_shares(preset, machine):
+    file, _, text = SETTINGS[preset]
+    write(machine / "home" / file, text.format("https://me:pw@a.example/s"))
+    variable = {"pip": "PIP_INDEX_URL", "npm": "npm_config_registry"}[preset]
+    assert variable not in in_the_jail(preset, env={"keep": []})
+    assert variable in in_the_jail(preset, env={"keep": []}, files={"home": "kept"})
 
 
 def test_the_policy_outranks_what_is_handed_over(monkeypatch):
