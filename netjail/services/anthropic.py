@@ -95,6 +95,8 @@ _MESSAGES = Shape(
         "compaction": Shape(texts("instructions")),
         "context_management": Shape({"edits": Shape(texts("instructions"))}),
         "fallbacks": Shape(_OUTPUT),
+        # Claude Code's auto mode names a folder here for each source of rules, as mcpServerPolicy.
+        "safeguards": Shape({"classifier_context": Shape(own("rule_roots"))}),
         **_OUTPUT,
     }
 )

@@ -48,6 +48,10 @@ def image(url):
     return {"input": [{"role": "user", "content": [{"type": "input_image", "image_url": url}]}]}
 
 
+def safeguard(**context):
+    return {"safeguards": [{"type": "dangerous_tool_use", "classifier_context": context}]}
+
+
 def tool(**fields):
     return {"tools": [fields]}
 
@@ -61,6 +65,8 @@ def tool(**fields):
         ("anthropic", tool(name="web_search", input_schema={"$schema": URL}), ""),
         ("anthropic", {"mcp_servers": [{"type": "url", "url": URL}]}, "mcp"),
         ("anthropic", {"mcp_servers": [], "container": None}, ""),
+        ("anthropic", safeguard(rule_roots={"mcpServerPolicy": "/project"}), ""),
+        ("anthropic", safeguard(mcp_servers=[{"url": URL}]), "mcp"),
         ("anthropic", {"container": "container_1"}, "code_execution"),
         (
             "anthropic",
