@@ -13,7 +13,13 @@ secrets:
     require: true
     optional: true
     allow_if_unset:
-      - https://auth.openai.com
+      - host: https://auth.openai.com
+        methods: [POST]
+        paths:
+          - /oauth/token
+          - /oauth/revoke
+          - /api/accounts/deviceauth/usercode
+          - /api/accounts/deviceauth/token
       - {host: "https://chatgpt.com", service: openai}
 
 # Telemetry and error reports. It tries chatgpt.com even with a key.

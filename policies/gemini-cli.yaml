@@ -13,7 +13,7 @@ secrets:
     require: true
     optional: true
     allow_if_unset:
-      - https://oauth2.googleapis.com
+      - {host: "https://oauth2.googleapis.com", methods: [POST], paths: [/token, /tokeninfo]}
       - {host: "https://cloudcode-pa.googleapis.com", service: gemini}
 
 # Telemetry, and a lookup of the account's e-mail address.

@@ -135,3 +135,32 @@ def test_claude_code_logs_in_from_inside_the_jail(netjail, lab, world, direct, w
         "POST platform.claude.com/v1/oauth/token",
     }
     assert "claude.ai" not in log.read_text()
+
+
+class CodexLogin(OpenAi):
+    host = "auth.openai.com"
+    other_answer = (
+        200,
+        json.dumps(
+            dict.fromkeys(("device_auth_id", "user_code", "authorization_code"), "code")
+            | dict.fromkeys(("code_challenge", "code_verifier", "refresh_token"), "code")
+            | {"interval": "1", "id_token": _JWT, "access_token": _JWT}
+        ),
+    )
+
+
+def test_codex_logs_in_and_out_from_inside_the_jail(netjail, lab, world, direct, work, project):
+    api = CodexLogin(project / "notes.txt", "cat notes.txt")
+    world.dns.set(api.host, SPARE.v4)
+    world.serve(SPARE.v4, 443, api.serve, lab.ca.server_context(api.host))
+    for command in "login --device-auth", "logout":
+        log = work / f"{command[:5]}.jsonl"
+        words = [netjail, "agent", "codex", "--log", log, "--", *command.split()]
+        process = direct.popen(words, cwd=project, stdin=subprocess.DEVNULL)
+        done = Running(process, log).finish(timeout=PATIENCE)
+        assert "Successfully logged" in done.stdout + done.stderr
+        assert not done.select(host=api.host, verdict="block")
+    assert {x.partition(api.host)[2] for x in api.asked} == {
+        *("/api/accounts/deviceauth/usercode", "/api/accounts/deviceauth/token"),
+        *("/oauth/token", "/oauth/revoke"),
+    }

@@ -85,8 +85,9 @@ def test_hosted_tools_and_other_endpoints_are_closed_either_way(reached, agent, 
     assert reached([MODEL[agent], *FOR_A_SUBSCRIPTION[agent]], agent, key, hosted) == []
 
 
-def test_a_login_opens_nothing_else_of_claudes_console(reached):
-    assert reached(["platform.claude.com/v1/oauth/other"], CLAUDE_CODE, key="") == []
+@pytest.mark.parametrize("agent", AGENTS, ids=lambda agent: agent.name)
+def test_a_login_opens_nothing_else_of_its_host(reached, agent):
+    assert reached([FOR_A_LOGIN[agent].replace("/token", "/other")], agent, key="") == []
 
 
 def test_the_manual_switches_the_web_tools_off_as_the_tests_of_the_real_agents_do():
