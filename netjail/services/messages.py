@@ -10,8 +10,8 @@ from netjail.services.reading import Buffer, Pace, TooLarge, Unreadable
 from netjail.services.strict_json import read_json
 from netjail.wire.http import Headers, values
 
-_JSON_TYPE = re.compile(r"application/(?:[a-z0-9.-]+\+)?json")
-_UTF_8 = re.compile(r'charset=("?)utf-?8\1')
+_JSON_TYPE = re.compile(r'application/(?:([^+]+)\+)?json(?: ?; ?charset=("?)utf-?8\2)?')
+_VENDORS = ("vnd.git-lfs", "vnd.github", "vnd.github.v3")
 
 
 class Source(Protocol):
@@ -150,10 +150,13 @@ class Request(Message):
         depth: int | None = None,
         brief: bool = False,
     ) -> Any:
-        """See `read_json`. Under another type, a server could read the same bytes as a form."""
-        if not _JSON_TYPE.fullmatch(self.media_type):
-            raise Unreadable("the body is not declared as JSON; send it as application/json")
-        for each in (self.header("content-type") or "").lower().split(";")[1:]:
-            if "charset" in each and not _UTF_8.fullmatch(each.strip()):
-                raise Unreadable("the body has another character set; send it as UTF-8")
+        """See `read_json`."""
+        require_json(self.header("content-type") or "", _VENDORS)
         return await read_json(await self.body(limit, codings), self.pace, depth, brief)
+
+
+def require_json(content_type: str, vendors: Collection[str] = ()) -> None:
+    """Some servers only search the header for a type that they know, so it may hold no more."""
+    found = _JSON_TYPE.fullmatch(content_type.lower())
+    if not found or found[1] not in (None, *vendors):
+        raise Unreadable("the body is not declared as JSON in UTF-8; send it as application/json")

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 from netjail.services.keys import Names
-from netjail.services.messages import Payload, Request
+from netjail.services.messages import Payload, Request, require_json
 from netjail.services.reading import Pace, Unreadable
 from netjail.services.service import Action, Closed, Rules, Service
 from netjail.services.shapes import UNKNOWN, Shape, hosted_tools_in
@@ -15,8 +15,6 @@ from netjail.services.strict_json import read_json
 CODINGS = ("gzip", "zstd")  # not deflate, which servers read with or without a header
 ID = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,200}"  # with no escape, which a server could read as a slash
 WEBSOCKET = "WebSocket"
-# Some servers only search the header for a type that they know.
-_JSON = re.compile(r'application/json(; ?charset=("?)utf-?8\2)?', re.IGNORECASE)
 
 
 class Endpoint(NamedTuple):
@@ -48,7 +46,7 @@ class ModelApi(Service):
         if endpoint.body is None:
             return action(endpoint.action, found)
         if endpoint.method == WEBSOCKET:
-            _require_json(request.header("content-type") or "application/json")
+            require_json(request.header("content-type") or "application/json")
             if request.header("sec-websocket-protocol") is not None:
                 raise Unreadable("a subprotocol could change how messages are read; ask for none")
             on_message = partial(self._judge_message, endpoint.action, endpoint.body)
@@ -94,14 +92,9 @@ class ModelApi(Service):
 
 async def json_of(request: Request, limit: int, depth: int | None = None) -> Any:
     """Google's SDK sends no body in place of an empty object."""
-    _require_json(request.header("content-type") or "")
+    require_json(request.header("content-type") or "")
     body = await request.body(limit, CODINGS)
     return await read_json(body, request.pace, depth, brief=True) if body else {}
-
-
-def _require_json(content_type: str) -> None:
-    if not _JSON.fullmatch(content_type):
-        raise Unreadable("the body is not declared as JSON in UTF-8; send it as application/json")
 
 
 def action(text: str, hosted_tools: Collection[str]) -> Action:
