@@ -169,8 +169,7 @@ class _Reader:
                     raise ValueError  # the window may have cut it
                 self._at = end
                 if is_kept:
-                    marks = sum(text.count(x, start, end) for x in ",[{") if is_nested else 0
-                    self._held += _size(text, end - start) + (1 + marks) * _VALUE_BYTES
+                    self._held += _parsed_size(text, start, end, is_nested)
                 return value
         if not is_nested:
             return await self._long_string(is_kept)
@@ -217,10 +216,14 @@ class _Reader:
             part: str = _DECODER.raw_decode(f'"{text[start:end]}"')[0]
             if is_kept and not (self._is_brief and parts):
                 parts.append(part := part[:BRIEF_LENGTH] if self._is_brief else part)
-                self._held += 2 * _size(part, len(part))  # once more when they are joined
+                self._held += _size(part, len(part))
             self._at = end
             if text.startswith('"', end):
                 self._at += 1
+                width = 1 if all(map(str.isascii, parts)) else 4  # one wide part widens all
+                self._held += width * sum(map(len, parts))
+                if len(parts) > 1:
+                    await self._step()
                 return Brief("".join(parts)) if self._is_brief else "".join(parts)
             if self._is_at_last_window or len(text) - end > _LONGEST_ESCAPE:
                 raise ValueError
@@ -276,6 +279,15 @@ class _Reader:
 def _end_of(pattern: re.Pattern[str], text: str, start: int) -> int:
     match = pattern.match(text, start)
     return match.end() if match else start
+
+
+def _parsed_size(text: str, start: int, end: int, is_nested: bool) -> int:
+    """One wide character, also as an escape, makes each in its string take up to four bytes."""
+    width = 1 if text.isascii() and text.find("\\u", start, end) < 0 else 4
+    values = 1
+    if is_nested:  # an object takes about twice as much, with its first key
+        values += sum(text.count(x, start, end) for x in ",[") + 2 * text.count("{", start, end)
+    return width * (end - start) + values * _VALUE_BYTES
 
 
 def _size(text: str, length: int) -> int:

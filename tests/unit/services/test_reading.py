@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import tracemalloc
 import zlib
 from unittest.mock import patch
 
@@ -111,3 +112,48 @@ def test_some_heads_are_refused_before_the_body_is_read(header):
 def test_the_start_of_a_compressed_body_is_not_read_as_plain():
     with pytest.raises(Unreadable):
         offline.run(offline.request("POST", "/", {"content-encoding": "gzip"}, b"x").start(1))
+
+
+def json_as(content_type):
+    request = offline.request("POST", "/", {"content-type": content_type}, b"{}")
+    return offline.run(request.json(100))
+
+
+@pytest.mark.parametrize(
+    "content_type",
+    [
+        "application/x-www-form-urlencoded+json",
+        "application/vnd.urlencoded+json",
+        "application/json; x=application/x-www-form-urlencoded",
+        "application/json; x=multipart/form-data; boundary=a",
+    ],
+)
+def test_no_type_of_json_holds_the_name_of_another(content_type):
+    with pytest.raises(Unreadable):
+        json_as(content_type)
+
+
+@pytest.mark.parametrize("kind", ["JSON", "vnd.git-lfs+json", "vnd.github.v3+json"])
+@pytest.mark.parametrize("rest", ["", ";charset=UTF-8", ' ; charset="utf-8"'])
+def test_the_types_that_clients_send_are_read(kind, rest):
+    assert json_as(f"application/{kind}{rest}") == {}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps(["x" * 20_000 + "😀"] * 50),
+        json.dumps("x" * 1_000_000 + "😀"),
+        "[" + ",".join(['{"ab":' * 20 + "0" + "}" * 20] * 1000) + "]",
+    ],
+    ids=["escaped wide characters", "one in a long string", "nested objects"],
+)
+def test_all_that_is_parsed_is_counted(text):
+    source, data = offline.Given(), text.encode()
+    tracemalloc.start()
+    try:
+        offline.run(read_json(data, source.pace))
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < source.held + 16 * strict_json.STEP_BYTES
