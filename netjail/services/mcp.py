@@ -1,5 +1,6 @@
 """The Model Context Protocol over HTTP: only the listed tools can be called, or are shown."""
 
+import re
 from functools import partial
 from typing import Any, ClassVar
 
@@ -14,6 +15,7 @@ MAX_BODY_BYTES = 32 * MIB
 MAX_BATCH = 100
 _REFUSED = -32090  # JSON-RPC leaves -32000 to -32099 to servers
 _CALL, _LIST = "tools/call", "tools/list"
+_PART_OF_A_MESSAGE = re.compile(r"\W*(?:jsonrpc|method|params)\b", re.IGNORECASE)
 # These read, or keep a session going. An extension's method could do anything.
 _OPEN_METHODS = frozenset(
     """
@@ -30,6 +32,8 @@ class Mcp(Service):
     keys: ClassVar = {"tools": Names("The tools that may be called.", example='search, "get_*"')}
 
     async def judge(self, request: Request, rules: Rules) -> Action:
+        if any(_PART_OF_A_MESSAGE.match(name) for name, _ in request.parameters):
+            raise Closed("other parameter", "its query could change a message; use only the body")
         on_event = partial(_without_closed_tools_in_event, rules)
         if request.method == "GET":  # a tool list comes here on resuming, and in the old transport
             return Action("listen", on_event=on_event)

@@ -97,3 +97,12 @@ def test_a_refusal_is_an_error_that_the_sdk_reads():
     answer = post(message("tools/call", name="erase")).action.error("no")
     error = mcp_types.JSONRPCError.model_validate_json(answer.body)
     assert (answer.status, error.id, error.error.message) == (200, 7, "no")
+
+
+@pytest.mark.parametrize("query", ["method=tools/call", "a=1;params[name]=erase", "Params.name=x"])
+@pytest.mark.parametrize("method", ["GET", "POST"])
+def test_no_query_stands_in_for_a_message(method, query):
+    body = message("tools/call", name="search")
+    with pytest.raises(Closed, match="query"):
+        RIG.ask(method, f"/mcp?{query}", body)
+    assert RIG.ask(method, "/mcp?session_id=1&features=docs", body).passes
