@@ -1,5 +1,6 @@
 """The handler that has a request read by its rule's service, and then judged by what it needs."""
 
+import re
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -29,6 +30,7 @@ _MAX_DETAIL_LENGTH = 500
 _CONDITIONS = ("range", "if-range", "if-none-match", "if-modified-since")
 _FOR_OWN_REQUESTS = (b"authorization", b"user-agent")
 _FOR_ONE_HOP = {b"", b"close", b"keep-alive", b"upgrade", b"te", b"http2-settings"}
+_PLAIN_NAME = re.compile(rb"[a-z0-9_-]+")
 _ABOUT_THE_BODY = (b"content-", b"transfer-encoding")
 
 ErrorForm = Callable[[str], Answer]
@@ -162,6 +164,8 @@ def _require_one_reading(headers: Headers) -> None:
     named = b",".join(values(headers, b"connection")).lower().split(b",")
     if not _FOR_ONE_HOP.issuperset(map(bytes.strip, named)):
         raise Unreadable("Connection names a header that the server may not get; leave it out")
+    if not all(_PLAIN_NAME.fullmatch(name) for name, _ in headers):  # CGI reads any sign as -
+        raise Unreadable("a header's name holds a sign other than - and _; spell it with -")
     if any(b"_" in x and x.replace(b"_", b"-").startswith(_ABOUT_THE_BODY) for x, _ in headers):
         raise Unreadable("a header about the body has _ in its name; spell it with -")
 
