@@ -29,6 +29,9 @@ LARGE_BODY_BYTES = 48 * MIB
 STALL_SECONDS = 15
 LARGE_BODIES = 2
 HUGE_BODY_BYTES = 544 * MIB  # one of the large may grow to this
+# A few bytes can stand for many once decompressed or parsed, so the most depends on what came.
+ANY_BODY_BYTES = 128 * MIB
+BYTES_PER_BYTE_SENT = 4
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _TINY_BODY_BYTES = 256 * KIB
@@ -139,13 +142,13 @@ def map_large_blocks() -> None:
 class Room:
     """For one body and what is made of it. None waits for a smaller one, so none deadlocks."""
 
-    __slots__ = ("_bodies", "_is_huge", "_is_large", "_share", "size")
+    __slots__ = ("_bodies", "_is_huge", "_is_large", "_sent", "_share", "size")
 
     def __init__(self, bodies: Bodies) -> None:
         self._bodies = bodies
         self._share = Share(bodies.small)
         self._is_large = self._is_huge = False
-        self.size = 0
+        self.size = self._sent = 0
 
     def __enter__(self) -> Self:
         return self
@@ -153,12 +156,16 @@ class Room:
     def __exit__(self, *_: object) -> None:
         self.empty()
 
+    async def receive(self, growth: int) -> None:
+        """For bytes as a peer sends them."""
+        self._sent += growth
+        await self.grow(growth)
+
     async def grow(self, growth: int) -> None:
+        """For what is made of them."""
         size = self.size + growth
-        if size > HUGE_BODY_BYTES:
-            raise OverLimit(
-                f"reading one body may take {HUGE_BODY_BYTES // MIB} MiB; send less at once"
-            )
+        if size > (most := min(HUGE_BODY_BYTES, ANY_BODY_BYTES + BYTES_PER_BYTE_SENT * self._sent)):
+            raise OverLimit(f"reading this body may take {most // MIB} MiB; send less at once")
         if growth and not (self._is_large or self._bodies.has_room_for_small(size, growth)):
             await self._bodies.take(self._bodies.large)
             self._is_large = True
@@ -199,7 +206,8 @@ class Room:
             self._bodies.large.release()
         if self._is_huge:
             self._bodies.huge.release()
-        self._is_large, self._is_huge, self.size = False, False, 0
+        self._is_large = self._is_huge = False
+        self.size = self._sent = 0
         self._share.set(0)
 
 

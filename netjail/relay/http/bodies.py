@@ -72,7 +72,7 @@ class HeldBody:
 
     async def _count(self, size: int) -> None:
         if size > self._counted:
-            await self._body.room.grow(size - self._counted)
+            await self._body.room.receive(size - self._counted)
             self._counted = size
 
 

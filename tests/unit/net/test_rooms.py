@@ -16,7 +16,7 @@ def test_large_bodies_take_turns_and_a_tiny_one_passes_them():
         with Room(bodies) as tiny:
             await asyncio.wait_for(tiny.grow(1000), 5)
         with pytest.raises(OverLimit):
-            await rooms[24].grow(HUGE_BODY_BYTES)
+            await rooms[24].receive(HUGE_BODY_BYTES)
         await rooms[24].grow(LARGE_BODY_BYTES)
         growing[25] = asyncio.ensure_future(rooms[25].grow(LARGE_BODY_BYTES))
         await asyncio.sleep(0)
@@ -45,5 +45,17 @@ def test_a_body_that_stands_still_keeps_its_turn_only_while_nobody_waits(monkeyp
             await asyncio.wait_for(stopped, 5)
         await asyncio.wait_for(waiting, 5)
         assert bodies.waiting == 0
+
+    asyncio.run(main())
+
+
+def test_only_what_a_peer_has_sent_earns_the_largest_room():
+    async def main():
+        with (room := Room(Bodies())):
+            await room.receive(513 * MIB)
+        await room.receive(MIB)
+        await room.grow(131 * MIB)
+        with pytest.raises(OverLimit, match="132 MiB"):
+            await room.grow(1)
 
     asyncio.run(main())

@@ -76,7 +76,8 @@ class JudgedWebSocket:
                     continue
                 if len(sent) + head.size > MAX_MESSAGE_BYTES:
                     raise TooLarge(MAX_MESSAGE_BYTES)
-                await room.grow(len(head.raw) + 2 * head.size)
+                await room.receive(len(head.raw) + head.size)
+                await room.grow(head.size)
                 first = first or head
                 if not await _read_frame(client, room, head, sent, data):
                     return False
