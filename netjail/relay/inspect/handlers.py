@@ -10,7 +10,7 @@ from netjail.policy.paths import BadPath, checked_path
 from netjail.policy.target import Target
 from netjail.relay.admission import Admission
 from netjail.relay.http.exchange import Exchange, Handler
-from netjail.relay.inspect.scrubber import Messages, Scrubber, grpc_size, websocket_size
+from netjail.relay.inspect.scrubber import Escaped, Messages, Scrubber, grpc_size, websocket_size
 from netjail.relay.refusals import Uninspectable, refusal_for
 from netjail.relay.vault import Credential, brings_other_credentials, swap_in
 from netjail.wire import WireError
@@ -130,11 +130,12 @@ class Secrets(Handler):
 
     def __init__(self, credentials: Sequence[Credential]) -> None:
         self._credentials = credentials
+        self._escaped = Escaped(swap_in(credentials, [])[1])
         self.refuse_unread = _could_hide_a_secret
 
     def on_request(self, exchange: Exchange) -> None:
         exchange.headers, swaps = swap_in(self._credentials, _uncompressed(exchange.headers))
-        exchange.filter = Scrubber(swaps)
+        exchange.filter = Scrubber(swaps, self._escaped)
 
     def on_response(self, exchange: Exchange, status: int, headers: Headers) -> None:
         assert isinstance(exchange.filter, Scrubber)

@@ -8,19 +8,52 @@ MessageSize = Callable[[bytes], int | None]
 _MAX_HEADER_BYTES = 10
 _IN_TOKENS = (string.ascii_letters + string.digits + "+/=_.~-").encode()
 _PRINTABLE = bytes(range(0x20, 0x7F))
+_IN_EVERY_JSON = {'"': r"\"", "\\": r"\\"}
+# What JSON writers escape unasked. None escapes a letter or a digit.
+_JSON_WRITERS = [
+    str.maketrans(_IN_EVERY_JSON | more)
+    for more in (
+        {},
+        {"/": r"\/"},  # PHP
+        {x: rf"\u{ord(x):04x}" for x in "<>&"},  # Go, Rails
+        {x: rf"\u{ord(x):04x}" for x in "<>&'="},  # Gson, protocol buffers
+        {x: rf"\u{ord(x):04X}" for x in "<>&'+`\""},  # .NET
+    )
+]
+
+
+class Escaped:
+    """Secrets as they stand in a JSON string. Each mask is padded to its form's length."""
+
+    def __init__(self, swaps: Mapping[bytes, bytes]) -> None:
+        self.swaps = {
+            form: mask.ljust(len(form), b"0")
+            for secret, mask in swaps.items()
+            for writer in _JSON_WRITERS
+            if (form := secret.decode().translate(writer).encode()) != secret
+        }
+        # Not the longest form's length, which would tell how many signs a secret has.
+        self.reach = len(r"\u0000") * max(map(len, swaps), default=0)
+
+
+_NONE = Escaped({})
 
 
 class Scrubber:
     """Each mask is as long as its secret, so no length in any framing changes."""
 
-    def __init__(self, swaps: Mapping[bytes, bytes]) -> None:
+    def __init__(self, swaps: Mapping[bytes, bytes], escaped: Escaped = _NONE) -> None:
         self._swaps = sorted(swaps.items(), key=lambda swap: -len(swap[0]))
+        self._escaped = escaped
         are_tokens = not any(secret.translate(None, _IN_TOKENS) for secret in swaps)
         self._alphabet = _IN_TOKENS if are_tokens else _PRINTABLE
         self._held = b""
         self.messages: Messages | None = None
 
     def whole(self, data: bytes) -> bytes:
+        if self._escaped.swaps and b"\\" in data:
+            for form in sorted(self._escaped.swaps, key=len, reverse=True):
+                data = data.replace(form, self._escaped.swaps[form])
         for secret, mask in self._swaps:
             data = data.replace(secret, mask)
         return data
@@ -32,14 +65,23 @@ class Scrubber:
         """
         is_complete = self.messages is not None and self.messages.ends_with(data)
         data = self.whole(self._held + data)
-        tail = b"" if is_complete else data[1 - len(self._swaps[0][0]) :]
-        cut = len(data) - len(tail) + len(tail.rstrip(self._alphabet))
+        cut = len(data) - (0 if is_complete else self._to_hold(data))
         self._held = data[cut:]
         return data[:cut]
+
+    def _to_hold(self, data: bytes) -> int:
+        plain = _run_at_end(data, len(self._swaps[0][0]) - 1, self._alphabet)
+        escaped = _run_at_end(data, self._escaped.reach, self._alphabet + b"\\")
+        return max(plain, escaped) if data.find(b"\\", len(data) - escaped) >= 0 else plain
 
     def flush(self) -> bytes:
         held, self._held = self._held, b""
         return held
+
+
+def _run_at_end(data: bytes, most: int, alphabet: bytes) -> int:
+    tail = data[max(0, len(data) - most) :]
+    return len(tail) - len(tail.rstrip(alphabet))
 
 
 class Messages:

@@ -1,5 +1,6 @@
 """No framing, header or neighbouring rule gets a request past its service."""
 
+import gzip
 import json
 
 import pytest
@@ -89,6 +90,7 @@ while data := peer.recv(9999):
         "-H 'Content-Type:' -H 'Content_Type: application/json'",
         "-H 'Content-Type: application/json' -H 'Content_Encoding: br'",
         "-H 'Content-Type: application/json' -H 'Content_Length: 2'",
+        "-H 'Content-Type: application/json' -H 'Content.Encoding: br'",
         "-H 'Content-Type: application/json' -H 'Transfer_Encoding: chunked'",
         "-H 'Content-Type: application/json' -H 'Connection: keep-alive, Content-Type'",
     ],
@@ -201,3 +203,28 @@ subprocess.run(sys.argv[2], shell=True)
     done = probed([PYTHON, "-c", client, start, f"{POST} @body -m 30 https://{NAME}/whole"])
     assert statuses(done) == [200]
     assert {x.reason for x in done.blocked} == {"limit"}
+
+
+@pytest.mark.parametrize("coding", ["identity", "gzip"])
+def test_a_small_body_cannot_swell_to_the_room_of_the_largest(probed, api, work, coding):
+    body = b'{"word": "good", "filler": [%b0]}' % (b"[]," * 1_000_000)
+    (work / "body").write_bytes(gzip.compress(body) if coding == "gzip" else body)
+    done = probed(f"{POST} @body -H 'Content-Encoding: {coding}' https://{NAME}/whole")
+    assert (api.calls, [x.reason for x in done.blocked]) == ([], ["limit"])
+
+
+@pytest.mark.parametrize("escape", [("/", r"\/"), ("+", r"\u002B"), ("=", r"\u003d")])
+@pytest.mark.parametrize("client", ["http1", "http2"])
+def test_an_echo_with_the_escapes_of_json_is_masked(probed, api, client, escape):
+    key = "first/second+third=="
+
+    def echo(call):
+        assert call.headers["authorization"] == key
+        return 200, {}, json.dumps({"word": key, "versions": {}}).replace(*escape).encode()
+
+    api.answer = echo
+    ask = f'{CURL} -H "Authorization: $KEY" {CLIENTS[client]}'
+    script = f"{ask}/index; {ask}/learnt; {ask}/whole --json '{GOOD}'"
+    done = probed(script, **WITH_SECRET | {"env": {"KEY": key}})
+    assert "versions" in done.stdout
+    assert "second" not in done.stdout + done.stderr + done.blocked[0].action

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from netjail.relay.inspect.scrubber import Messages, Scrubber, grpc_size, websocket_size
+from netjail.relay.inspect.scrubber import Escaped, Messages, Scrubber, grpc_size, websocket_size
 from tests.unit.wire.inputs import with_pieces
 
 SECRET, PLACEHOLDER = b"ssecrets", b"XXXXXXXX"
@@ -53,3 +53,28 @@ def test_the_end_of_a_message_is_not(size_of, header):
     for _ in range(2):
         sent = b"".join(scrubber.feed(bytes([byte])) for byte in header + SECRET + b"-s")
         assert sent == header + PLACEHOLDER + b"-s"
+
+
+@pytest.mark.parametrize(
+    ("secret", "form"),
+    [
+        (b"one/two/three", rb"one\/two\/three"),
+        (b"+one+two+three+", rb"\u002Bone\u002Btwo\u002Bthree\u002B"),
+        (b'a "b" <c> d', rb"a \"b\" \u003cc\u003e d"),
+    ],
+)
+def test_an_escaped_echo_is_masked_however_it_is_cut(secret, form):
+    swaps, data = {secret: b"X" * len(secret)}, b'["%b"]' % form
+    for size in range(1, len(data)):
+        scrubber = Scrubber(swaps, Escaped(swaps))
+        pieces = [scrubber.feed(data[at : at + size]) for at in range(0, len(data), size)]
+        assert b"".join(pieces) + scrubber.flush() == b'["%b"]' % swaps[secret].ljust(
+            len(form), b"0"
+        )
+
+
+def test_what_is_held_back_says_nothing_of_the_signs_in_a_secret():
+    scrubbers = (
+        Scrubber(x, Escaped(x)) for x in ({SECRET: PLACEHOLDER}, {b"a+b+c/d=": PLACEHOLDER})
+    )
+    assert len({len(x.feed(rb"z\/" * 100)) for x in scrubbers}) == 1
