@@ -9,8 +9,9 @@ _MAX_HEADER_BYTES = 10
 _IN_TOKENS = (string.ascii_letters + string.digits + "+/=_.~-").encode()
 _PRINTABLE = bytes(range(0x20, 0x7F))
 _IN_EVERY_JSON = {'"': r"\"", "\\": r"\\"}
-# What JSON writers escape unasked. None escapes a letter or a digit.
-_JSON_WRITERS = [
+_IN_A_URL = " " + string.punctuation.translate(dict.fromkeys(b"-._~"))
+# What writers escape unasked. None escapes a letter or a digit.
+_WRITERS = [
     str.maketrans(_IN_EVERY_JSON | more)
     for more in (
         {},
@@ -19,17 +20,21 @@ _JSON_WRITERS = [
         {x: rf"\u{ord(x):04x}" for x in "<>&'="},  # Gson, protocol buffers
         {x: rf"\u{ord(x):04X}" for x in "<>&'+`\""},  # .NET
     )
+] + [
+    {ord(x): form.format(ord(x)) for x in _IN_A_URL if x != kept}
+    for form in ("%{:02X}", "%{:02x}")
+    for kept in ("", "/")
 ]
 
 
 class Escaped:
-    """Secrets as they stand in a JSON string. Each mask is padded to its form's length."""
+    """Secrets as they stand in a JSON string or a URL. Each mask is padded to its form's length."""
 
     def __init__(self, swaps: Mapping[bytes, bytes]) -> None:
         self.swaps = {
             form: mask.ljust(len(form), b"0")
             for secret, mask in swaps.items()
-            for writer in _JSON_WRITERS
+            for writer in _WRITERS
             if (form := secret.decode().translate(writer).encode()) != secret
         }
         # Not the longest form's length, which would tell how many signs a secret has.
@@ -51,7 +56,7 @@ class Scrubber:
         self.messages: Messages | None = None
 
     def whole(self, data: bytes) -> bytes:
-        if self._escaped.swaps and b"\\" in data:
+        if self._escaped.swaps and _has_an_escape(data):
             for form in sorted(self._escaped.swaps, key=len, reverse=True):
                 data = data.replace(form, self._escaped.swaps[form])
         for secret, mask in self._swaps:
@@ -71,12 +76,16 @@ class Scrubber:
 
     def _to_hold(self, data: bytes) -> int:
         plain = _run_at_end(data, len(self._swaps[0][0]) - 1, self._alphabet)
-        escaped = _run_at_end(data, self._escaped.reach, self._alphabet + b"\\")
-        return max(plain, escaped) if data.find(b"\\", len(data) - escaped) >= 0 else plain
+        escaped = _run_at_end(data, self._escaped.reach, self._alphabet + b"\\%")
+        return max(plain, escaped) if _has_an_escape(data[len(data) - escaped :]) else plain
 
     def flush(self) -> bytes:
         held, self._held = self._held, b""
         return held
+
+
+def _has_an_escape(data: bytes) -> bool:
+    return b"\\" in data or b"%" in data
 
 
 def _run_at_end(data: bytes, most: int, alphabet: bytes) -> int:
