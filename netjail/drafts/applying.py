@@ -84,7 +84,10 @@ def apply_to_branch(changes: Changes, name: str) -> list[str]:
     for base in sorted(draft.base.repositories, key=lambda each: each.top):
         files = {x.path: x.after for x in changes.files if owners[x.path] is base}
         commits = next((x for x in changes.repositories if x.base is base), None)
-        if (files or commits) and (why := draft.base.why_closed_to_git(base, [BRANCHES + name])):
+        others = (x.removeprefix(BRANCHES) for x in (commits.moved if commits else ()))
+        names = [name, *(f"{name}-{x}" for x in (*others, os.path.basename(base.top)))]
+        why = draft.base.why_closed_to_git(base, [BRANCHES + x for x in names])
+        if why and (files or commits):
             raise NetjailError(
                 f"--branch must write in {printable(base.common)}, and {why}; leave it out"
             )
@@ -159,7 +162,8 @@ def _delete(draft: Draft, change: Change) -> None:
     if (status := PROJECT.status(change.path)) and not stat.S_ISDIR(status.st_mode):
         PROJECT.unlink(change.path)
     for folder in ancestors(os.path.dirname(change.path)):
-        if draft.files.is_folder(folder) or not PROJECT.remove_if_empty(folder):
+        is_kept = draft.files.is_folder(folder) or folder in draft.base.passed
+        if is_kept or not PROJECT.remove_if_empty(folder):
             break
 
 

@@ -26,6 +26,7 @@ from netjail.drafts.store import (
     mode_of,
 )
 from netjail.errors import PolicyError, SetupError
+from netjail.linux.confinement import Sight
 from netjail.linux.folders import remove
 from netjail.linux.mounts import is_within
 from netjail.linux.paths import Resolver, ancestors
@@ -246,7 +247,9 @@ class _Sorter:
         inner = (x.top for x in draft.base.repositories if x.top not in draft.base.parts)
         for top in (x for x in inner if not draft.files.status(f"{x}/.git")):
             self._closed = {top: "the jail moved or removed this repository"} | self._closed
-        strictest_last = sorted(closed.items(), key=lambda each: each[1] in _FOR_GOOD)
+        strictest_last = sorted(
+            [*closed.items(), *draft.base.passed.items()], key=lambda each: each[1] in _FOR_GOOD
+        )
         self._on_the_way = {x: why for path, why in strictest_last for x in ancestors(path)}
         self._ignored = set(self._ignored_of(paths))
         self._old_folders = {
@@ -313,12 +316,16 @@ class _Sorter:
 
     def _ignored_of(self, paths: list[str]) -> Iterator[str]:
         """By the rules of the base, so that the jail cannot hide a change or bring one in."""
-        for base in sorted(self._draft.base.repositories, key=lambda x: x.top, reverse=True):
-            inside = {x.removeprefix(f"{base.top}/") for x in paths if is_within(x, base.top)}
-            paths = [x for x in paths if not is_within(x, base.top)]
-            if asked := [x for x in inside if x not in base.index and x != base.top]:
-                rules = self._draft.rules.root
-                git = Git(base.git, rules + base.top, self._draft.base.sight_of(base, rules))
+        draft = self._draft
+        known = {x.top: x for x in draft.base.repositories}
+        for top in sorted([*known, *draft.base.without_git], reverse=True):
+            inside = {x.removeprefix(f"{top}/") for x in paths if is_within(x, top) and x != top}
+            paths = [x for x in paths if not is_within(x, top)]
+            base = known.get(top)
+            if asked := inside.difference(base.index if base else ()):
+                folder = base.git if base else draft.empty_repository
+                folders = *draft.base.parts, draft.rules.root, folder
+                git = Git(folder, draft.rules.root + top, Sight(folders, draft.base.hidden))
                 given = os.fsencode("".join(f"./{x}\0" for x in asked))
                 found = git.fields("check-ignore", "--no-index", "--stdin", "-z", given=given)
-                yield from (f"{base.top}/{x.removeprefix('./')}" for x in found)
+                yield from (f"{top}/{x.removeprefix('./')}" for x in found)

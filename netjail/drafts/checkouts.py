@@ -92,7 +92,7 @@ def _named_in(file: str, resolver: Resolver, start: str, prefix: str = "") -> st
 
 def _end_of(path: str, file: str, resolver: Resolver) -> Found:
     """Of a path that this file of git's names. Through /proc, git would come to another."""
-    resolver.refuse_planted_link(found := resolver.find(path), printable(file))
+    resolver.refuse_planted_link(found := resolver.find(path), printable(file), tells_target=False)
     if "/proc" in found.way:
         raise PolicyError(f"{printable(file)} leads through /proc; give it a plain path")
     return found
@@ -100,7 +100,7 @@ def _end_of(path: str, file: str, resolver: Resolver) -> Found:
 
 def _text(path: str, resolver: Resolver) -> str:
     """Empty if it is missing. Raises PolicyError if git might read it in another way."""
-    resolver.refuse_planted_link(found := resolver.find(path), printable(path))
+    resolver.refuse_planted_link(found := resolver.find(path), printable(path), tells_target=False)
     if not found.mode and found.error in NOTHING_THERE:
         return ""
     try:

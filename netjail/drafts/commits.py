@@ -78,7 +78,7 @@ def read_commits(
     `closed` gives the branches that stay behind, and why.
     """
     folders = _gathered(draft, base, f"{scratch}/theirs"), _borrowing(base, f"{scratch}/checked")
-    sight = draft.base.sight_of(base)._replace(untrusted=base.stores, writable=[scratch])
+    sight = draft.base.sight_of(base)._replace(writable=[scratch])
     theirs, checked = (Git(x, sight=sight) for x in folders)
     refs = theirs.refs()
     found = Commits(base, *theirs.head(), checked, f"{scratch}/pack")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from netjail.drafts.git import Git, GitFailed, has_git, setting_lines
+from netjail.drafts.git import GitFailed, has_git, setting_lines, settings_of
 from netjail.drafts.store import PROJECT
 
 _SETTINGS = ("config", "config.worktree")
@@ -47,7 +47,7 @@ def without_credentials(path: str) -> bytes | None:
     if path in (f"{folder}/{name}" for name in _SETTINGS):
         settings = []
         with suppress(GitFailed):  # then we cannot tell what is in it
-            settings = Git(os.devnull).settings(text) if has_git() else []
+            settings = settings_of(text) if has_git() else []
         kept = (x for x in settings if x[0].partition(".")[0] in _SECTIONS)
         text = os.fsencode(setting_lines((*kept, *_FOR_COPIES)))
     return _USER_IN_URL.sub(b"", text)

@@ -171,17 +171,15 @@ class Git:
         output = self.run(*words, given=given, may_find_nothing=True)
         return os.fsdecode(output).split("\0")[:-1]
 
-    def settings(self, text: bytes | None = None) -> list[tuple[str, str]]:
-        """Those in a file's text, or else all but our own."""
-        if text is None:
-            return [(x.key, x.value) for x in self.all_settings if x.scope != "command"]
-        return [(x.key, x.value) for x in self._read_settings("--file", "-", given=text)]
+    def settings(self) -> list[tuple[str, str]]:
+        """All but our own."""
+        return [(x.key, x.value) for x in self.all_settings if x.scope != "command"]
 
     @cached_property
     def all_settings(self) -> list[Setting]:
-        return self._read_settings()
+        return self.read_settings()
 
-    def _read_settings(self, *source: str, given: bytes = b"") -> list[Setting]:
+    def read_settings(self, *source: str, given: bytes = b"") -> list[Setting]:
         """If a `source` is named, what it includes is not read."""
         includes = "--no-includes" if source else "--includes"
         words = "config", includes, *source, "--show-scope", "--show-origin", "-lz"
@@ -230,15 +228,27 @@ class Git:
         return {path: " ".join(entry.split()[::2]) for entry, path in rows}
 
 
+def users_settings_files() -> list[str]:
+    in_config = f"{os.path.dirname(config_folder())}/git/config"
+    return ["/etc/gitconfig", in_config, os.path.expanduser("~/.gitconfig")]
+
+
 @cache
 def _trusted_files(project: frozenset[str]) -> list[Found]:
     """git's installation and the user's settings, wherever the command was given."""
     resolver = Resolver(project, works_here=False)
     program = resolver.find(shutil.which("git", path=SYSTEM_PATH) or "/usr/bin/git")
     system = [program, *map(resolver.find, (*SYSTEM, re.sub("/bin/git$", "", program.path)))]
-    usual = [f"{os.path.dirname(config_folder())}/git/{x}" for x in ("config", *RULE_FILES)]
-    files = [usual[0], "/etc/gitconfig", os.path.expanduser("~/.gitconfig")]
-    settings = settings_in(files, resolver, but_not_in=project)
+    usual = [f"{os.path.dirname(config_folder())}/git/{x}" for x in RULE_FILES]
+    files = users_settings_files()
+    dotfiles = {None, *(resolver.checkout_of(resolver.find(x).path) for x in files)}
+
+    def may_name_more(path: str) -> bool:
+        """A jail may have written a file that lies in a project."""
+        is_drafted = any(is_within(path, x) for x in project)
+        return not is_drafted and resolver.checkout_of(path) in dotfiles
+
+    settings = settings_in(files, resolver, may_name_more)
     rules = (os.path.expanduser(x.value) for x in settings if x.key in RULE_FILES.values())
     named = filter(os.path.isabs, (*files, *usual, *rules, *included_by(settings)))
     users = [x for x in map(resolver.find, named) if stat.S_ISREG(x.mode)]
@@ -253,22 +263,25 @@ def _looping(found: Found, link: str) -> Found:
 
 
 def settings_in(
-    files: Iterable[str], resolver: Resolver, but_not_in: Iterable[str] = ()
+    files: Iterable[str], resolver: Resolver, is_read: Callable[[str], bool] = lambda _: True
 ) -> list[Setting]:
     """Also of all that these files may include. None is read through a planted link."""
-    ahead, settings = list(dict.fromkeys(files)), []
+    ahead, settings = list(files), []
     for file in islice(ahead, _MAX_INCLUDES):
         found = resolver.find(file)
-        is_open = not (
-            resolver.planted_link(found) or any(is_within(found.path, x) for x in but_not_in)
-        )
-        if stat.S_ISREG(found.mode) and is_open:
+        if stat.S_ISREG(found.mode) and not resolver.planted_link(found) and is_read(found.path):
             with suppress(OSError, GitFailed), open(resolver.open_to_read(found.path), "rb") as x:
                 text = x.read(_MAX_SETTINGS_BYTES) or b""
-                new = [Setting("", file, *each) for each in Git(os.devnull).settings(text)]
+                new = [Setting("", file, *each) for each in settings_of(text)]
                 ahead += [path for path in included_by(new) if path not in ahead]
                 settings += new
     return settings
+
+
+@cache
+def settings_of(text: bytes) -> list[tuple[str, str]]:
+    """Those in one file's text, without what it includes."""
+    return [(x.key, x.value) for x in Git(os.devnull).read_settings("--file", "-", given=text)]
 
 
 def included_by(settings: list[Setting]) -> Iterator[str]:

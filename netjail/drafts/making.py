@@ -6,7 +6,6 @@ git's objects are not copied but lent, read-only, as an alternate. So those in t
 import fcntl
 import hashlib
 import os
-import re
 import shutil
 import stat
 from collections.abc import Callable, Collection, Iterator
@@ -16,7 +15,8 @@ from itertools import islice
 
 from netjail.drafts.checkouts import Checkout, checkout_at, stores_of
 from netjail.drafts.credentials import is_a_git_folder, is_gits_own, without_credentials
-from netjail.drafts.git import RULE_FILES, Git, GitFailed, included_by, settings_in
+from netjail.drafts.git import RULE_FILES, Git, GitFailed, included_by, new_repository, settings_in
+from netjail.drafts.programs import run_by_git
 from netjail.drafts.store import CACHES, IGNORED, PROJECT, Base, Copy, Draft, Repository, digest_of
 from netjail.errors import PolicyError, SetupError
 from netjail.linux.confinement import Sight, ways_to
@@ -34,10 +34,7 @@ _AT_ONCE_BYTES = 1 << 20
 _FICLONE = 0x40049409
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _RUN_BY_GIT = "git runs it, or takes settings from it"
-_COMMANDS = re.compile(
-    r"core\.(askpass|editor|fsmonitor|pager|sshcommand)|diff\.external|credential\..*helper"
-    r"|(diff|filter|hook|merge)\..*\.(clean|command|driver|process|smudge|textconv)"
-)
+_FORMATS = ("extensions.objectformat", "extensions.refstorage")
 CheckStore = Callable[[str, str], None]  # gets a work tree and a store of its, and may raise
 
 
@@ -88,8 +85,10 @@ class _Copier:
                     for x, y in names.items()
                     if is_gits_own(x) or f"{path}/{x}" in self._listed
                 }
-            if ".git" in names and (checkout := self._checkout_at(path)):
-                wanted = self._note_repository(checkout)
+            if ".git" in names or (
+                f"{path}/.git" in self._hidden and PROJECT.status(f"{path}/.git")
+            ):
+                wanted = self._note_work_tree(path) or wanted
             with held(os.open(name, _FOLDER, dir_fd=target)) as target:
                 for each in names.values():
                     with suppress(FileNotFoundError, PermissionError):  # gone, or another user's
@@ -173,13 +172,25 @@ class _Copier:
 
     # ---- Repositories ----
 
-    def _checkout_at(self, top: str) -> Checkout | None:
-        """Not one that lies within the project and belongs elsewhere."""
-        with suppress(PolicyError):
-            if (checkout := checkout_at(top, self._resolver)) and checkout.common != top:
-                is_hidden = any(x in self._hidden for y in checkout[1:] for x in ancestors(y))
-                is_drafted = any(is_within(checkout.common, x) for x in self._base.parts)
-                return checkout if is_drafted and not is_hidden else None
+    def _note_work_tree(self, top: str) -> set[str] | None:
+        """Returns what is wanted in it, unless its repository is hidden or belongs elsewhere."""
+        os.makedirs(self._draft.rules.root + top, exist_ok=True)
+        try:
+            checkout = checkout_at(top, self._resolver)
+        except PolicyError:
+            checkout = None
+        if not checkout or checkout.common == top:
+            return None
+        for found in run_by_git(checkout, self._base.parts, self._resolver):
+            self._base.close(found, _RUN_BY_GIT, but=[*ancestors(top)])
+        is_hidden = any(
+            x in self._hidden for y in (f"{top}/.git", *checkout[1:]) for x in ancestors(y)
+        )
+        if not is_hidden and any(is_within(checkout.common, x) for x in self._base.parts):
+            return self._note_repository(checkout)
+        if not self._base.without_git:
+            new_repository(self._draft.empty_repository, {})
+        self._base.without_git.append(top)
         return None
 
     def _note_repository(self, checkout: Checkout) -> set[str]:
@@ -191,12 +202,15 @@ class _Copier:
         sight = Sight((*self._base.parts, *stores), self._base.hidden, ways=ways)
         git, top = Git.to_read(checkout, sight), checkout.top
         try:
-            settings, index = git.settings(), git.index()
-            formats = {
-                x: y
-                for x, y in settings
-                if x in ("extensions.objectformat", "extensions.refstorage")
-            }
+            settings = git.settings()
+            formats = {x: y for x, y in settings if x in _FORMATS}
+            written = settings_in([f"{checkout.common}/config"], self._resolver)
+            if not formats and any(x.key in _FORMATS for x in written):
+                raise PolicyError(
+                    f"git cannot read {printable(top)} while its settings are hidden; "
+                    "hide the whole git folder, or none of it"
+                )
+            index = git.index()
             is_sparse = dict(settings).get("core.sparsecheckout") == "true"
             logged = git.stashes() + git.left_detached()
             found = Repository(
@@ -212,9 +226,7 @@ class _Copier:
             "the draft; put a copy in its place"
             for x in sorted(git.unread)
         )
-        self._close_what_git_runs(checkout, git, settings)
         self._warn_of_unseen_settings(top, git)
-        os.makedirs(self._draft.rules.root + top, exist_ok=True)
         wanted = {f"{top}/{x.rstrip('/')}" for x in (*index, *others, ".git")} | {checkout.common}
         for folder in {os.path.dirname(x) for x in wanted}:
             wanted.update(x + end for x in ancestors(folder) for end in ("", "/"))
@@ -230,33 +242,6 @@ class _Copier:
                     f"the project's git settings name {printable(found.path)}, which lies outside "
                     "it, so that does not hold for the draft; name it in your own, with includeIf"
                 )
-
-    def _close_what_git_runs(
-        self, checkout: Checkout, git: Git, settings: list[tuple[str, str]]
-    ) -> None:
-        """Hooks and settings may lie in the work tree, and be named where git did not look."""
-        top, own = checkout.top, [f"{checkout.common}/config", f"{checkout.git}/config.worktree"]
-        in_project = [x for x in git.all_settings if x.scope in ("local", "worktree")]
-        unread = {*own, *(os.path.join(top, x) for x in included_by(in_project))}
-        unseen = settings_in(unread - {x.file for x in in_project}, self._resolver)
-        for file in map(self._resolver.find, (*unread, *included_by(unseen))):
-            if file.mode:  # it might name a folder of hooks
-                self._resolver.refuse_planted_link(file, "the project's git settings")
-        named = [dict(settings).get("core.hookspath", f"{checkout.common}/hooks")]
-        named += (x.value for x in unseen if x.key == "core.hookspath")
-        paths = [os.path.join(top, x) for x in included_by([*git.all_settings, *unseen])]
-        for folder in named:
-            paths.append(hooks := os.path.join(top, os.path.expanduser(folder or os.devnull)))
-            with suppress(OSError):
-                paths += (os.path.join(hooks, name) for name in os.listdir(hooks))
-        for command in (
-            x.value for x in (*git.all_settings, *unseen) if _COMMANDS.fullmatch(x.key)
-        ):
-            words = (os.path.join(top, x) for x in re.split(r"""[\s!"']+""", command))
-            paths += (x for x in words if stat.S_ISREG(self._resolver.find(x).mode))
-        for found in map(self._resolver.find, paths):
-            ends = {*found.links, found.path} - set(ancestors(checkout.top))
-            self._base.closed |= dict.fromkeys(ends, _RUN_BY_GIT)
 
     def _lend_objects(self, path: str) -> None:
         self._draft.files.make_folder(f"{path}/info")

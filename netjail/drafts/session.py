@@ -23,7 +23,7 @@ from netjail.drafts.store import (
 from netjail.errors import SetupError
 from netjail.linux.folders import remove, reported
 from netjail.linux.mounts import is_within
-from netjail.linux.paths import ancestors
+from netjail.linux.paths import Found, ancestors
 from netjail.text import printable
 
 
@@ -41,7 +41,7 @@ class Session:
         name: str | None,
         parts: list[str],
         unseen: Mapping[str, str | None],
-        read_only: list[str],
+        protected: list[Found],
         listed: list[str],
         start: str,
         check_store: CheckStore,
@@ -65,7 +65,9 @@ class Session:
                 ", and covers other folders than this run would; apply it, discard it, or give "
                 "this jail another --name"
             )
-        draft.base.closed |= dict.fromkeys(read_only, READ_ONLY) | dict.fromkeys(hidden, HIDDEN)
+        for found in protected:
+            draft.base.close(found, READ_ONLY)
+        draft.base.closed |= dict.fromkeys(hidden, HIDDEN)
         draft.base.hidden = sorted({*draft.base.hidden, *unseen})
         for part in parts:
             draft.files.make_folder(part)

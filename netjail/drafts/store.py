@@ -11,7 +11,7 @@ import json
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import BinaryIO, NamedTuple
@@ -21,7 +21,7 @@ from netjail.errors import NetjailError, SetupError
 from netjail.linux.confinement import Sight
 from netjail.linux.folders import Folder, remove, stored_folder
 from netjail.linux.mounts import is_within
-from netjail.linux.paths import Resolver
+from netjail.linux.paths import Found, Resolver
 from netjail.text import printable, quoted
 
 VERSION = 1
@@ -94,11 +94,19 @@ class Base:
     shared: list[str] = field(default_factory=list)
     objects: list[str] = field(default_factory=list)  # git's folders of them, which are lent
     closed: dict[str, str] = field(default_factory=dict)  # paths that do not cross, and why
+    passed: dict[str, str] = field(default_factory=dict)  # folders on the ways to those
+    without_git: list[str] = field(default_factory=list)  # work trees whose repository is left out
     hidden: list[str] = field(default_factory=list)  # from any of its jails, and so from git
 
-    def sight_of(self, repository: Repository, *more: str) -> Sight:
-        folders = *self.parts, *repository.stores, *more
-        return Sight(folders, self.hidden, ways=repository.ways)
+    def close(self, found: Found, why: str, but: Collection[str] = ()) -> None:
+        """With each link on its way. No file may take the place of a folder there."""
+        inside = [x for x in found.way if any(is_within(x, part) for part in self.parts)]
+        ends = [x for x in inside if x in found.links or x == found.path]
+        self.closed |= {x: why for x in ends if x not in but}
+        self.passed |= dict.fromkeys(inside, why)
+
+    def sight_of(self, repository: Repository) -> Sight:
+        return Sight((*self.parts, *repository.stores), self.hidden, ways=repository.ways)
 
     def why_closed_to_git(self, repository: Repository, refs: Iterable[str]) -> str:
         """Empty unless the policy protects a file that git would write, to move these refs."""
@@ -120,6 +128,7 @@ class Draft:
         self.name = name
         self.folder = os.path.join(stored_folder("drafts"), slug)
         self.files, self.rules = Folder(f"{self.folder}/files"), Folder(f"{self.folder}/rules")
+        self.empty_repository = f"{self.folder}/empty"  # to ask git about rules alone
         self._lock: int | None = None
 
     def lock(self) -> None:

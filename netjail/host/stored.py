@@ -1,10 +1,12 @@
 """What a jail has in netjail's state folder in place of the host's files: a draft, and a home."""
 
+import os
 from collections.abc import Callable, Mapping
 
 from netjail.drafts.checkouts import project_of
 from netjail.drafts.session import Session
 from netjail.errors import PolicyError
+from netjail.host.files.entries import Entry
 from netjail.host.files.view import FileView
 from netjail.host.home import Home
 from netjail.host.jail_files import JailFiles
@@ -77,20 +79,25 @@ class Stored:
 
 
 def _session(name: str | None, view: FileView, start: str) -> Session:
-    inside = tuple(f"{part}/" for part in view.drafts)
     texts = {x.found.path: x.text for x in view.protected if x.text or x.is_a_copy}
     hidden = {x: texts.get(x) for x in view.layout.unseen()}
-    closed = [x.found.path for x in view.protected if x.access == Access.READ_ONLY]
-    closed += (link for x in view.entries if x.access != Access.WRITE for link in x.found.links)
-    read_only = [path for path in closed if path.startswith(inside)]
-    read_only += (part for part in view.drafts if part in view.listed_as_read_only)
+    protected = [x.found for x in view.entries if _keeps_changes_out(x, view)]
 
     def check_store(top: str, store: str) -> None:
         if not view.layout.shows_all_of(store):
             raise _hidden_store(top, store)
 
     listed = view.listed_as_read_only
-    return Session(name, view.drafts, hidden, read_only, listed, start, check_store)
+    return Session(name, view.drafts, hidden, protected, listed, start, check_store)
+
+
+def _keeps_changes_out(entry: Entry, view: FileView) -> bool:
+    """A whole part is protected only by name. A worktree's .git stands for no path beneath it."""
+    path = entry.found.path
+    is_a_stand_in = os.path.basename(path) == ".git" and not entry.is_as_listed
+    return entry.access != Access.WRITE and not (
+        is_a_stand_in or (entry.note and path in view.drafts)
+    )
 
 
 def _hidden_store(top: str, store: str) -> PolicyError:

@@ -253,12 +253,13 @@ class Resolver:
         found = self.find(path or "/")
         return "/" if self.planted_link(found) else found.path
 
-    def refuse_planted_link(self, found: Found, label: str) -> None:
+    def refuse_planted_link(self, found: Found, label: str, tells_target: bool = True) -> None:
+        """If a jail may have chosen the path, its target could be a hidden name."""
         if link := self.planted_link(found):
+            target = printable(found.path) if tells_target else "its target"
             raise PolicyError(
                 f"{label}: {printable(link)} is a symbolic link, which a checkout or an earlier "
-                f"command may have planted; remove it, or name {printable(found.path)} if you "
-                "mean that"
+                f"command may have planted; remove it, or name {target} if you mean that"
             )
 
     def open(self, path: str, flags: int, label: str, mode: int = 0o666) -> int:

@@ -6,6 +6,7 @@ from tests.integration.containment.tools import REPOSITORY, SECRET
 from tests.lab import NETJAIL
 
 DRAFT = "files: {draft: [.]}"
+HIDING = "files: {draft: [.], hide: [~/.aws]}"
 QUOTED = f"printf '[core]\\nbare = {SECRET}\\n'"
 
 
@@ -96,6 +97,27 @@ def test_settings_in_the_project_that_the_users_include_uncover_nothing(run, sh)
     git config --global 'includeIf.gitdir:~/project/.path' '~/project/team.gitconfig'""")
     plant(run, "git config -f team.gitconfig include.path ~/.aws/settings", "hide: [~/.aws]")
     assert SECRET not in run("true", "files: {draft: [.], hide: [~/.aws]}").stderr
+
+
+def test_the_main_work_trees_settings_uncover_nothing_for_a_worktree(run, sh, work):
+    sh(f"""{REPOSITORY}; {QUOTED} > ~/.aws/settings; touch team.gitconfig
+    git worktree add -q ../other
+    git config --global 'includeIf.gitdir:~/project/.path' '~/project/team.gitconfig'""")
+    plant(run, "git config -f team.gitconfig include.path ~/.aws/settings", "hide: [~/.aws]")
+    assert SECRET not in run("true", HIDING, cwd=work / "other").stderr
+
+
+def test_settings_in_the_project_uncover_nothing_when_commits_are_read(run, sh):
+    sh(f"""{REPOSITORY}; {QUOTED} > ~/.aws/settings; touch team.gitconfig
+    git config --global include.path '~/project/team.gitconfig'""")
+    plant(run, "git config -f team.gitconfig include.path ~/.aws/settings", "hide: [~/.aws]")
+    assert SECRET not in run("true", HIDING).stderr
+
+
+def test_a_planted_store_tells_no_name_in_a_hidden_folder(run, sh):
+    sh(f"{REPOSITORY}; mkdir ~/.aws/{SECRET}; ln -s {SECRET} ~/.aws/current")
+    plant(run, "echo ~/.aws/current > .git/objects/info/alternates", "hide: [~/.aws]")
+    assert SECRET not in run("true", HIDING).stderr
 
 
 # ---- Ordinary setups ----
@@ -194,3 +216,10 @@ def test_a_hook_that_hidden_settings_name_is_left_out(run, sh, direct, project):
     assert run(work, "files: {draft: [.], hide: [.git/config]}").returncode == 0
     assert "left out: h/" in direct.run([NETJAIL, "apply"], cwd=project).stdout
     assert (project / ".git/refs/heads/work").exists()
+
+
+def test_a_sha256_repository_with_hidden_settings_stops_a_draft(run, sh):
+    sh("""rm -r .git; git init -q --object-format=sha256 .; touch a; git add a
+    git commit -qm First""")
+    done = run("touch new", "files: {draft: [.], hide: [.git/config]}")
+    assert "while its settings are hidden" in done.stderr, done.stderr

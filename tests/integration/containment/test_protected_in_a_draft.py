@@ -56,3 +56,55 @@ def test_the_fsmonitor_hook_is_left_out(run, sh, direct, project):
     assert run("echo planted > tools/watch", DRAFT).returncode == 0
     direct.run([NETJAIL, "apply"], cwd=project)
     assert (project / "tools/watch").read_text() == "mine\n"
+
+
+@pytest.mark.parametrize("more", ["", ", read_only: [.git/hooks/]"], ids=["plain", "read_only"])
+def test_apply_replaces_no_folder_that_a_hook_leaves_by_dots(run, sh, direct, project, more):
+    sh(f"""{REPOSITORY}; mkdir -p bin tools .git/hooks; touch bin/x; echo mine > tools/hook
+    ln -s "$PWD/bin/../tools/hook" .git/hooks/pre-commit""")
+    work = "mkdir -p e/bin e/tools; touch e/bin/x; echo planted > e/tools/hook; rm -r bin"
+    done = run(f"{work}; ln -s e/bin bin", f"files: {{draft: [.]{more}}}")
+    assert done.returncode == 0, done.stderr
+    direct.run([NETJAIL, "apply"], cwd=project)
+    assert (project / ".git/hooks/pre-commit").read_text() == "mine\n"
+
+
+def test_a_hook_is_left_out_that_hidden_settings_of_the_users_name(run, sh, direct, project):
+    sh(f"""{REPOSITORY}; git config -f local.gitconfig core.hooksPath h
+    git config --global 'includeIf.gitdir:~/project/.path' '~/project/local.gitconfig'""")
+    done = run("mkdir h; touch h/pre-commit", "files: {draft: [.], hide: [local.gitconfig]}")
+    assert done.returncode == 0, done.stderr
+    direct.run([NETJAIL, "apply"], cwd=project)
+    assert not (project / "h/pre-commit").exists()
+
+
+def test_no_further_branch_is_written_where_the_policy_protects(run, sh, direct, project):
+    sh(REPOSITORY)
+    policy = "files: {draft: [.], read_only: [.git/refs/heads/fix-release]}"
+    assert run("git branch release", policy).returncode == 0
+    direct.run([NETJAIL, "apply", "--branch", "fix"], cwd=project)
+    assert not (project / ".git/refs/heads/fix-release").exists()
+
+
+def test_a_read_only_project_stays_so_when_the_ceiling_drafts_it(sh, direct, project, under):
+    sh(f"{REPOSITORY}; echo mine > Makefile")
+    words = ["--policy", direct.write("p.yaml", "files: {read_only: [.]}"), *under("{draft: [.]}")]
+    direct.run([NETJAIL, "run", *words, "--", "sh", "-c", "echo x > Makefile"], cwd=project)
+    direct.run([NETJAIL, "apply"], cwd=project)
+    assert (project / "Makefile").read_text() == "mine\n"
+
+
+@pytest.mark.parametrize("file", ["h/pre-commit", ".envrc"])
+def test_hooks_and_ignored_files_stay_out_with_a_hidden_git_folder(run, sh, direct, project, file):
+    sh(f"{REPOSITORY}; git config core.hooksPath h; echo .envrc > .gitignore")
+    done = run(f"mkdir h; touch {file}", "files: {draft: [.], hide: [.git]}")
+    assert done.returncode == 0, done.stderr
+    direct.run([NETJAIL, "apply"], cwd=project)
+    assert not (project / file).exists(), done.stderr
+
+
+def test_a_worktrees_commits_cross_with_read_only_hooks(run, sh, direct, work):
+    sh(f"{REPOSITORY}; git worktree add -q ../other")
+    policy = "files: {draft: [.], read_only: [.git/hooks/, .git/config]}"
+    done = run("git commit -q --allow-empty -m Work", policy, cwd=work / "other")
+    assert "1 commit" in done.stderr, done.stderr
