@@ -12,6 +12,7 @@ from netjail.services.shapes import (
     Shape,
     by_type,
     hosted,
+    if_url,
     own,
     texts,
     tool_name,
@@ -82,6 +83,15 @@ _BLOCKS |= {
     )
 }
 
+_VIEWER = Shape(string=lambda origin: None if origin == "https://claude.ai" else if_url(origin))
+# What Claude Code's auto mode tells the model that judges its tool calls.
+_CLASSIFIER_CONTEXT = Shape(
+    {
+        "rule_roots": OWN,  # a folder for each source of rules, such as mcpServerPolicy
+        "auto_mode": Shape(texts("allow soft_deny hard_deny environment")),  # the user's prose
+        "artifacts": Shape({"session": Shape({"viewer_origin": _VIEWER})}),
+    }
+)
 _FORMAT = Shape(own("schema"))
 _OUTPUT = {"output_config": Shape({"format": _FORMAT}), "output_format": _FORMAT}
 _MESSAGES = Shape(
@@ -95,8 +105,7 @@ _MESSAGES = Shape(
         "compaction": Shape(texts("instructions")),
         "context_management": Shape({"edits": Shape(texts("instructions"))}),
         "fallbacks": Shape(_OUTPUT),
-        # Claude Code's auto mode names a folder here for each source of rules, as mcpServerPolicy.
-        "safeguards": Shape({"classifier_context": Shape(own("rule_roots"))}),
+        "safeguards": Shape({"classifier_context": _CLASSIFIER_CONTEXT}),
         **_OUTPUT,
     }
 )

@@ -1,5 +1,6 @@
 """The real agents at a terminal, and with their hosted web tools closed."""
 
+import json
 import time
 from contextlib import closing
 
@@ -61,19 +62,44 @@ def answer(screen, question, *keys):
         screen.press(key)
 
 
+def start_claude_code(screen):
+    answer(screen, "Dark mode", ENTER)
+    answer(screen, "use this API key", UP, ENTER)
+    answer(screen, "Security notes", ENTER)
+    answer(screen, "Trust this folder", DOWN, ENTER)
+
+
 @pytest.mark.parametrize("agent", [CLAUDE_CODE], ids=[CLAUDE_CODE.name])
 def test_claude_code_from_its_first_start_to_an_applied_commit(terminal, direct, project):
     with terminal("--permission-mode", "acceptEdits", "--allowedTools", "Write,Bash") as screen:
-        answer(screen, "Dark mode", ENTER)
-        answer(screen, "use this API key", UP, ENTER)
-        answer(screen, "Security notes", ENTER)
-        answer(screen, "Trust this folder", DOWN, ENTER)
+        start_claude_code(screen)
         answer(screen, "for shortcuts|shift.tab", "work", ENTER)
         answer(screen, DONE, "/exit", ENTER)
         answer(screen, r"1 commit on")
         answer(screen, r"\[k\]eep", "a\n")
         assert screen.process.wait(PATIENCE) == 0
     assert direct.run("git show HEAD:notes.txt", cwd=project).stdout == EDIT
+
+
+@pytest.mark.parametrize("agent", [CLAUDE_CODE], ids=[CLAUDE_CODE.name])
+def test_claude_code_in_its_default_mode_is_not_refused(terminal, api, direct, project):  # noqa: F811
+    """Auto mode sends the user's rules, and what it knows of the project, as `safeguards`."""
+    for remote in "origin https://git.example.com/a/b.git", "fork ssh://git@git.example.com/c/b":
+        direct.run(f"git remote add {remote}", cwd=project).check_returncode()
+    rules = ["WebFetch(domain:example.com)", "mcp__docs__get", "Bash(curl https://example.com:*)"]
+    prose = "https://git.example.com is ours"
+    settings = {
+        "permissions": {"allow": rules},
+        "autoMode": {key: [prose] for key in ("environment", "allow", "soft_deny", "hard_deny")},
+    }
+    api.command = "git remote -v"
+    with terminal("--settings", json.dumps(settings)) as screen:
+        start_claude_code(screen)
+        answer(screen, "auto mode on", "work", ENTER)
+        answer(screen, f"{DONE}|hosted_tools")
+        assert "hosted_tools" not in screen.transcript
+    sent = json.dumps([json.loads(request).get("safeguards") for request in api.requests])
+    assert all(text in sent for text in (*rules, prose))
 
 
 @pytest.mark.parametrize("agent", [CODEX], ids=[CODEX.name])

@@ -66,6 +66,10 @@ def tool(**fields):
         ("anthropic", {"mcp_servers": [{"type": "url", "url": URL}]}, "mcp"),
         ("anthropic", {"mcp_servers": [], "container": None}, ""),
         ("anthropic", safeguard(rule_roots={"mcpServerPolicy": "/project"}), ""),
+        ("anthropic", safeguard(auto_mode={"environment": [f"{URL} is ours"]}), ""),
+        ("anthropic", safeguard(auto_mode={"allow": [{"url": URL}]}), "url"),
+        ("anthropic", safeguard(artifacts={"session": {"viewer_origin": "https://claude.ai"}}), ""),
+        ("anthropic", safeguard(artifacts={"session": {"viewer_origin": URL}}), "url"),
         ("anthropic", safeguard(mcp_servers=[{"url": URL}]), "mcp"),
         ("anthropic", {"container": "container_1"}, "code_execution"),
         (
