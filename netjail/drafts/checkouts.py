@@ -50,7 +50,7 @@ def checkout_at(top: str, resolver: Resolver) -> Checkout | None:
             leads_back = is_its_own and _named_in(f"{git}/gitdir", resolver, git) == f"{top}/.git"
         if not leads_back:
             raise PolicyError(
-                f"{printable(top)}/.git leads to {printable(common)}, which does not name this "
+                f"{printable(top)}/.git leads to a git folder that does not name this "
                 "folder as its work tree; if it is, run git worktree repair, or set core.worktree"
             )
     return Checkout(top, git, common)

@@ -2,7 +2,8 @@
 
 A repository can name a program or a path in more ways than anyone can list. So the kernel lets this
 git start no program, open no socket and follow no link in the project. Its root holds only the
-system, the user's settings, and what the jail sees of the project.
+system, the user's ignore rules and attributes, and what the jail sees of the project. The user's
+settings may hold tokens, so they are there only for `git config`, which hands a few to the others.
 """
 
 import os
@@ -13,7 +14,7 @@ import subprocess
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property, partial
-from itertools import islice
+from itertools import chain
 from typing import IO, NamedTuple
 
 from netjail.drafts.checkouts import Checkout
@@ -38,7 +39,11 @@ _VARIABLES = {
     **dict.fromkeys(("GIT_TRACE2", "GIT_TRACE2_EVENT", "GIT_TRACE2_PERF"), "0"),  # to any file
 }
 _MAX_INCLUDES = 100
-_MAX_SETTINGS_BYTES = 1024 * 1024
+_MAX_SETTINGS_BYTES = 16 * 1024 * 1024
+_HANDED_ON = re.compile(
+    r"(author|committer|i18n|index|user)\.\w+"
+    r"|core\.(attributesfile|excludesfile|fsyncmethod|ignorecase|logallrefupdates|sharedrepository)"
+)
 RULE_FILES = {"ignore": "core.excludesfile", "attributes": "core.attributesfile"}
 SETTINGS_SECONDS = 20
 MAX_LOGGED = 1_000
@@ -83,7 +88,7 @@ class Git:
         """
         self.unread: set[str] = set()  # the links that it has passed over
         self._sight, self._files = sight, files
-        self._trusted = _trusted_files(frozenset(sight.untrusted)) if sight else []
+        self._installation = _installation() if sight else []
         self._variables = {"GIT_DIR": folder, **({"GIT_WORK_TREE": top} if top else {})}
         homes = {x: os.environ.get(x, "") for x in ("HOME", "XDG_CONFIG_HOME") if sight}
         self._variables |= {name: path for name, path in homes.items() if os.path.isabs(path)}
@@ -119,8 +124,10 @@ class Git:
     ) -> bytes:
         if not has_git():
             raise SetupError("git is needed for this repository; install it in /usr/bin")
-        own = {"GIT_CONFIG_COUNT": str(len(self._settings))}
-        for number, (key, value) in enumerate(self._settings.items()):
+        shown, handed = self._of_the_users(is_for_settings=words[0] == "config")
+        settings = handed | self._settings
+        own = {"GIT_CONFIG_COUNT": str(len(settings))}
+        for number, (key, value) in enumerate(settings.items()):
             own |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
         # An older git ignores those variables, but not these options.
         options = (x for each in _SETTINGS.items() for x in ("-c", "=".join(each)))
@@ -132,7 +139,7 @@ class Git:
                 stdout=into or subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 timeout=timeout,
-                preexec_fn=partial(self._prepare_child, no_children_or_sockets()),
+                preexec_fn=partial(self._prepare_child, shown, no_children_or_sockets()),
                 pass_fds=self._files,
                 env=own | _VARIABLES | self._variables | dict(variables or {}),
             )
@@ -153,12 +160,23 @@ class Git:
         return done.stdout or b""
 
     def sees(self, real_path: str) -> bool:
-        shown = [*(x.path for x in self._trusted), *(self._sight or Sight()).untrusted]
-        return any(is_within(real_path, x) for x in shown)
+        folders = self._sight.untrusted if self._sight else ()
+        files = chain(*_users_files(frozenset(folders)))
+        return any(is_within(real_path, x) for x in (*folders, *(x.path for x in files)))
 
-    def _prepare_child(self, install_filter: Callable[[], None]) -> None:
+    def _of_the_users(self, is_for_settings: bool) -> tuple[list[Found], dict[str, str]]:
+        """The files to show to one command, and the settings to hand to it."""
+        if not self._sight or not (is_for_settings or "GIT_WORK_TREE" in self._variables):
+            return [], {}
+        settings, rules = _users_files(frozenset(self._sight.untrusted))
+        if is_for_settings:
+            return settings, {}
+        last = {x.key: x for x in self.all_settings if _HANDED_ON.fullmatch(x.key)}
+        return rules, {x.key: x.value for x in last.values() if x.scope in ("system", "global")}
+
+    def _prepare_child(self, shown: list[Found], install_filter: Callable[[], None]) -> None:
         if self._sight:
-            confine(self._sight, self._trusted)
+            confine(self._sight, [*self._installation, *shown])
         os.chdir(self._start)
         install_filter()
 
@@ -234,26 +252,27 @@ def users_settings_files() -> list[str]:
 
 
 @cache
-def _trusted_files(project: frozenset[str]) -> list[Found]:
-    """git's installation and the user's settings, wherever the command was given."""
-    resolver = Resolver(project, works_here=False)
+def _installation() -> list[Found]:
+    resolver = Resolver()
     program = resolver.find(shutil.which("git", path=SYSTEM_PATH) or "/usr/bin/git")
-    system = [program, *map(resolver.find, (*SYSTEM, re.sub("/bin/git$", "", program.path)))]
-    usual = [f"{os.path.dirname(config_folder())}/git/{x}" for x in RULE_FILES]
-    files = users_settings_files()
-    dotfiles = {None, *(resolver.checkout_of(resolver.find(x).path) for x in files)}
+    system = map(resolver.find, (*SYSTEM, re.sub("/bin/git$", "", program.path)))
+    return [x for x in (program, *system) if x.mode and x.path != "/"]
 
-    def may_name_more(path: str) -> bool:
-        """A jail may have written a file that lies in a project."""
-        is_drafted = any(is_within(path, x) for x in project)
-        return not is_drafted and resolver.checkout_of(path) in dotfiles
 
-    settings = settings_in(files, resolver, may_name_more)
+@cache
+def _users_files(project: frozenset[str]) -> tuple[list[Found], list[Found]]:
+    """Those with settings, and those with rules. One in the project can name no other."""
+    resolver, files = Resolver(project, works_here=False), users_settings_files()
+    tops = [x.removesuffix("/.git") for x in project]  # so a worktree's main one counts too
+    settings = settings_in(files, resolver, lambda path: not any(is_within(path, x) for x in tops))
+    usual = (f"{os.path.dirname(config_folder())}/git/{x}" for x in RULE_FILES)
     rules = (os.path.expanduser(x.value) for x in settings if x.key in RULE_FILES.values())
-    named = filter(os.path.isabs, (*files, *usual, *rules, *included_by(settings)))
-    users = [x for x in map(resolver.find, named) if stat.S_ISREG(x.mode)]
-    users = [_looping(x, link) if (link := resolver.planted_link(x)) else x for x in users]
-    return [x for x in (*system, *users) if x.mode and x.path != "/"]
+
+    def found(*paths: str) -> list[Found]:
+        ends = (x for x in map(resolver.find, filter(os.path.isabs, paths)) if stat.S_ISREG(x.mode))
+        return [_looping(x, link) if (link := resolver.planted_link(x)) else x for x in ends]
+
+    return found(*files, *included_by(settings)), found(*usual, *rules)
 
 
 def _looping(found: Found, link: str) -> Found:
@@ -267,11 +286,16 @@ def settings_in(
 ) -> list[Setting]:
     """Also of all that these files may include. None is read through a planted link."""
     ahead, settings = list(files), []
-    for file in islice(ahead, _MAX_INCLUDES):
+    for file in ahead:
         found = resolver.find(file)
         if stat.S_ISREG(found.mode) and not resolver.planted_link(found) and is_read(found.path):
             with suppress(OSError, GitFailed), open(resolver.open_to_read(found.path), "rb") as x:
-                text = x.read(_MAX_SETTINGS_BYTES) or b""
+                text = x.read(_MAX_SETTINGS_BYTES + 1) or b""
+                if len(text) > _MAX_SETTINGS_BYTES or len(ahead) > _MAX_INCLUDES:
+                    raise SetupError(
+                        f"git's settings may have {_MAX_INCLUDES} files of 16 MiB each, and "
+                        f"{printable(file)} is past that; include less"
+                    )
                 new = [Setting("", file, *each) for each in settings_of(text)]
                 ahead += [path for path in included_by(new) if path not in ahead]
                 settings += new

@@ -23,7 +23,7 @@ from netjail.linux.confinement import Sight, ways_to
 from netjail.linux.folders import open_content
 from netjail.linux.mounts import is_within
 from netjail.linux.overlays import can_overlay
-from netjail.linux.paths import Resolver, ancestors, held
+from netjail.linux.paths import Found, Resolver, ancestors, held
 from netjail.text import printable
 
 LENT_OBJECTS = "/run/netjail/objects"
@@ -35,7 +35,7 @@ _FICLONE = 0x40049409
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _RUN_BY_GIT = "git runs it, or takes settings from it"
 _FORMATS = ("extensions.objectformat", "extensions.refstorage")
-CheckStore = Callable[[str, str], None]  # gets a work tree and a store of its, and may raise
+CheckStore = Callable[[str, Found], None]  # gets a work tree and a store of its, and may raise
 
 
 def make(
@@ -197,7 +197,7 @@ class _Copier:
         """Returns what is wanted in it. A folder that holds some of that has a slash too."""
         ends = stores_of(checkout, Resolver())
         stores, ways = [x.path for x in ends], ways_to(ends)
-        for store in stores:  # before git is shown any
+        for store in ends:  # before git is shown any
             self._check_store(checkout.top, store)
         sight = Sight((*self._base.parts, *stores), self._base.hidden, ways=ways)
         git, top = Git.to_read(checkout, sight), checkout.top
@@ -233,13 +233,16 @@ class _Copier:
         return wanted
 
     def _warn_of_unseen_settings(self, top: str, git: Git) -> None:
-        rules = (x.value for x in git.all_settings if x.key in RULE_FILES.values())
-        for path in *included_by(git.all_settings), *map(os.path.expanduser, rules):
+        own = [x for x in git.all_settings if x.scope in ("local", "worktree")]
+        rules = (x.value for x in own if x.key in RULE_FILES.values())
+        for path in *included_by(own), *map(os.path.expanduser, rules):
             found = self._resolver.find(os.path.join(top, path))
-            is_linked = self._resolver.planted_link(found)  # which has a warning of its own
-            if stat.S_ISREG(found.mode) and not (is_linked or git.sees(found.path)):
+            if not git.sees(found.path) and path not in (
+                "",
+                os.devnull,
+            ):  # whether or not it exists, since it may be hidden
                 self.warnings.append(
-                    f"the project's git settings name {printable(found.path)}, which lies outside "
+                    f"the project's git settings name {printable(path)}, which lies outside "
                     "it, so that does not hold for the draft; name it in your own, with includeIf"
                 )
 

@@ -17,6 +17,7 @@ from netjail.linux.paths import Found, Resolver
 
 _COMMANDS = re.compile(
     r"core\.(askpass|editor|fsmonitor|pager|sshcommand)|diff\.external|credential\..*helper"
+    r"|gpg\..*program|pager\..*|sequence\.editor"
     r"|(diff|filter|hook|merge)\..*\.(clean|command|driver|process|smudge|textconv)"
 )
 

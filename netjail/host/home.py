@@ -213,7 +213,8 @@ def _git_settings(project: str, hidden: list[str], warnings: list[str]) -> list[
         if checkout := checkout_at(project, Resolver()):
             return Git.to_read(checkout, Sight(checkout, hidden)).all_settings
     try:
-        return Git(os.devnull, sight=Sight(hidden=hidden)).all_settings
+        is_a_project = not is_within(os.path.realpath(os.path.expanduser("~")), project)
+        return Git(os.devnull, sight=Sight([project] * is_a_project, hidden)).all_settings
     except GitFailed as failure:
         warnings.append(f"{failure}, so the jail's git does not know you; mend your settings")
         return []

@@ -14,7 +14,7 @@ from netjail.host.options import Options
 from netjail.jail.messages import Access, Layer
 from netjail.linux.folders import reported
 from netjail.linux.mounts import is_within
-from netjail.linux.paths import working_folder
+from netjail.linux.paths import Found, working_folder
 from netjail.policy.plan import Plan
 from netjail.text import printable
 
@@ -83,9 +83,10 @@ def _session(name: str | None, view: FileView, start: str) -> Session:
     hidden = {x: texts.get(x) for x in view.layout.unseen()}
     protected = [x.found for x in view.entries if _keeps_changes_out(x, view)]
 
-    def check_store(top: str, store: str) -> None:
-        if not view.layout.shows_all_of(store):
-            raise _hidden_store(top, store)
+    def check_store(top: str, store: Found) -> None:
+        if not view.layout.shows_all_of(store.path):
+            as_written = "".join(store.turns[0]) if store.turns else store.path
+            raise _hidden_store(top, as_written)
 
     listed = view.listed_as_read_only
     return Session(name, view.drafts, hidden, protected, listed, start, check_store)

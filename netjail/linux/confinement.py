@@ -22,7 +22,7 @@ SYSTEM = (
 class Sight(NamedTuple):
     """Every path is real."""
 
-    untrusted: Collection[str] = ()  # folders in which no link is followed
+    untrusted: Collection[str] = ()  # folders in which no link is followed, and no device opened
     hidden: Collection[str] = ()  # whatever they lie in
     writable: Collection[str] = ()
     ways: Mapping[str, str] = {}  # see `ways_to`
@@ -74,7 +74,7 @@ def _copies(paths: Collection[str], sight: Sight) -> Iterator[tuple[str, int]]:
         ):
             tree = trees.copy_of(place)
             if any(is_within(path, x) for x in sight.untrusted):
-                trees.follow_no_links(tree)
+                trees.open_no_links_or_devices(tree)
             if not any(is_within(path, x) for x in sight.writable):
                 trees.make_read_only(tree)
             yield path, tree

@@ -62,8 +62,8 @@ def make_read_only(mount: int, is_recursive: bool = True) -> None:
     _set(mount, _READ_ONLY, is_recursive)
 
 
-def follow_no_links(mount: int) -> None:
-    _set(mount, _NO_SYMFOLLOW, is_recursive=True)
+def open_no_links_or_devices(mount: int) -> None:
+    _set(mount, _NO_SYMFOLLOW | _NO_SUID_OR_DEVICES, is_recursive=True)
 
 
 def _set(mount: int, attribute: int, is_recursive: bool) -> None:

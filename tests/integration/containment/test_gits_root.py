@@ -1,5 +1,7 @@
 """The root that netjail's git runs in has no more than the jail saw, and all that git needs."""
 
+import os
+
 import pytest
 
 from tests.integration.containment.tools import REPOSITORY, SECRET
@@ -120,6 +122,86 @@ def test_a_planted_store_tells_no_name_in_a_hidden_folder(run, sh):
     assert SECRET not in run("true", HIDING).stderr
 
 
+def test_a_planted_store_opens_no_terminal_of_the_hosts(run, sh, project):
+    sh(REPOSITORY)
+    keyboard, terminal = os.openpty()
+    try:
+        os.fchown(terminal, project.stat().st_uid, -1)  # as a terminal of the user is
+        name = os.ttyname(terminal)
+        assert run(f"test -e {name}", DRAFT).returncode == 1  # the jail has no such terminal
+        script = f"echo /dev/pts > .git/objects/info/alternates; git config include.path {name}"
+        plant(run, script, "hide: [~/.aws]")
+        os.write(keyboard, f"[core]\nbare = {SECRET}\n\x04".encode() * 8)
+        done = run("true", DRAFT)
+    finally:
+        os.close(keyboard)
+        os.close(terminal)
+    assert SECRET not in done.stderr, done.stderr
+
+
+def test_apply_quotes_no_hidden_settings_of_the_users(run, sh, direct, project):
+    sh(f"{REPOSITORY}; git config --global url.https://{SECRET}@git.example/.insteadOf ex:")
+    script = """echo a > a; touch -d tomorrow a; git add a
+    git -c user.name=J -c user.email=j@x.example commit -qm A
+    git config core.attributesFile '~/.gitconfig'
+    echo 'a working-tree-encoding' > .git/info/attributes"""
+    plant(run, script, "hide: [~/.gitconfig]")
+    work = """rm .git/info/attributes; echo b > b; git add b
+    git -c user.name=J -c user.email=j@x.example commit -qm B"""
+    done = run(work, "files: {draft: [.], hide: [~/.gitconfig]}")
+    assert done.returncode == 0, done.stderr
+    done = direct.run([NETJAIL, "apply"], cwd=project)
+    assert SECRET not in done.stderr, done.stderr
+
+
+def test_a_jail_cannot_test_guesses_at_hidden_settings_of_the_users(run, sh):
+    """Their lines are taken for ignore rules, and the draft cleans only a probe that is ignored."""
+    sh(f"{REPOSITORY}; git config --global sendemail.smtpPass b-token")
+    script = r"""git config core.excludesFile '~/.gitconfig'
+    for x in a b c; do
+        probe=$(printf '\tsmtpPass = %s-token' $x)
+        mkdir -p "$probe/refs"; touch "$probe/HEAD"; echo '# untouched' > "$probe/config"
+    done"""
+    plant(run, script, "hide: [~/.gitconfig]")
+    done = run("grep -L untouched */config", "files: {draft: [.], hide: [~/.gitconfig]}")
+    assert "b-token" not in done.stdout, done.stdout
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "echo ~/.ssh/folder > .git/objects/info/alternates",
+        "git config include.path '~/.ssh/id_ed25519'",
+        "echo ~/.ssh/folder > .git/commondir",
+    ],
+    ids=["store", "include", "commondir"],
+)
+def test_a_pointer_tells_no_name_behind_a_trusted_link_that_is_hidden(run, sh, script):
+    sh(f"""{REPOSITORY}; mkdir -p ~/.ssh/{SECRET}; touch ~/.ssh/{SECRET}/key
+    ln -s {SECRET} ~/.ssh/folder; ln -s {SECRET}/key ~/.ssh/id_ed25519""")
+    plant(run, script, "hide: [~/.ssh]")
+    done = run("true", "files: {draft: [.], hide: [~/.ssh]}")
+    assert SECRET not in done.stderr, done.stderr
+
+
+def test_settings_in_the_project_uncover_nothing_once_its_git_is_moved(run, sh):
+    sh(f"""{REPOSITORY}; git config -f ~/private user.name {SECRET}; touch team.gitconfig
+    git config --global include.path '~/project/team.gitconfig'""")
+    policy = "files: {write: [.], home: temporary}"
+    run("git config -f team.gitconfig include.path '~/private'", policy)
+    assert SECRET not in run("git config user.name; mv .git old", policy).stdout
+    done = run("git config user.name", policy)
+    assert SECRET not in done.stdout, done.stdout
+
+
+def test_a_planted_include_tells_not_which_hidden_files_exist(run, sh):
+    sh(REPOSITORY)
+    script = "for x in credentials missing; do git config --add include.path ~/.aws/$x; done"
+    plant(run, script, "hide: [~/.aws]")
+    said = run("true", HIDING).stderr
+    assert (".aws/credentials" in said) == (".aws/missing" in said), said
+
+
 # ---- Ordinary setups ----
 
 
@@ -223,3 +305,29 @@ def test_a_sha256_repository_with_hidden_settings_stops_a_draft(run, sh):
     git commit -qm First""")
     done = run("touch new", "files: {draft: [.], hide: [.git/config]}")
     assert "while its settings are hidden" in done.stderr, done.stderr
+
+
+INCLUDED_DOTFILES = f"""{REPOSITORY}; git init -q ~/dotfiles; echo .envrc > ~/dotfiles/ignore
+mv ~/.gitconfig ~/.gitconfig.local
+git config -f ~/dotfiles/gitconfig core.excludesFile '~/dotfiles/ignore'
+git config -f ~/dotfiles/gitconfig include.path '~/.gitconfig.local'
+git config --global include.path '~/dotfiles/gitconfig'
+git check-ignore -q .envrc; git config user.email"""
+
+
+def test_included_dotfiles_keep_an_ignored_file_out(run, sh, direct, project):
+    sh(INCLUDED_DOTFILES)
+    said = run("touch .envrc new", DRAFT).stderr
+    direct.run([NETJAIL, "apply"], cwd=project).check_returncode()
+    assert not (project / ".envrc").exists(), said
+
+
+def test_included_dotfiles_give_a_home_the_users_name(run, sh):
+    sh(INCLUDED_DOTFILES)
+    done = run("git config user.email", "files: {write: [.], home: temporary}")
+    assert "@" in done.stdout, done.stderr
+
+
+def test_settings_that_include_without_end_stop_a_draft(run, sh):
+    sh(f"{REPOSITORY}; git config includeIf.onbranch:none.path ./config")
+    assert "is past that; include less" in run("true", DRAFT).stderr
