@@ -157,10 +157,12 @@ def _refuse_new_folders(base: Repository) -> None:
         raise SetupError(str(error)) from None
     if common != base.common and resolver.look(base.git).mode:
         raise SetupError(
-            f"{printable(base.git)}/commondir has come to lead to {printable(common)} since the "
+            f"{printable(base.git)}/commondir has come to lead elsewhere since the "
             "draft was made; put it back as it was"
         )
-    for store in (x.path for x in stores if x.path not in base.stores):
+    for store in (
+        x.as_written for x in stores if stat.S_ISDIR(x.mode) and x.path not in base.stores
+    ):
         raise SetupError(
             f"{printable(base.top)} has come to borrow objects from {printable(store)} since the "
             "draft was made; take that out of its objects/info/alternates, until the draft is gone"

@@ -61,7 +61,7 @@ def common_of(git: str, resolver: Resolver) -> str:
 
 
 def stores_of(checkout: Checkout, resolver: Resolver) -> list[Found]:
-    """Its folder of objects, and those that it borrows from.
+    """Its folder of objects, and those that it borrows from, whether or not they exist.
 
     Raises PolicyError if git might come to others than these.
     """
@@ -74,7 +74,7 @@ def stores_of(checkout: Checkout, resolver: Resolver) -> list[Found]:
                 f"{printable(checkout.common)} has alternates that netjail cannot follow; "
                 "run git repack -a there, and remove objects/info/alternates"
             )
-        stores += [found] if stat.S_ISDIR(found.mode) else []
+        stores.append(found)
         ahead += (os.path.join(found.path, x) for x in text.split("\n") if x[:1] not in ("", "#"))
     return stores
 

@@ -44,6 +44,8 @@ _HANDED_ON = re.compile(
     r"(author|committer|i18n|index|user)\.\w+"
     r"|core\.(attributesfile|excludesfile|fsyncmethod|ignorecase|logallrefupdates|sharedrepository)"
 )
+_USERS_SCOPES = ("system", "global")
+NAMED_AS_GITS = re.compile(r"(?i)ignore|exclude|attributes|\.pub$")
 RULE_FILES = {"ignore": "core.excludesfile", "attributes": "core.attributesfile"}
 SETTINGS_SECONDS = 20
 MAX_LOGGED = 1_000
@@ -121,10 +123,12 @@ class Git:
         may_find_nothing: bool = False,
         variables: Mapping[str, str] | None = None,
         timeout: float | None = None,
+        shown: list[Found] | None = None,
     ) -> bytes:
+        """`shown` gives those of the user's files that it sees, in place of the rules."""
         if not has_git():
             raise SetupError("git is needed for this repository; install it in /usr/bin")
-        shown, handed = self._of_the_users(is_for_settings=words[0] == "config")
+        shown, handed = self._from_the_user() if shown is None else (shown, {})
         settings = handed | self._settings
         own = {"GIT_CONFIG_COUNT": str(len(settings))}
         for number, (key, value) in enumerate(settings.items()):
@@ -164,15 +168,13 @@ class Git:
         files = chain(*_users_files(frozenset(folders)))
         return any(is_within(real_path, x) for x in (*folders, *(x.path for x in files)))
 
-    def _of_the_users(self, is_for_settings: bool) -> tuple[list[Found], dict[str, str]]:
-        """The files to show to one command, and the settings to hand to it."""
-        if not self._sight or not (is_for_settings or "GIT_WORK_TREE" in self._variables):
+    def _from_the_user(self) -> tuple[list[Found], dict[str, str]]:
+        """The files of rules, and those settings that the project's own leave in force."""
+        if not (self._sight and "GIT_WORK_TREE" in self._variables):
             return [], {}
-        settings, rules = _users_files(frozenset(self._sight.untrusted))
-        if is_for_settings:
-            return settings, {}
         last = {x.key: x for x in self.all_settings if _HANDED_ON.fullmatch(x.key)}
-        return rules, {x.key: x.value for x in last.values() if x.scope in ("system", "global")}
+        handed = {x.key: x.value for x in last.values() if x.scope in _USERS_SCOPES}
+        return _users_files(frozenset(self._sight.untrusted))[1], handed
 
     def _prepare_child(self, shown: list[Found], install_filter: Callable[[], None]) -> None:
         if self._sight:
@@ -190,18 +192,28 @@ class Git:
         return os.fsdecode(output).split("\0")[:-1]
 
     def settings(self) -> list[tuple[str, str]]:
-        """All but our own."""
-        return [(x.key, x.value) for x in self.all_settings if x.scope != "command"]
+        return [(x.key, x.value) for x in self.all_settings]
 
     @cached_property
     def all_settings(self) -> list[Setting]:
-        return self.read_settings()
+        """The project's are read by themselves, since they can ask about the user's."""
+        files = _users_files(frozenset(self._sight.untrusted))[0] if self._sight else []
+        users = [x for x in self.read_settings(shown=files) if x.scope in _USERS_SCOPES]
+        return users + [x for x in self.read_settings() if x.scope in ("local", "worktree")]
 
-    def read_settings(self, *source: str, given: bytes = b"") -> list[Setting]:
-        """If a `source` is named, what it includes is not read."""
-        includes = "--no-includes" if source else "--includes"
-        words = "config", includes, *source, "--show-scope", "--show-origin", "-lz"
-        output = self.run(*words, given=given, may_find_nothing=True, timeout=SETTINGS_SECONDS)
+    def read_settings(
+        self, text: bytes | None = None, shown: Sequence[Found] = ()
+    ) -> list[Setting]:
+        """Given one file's `text`, what that includes is not read."""
+        source = ["--includes"] if text is None else ["--no-includes", "--file", "-"]
+        words = "config", *source, "--show-scope", "--show-origin", "-lz"
+        output = self.run(
+            *words,
+            given=text or b"",
+            may_find_nothing=True,
+            timeout=SETTINGS_SECONDS,
+            shown=[*shown],
+        )
         rows = os.fsdecode(output).split("\0")[:-1]
         return [
             Setting(scope, origin.removeprefix("file:"), key, value if has_value else "true")
@@ -261,18 +273,30 @@ def _installation() -> list[Found]:
 
 @cache
 def _users_files(project: frozenset[str]) -> tuple[list[Found], list[Found]]:
-    """Those with settings, and those with rules. One in the project can name no other."""
+    """Those with settings, and those with rules.
+
+    A jail may have written one that lies in the project, so it can name only files of rules.
+    """
     resolver, files = Resolver(project, works_here=False), users_settings_files()
     tops = [x.removesuffix("/.git") for x in project]  # so a worktree's main one counts too
-    settings = settings_in(files, resolver, lambda path: not any(is_within(path, x) for x in tops))
-    usual = (f"{os.path.dirname(config_folder())}/git/{x}" for x in RULE_FILES)
-    rules = (os.path.expanduser(x.value) for x in settings if x.key in RULE_FILES.values())
+
+    def is_trusted(file: str) -> bool:
+        return not any(is_within(resolver.find(file).path, x) for x in tops)
+
+    settings = settings_in(files, resolver, may_include=is_trusted)
+    rules = [f"{os.path.dirname(config_folder())}/git/{x}" for x in RULE_FILES]
+    for each in (x for x in settings if x.key in RULE_FILES.values()):
+        name = os.path.basename(resolver.find(path := os.path.expanduser(each.value)).path)
+        rules += [path] if is_trusted(each.file) or NAMED_AS_GITS.search(name) else []
+    files += included_by(
+        [x for x in settings if x.key.startswith("include") and is_trusted(x.file)]
+    )
 
     def found(*paths: str) -> list[Found]:
         ends = (x for x in map(resolver.find, filter(os.path.isabs, paths)) if stat.S_ISREG(x.mode))
         return [_looping(x, link) if (link := resolver.planted_link(x)) else x for x in ends]
 
-    return found(*files, *included_by(settings)), found(*usual, *rules)
+    return found(*files), found(*rules)
 
 
 def _looping(found: Found, link: str) -> Found:
@@ -282,22 +306,22 @@ def _looping(found: Found, link: str) -> Found:
 
 
 def settings_in(
-    files: Iterable[str], resolver: Resolver, is_read: Callable[[str], bool] = lambda _: True
+    files: Iterable[str], resolver: Resolver, may_include: Callable[[str], bool] = lambda _: True
 ) -> list[Setting]:
     """Also of all that these files may include. None is read through a planted link."""
     ahead, settings = list(files), []
     for file in ahead:
         found = resolver.find(file)
-        if stat.S_ISREG(found.mode) and not resolver.planted_link(found) and is_read(found.path):
-            with suppress(OSError, GitFailed), open(resolver.open_to_read(found.path), "rb") as x:
-                text = x.read(_MAX_SETTINGS_BYTES + 1) or b""
+        if stat.S_ISREG(found.mode) and not resolver.planted_link(found):
+            with suppress(OSError, GitFailed), open(resolver.open_to_read(found.path), "rb") as it:
+                text = it.read(_MAX_SETTINGS_BYTES + 1) or b""
                 if len(text) > _MAX_SETTINGS_BYTES or len(ahead) > _MAX_INCLUDES:
                     raise SetupError(
                         f"git's settings may have {_MAX_INCLUDES} files of 16 MiB each, and "
-                        f"{printable(file)} is past that; include less"
+                        "these are past that; include less"
                     )
                 new = [Setting("", file, *each) for each in settings_of(text)]
-                ahead += [path for path in included_by(new) if path not in ahead]
+                ahead += [x for x in included_by(new) if x not in ahead] * may_include(file)
                 settings += new
     return settings
 
@@ -305,7 +329,7 @@ def settings_in(
 @cache
 def settings_of(text: bytes) -> list[tuple[str, str]]:
     """Those in one file's text, without what it includes."""
-    return [(x.key, x.value) for x in Git(os.devnull).read_settings("--file", "-", given=text)]
+    return [(x.key, x.value) for x in Git(os.devnull).read_settings(text)]
 
 
 def included_by(settings: list[Setting]) -> Iterator[str]:

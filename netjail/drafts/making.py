@@ -196,7 +196,7 @@ class _Copier:
     def _note_repository(self, checkout: Checkout) -> set[str]:
         """Returns what is wanted in it. A folder that holds some of that has a slash too."""
         ends = stores_of(checkout, Resolver())
-        stores, ways = [x.path for x in ends], ways_to(ends)
+        stores, ways = [x.path for x in ends if stat.S_ISDIR(x.mode)], ways_to(ends)
         for store in ends:  # before git is shown any
             self._check_store(checkout.top, store)
         sight = Sight((*self._base.parts, *stores), self._base.hidden, ways=ways)
@@ -233,7 +233,13 @@ class _Copier:
         return wanted
 
     def _warn_of_unseen_settings(self, top: str, git: Git) -> None:
-        own = [x for x in git.all_settings if x.scope in ("local", "worktree")]
+        files = {
+            x.file: self._resolver.find(os.path.join(top, x.file)).path for x in git.all_settings
+        }
+        inside = {
+            x for x, real in files.items() if any(is_within(real, y) for y in self._base.parts)
+        }
+        own = [x for x in git.all_settings if x.file in inside]
         rules = (x.value for x in own if x.key in RULE_FILES.values())
         for path in *included_by(own), *map(os.path.expanduser, rules):
             found = self._resolver.find(os.path.join(top, path))

@@ -16,7 +16,7 @@ from netjail.linux.mounts import is_within
 from netjail.linux.paths import Found, Resolver
 
 _COMMANDS = re.compile(
-    r"core\.(askpass|editor|fsmonitor|pager|sshcommand)|diff\.external|credential\..*helper"
+    r"core\.(askpass|editor|fsmonitor|pager|sshcommand)|diff\.external"
     r"|gpg\..*program|pager\..*|sequence\.editor"
     r"|(diff|filter|hook|merge)\..*\.(clean|command|driver|process|smudge|textconv)"
 )
@@ -36,7 +36,7 @@ def run_by_git(checkout: Checkout, parts: Collection[str], resolver: Resolver) -
             yield from (find(f"{hooks.path}/{name}") for name in os.listdir(hooks.path))
     for command in (x.value for x in settings if _COMMANDS.fullmatch(x.key)):
         words = map(find, re.split(r"""[\s!"']+""", command))
-        yield from (x for x in words if stat.S_ISREG(x.mode))
+        yield from (x for x in words if x.links or stat.S_ISREG(x.mode))
 
 
 def _settings(checkout: Checkout, parts: Collection[str], resolver: Resolver) -> list[Setting]:
@@ -45,6 +45,5 @@ def _settings(checkout: Checkout, parts: Collection[str], resolver: Resolver) ->
     projects, users = settings_in(own, resolver), settings_in(users_settings_files(), resolver)
     inside = [x for x in users if any(is_within(resolver.find(x.file).path, y) for y in parts)]
     for file in map(resolver.find, included_by([*projects, *inside])):
-        if file.mode:
-            resolver.refuse_planted_link(file, "the project's git settings", tells_target=False)
+        resolver.refuse_planted_link(file, "the project's git settings", tells_target=False)
     return [*users, *projects]

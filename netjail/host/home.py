@@ -11,7 +11,15 @@ from contextlib import suppress
 from typing import Any
 
 from netjail.drafts.checkouts import checkout_at
-from netjail.drafts.git import RULE_FILES, Git, GitFailed, Setting, has_git, setting_lines
+from netjail.drafts.git import (
+    NAMED_AS_GITS,
+    RULE_FILES,
+    Git,
+    GitFailed,
+    Setting,
+    has_git,
+    setting_lines,
+)
 from netjail.errors import PolicyError, SetupError
 from netjail.host.files.entries import Entry
 from netjail.host.files.view import FileView
@@ -33,7 +41,6 @@ _GIT = "/.config/git"
 _GIT_KEYS = re.compile(
     r"user\.(name|email)|init\.defaultbranch|core\.(autocrlf|eol|safecrlf)|filter\..*"
 )
-_NAMED_AS_GITS = re.compile(r"(?i)ignore|exclude|attributes|\.pub$")
 
 
 class Home:
@@ -235,7 +242,7 @@ def _git_files(
     def text_at(path: str, key: str) -> str | None:
         """A jail in a repository of dotfiles may have written the setting."""
         found = host.view.resolver.find(path := os.path.join(project, os.path.expanduser(path)))
-        if stat.S_ISREG(found.mode) and not _NAMED_AS_GITS.search(os.path.basename(found.path)):
+        if stat.S_ISREG(found.mode) and not NAMED_AS_GITS.search(os.path.basename(found.path)):
             warnings.append(
                 f"git's {key}: {printable(found.path)} is not copied, since its name does not "
                 "tell that it is git's; put ignore or attributes in its name"

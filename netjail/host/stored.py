@@ -85,8 +85,7 @@ def _session(name: str | None, view: FileView, start: str) -> Session:
 
     def check_store(top: str, store: Found) -> None:
         if not view.layout.shows_all_of(store.path):
-            as_written = "".join(store.turns[0]) if store.turns else store.path
-            raise _hidden_store(top, as_written)
+            raise _hidden_store(top, store.as_written)
 
     listed = view.listed_as_read_only
     return Session(name, view.drafts, hidden, protected, listed, start, check_store)

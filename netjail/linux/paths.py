@@ -53,6 +53,11 @@ class Found(NamedTuple):
         """As /dev/stderr is. It stands for what its process has open, which may have no path."""
         return stat.S_ISLNK(self.mode)
 
+    @property
+    def as_written(self) -> str:
+        """It tells nothing of what lies behind a link."""
+        return "".join(self.turns[0]) if self.turns else self.path
+
 
 @contextmanager
 def held(descriptor: int) -> Iterator[int]:

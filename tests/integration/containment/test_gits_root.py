@@ -330,4 +330,35 @@ def test_included_dotfiles_give_a_home_the_users_name(run, sh):
 
 def test_settings_that_include_without_end_stop_a_draft(run, sh):
     sh(f"{REPOSITORY}; git config includeIf.onbranch:none.path ./config")
-    assert "is past that; include less" in run("true", DRAFT).stderr
+    assert "are past that; include less" in run("true", DRAFT).stderr
+
+
+NAMED_BY_BOTH = f"""{REPOSITORY}; echo .envrc > ~/ignore
+git config -f ~/job core.excludesFile '~/ignore'; git config -f ~/job user.email me@job.example
+git config include.path ~/job; git config --global 'includeIf.gitdir:~/project/.path' job
+git check-ignore -q .envrc"""
+
+
+def test_settings_that_both_name_keep_an_ignored_file_out(run, sh, direct, project):
+    """As they are once the user has done what netjail's warning says."""
+    sh(NAMED_BY_BOTH)
+    said = run("touch .envrc new", DRAFT).stderr
+    direct.run([NETJAIL, "apply"], cwd=project).check_returncode()
+    assert not (project / ".envrc").exists(), said
+
+
+def test_settings_that_both_name_give_the_address(run, sh, direct, project):
+    sh(NAMED_BY_BOTH)
+    assert run("touch new", DRAFT).returncode == 0
+    done = direct.run([NETJAIL, "apply", "--branch", "w"], cwd=project)
+    assert done.returncode == 0, done.stderr
+    assert direct.run("git log -1 --format=%ae w", cwd=project).stdout == "me@job.example\n"
+
+
+def test_a_draft_of_the_dotfiles_keeps_an_ignored_file_out(run, sh, direct, project):
+    sh(f"""{REPOSITORY}; echo .envrc > ignore; ln -s project/ignore ~/.gitignore
+    git config --global core.excludesFile '~/.gitignore'
+    mv ~/.gitconfig gitconfig; ln -s project/gitconfig ~/.gitconfig; git check-ignore -q .envrc""")
+    said = run("touch .envrc new", DRAFT).stderr
+    direct.run([NETJAIL, "apply"], cwd=project).check_returncode()
+    assert not (project / ".envrc").exists(), said
