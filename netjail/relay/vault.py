@@ -15,6 +15,7 @@ from netjail.policy.target import Target
 from netjail.wire.http import Headers
 
 _MAX_BASIC_FIELDS = 4  # each is one more search of the whole answer; the rest keep the placeholder
+_MAX_BASIC_EXTRA_BYTES = 1024  # beside the secrets, since each escaped form of a field is kept
 _CREDENTIAL_HEADER = re.compile(rb"authorization|(?:api|access|subscription)[-_]?key|token$|secret")
 _CREDENTIAL_PARAMETER = re.compile(
     r"(?:^|[&;])(?:key|api[-_]?key|(?:(?:access|auth|private|oauth)[-_]?)?token|sig|[\w-]*signature)=",
@@ -117,10 +118,15 @@ def swap_in(
     """The headers with real values, and what to swap back should the server echo them."""
     swaps = dict(pair for credential in credentials for pair in _echoes(credential))
     swapped, most_swaps = [], len(swaps) + _MAX_BASIC_FIELDS
+    longest = _MAX_BASIC_EXTRA_BYTES + 2 * sum(len(each.value) for each in credentials)
     for name, value in headers:
         if name != b"host" and not name.startswith(b":"):
             basic = _basic(value) if len(swaps) < most_swaps else None
-            if basic and (real := _with_values(credentials, basic)) != basic:
+            if (
+                basic
+                and (real := _with_values(credentials, basic)) != basic
+                and len(real) <= longest
+            ):
                 swaps[b64encode(real)] = b64encode(_with_masks(credentials, real))
                 value = b"Basic " + b64encode(real)
             value = _with_values(credentials, value)

@@ -22,7 +22,7 @@ from netjail.policy.names import BadName, parse_authority
 from netjail.policy.paths import BadPath, checked_path, may_match, surely_matches
 from netjail.policy.rules import parse_rule
 from netjail.relay.dns import server as dns_server
-from netjail.relay.inspect.scrubber import Messages, Scrubber, grpc_size, websocket_size
+from netjail.relay.inspect.scrubber import Escaped, Messages, Scrubber, grpc_size, websocket_size
 from netjail.wire import WireError, http2, netlink, packets, proxy_http
 from netjail.wire.first_bytes import GreetingReader
 from netjail.wire.git_index import tracked_paths
@@ -197,6 +197,14 @@ def scrubbed_messages(data):
     scrubber = Scrubber({b"secret": b"XXXXXX"})
     scrubbed = b"".join(map(scrubber.feed, _in_two(data))) + scrubber.flush()
     assert scrubbed == data.replace(b"secret", b"XXXXXX")
+
+
+@target(rb"a\/b+c= a%2Fb%2Bc%3D", rb"_a/b+c\u003d_ _a/b+c=_")
+def scrubbed_escapes(data):
+    swaps = {b"a/b+c=": b"XXXXXX", b"_a/b+c=.": b"YYYYYYYY"}
+    scrubber = Scrubber(swaps, Escaped(swaps))
+    scrubbed = b"".join(map(scrubber.feed, _in_two(data))) + scrubber.flush()
+    assert scrubbed == scrubber.whole(data)
 
 
 def _query(name, kind):

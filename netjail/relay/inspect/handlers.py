@@ -130,12 +130,14 @@ class Secrets(Handler):
 
     def __init__(self, credentials: Sequence[Credential]) -> None:
         self._credentials = credentials
-        self._escaped = Escaped(swap_in(credentials, [])[1])
+        self._usual = swap_in(credentials, [])[1]
+        self._escaped = Escaped(self._usual)
         self.refuse_unread = _could_hide_a_secret
 
     def on_request(self, exchange: Exchange) -> None:
         exchange.headers, swaps = swap_in(self._credentials, _uncompressed(exchange.headers))
-        exchange.filter = Scrubber(swaps, self._escaped)
+        # Basic credentials add a form, which covers the secret's first and last characters too.
+        exchange.filter = Scrubber(swaps, self._escaped if swaps == self._usual else Escaped(swaps))
 
     def on_response(self, exchange: Exchange, status: int, headers: Headers) -> None:
         assert isinstance(exchange.filter, Scrubber)

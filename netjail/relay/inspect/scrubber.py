@@ -53,6 +53,7 @@ class Scrubber:
         are_tokens = not any(secret.translate(None, _IN_TOKENS) for secret in swaps)
         self._alphabet = _IN_TOKENS if are_tokens else _PRINTABLE
         self._held = b""
+        self._recent = b""  # unmasked, up to the end of what is held
         self.messages: Messages | None = None
 
     def whole(self, data: bytes) -> bytes:
@@ -69,18 +70,25 @@ class Scrubber:
         To hold back only the start of the real one would tell the jail when it had guessed right.
         """
         is_complete = self.messages is not None and self.messages.ends_with(data)
-        data = self.whole(self._held + data)
-        cut = len(data) - (0 if is_complete else self._to_hold(data))
-        self._held = data[cut:]
-        return data[:cut]
+        start = len(self._recent) - len(self._held)
+        # Masked afresh, since a short form may turn out to be part of a longer one.
+        masked = self.whole(data := self._recent + data)
+        cut = max(start, len(data) - (0 if is_complete else self._to_hold(data, masked)))
+        self._held = masked[cut:]
+        reach = max(self._escaped.reach, len(self._swaps[0][0]))
+        self._recent = data[max(0, cut - reach) :] if self._held else b""
+        return masked[start:cut]
 
-    def _to_hold(self, data: bytes) -> int:
+    def _to_hold(self, data: bytes, masked: bytes) -> int:
         plain = _run_at_end(data, len(self._swaps[0][0]) - 1, self._alphabet)
         escaped = _run_at_end(data, self._escaped.reach, self._alphabet + b"\\%")
-        return max(plain, escaped) if _has_an_escape(data[len(data) - escaped :]) else plain
+        # After any echo, or the amount would tell where a secret has its signs.
+        if masked != data or _has_an_escape(data[len(data) - escaped :]):
+            return max(plain, escaped)
+        return plain
 
     def flush(self) -> bytes:
-        held, self._held = self._held, b""
+        held, self._held, self._recent = self._held, b"", b""
         return held
 
 

@@ -1,8 +1,14 @@
+from base64 import b64encode
+from types import SimpleNamespace
+from urllib.parse import quote_plus
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from netjail.relay.inspect.handlers import Secrets
 from netjail.relay.inspect.scrubber import Escaped, Messages, Scrubber, grpc_size, websocket_size
+from netjail.relay.vault import Credential
 from tests.unit.wire.inputs import with_pieces
 
 SECRET, PLACEHOLDER = b"ssecrets", b"XXXXXXXX"
@@ -80,3 +86,26 @@ def test_what_is_held_back_says_nothing_of_the_signs_in_a_secret():
         Scrubber(x, Escaped(x)) for x in ({SECRET: PLACEHOLDER}, {b"a+b+c/d=": PLACEHOLDER})
     )
     assert len({len(x.feed(rb"z\/" * 100)) for x in scrubbers}) == 1
+
+
+def _echo_of_basic(user, write):
+    """The scrubber for a request with Basic credentials, and the server's echo of them."""
+    credential = Credential(b"real-secret-v?~?", b"stand-in", b"stand-in00000000", None, False)
+    sent = [(b"authorization", b"Basic " + b64encode(user + b":stand-in"))]
+    exchange = SimpleNamespace(headers=sent)
+    Secrets([credential]).on_request(exchange)
+    return exchange.filter, write(exchange.headers[0][1].split()[1].decode()).encode()
+
+
+@pytest.mark.parametrize("user", [b"a", b"ab", b"abc"])
+@pytest.mark.parametrize("write", [str, quote_plus, lambda x: x.replace("/", r"\/")])
+def test_an_echo_of_basic_credentials_shows_neither_end_of_the_secret(user, write):
+    echo = _echo_of_basic(user, write)[1]
+    masked = b64encode(user + b":stand-in00000000").ljust(len(echo), b"0")
+    for cut in range(len(echo)):
+        scrubber = _echo_of_basic(user, write)[0]
+        assert scrubber.feed(echo[:cut]) + scrubber.feed(echo[cut:] + b"\n") == masked + b"\n"
+
+
+def test_vast_basic_credentials_keep_the_placeholder():
+    assert _echo_of_basic(b"?" * 2000, str)[1] == b64encode(b"?" * 2000 + b":stand-in")
