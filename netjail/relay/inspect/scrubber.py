@@ -9,7 +9,7 @@ _MAX_HEADER_BYTES = 10
 _IN_TOKENS = (string.ascii_letters + string.digits + "+/=_.~-").encode()
 _PRINTABLE = bytes(range(0x20, 0x7F))
 _IN_EVERY_JSON = {'"': r"\"", "\\": r"\\"}
-_IN_A_URL = " " + string.punctuation.translate(dict.fromkeys(b"-._~"))
+_IN_A_URL = " " + string.punctuation.translate(dict.fromkeys(b"-._"))
 # What writers escape unasked. None escapes a letter or a digit.
 _WRITERS = [
     str.maketrans(_IN_EVERY_JSON | more)
@@ -21,9 +21,9 @@ _WRITERS = [
         {x: rf"\u{ord(x):04X}" for x in "<>&'+`\""},  # .NET
     )
 ] + [
-    {ord(x): form.format(ord(x)) for x in _IN_A_URL if x != kept}
+    {ord(x): form.format(ord(x)) for x in _IN_A_URL if x not in kept}
     for form in ("%{:02X}", "%{:02x}")
-    for kept in ("", "/")
+    for kept in ("~", "~/", "~!'()*", "*")  # RFC 3986, a path, JavaScript, a form
 ]
 
 

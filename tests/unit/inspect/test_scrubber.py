@@ -68,6 +68,8 @@ def test_the_end_of_a_message_is_not(size_of, header):
         (b"+one+two+three+", rb"\u002Bone\u002Btwo\u002Bthree\u002B"),
         (b"one/two+three=", b"one%2Ftwo%2Bthree%3D"),
         (b"one/two+three=", b"one/two%2bthree%3d"),
+        (b"pass!word@(1)", b"pass!word%40(1)"),
+        (b"abc8Q~one*two", b"abc8Q%7Eone*two"),
         (b'a "b" <c> d', rb"a \"b\" \u003cc\u003e d"),
     ],
 )
