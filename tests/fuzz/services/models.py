@@ -25,7 +25,7 @@ def model_request(data):
     for path, rig in _RIGS.items():
         with suppress(Closed, Unreadable):
             if rig.ask("POST", path, data, JSON).passes:
-                hosted = json.loads(data) | {"mcp_servers": [{"url": URL}]}
+                hosted = json.loads(data or b"{}") | {"mcp_servers": [{"url": URL}]}
                 assert not rig.ask("POST", path, hosted).passes
 
 
