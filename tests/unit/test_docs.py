@@ -60,3 +60,11 @@ def test_the_reading_list_is_whole(package):
     modules = [str(x.relative_to(source)) for x in (source / package).rglob("[a-z]*.py")]
     assert modules
     assert [x for x in modules if not x.startswith(tuple(LISTED))] == []
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["A branch is itself a channel", "A comment is itself a channel", "counts are a channel"],
+)
+def test_the_manual_says_what_a_service_leaves_open(words):
+    assert words in (REPOSITORY / "docs/services.md").read_text()

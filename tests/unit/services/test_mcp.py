@@ -3,7 +3,8 @@ from typing import get_args
 
 import pytest
 
-from netjail.services.reading import Unreadable
+from netjail.services.mcp import MAX_BODY_BYTES
+from netjail.services.reading import TooLarge, Unreadable
 from netjail.services.service import Closed
 from tests.unit.services.rig import Rig
 
@@ -106,3 +107,8 @@ def test_no_query_stands_in_for_a_message(method, query):
     with pytest.raises(Closed, match="query"):
         RIG.ask(method, f"/mcp?{query}", body)
     assert RIG.ask(method, "/mcp?session_id=1&features=docs", body).passes
+
+
+def test_a_declared_size_past_the_limit_is_refused_unread():
+    with pytest.raises(TooLarge):
+        post(message("ping"), {"content-length": f"{MAX_BODY_BYTES + 1}"})
