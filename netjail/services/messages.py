@@ -23,6 +23,9 @@ class Source(Protocol):
     async def pace(self, held: int = 0) -> None:
         """See `Pace`."""
 
+    async def receive(self, size: int) -> None:
+        """Like `pace`, for bytes that count as if they had been sent."""
+
 
 class Fetch(Protocol):
     async def __call__(
@@ -86,10 +89,13 @@ class Message:
         for piece in decoder.feed(sent):
             if len(body) + len(piece) > limit:
                 raise TooLarge(limit)
-            await self.pace(len(piece))
+            await self._hold_decompressed(len(piece))
             body += piece
         decoder.finish()
         return body
+
+    async def _hold_decompressed(self, size: int) -> None:
+        await self.pace(size)
 
 
 class Response(Message):
@@ -102,6 +108,10 @@ class Response(Message):
 
     async def json(self, limit: int, depth: int | None = None, brief: bool = False) -> Any:
         return await read_json(await self.body(limit), self.pace, depth, brief)
+
+    async def _hold_decompressed(self, size: int) -> None:
+        """netjail itself asked for gzip, so that must not cost an answer its room."""
+        await self._source.receive(size)
 
 
 class Request(Message):

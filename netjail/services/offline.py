@@ -29,6 +29,9 @@ class Given:
     async def pace(self, held: int = 0) -> None:
         self.held += held
 
+    async def receive(self, size: int) -> None:
+        self.held += size
+
 
 def request(
     method: str,

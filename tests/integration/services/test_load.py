@@ -1,5 +1,6 @@
 """Large bodies stay within the supervisor's stated memory. The benchmark times them."""
 
+import gzip
 import json
 import re
 from pathlib import Path
@@ -71,3 +72,15 @@ def test_a_start_that_is_judged_holds_nothing_of_200_mb(peak_under, api, work, c
     peak = peak_under(f"{CURL} -o /dev/null -T body {CLIENTS[client]}/start")
     assert [len(call.body) for call in api.calls] == [200_000_004]
     assert peak < 100
+
+
+def test_a_page_within_its_limit_is_read_however_well_it_is_compressed(jail, api):
+    version = {"dependencies": {f"package-{n}": "^1.0.0" for n in range(40)}, "a": "a" * 1000}
+    names = list(map(str, range(95_000_000 // len(json.dumps(version)))))
+    times = dict.fromkeys(names[1:], "2020-01-01T00:00:00Z")
+    page = json.dumps({"versions": dict.fromkeys(names, version), "time": times}).encode()
+    body = gzip.compress(page, 1)
+    api.answer = lambda call: (200, {"content-encoding": "gzip"}, body)
+    policy = f"allow: [{{host: {NAME}, service: npm, min_age: 3d}}]"
+    done = jail.run(f"{CURL} -o /dev/null -w '%{{http_code}}' https://{NAME}/a", policy=policy)
+    assert (done.stdout, done.blocked) == ("200", [])

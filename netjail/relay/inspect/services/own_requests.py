@@ -39,6 +39,9 @@ class _Fetched:
     async def pace(self, held: int = 0) -> None:
         await self._reading.pace(held)
 
+    async def receive(self, size: int) -> None:
+        await self._reading.receive(size)
+
 
 async def fetch(
     connect: Connect,

@@ -36,6 +36,10 @@ class Reading:
     async def pace(self, held: int = 0) -> None:
         await pace(self.room, self._turns, held)
 
+    async def receive(self, size: int) -> None:
+        await self.room.receive(size)
+        await self.pace()
+
 
 async def pace(room: Room, turns: Turns, held: int = 0) -> None:
     await room.grow(held)
