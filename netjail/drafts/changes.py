@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from netjail.drafts.checkouts import common_of, stores_of
 from netjail.drafts.commits import BRANCHES, STASH, Commits, read_commits
+from netjail.drafts.credentials import is_gits_own
 from netjail.drafts.git import Git, GitFailed
 from netjail.drafts.making import MAX_DEPTH
 from netjail.drafts.store import (
@@ -36,7 +37,6 @@ EXCLUDED = "you left it out"
 _GITS_OWN, _SPECIAL = "git's settings and hooks never cross", "it is too deep, or no plain file"
 _FOR_GOOD = (_GITS_OWN, _SPECIAL, HIDDEN, READ_ONLY)  # --include does not lift these
 _LISTED_IN_GIT = ("config", "hooks", "lfs")  # the rest changes with every command
-_GITS_NAMES = ("head", "config", "commondir", "hooks", "objects", "refs")
 _OTHER_TOOLS = {".hg", ".jj", ".sl", ".svn"}
 _MAX_PATH_BYTES = 3_000
 
@@ -306,7 +306,8 @@ class _Sorter:
         """git takes any folder with the right names for a repository, and obeys its settings."""
         for stop in (x for x in ancestors(path) if x.startswith(f"{part}/")):
             folder, name = os.path.split(stop)
-            if name.casefold() in _GITS_NAMES and self._looks_like_git(folder):
+            is_gits = name.casefold() == "head" or is_gits_own(name.casefold())
+            if is_gits and self._looks_like_git(folder):
                 return True
         return False
 

@@ -55,11 +55,11 @@ def without_credentials(path: str) -> bytes | None:
 
 def cleaned_files_in(top: str) -> Iterator[tuple[str, bytes | None]]:
     """Those of every repository in a folder, with their texts. What is not git's own has none."""
-    ahead = [(top, False)]
+    ahead = [(top, False)] if PROJECT.is_folder(top) else []
     while ahead:
         folder, is_in_git = ahead.pop()
         entries = []
-        with suppress(OSError):  # a file, gone, or another user's
+        with suppress(OSError):  # gone, or another user's
             entries = list(os.scandir(folder))
         is_in_git = is_in_git or any(x.name == "HEAD" for x in entries)
         if is_in_git and "/.git/" in f"{folder}/" and is_a_git_folder(folder):

@@ -11,7 +11,7 @@ import re
 import shutil
 import stat
 import subprocess
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property, partial
 from itertools import chain
@@ -90,7 +90,7 @@ class Git:
         """
         self.unread: set[str] = set()  # the links that it has passed over
         self._sight, self._files = sight, files
-        self._installation = _installation() if sight else []
+        self._installation = _installation(sight.hidden) if sight else []
         self._variables = {"GIT_DIR": folder, **({"GIT_WORK_TREE": top} if top else {})}
         homes = {x: os.environ.get(x, "") for x in ("HOME", "XDG_CONFIG_HOME") if sight}
         self._variables |= {name: path for name, path in homes.items() if os.path.isabs(path)}
@@ -263,12 +263,16 @@ def users_settings_files() -> list[str]:
     return ["/etc/gitconfig", in_config, os.path.expanduser("~/.gitconfig")]
 
 
+def _installation(hidden: Collection[str]) -> list[Found]:
+    program, *system = _program_and_system()
+    return [program, *(x for x in system if x.mode and x.path != "/" and x.path not in hidden)]
+
+
 @cache
-def _installation() -> list[Found]:
+def _program_and_system() -> list[Found]:
     resolver = Resolver()
     program = resolver.find(shutil.which("git", path=SYSTEM_PATH) or "/usr/bin/git")
-    system = map(resolver.find, (*SYSTEM, re.sub("/bin/git$", "", program.path)))
-    return [x for x in (program, *system) if x.mode and x.path != "/"]
+    return [program, *map(resolver.find, (*SYSTEM, re.sub("/bin/git$", "", program.path)))]
 
 
 @cache

@@ -85,6 +85,10 @@ class _Copier:
                     for x, y in names.items()
                     if is_gits_own(x) or f"{path}/{x}" in self._listed
                 }
+            elif "HEAD" in names and is_a_git_folder(
+                path
+            ):  # a bare one, whose files are only files
+                self._close_what_git_runs(Checkout(path, path, path))
             if ".git" in names or (
                 f"{path}/.git" in self._hidden and PROJECT.status(f"{path}/.git")
             ):
@@ -141,7 +145,7 @@ class _Copier:
             and os.geteuid()
             and (status.st_uid, status.st_gid) != (os.geteuid(), os.getegid())
         )
-        if not status or is_others or self._is_small(path, status):
+        if not status or is_others or stat.S_ISLNK(status.st_mode) or self._is_small(path, status):
             return False
         if not self._can_share(next(x for x in self._base.parts if is_within(path, x))):
             return False
@@ -181,8 +185,7 @@ class _Copier:
             checkout = None
         if not checkout or checkout.common == top:
             return None
-        for found in run_by_git(checkout, self._base.parts, self._resolver):
-            self._base.close(found, _RUN_BY_GIT, but=[*ancestors(top)])
+        self._close_what_git_runs(checkout)
         is_hidden = any(
             x in self._hidden for y in (f"{top}/.git", *checkout[1:]) for x in ancestors(y)
         )
@@ -192,6 +195,10 @@ class _Copier:
             new_repository(self._draft.empty_repository, {})
         self._base.without_git.append(top)
         return None
+
+    def _close_what_git_runs(self, checkout: Checkout) -> None:
+        for found in run_by_git(checkout, self._base.parts, self._resolver):
+            self._base.close(found, _RUN_BY_GIT, but=[*ancestors(checkout.top)])
 
     def _note_repository(self, checkout: Checkout) -> set[str]:
         """Returns what is wanted in it. A folder that holds some of that has a slash too."""

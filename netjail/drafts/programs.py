@@ -35,8 +35,10 @@ def run_by_git(checkout: Checkout, parts: Collection[str], resolver: Resolver) -
         with suppress(OSError):
             yield from (find(f"{hooks.path}/{name}") for name in os.listdir(hooks.path))
     for command in (x.value for x in settings if _COMMANDS.fullmatch(x.key)):
-        words = map(find, re.split(r"""[\s!"']+""", command))
-        yield from (x for x in words if x.links or stat.S_ISREG(x.mode))
+        for word in re.split(r"""[\s!"']+""", command):
+            # One that may lead out counts whatever lies there, since that may be hidden.
+            if (found := find(word)).links or ".." in word or stat.S_ISREG(found.mode):
+                yield found
 
 
 def _settings(checkout: Checkout, parts: Collection[str], resolver: Resolver) -> list[Setting]:

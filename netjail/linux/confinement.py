@@ -46,8 +46,7 @@ def confine(sight: Sight, trusted: Collection[Found]) -> None:
     folders = {*sight.untrusted, *sight.writable}
     ways = {**sight.ways, **ways_to(trusted)}
     ends = {x.path for x in trusted if not any(is_within(x.path, y) for y in sight.untrusted)}
-    system = {x.path for x in trusted if stat.S_ISDIR(x.mode)}
-    copies = dict(_copies(folders | (ends - system.intersection(sight.hidden)), sight))
+    copies = dict(_copies(folders | ends, sight))
     null = open_exactly(os.devnull)
 
     empty = {"/": trees.empty_folder()}

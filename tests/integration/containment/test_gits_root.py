@@ -4,11 +4,13 @@ import os
 
 import pytest
 
+from netjail.linux import calls
 from tests.integration.containment.tools import REPOSITORY, SECRET
 from tests.lab import NETJAIL
 
 DRAFT = "files: {draft: [.]}"
 HIDING = "files: {draft: [.], hide: [~/.aws]}"
+IN_OPEN = 0x20
 QUOTED = f"printf '[core]\\nbare = {SECRET}\\n'"
 
 
@@ -200,6 +202,27 @@ def test_a_planted_include_tells_not_which_hidden_files_exist(run, sh):
     plant(run, script, "hide: [~/.aws]")
     said = run("true", HIDING).stderr
     assert (".aws/credentials" in said) == (".aws/missing" in said), said
+
+
+def test_a_draft_lists_no_folder_through_an_ignored_link(run, sh, work):
+    """Past 5,000 ignored names, a link is shared as a large folder would be."""
+    sh(f"{REPOSITORY}; mkdir ~/.aws/inner")
+    script = """printf 'junk*\nlink*\n' > .gitignore
+    for x in $(seq 60); do
+        mkdir junk$x; (cd junk$x; touch $(seq 190)); ln -s ~/.aws/inner link$x
+    done"""
+    plant(run, script, "hide: [~/.aws]")
+    # No `hide` here, since that would search the folder for links.
+    inotify, place = calls.new_inotify(), os.open(work / ".aws/inner", os.O_PATH)
+    try:
+        calls.add_watch(inotify, place, IN_OPEN)
+        done = run("true", DRAFT)
+        assert done.returncode == 0, done.stderr
+        with pytest.raises(BlockingIOError):
+            os.read(inotify, 4096)
+    finally:
+        os.close(inotify)
+        os.close(place)
 
 
 # ---- Ordinary setups ----

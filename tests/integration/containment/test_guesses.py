@@ -75,3 +75,14 @@ def test_the_limit_on_includes_quotes_no_hidden_file(run, sh):
     plant(run, script, "hide: [~/.aws]")
     said = run("true", HIDING).stderr
     assert SECRET not in said, said
+
+
+def test_a_planted_command_tells_not_which_hidden_files_exist(run, sh, direct, project):
+    sh(f"{REPOSITORY}; touch ~/.aws/there")
+    script = """for x in there missing; do
+        git config pager.$x "probe-$x/../../.aws/$x"; done"""
+    plant(run, script, "hide: [~/.aws]")
+    assert run("touch probe-there probe-missing", HIDING).returncode == 0
+    direct.run([NETJAIL, "apply"], cwd=project).check_returncode()
+    seen = run("ls probe-*", HIDING).stdout
+    assert ("probe-there" in seen) == ("probe-missing" in seen), seen

@@ -108,3 +108,21 @@ def test_a_worktrees_commits_cross_with_read_only_hooks(run, sh, direct, work):
     policy = "files: {draft: [.], read_only: [.git/hooks/, .git/config]}"
     done = run("git commit -q --allow-empty -m Work", policy, cwd=work / "other")
     assert "1 commit" in done.stderr, done.stderr
+
+
+@pytest.mark.parametrize("file", ["config.worktree", "worktrees/other/config.worktree"])
+def test_no_settings_of_a_bare_repository_cross(run, sh, direct, project, work, file):
+    sh(f"""{REPOSITORY}; git clone -q --bare . inner.git
+    git -C inner.git worktree add -q ~/other; git -C ~/other sparse-checkout set a""")
+    done = run(f"git config -f inner.git/{file} core.editor 'touch ~/ran; false'", DRAFT)
+    assert done.returncode == 0, done.stderr
+    said = direct.run([NETJAIL, "apply"], cwd=project).stdout
+    where = work / "other" if "/" in file else project / "inner.git"
+    direct.run("env -u GIT_EDITOR git tag -a probe", cwd=where)
+    assert not (work / "ran").exists(), said
+
+
+def test_a_hook_that_a_bare_repository_names_is_left_out(run, sh, direct, project):
+    sh(f"{REPOSITORY}; git init -q --bare inner.git; git -C inner.git config core.hooksPath ../h")
+    assert run("mkdir h; touch h/update", DRAFT).returncode == 0
+    assert "left out: h/" in direct.run([NETJAIL, "apply"], cwd=project).stdout
