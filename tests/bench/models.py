@@ -12,7 +12,7 @@ URL = f"https://{NAME}/v1/messages"
 EVENTS = 50
 _LISTENER = f"""
 import statistics, time, urllib.request
-request = urllib.request.Request("{URL}?stream", b"{{}}", {{"Content-Type": "application/json"}})
+request = urllib.request.Request("{URL}?beta=true", b"{{}}", {{"Content-Type": "application/json"}})
 lines = urllib.request.urlopen(request)
 delays = [time.monotonic() - float(line[5:]) for line in lines if line.strip()]
 assert len(delays) == {EVENTS}
@@ -39,7 +39,7 @@ def start(lab, runner, judged: str, inspected: str) -> dict[str, Contender]:
 
     def answer(call):
         api.calls.clear()
-        if call.target.endswith("?stream"):
+        if call.target.endswith("?beta=true"):
             return 200, {"content-type": "text/event-stream"}, events()
         return 200, {}, b""
 
@@ -52,7 +52,7 @@ def start(lab, runner, judged: str, inspected: str) -> dict[str, Contender]:
 
 def large_request(contender) -> float:
     words = "curl -fsS --http1.1 --json @conversation.json -w %{time_total}\\n"
-    return median(map(float, contender.output(*words.split(), f"{URL}?[1-30]").split())) * 1e3
+    return median(map(float, contender.output(*words.split(), f"{URL}#[1-30]").split())) * 1e3
 
 
 def event_delay(contender) -> float:
