@@ -271,11 +271,7 @@ class _Sorter:
         names = {os.path.basename(x).casefold() for x in way}
         reasons = [*filter(None, [self.closed_above(path)])]
         reasons += filter(None, map(self._about_folder, reversed(way[1:])))
-        if (
-            ".git" in names
-            or self._draft.is_in_git(path)
-            or (after and self._is_for_git(path, part))
-        ):
+        if ".git" in names or self._draft.is_in_git(path) or self._is_for_git(path, part):
             reasons.append(_GITS_OWN)
         if after and path in self._on_the_way:  # it would lead round, or take a folder's place
             reasons.append(self._on_the_way[path])
@@ -306,7 +302,7 @@ class _Sorter:
         """git takes any folder with the right names for a repository, and obeys its settings."""
         for stop in (x for x in ancestors(path) if x.startswith(f"{part}/")):
             folder, name = os.path.split(stop)
-            is_gits = name.casefold() == "head" or is_gits_own(name.casefold())
+            is_gits = name.casefold() == "head" or is_gits_own(name) or is_gits_own(name.casefold())
             if is_gits and self._looks_like_git(folder):
                 return True
         return False

@@ -15,7 +15,15 @@ from itertools import islice
 
 from netjail.drafts.checkouts import Checkout, checkout_at, stores_of
 from netjail.drafts.credentials import is_a_git_folder, is_gits_own, without_credentials
-from netjail.drafts.git import RULE_FILES, Git, GitFailed, included_by, new_repository, settings_in
+from netjail.drafts.git import (
+    RULE_FILES,
+    Git,
+    GitFailed,
+    has_git,
+    included_by,
+    new_repository,
+    settings_in,
+)
 from netjail.drafts.programs import run_by_git
 from netjail.drafts.store import CACHES, IGNORED, PROJECT, Base, Copy, Draft, Repository, digest_of
 from netjail.errors import PolicyError, SetupError
@@ -93,6 +101,8 @@ class _Copier:
                 f"{path}/.git" in self._hidden and PROJECT.status(f"{path}/.git")
             ):
                 wanted = self._note_work_tree(path) or wanted
+            elif path in self._base.parts and has_git():  # the user's settings may name files here
+                self._close_what_git_runs(Checkout(path, f"{path}/.git", f"{path}/.git"))
             with held(os.open(name, _FOLDER, dir_fd=target)) as target:
                 for each in names.values():
                     with suppress(FileNotFoundError, PermissionError):  # gone, or another user's
@@ -116,6 +126,9 @@ class _Copier:
             # Its own rules do not know that it is ignored.
             self._base.closed |= {x.top: IGNORED for x in self._base.repositories[known:]}
 
+    def _is_tracked(self, path: str) -> bool:
+        return any(path.removeprefix(f"{x.top}/") in x.index for x in self._base.repositories)
+
     def _is_a_git_folder(self, path: str) -> bool:
         return is_a_git_folder(path) and self._draft.is_in_git(path)
 
@@ -128,10 +141,11 @@ class _Copier:
         elif entry.is_symlink() or entry.is_file():
             is_gits = self._draft.is_in_git(path)
             if not (is_gits and entry.name.endswith(".lock")):
-                is_untracked = wanted is None or is_gits  # a test may keep a repository in git
-                text = (
-                    without_credentials(path) if is_untracked and not entry.is_symlink() else None
-                )
+                text = None if entry.is_symlink() else without_credentials(path)
+                if text is not None and self._is_tracked(
+                    path
+                ):  # a test may keep a repository in git
+                    text = None
                 self._base.files[path] = _copy_file(entry.name, source, target, text)
 
     # ---- What is ignored ----
@@ -181,8 +195,9 @@ class _Copier:
         os.makedirs(self._draft.rules.root + top, exist_ok=True)
         try:
             checkout = checkout_at(top, self._resolver)
-        except PolicyError:
-            checkout = None
+        except PolicyError:  # so we cannot tell what its git runs
+            self._base.closed[top] = "its repository lies elsewhere"
+            return None
         if not checkout or checkout.common == top:
             return None
         self._close_what_git_runs(checkout)

@@ -163,6 +163,10 @@ class Session:
                 draft.files.make_folder(os.path.dirname(path))
                 draft.files.unlink(path)
                 del files[path]
+                for folder in ancestors(os.path.dirname(path)):
+                    if hidden.keys().isdisjoint(ancestors(folder)):
+                        break
+                    draft.files.remove_if_empty(folder)
         for path, text in hidden.items():
             if text is not None and not draft.files.status(path):
                 data, like = text.encode(errors="surrogateescape"), PROJECT.status(path)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.integration.containment.tools import REPOSITORY
+from tests.integration.containment.tools import REPOSITORY, SECRET
 from tests.lab import NETJAIL
 
 DRAFT = "files: {draft: [.]}"
@@ -126,3 +126,53 @@ def test_a_hook_that_a_bare_repository_names_is_left_out(run, sh, direct, projec
     sh(f"{REPOSITORY}; git init -q --bare inner.git; git -C inner.git config core.hooksPath ../h")
     assert run("mkdir h; touch h/update", DRAFT).returncode == 0
     assert "left out: h/" in direct.run([NETJAIL, "apply"], cwd=project).stdout
+
+
+def run_and_apply(run, direct, project, script):
+    done = run(f"set -e; {script}", DRAFT)
+    assert done.returncode == 0, done.stderr
+    direct.run([NETJAIL, "apply"], cwd=project)
+
+
+def test_a_bare_repository_gets_no_settings_in_two_steps(run, sh, direct, project, work):
+    """A worktree needs no HEAD in its common folder, but netjail knows the folder by that."""
+    sh(f"""{REPOSITORY}; git clone -q --bare . mirror.git
+    git -C mirror.git worktree add -q ~/other""")
+    run_and_apply(run, direct, project, "rm mirror.git/HEAD")
+    script = f"git config -f mirror.git/config core.fsmonitor 'touch {work}/ran; false'"
+    run_and_apply(run, direct, project, script)
+    direct.run("git status", cwd=work / "other")
+    assert not (work / "ran").exists()
+
+
+def test_a_bare_repository_does_not_lose_its_settings(run, sh, direct, project):
+    sh(f"{REPOSITORY}; git clone -q --bare . mirror.git")
+    run_and_apply(run, direct, project, "rm mirror.git/config")
+    assert (project / "mirror.git/config").exists()
+
+
+def test_the_hook_of_a_clone_with_a_separate_git_folder_is_left_out(run, sh, direct, project, work):
+    sh(f"""{REPOSITORY}; git init -q --separate-git-dir ~/lib.git lib; mkdir lib/h
+    printf '#!/bin/sh\\n' > lib/h/pre-commit; chmod +x lib/h/pre-commit
+    git -C lib config core.hooksPath h""")
+    run_and_apply(run, direct, project, f"echo 'touch {work}/ran' >> lib/h/pre-commit")
+    direct.run("git commit -q --allow-empty -m Mine", cwd=project / "lib")
+    assert not (work / "ran").exists()
+
+
+def test_a_bare_clone_that_git_does_not_track_keeps_no_password(run, sh):
+    sh(f"""{REPOSITORY}; git init -q --bare mirror.git
+    git -C mirror.git remote add origin https://me:{SECRET}@git.example/x""")
+    assert SECRET not in run("cat mirror.git/config", DRAFT).stdout
+
+
+def test_a_continued_draft_keeps_no_names_of_a_folder_that_is_now_hidden(run, sh):
+    sh(f"{REPOSITORY}; mkdir -p private/{SECRET}; touch private/{SECRET}/a")
+    assert run("touch new", DRAFT).returncode == 0
+    assert SECRET not in run("find private", "files: {draft: [.], hide: [private]}").stdout
+
+
+def test_settings_that_the_users_include_from_a_plain_folder_are_left_out(run, sh, direct, project):
+    sh("rm -rf .git; touch team; git config --global include.path ~/project/team")
+    run_and_apply(run, direct, project, "git config -f team core.pager planted")
+    assert "planted" not in direct.run("git config core.pager").stdout
