@@ -1,5 +1,4 @@
 import json
-from typing import get_args
 
 import pytest
 
@@ -8,7 +7,6 @@ from netjail.services.reading import TooLarge, Unreadable
 from netjail.services.service import Closed
 from tests.unit.services.rig import Rig
 
-mcp_types = pytest.importorskip("mcp_types")  # the oldest dependencies are tested without it
 RIG = Rig("mcp", tools=["search", "get_*"])
 
 
@@ -38,13 +36,6 @@ def test_no_other_can(name):
 def test_no_batch_hides_a_call_from_the_log():
     judged = post([message("ping")] * 99 + [message("tools/call", name="search")])
     assert judged.decision.served.action == "tools/call search, ping"
-
-
-def test_each_method_that_the_sdks_client_can_send_is_known():
-    kinds = (*get_args(mcp_types.ClientRequest), *get_args(mcp_types.ClientNotification))
-    methods = {kind.model_fields["method"].default for kind in kinds}
-    assert len(methods) > 15
-    assert [x for x in methods if not post(message(x, name="search")).passes] == []
 
 
 @pytest.mark.parametrize("method", ["vendor/run", "Tools/Call", "tools/call ", ""])
@@ -92,12 +83,6 @@ def test_closed_tools_are_taken_out_of_every_form_of_the_list():
     assert json.loads(asked.body(whole)) == json.loads(asked.event(whole)) == kept
     assert json.loads(RIG.ask("GET", "/mcp").event([whole])) == [kept]
     assert asked.event(b"/messages?session=1") == b"/messages?session=1"
-
-
-def test_a_refusal_is_an_error_that_the_sdk_reads():
-    answer = post(message("tools/call", name="erase")).action.error("no")
-    error = mcp_types.JSONRPCError.model_validate_json(answer.body)
-    assert (answer.status, error.id, error.error.message) == (200, 7, "no")
 
 
 @pytest.mark.parametrize("query", ["method=tools/call", "a=1;params[name]=erase", "Params.name=x"])

@@ -4,7 +4,9 @@ When a new SDK fails this, read what it says of the field. Then judge the field,
 """
 
 from functools import cache
+from typing import get_args
 
+import mcp_types
 import pytest
 from anthropic.types import message_count_tokens_params, message_create_params
 from anthropic.types.beta import message_count_tokens_params as beta_count_params
@@ -25,8 +27,9 @@ from openai.types.responses import (
 from netjail.services import offline
 from netjail.services.reading import Unreadable
 from netjail.services.service import Closed
+from tests.integration.services.sdk_types import fields_of, places
+from tests.unit.services import test_mcp as mcp
 from tests.unit.services.rig import Rig, payload
-from tests.unit.services.sdk_types import fields_of, places
 
 URL = "https://unlisted.example/secret"
 MODEL = "/v1beta/models/m"
@@ -218,3 +221,16 @@ def test_every_request_of_the_sdk_can_be_allowed(service):
     for path, is_socket, place in requests(service):
         if not is_socket and place.kind == "object":
             assert passes(rig, path, is_socket, place.template), place
+
+
+def test_each_method_that_mcps_client_can_send_is_known():
+    kinds = (*get_args(mcp_types.ClientRequest), *get_args(mcp_types.ClientNotification))
+    methods = {kind.model_fields["method"].default for kind in kinds}
+    assert len(methods) > 15
+    assert [x for x in methods if not mcp.post(mcp.message(x, name="search")).passes] == []
+
+
+def test_a_refusal_is_an_error_that_mcps_sdk_reads():
+    answer = mcp.post(mcp.message("tools/call", name="erase")).action.error("no")
+    error = mcp_types.JSONRPCError.model_validate_json(answer.body)
+    assert (answer.status, error.id, error.error.message) == (200, 7, "no")
