@@ -3,7 +3,7 @@ from types import SimpleNamespace
 from urllib.parse import quote_plus
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from netjail.relay.inspect.handlers import Secrets
@@ -31,6 +31,7 @@ def test_only_a_possible_start_is_held_back():
 
 @given(st.lists(st.text("secrt -\n!", max_size=7).map(str.encode), max_size=5))
 def test_what_is_held_back_says_nothing_of_the_secret(pieces):
+    assume(SECRET not in b"".join(pieces))  # a whole echo shows by its mask anyway
     ours, another = Scrubber({SECRET: PLACEHOLDER}), Scrubber({b"Z0123456": PLACEHOLDER})
     assert [len(ours.feed(each)) for each in pieces] == [len(another.feed(each)) for each in pieces]
 
