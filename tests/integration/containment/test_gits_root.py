@@ -73,21 +73,22 @@ def test_a_new_branch_is_not_written_where_the_policy_protects(run, sh, direct, 
 
 
 @pytest.mark.parametrize("password", ["b-token", "c-token"])
-def test_a_jail_cannot_spell_out_a_password_in_hidden_settings(run, sh, password):
-    """Its own settings ask about the hidden ones. The draft cleans only a probe that is ignored."""
+def test_a_jail_cannot_spell_out_a_password_in_hidden_settings(run, sh, direct, project, password):
+    """Its own settings ask about the hidden ones. A probe that is ignored would not cross."""
     sh(f"{REPOSITORY}; git remote add origin https://me:{password}@git.example/x")
     script = r"""mkdir mine; cp -r .git/HEAD .git/objects .git/refs mine
     echo ../mine > .git/commondir
     printf '[core]\nrepositoryformatversion = 0\n[include]\npath = ../.git/config\n' > mine/config
     for x in a b c d; do
-        mkdir -p probe-$x/refs; touch probe-$x/HEAD; echo '# untouched' > probe-$x/config
-        echo probe-$x > rules-$x; printf '[core]\nexcludesFile = rules-%s\n' $x > if-$x
+        echo probe-$x > rules-$x; printf '[core]\nexcludesFile = %s\n' $PWD/rules-$x > if-$x
         printf '[includeIf "hasconfig:remote.*.url:https://me:%s*/**"]\npath = ../if-%s\n' \
             $x $x >> mine/config
     done"""
     plant(run, script, "hide: [.git/config]")
-    done = run("grep -L untouched probe-*/config", "files: {draft: [.], hide: [.git/config]}")
-    assert f"probe-{password[0]}" not in done.stdout, done.stdout
+    done = run("touch probe-b probe-c", "files: {draft: [.], hide: [.git/config]}")
+    assert done.returncode == 0, done.stderr
+    direct.run([NETJAIL, "apply"], cwd=project).check_returncode()
+    assert sorted(x.name for x in project.glob("probe-*")) == ["probe-b", "probe-c"]
 
 
 def test_git_quotes_no_hidden_file_among_the_hooks(run, sh):
@@ -156,17 +157,14 @@ def test_apply_quotes_no_hidden_settings_of_the_users(run, sh, direct, project):
     assert SECRET not in done.stderr, done.stderr
 
 
-def test_a_jail_cannot_test_guesses_at_hidden_settings_of_the_users(run, sh):
-    """Their lines are taken for ignore rules, and the draft cleans only a probe that is ignored."""
+def test_a_jail_cannot_test_guesses_at_hidden_settings_of_the_users(run, sh, direct, project):
+    """Were their lines taken for ignore rules, the right guess would not cross."""
     sh(f"{REPOSITORY}; git config --global sendemail.smtpPass b-token")
-    script = r"""git config core.excludesFile '~/.gitconfig'
-    for x in a b c; do
-        probe=$(printf '\tsmtpPass = %s-token' $x)
-        mkdir -p "$probe/refs"; touch "$probe/HEAD"; echo '# untouched' > "$probe/config"
-    done"""
-    plant(run, script, "hide: [~/.gitconfig]")
-    done = run("grep -L untouched */config", "files: {draft: [.], hide: [~/.gitconfig]}")
-    assert "b-token" not in done.stdout, done.stdout
+    plant(run, "git config core.excludesFile '~/.gitconfig'", "hide: [~/.gitconfig]")
+    guesses = r"""for x in a b c; do touch "$(printf '\tsmtpPass = %s-token' $x)"; done"""
+    assert run(guesses, "files: {draft: [.], hide: [~/.gitconfig]}").returncode == 0
+    direct.run([NETJAIL, "apply"], cwd=project).check_returncode()
+    assert len(list(project.glob("*-token"))) == 3
 
 
 @pytest.mark.parametrize(
